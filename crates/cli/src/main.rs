@@ -1,0 +1,3 @@
+//! The `keelwright` command.
+
+fn main() {}

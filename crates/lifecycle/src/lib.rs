@@ -1,0 +1,1 @@
+//! Create, change and destroy a Kubernetes cluster.

@@ -1,0 +1,1 @@
+//! The Keelwright cluster file as types that cannot hold an invalid cluster.

@@ -1,0 +1,1 @@
+//! Address plans that never collide and never move.

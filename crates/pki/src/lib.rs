@@ -1,0 +1,1 @@
+//! Certificate authorities, keys, tokens and the secrets file of a Kubernetes cluster.

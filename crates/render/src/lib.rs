@@ -1,0 +1,1 @@
+//! Node configuration for k3s, Talos and kubeadm as pure functions.

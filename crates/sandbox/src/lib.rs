@@ -1,0 +1,1 @@
+//! Simulated clouds and Kubernetes nodes on loopback.
