@@ -1,1 +1,25 @@
-//! Certificate authorities, keys, tokens and the secrets file of a Kubernetes cluster.
+#![doc = include_str!("../README.md")]
+
+mod certificate;
+mod encryption;
+mod error;
+mod k3s;
+mod key;
+mod kubeadm;
+mod secret;
+mod secrets;
+mod ssh;
+mod talos;
+mod token;
+
+pub use certificate::{Certificate, CertifiedKey};
+pub use encryption::{Identities, Recipients, is_encrypted};
+pub use error::Error;
+pub use k3s::K3sSecrets;
+pub use key::PrivateKey;
+pub use kubeadm::KubeadmSecrets;
+pub use secret::Secret;
+pub use secrets::{FORMAT_VERSION, Profile, Secrets};
+pub use ssh::SshKey;
+pub use talos::TalosSecrets;
+pub use token::BootstrapToken;

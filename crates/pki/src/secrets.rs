@@ -1,0 +1,231 @@
+use std::fmt;
+use std::time::SystemTime;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+
+use crate::certificate::ADMIN_LIFETIME;
+use crate::ssh::SshSeed;
+use crate::{
+    Certificate, CertifiedKey, Error, K3sSecrets, KubeadmSecrets, Secret, SshKey, TalosSecrets,
+};
+
+/// The version of the secrets file that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+const FILE: &str = "secrets file";
+const NOTICE: &str = "# The root keys of a cluster. Whoever reads this file controls the cluster,\n\
+                      # and without it the cluster cannot be changed: keep a private copy.\n";
+
+/// Which distribution a set of secrets serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Profile {
+    /// k3s.
+    K3s,
+    /// kubeadm.
+    Kubeadm,
+    /// Talos.
+    Talos,
+    /// A distribution whose installer makes its own authorities, such as OpenShift.
+    SshOnly,
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::K3s => "k3s",
+            Self::Kubeadm => "kubeadm",
+            Self::Talos => "Talos",
+            Self::SshOnly => "a distribution with its own authorities",
+        })
+    }
+}
+
+/// Everything secret about one cluster.
+#[derive(Clone, Debug)]
+pub struct Secrets(Stored);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Stored {
+    version: u32,
+    ssh_seed: SshSeed,
+    distribution: Material,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Material {
+    K3s(Box<K3sSecrets>),
+    Kubeadm(Box<KubeadmSecrets>),
+    Talos(Box<TalosSecrets>),
+    SshOnly,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+}
+
+impl Secrets {
+    /// Makes what the distribution needs, valid from `now`.
+    pub fn generate(profile: Profile, now: SystemTime) -> Result<Self, Error> {
+        Self::with(match profile {
+            Profile::K3s => Material::K3s(K3sSecrets::generate(now)?.into()),
+            Profile::Kubeadm => Material::Kubeadm(KubeadmSecrets::generate(now)?.into()),
+            Profile::Talos => Material::Talos(TalosSecrets::generate(now)?.into()),
+            Profile::SshOnly => Material::SshOnly,
+        })
+    }
+
+    /// Takes over the secrets of a running Talos cluster from its talosctl or talhelper bundle.
+    pub fn from_talos_bundle(yaml: &[u8]) -> Result<Self, Error> {
+        Self::with(Material::Talos(TalosSecrets::from_bundle(yaml)?.into()))
+    }
+
+    fn with(distribution: Material) -> Result<Self, Error> {
+        Ok(Self(Stored {
+            version: FORMAT_VERSION,
+            ssh_seed: SshSeed::generate()?,
+            distribution,
+        }))
+    }
+
+    /// Reads a plain secrets file. Decrypt an encrypted one with [`Identities`](crate::Identities) first.
+    pub fn from_yaml(yaml: &[u8]) -> Result<Self, Error> {
+        let malformed = |error| Error::malformed(FILE, &error);
+        let Header { version } = serde_saphyr::from_slice(yaml).map_err(malformed)?;
+        if version > FORMAT_VERSION {
+            return Err(Error::NewerFormat {
+                found: version,
+                supported: FORMAT_VERSION,
+            });
+        }
+        let secrets = Self(serde_saphyr::from_slice(yaml).map_err(malformed)?);
+        if !secrets.0.ssh_seed.is_whole() {
+            let cause = "`sshSeed` is not 64 hexadecimal digits".to_owned();
+            return Err(Error::Malformed {
+                file: FILE,
+                line: None,
+                cause,
+            });
+        }
+        for (name, authority) in secrets.authorities() {
+            authority.verify_pair(name)?;
+        }
+        Ok(secrets)
+    }
+
+    /// The text of the plain secrets file.
+    pub fn to_yaml(&self) -> Result<Secret, Error> {
+        let body = serde_saphyr::to_string(&self.0).map(Secret::from);
+        let body = body.map_err(|_| Error::Crypto("write the secrets file"))?;
+        Ok(format!("{NOTICE}{}", body.expose()).into())
+    }
+
+    /// The distribution that these secrets serve.
+    pub fn profile(&self) -> Profile {
+        match self.0.distribution {
+            Material::K3s(_) => Profile::K3s,
+            Material::Kubeadm(_) => Profile::Kubeadm,
+            Material::Talos(_) => Profile::Talos,
+            Material::SshOnly => Profile::SshOnly,
+        }
+    }
+
+    /// The k3s part.
+    pub fn k3s(&self) -> Result<&K3sSecrets, Error> {
+        match &self.0.distribution {
+            Material::K3s(secrets) => Ok(secrets),
+            _ => Err(self.not_for(Profile::K3s)),
+        }
+    }
+
+    /// The kubeadm part.
+    pub fn kubeadm(&self) -> Result<&KubeadmSecrets, Error> {
+        match &self.0.distribution {
+            Material::Kubeadm(secrets) => Ok(secrets),
+            _ => Err(self.not_for(Profile::Kubeadm)),
+        }
+    }
+
+    /// The Talos part.
+    pub fn talos(&self) -> Result<&TalosSecrets, Error> {
+        match &self.0.distribution {
+            Material::Talos(secrets) => Ok(secrets),
+            _ => Err(self.not_for(Profile::Talos)),
+        }
+    }
+
+    fn not_for(&self, wanted: Profile) -> Error {
+        Error::WrongProfile {
+            found: self.profile(),
+            wanted,
+        }
+    }
+
+    /// Every certificate authority, with a name for messages.
+    pub fn authorities(&self) -> Vec<(&'static str, &CertifiedKey)> {
+        match &self.0.distribution {
+            Material::K3s(secrets) => secrets.authorities(),
+            Material::Kubeadm(secrets) => secrets.authorities(),
+            Material::Talos(secrets) => secrets.authorities(),
+            Material::SshOnly => Vec::new(),
+        }
+    }
+
+    /// 32 hexadecimal digits that tell these secrets from any others and reveal nothing of them.
+    pub fn fingerprint(&self) -> String {
+        let mut digest = Context::new(&SHA256);
+        digest.update(self.0.ssh_seed.derive("fingerprint").as_ref());
+        for (_, authority) in self.authorities() {
+            digest.update(authority.certificate.der());
+        }
+        hex::encode(digest.finish()).chars().take(32).collect()
+    }
+
+    /// The authority that a client of the Kubernetes API trusts.
+    pub fn kubernetes_ca(&self) -> Result<&Certificate, Error> {
+        match &self.0.distribution {
+            Material::K3s(secrets) => Ok(&secrets.server_ca.certificate),
+            Material::Kubeadm(secrets) => Ok(&secrets.ca.certificate),
+            Material::Talos(secrets) => Ok(&secrets.kubernetes_ca.certificate),
+            Material::SshOnly => Err(Error::NoAuthority),
+        }
+    }
+
+    /// Signs a Kubernetes credential in the group `system:masters`, valid for a year.
+    pub fn issue_kubernetes_admin(&self, now: SystemTime) -> Result<CertifiedKey, Error> {
+        let (authority, user) = match &self.0.distribution {
+            Material::K3s(secrets) => (&secrets.client_ca, "system:admin"),
+            Material::Kubeadm(secrets) => (&secrets.ca, "kubernetes-super-admin"),
+            Material::Talos(secrets) => (&secrets.kubernetes_ca, "admin"),
+            Material::SshOnly => return Err(Error::NoAuthority),
+        };
+        authority.issue_client(Some(user), "system:masters", now, ADMIN_LIFETIME)
+    }
+
+    /// Signs a Talos API credential with the role `os:admin`, valid for a year.
+    pub fn issue_talos_admin(&self, now: SystemTime) -> Result<CertifiedKey, Error> {
+        self.talos()?
+            .os_ca
+            .issue_client(None, "os:admin", now, ADMIN_LIFETIME)
+    }
+
+    /// The key with which Keelwright logs in to machines.
+    pub fn ssh_client_key(&self) -> Result<SshKey, Error> {
+        self.0.ssh_seed.key("client")
+    }
+
+    /// The host key that a machine boots with. It travels in user data, which any process on the
+    /// machine may read from the metadata service, so it is trusted for the first login only.
+    pub fn boot_host_key(&self, machine: &str, generation: u32) -> Result<SshKey, Error> {
+        self.0.ssh_seed.key(&format!("boot/{generation}/{machine}"))
+    }
+
+    /// The host key that replaces [`boot_host_key`](Self::boot_host_key) at the first login.
+    pub fn host_key(&self, machine: &str, generation: u32) -> Result<SshKey, Error> {
+        self.0.ssh_seed.key(&format!("host/{generation}/{machine}"))
+    }
+}
