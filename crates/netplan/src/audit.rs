@@ -1,0 +1,294 @@
+//! Checks a plan from scratch. It shares no logic with the allocator, so that each can catch the
+//! other's mistakes.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::{BlockKind, Entry, Gateway, Network, Plan, Span};
+
+/// Something in a plan that cannot be right.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Finding {
+    /// Two entries hold the same addresses.
+    #[error("{first} ({first_span}) overlaps {second} ({second_span})")]
+    Overlap {
+        /// The entry that starts lower.
+        first: Entry,
+        /// What it holds.
+        first_span: Span,
+        /// The other entry.
+        second: Entry,
+        /// What that holds.
+        second_span: Span,
+    },
+    /// An entry is not inside its parent.
+    #[error("{entry} ({span}) is outside {parent}")]
+    Outside {
+        /// The entry.
+        entry: Entry,
+        /// What it holds.
+        span: Span,
+        /// What should contain it.
+        parent: Entry,
+    },
+    /// An entry names a parent that is missing, of the wrong kind, inside it, or retired before it.
+    #[error("{0} cannot lie within `{1}`, which is missing, retired or of the wrong kind")]
+    Parent(Entry, String),
+    /// A host has an address that its subnet keeps for itself.
+    #[error("{0} has {1}, which no host can have in that subnet")]
+    Unusable(Entry, IpAddr),
+    /// A range has host bits set.
+    #[error("{0} is {1}, which has host bits set; did you mean {range}?", range = .1.trunc())]
+    HostBits(Entry, IpNet),
+    /// A subnet has a size that its network's rules forbid.
+    #[error("{0} is {1}, a size that its network does not allow")]
+    Size(Entry, IpNet),
+    /// An entry has no address, two of one family, or IPv6 before IPv4.
+    #[error("{0} must have an IPv4 entry, an IPv6 entry, or one of each in that order")]
+    Families(Entry),
+}
+
+impl Plan {
+    /// Everything that is wrong with the plan. The allocator's plans have no findings.
+    pub fn audit(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut claims = Vec::new();
+        for (name, network) in &self.networks {
+            let mut audit = Audit {
+                name,
+                network,
+                findings: &mut findings,
+                claims: BTreeMap::new(),
+            };
+            audit.ranges(Who::Network(name), &network.cidrs);
+            audit.blocks();
+            audit.hosts();
+            audit.siblings();
+            claims.extend(
+                network
+                    .cidrs
+                    .iter()
+                    .map(|cidr| (Span::from(*cidr), Who::Network(name))),
+            );
+        }
+        overlaps("", claims, &mut findings);
+        findings
+    }
+}
+
+/// An [`Entry`] that borrows its name.
+#[derive(Clone, Copy)]
+enum Who<'a> {
+    Network(&'a str),
+    Block(&'a str),
+    Host(&'a str),
+    Gateway,
+    Reserved,
+}
+
+impl Who<'_> {
+    fn entry(self, network: &str) -> Entry {
+        match self {
+            Self::Network(name) => Entry::Network(name.to_owned()),
+            Self::Block(name) => Entry::block(network, name),
+            Self::Host(name) => Entry::host(network, name),
+            Self::Gateway => Entry::Gateway(network.to_owned()),
+            Self::Reserved => Entry::Reserved,
+        }
+    }
+}
+
+type Claim<'a> = (Span, Who<'a>);
+
+struct Audit<'a> {
+    name: &'a str,
+    network: &'a Network,
+    findings: &'a mut Vec<Finding>,
+    /// What lies directly in each block, and under `None` in the network.
+    claims: BTreeMap<Option<&'a str>, Vec<Claim<'a>>>,
+}
+
+impl<'a> Audit<'a> {
+    fn ranges(&mut self, who: Who<'_>, cidrs: &[IpNet]) {
+        let starts: Vec<IpAddr> = cidrs.iter().map(IpNet::addr).collect();
+        self.families(who, &starts);
+        for cidr in cidrs.iter().filter(|cidr| cidr.addr() != cidr.network()) {
+            self.findings
+                .push(Finding::HostBits(who.entry(self.name), *cidr));
+        }
+    }
+
+    fn families(&mut self, who: Who<'_>, addresses: &[IpAddr]) {
+        if !matches!(addresses, [_] | [IpAddr::V4(_), IpAddr::V6(_)]) {
+            self.findings.push(Finding::Families(who.entry(self.name)));
+        }
+    }
+
+    fn blocks(&mut self) {
+        let rules = self.network.rules;
+        for (name, block) in &self.network.blocks {
+            let (who, within) = (Who::Block(name), block.within.as_deref());
+            self.ranges(who, &block.cidrs);
+            if !self.has_parent(who, within, block.retired) {
+                continue;
+            }
+            for cidr in &block.cidrs {
+                self.claim(who, within, (*cidr).into());
+                let allowed = match cidr {
+                    IpNet::V4(_) => cidr.prefix_len() <= rules.longest_ipv4_prefix,
+                    IpNet::V6(_) => rules
+                        .ipv6_prefix
+                        .is_none_or(|only| only == cidr.prefix_len()),
+                };
+                if !allowed && block.kind != BlockKind::Container {
+                    self.findings
+                        .push(Finding::Size(who.entry(self.name), *cidr));
+                }
+            }
+        }
+    }
+
+    fn hosts(&mut self) {
+        for (name, host) in &self.network.hosts {
+            let (who, within) = (Who::Host(name), host.within.as_deref());
+            self.families(who, &host.addresses);
+            if !self.has_parent(who, within, host.retired) {
+                continue;
+            }
+            for address in &host.addresses {
+                let subnet = self.claim(who, within, (*address).into());
+                if subnet.is_some_and(|subnet| !self.is_usable(*address, subnet)) {
+                    self.findings
+                        .push(Finding::Unusable(who.entry(self.name), *address));
+                }
+            }
+        }
+    }
+
+    fn is_usable(&self, address: IpAddr, subnet: IpNet) -> bool {
+        let bits = |address| match address {
+            IpAddr::V4(address) => u128::from(address.to_bits()),
+            IpAddr::V6(address) => address.to_bits(),
+        };
+        let rules = self.network.rules;
+        let before = bits(address) - bits(subnet.network());
+        let after = bits(subnet.broadcast()) - bits(address);
+        let is_gateway = rules.gateway == Gateway::FirstOfSubnet && before == 1;
+        before >= rules.lost_at_start.into() && after >= rules.lost_at_end.into() && !is_gateway
+    }
+
+    fn has_parent(&mut self, who: Who<'_>, within: Option<&str>, retired: bool) -> bool {
+        let blocks = &self.network.blocks;
+        let sound = match within {
+            None => retired || !self.network.retired,
+            Some(name) => blocks.get(name).is_some_and(|parent| {
+                let mut ancestors =
+                    std::iter::successors(Some(parent), |block| blocks.get(block.within.as_ref()?));
+                (parent.kind == BlockKind::Container) == matches!(who, Who::Block(_))
+                    && (retired || !parent.retired)
+                    && ancestors.nth(crate::MAX_DEPTH).is_none()
+            }),
+        };
+        if !sound {
+            let parent = within.unwrap_or(self.name).to_owned();
+            self.findings
+                .push(Finding::Parent(who.entry(self.name), parent));
+        }
+        sound
+    }
+
+    /// Notes what an entry holds, and returns the parent's range around it.
+    fn claim(&mut self, who: Who<'a>, within: Option<&'a str>, span: Span) -> Option<IpNet> {
+        self.claims.entry(within).or_default().push((span, who));
+        let parent = within.and_then(|name| self.network.blocks.get(name));
+        let cidrs = parent.map_or(&self.network.cidrs, |block| &block.cidrs);
+        let around = cidrs
+            .iter()
+            .find(|cidr| cidr.contains(&span.first()) && cidr.contains(&span.last()));
+        if around.is_none() {
+            let (entry, parent) = (who.entry(self.name), Entry::parent(self.name, within));
+            self.findings.push(Finding::Outside {
+                entry,
+                span,
+                parent,
+            });
+        }
+        around.copied()
+    }
+
+    /// Containers may hold reserved ranges and subnets may hold the gateway; hosts hold neither.
+    fn siblings(&mut self) {
+        let mut hosts_and_gateways: Vec<Claim<'_>> = self
+            .network
+            .gateways
+            .iter()
+            .map(|gateway| ((*gateway).into(), Who::Gateway))
+            .collect();
+        let mut exclusive = Vec::new();
+        for claims in std::mem::take(&mut self.claims).into_values() {
+            for claim in &claims {
+                match claim.1 {
+                    Who::Block(name) => {
+                        let kind = self.network.blocks.get(name).map(|block| block.kind);
+                        exclusive.extend((kind == Some(BlockKind::Subnet)).then_some(*claim));
+                    }
+                    _ => {
+                        exclusive.push(*claim);
+                        let on_gateway = self.network.gateways.contains(&claim.0.first());
+                        hosts_and_gateways.extend(on_gateway.then_some(*claim));
+                    }
+                }
+            }
+            overlaps(self.name, claims, self.findings);
+        }
+        overlaps(self.name, hosts_and_gateways, self.findings);
+        self.reserved(exclusive);
+    }
+
+    fn reserved(&mut self, claims: Vec<Claim<'_>>) {
+        // By start, each with the range that reaches furthest so far.
+        let mut reserved = self.network.reserved.clone();
+        reserved.sort();
+        let reach: Vec<Span> = (reserved.iter())
+            .scan(None, |furthest: &mut Option<Span>, span| {
+                *furthest = furthest
+                    .filter(|other| other.last() >= span.last())
+                    .or(Some(*span));
+                *furthest
+            })
+            .collect();
+        for claim in claims {
+            let started = reserved.partition_point(|span| span.first() <= claim.0.last());
+            let furthest = started.checked_sub(1).and_then(|index| reach.get(index));
+            if let Some(span) = furthest.filter(|span| span.last() >= claim.0.first()) {
+                self.findings
+                    .push(overlap(self.name, (*span, Who::Reserved), claim));
+            }
+        }
+    }
+}
+
+fn overlaps(network: &str, mut claims: Vec<Claim<'_>>, findings: &mut Vec<Finding>) {
+    claims.sort_by_key(|claim| claim.0);
+    let mut furthest: Option<Claim<'_>> = None;
+    for claim in claims {
+        if let Some(earlier) = furthest.filter(|earlier| earlier.0.last() >= claim.0.first()) {
+            findings.push(overlap(network, earlier, claim));
+        }
+        furthest = furthest
+            .filter(|earlier| earlier.0.last() >= claim.0.last())
+            .or(Some(claim));
+    }
+}
+
+fn overlap(network: &str, first: Claim<'_>, second: Claim<'_>) -> Finding {
+    Finding::Overlap {
+        first: first.1.entry(network),
+        first_span: first.0,
+        second: second.1.entry(network),
+        second_span: second.0,
+    }
+}

@@ -1,0 +1,156 @@
+//! The lock: everything about a cluster that was decided once and must not change by itself.
+
+use std::collections::BTreeMap;
+use std::ops::Not;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::{self, PRIMARY_NETWORK};
+use super::{AddressPlan, ClusterId, Observed};
+use crate::Entry;
+use crate::file::{self, FileError};
+
+const NOTICE: &str = "\
+# Written by Keelwright. It records what must not change under a running cluster.
+# Keep it in version control, and do not edit it. It holds no secrets.
+";
+
+/// The record that keeps a cluster's addresses and resolved defaults stable.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Lock {
+    version: u32,
+    /// The cluster's random id, part of its ownership mark.
+    pub id: ClusterId,
+    /// A fingerprint of the secrets that the cluster was built with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets_fingerprint: Option<String>,
+    /// Defaults that were resolved once. Each writer gives its keys a prefix of its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resolved: BTreeMap<String, String>,
+    /// The address plan.
+    pub addresses: AddressPlan,
+    /// Nodes, a dedicated bastion and a bootstrap machine, by machine name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub machines: BTreeMap<String, Machine>,
+    /// What the cloud assigned.
+    #[serde(default, skip_serializing_if = "Observed::is_empty")]
+    pub observed: Observed,
+}
+
+/// What is settled about one machine. Start from `Default`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Machine {
+    /// What it is for.
+    pub role: MachineRole,
+    /// A node's pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// Its Hetzner location, Azure region or Proxmox host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    /// Its Azure availability zone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// How many times it has been built anew.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub generation: u32,
+    /// Its pinned SSH host key, in OpenSSH's one-line form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_key: Option<String>,
+    /// Whether it has left the cluster file. It may still be running.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub retired: bool,
+}
+
+/// What a [`Machine`] is for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum MachineRole {
+    /// A control-plane node.
+    ControlPlane,
+    /// A worker node.
+    #[default]
+    Worker,
+    /// A dedicated bastion.
+    Bastion,
+    /// OpenShift's bootstrap machine.
+    Bootstrap,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+impl Lock {
+    /// The lock of a cluster for which nothing has been planned.
+    pub fn new(id: ClusterId) -> Self {
+        Self {
+            version: file::VERSION,
+            id,
+            secrets_fingerprint: None,
+            resolved: BTreeMap::new(),
+            addresses: AddressPlan::default(),
+            machines: BTreeMap::new(),
+            observed: Observed::default(),
+        }
+    }
+
+    /// Reads a lock file and audits its addresses.
+    pub fn from_yaml(text: &str) -> Result<Self, FileError> {
+        file::read(text, |lock: &Self| (lock.version, &lock.addresses.0))
+    }
+
+    /// The text of the lock file. Equal locks give equal text.
+    pub fn to_yaml(&self) -> Result<String, FileError> {
+        Ok(NOTICE.to_owned() + &file::write(self)?)
+    }
+
+    /// The location of a machine.
+    pub fn location(&self, machine: &str) -> Option<&str> {
+        self.machines.get(machine)?.location.as_deref()
+    }
+
+    /// The availability zone of a machine.
+    pub fn zone(&self, machine: &str) -> Option<&str> {
+        self.machines.get(machine)?.zone.as_deref()
+    }
+
+    /// How many times a machine has been built anew.
+    pub fn generation(&self, machine: &str) -> u32 {
+        self.machines
+            .get(machine)
+            .map_or(0, |machine| machine.generation)
+    }
+
+    /// Frees all that is retired, and returns the entries of the address plan that went.
+    pub fn release_all(&mut self) -> Vec<Entry> {
+        self.release(|_| true)
+    }
+
+    /// Frees what is retired, but for the machines of which `is_gone` is false and their subnets.
+    pub fn release(&mut self, is_gone: impl Fn(&str) -> bool) -> Vec<Entry> {
+        let mut bastion_runs = false;
+        self.machines.retain(|name, machine| {
+            let released = machine.retired && is_gone(name);
+            if released {
+                self.observed.machines.remove(name);
+            }
+            bastion_runs |= !released && machine.role == MachineRole::Bastion;
+            !released
+        });
+        self.addresses.0.release(|entry| match entry {
+            Entry::Host { network, name } => match names::NODE.name_in(name) {
+                // A node that only left an extra network is still there, and still has the address.
+                Some(node) if network != PRIMARY_NETWORK => is_gone(node),
+                Some(node) => !self.machines.contains_key(node),
+                None => name != names::BASTION || !bastion_runs,
+            },
+            _ => true,
+        })
+    }
+}

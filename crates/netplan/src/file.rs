@@ -1,0 +1,116 @@
+//! Plans and locks as versioned YAML.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Finding, Plan};
+
+pub(crate) const VERSION: u32 = 1;
+const MAX_BYTES: usize = 16 << 20;
+const FINDINGS_SHOWN: usize = 10;
+
+/// Why a stored plan or lock cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FileError {
+    /// It was written by a later release.
+    #[error(
+        "the lock has format version {0}, and this release reads version {VERSION}; use a newer Keelwright"
+    )]
+    Version(u32),
+    /// It is larger than 16 MiB.
+    #[error("the lock is larger than the limit of 16 MiB")]
+    TooLarge,
+    /// A merge left conflict markers, the first at this line.
+    #[error(
+        "the lock has an unresolved merge conflict at line {0}; take the side that was applied last"
+    )]
+    Conflict(usize),
+    /// It is not YAML of the expected shape.
+    #[error("the lock is malformed: {0}; restore it from version control")]
+    Malformed(String),
+    /// Its addresses contradict each other.
+    #[error("the lock contradicts itself, as after a hand edit or a bad merge; restore it from version control:{}", list(.0))]
+    Audit(Vec<Finding>),
+}
+
+fn list(findings: &[Finding]) -> String {
+    let shown = findings
+        .iter()
+        .take(FINDINGS_SHOWN)
+        .map(|finding| format!("\n  - {finding}"));
+    let more = findings.len().saturating_sub(FINDINGS_SHOWN);
+    shown
+        .chain((more > 0).then(|| format!("\n  - and {more} more")))
+        .collect()
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored<P> {
+    version: u32,
+    addresses: P,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+impl Plan {
+    /// Reads a plan that [`Plan::to_yaml`] wrote, and audits it.
+    pub fn from_yaml(text: &str) -> Result<Self, FileError> {
+        let stored = read(text, |stored: &Stored<Self>| {
+            (stored.version, &stored.addresses)
+        })?;
+        Ok(stored.addresses)
+    }
+
+    /// The plan as text that diffs well. Equal plans give equal text.
+    pub fn to_yaml(&self) -> Result<String, FileError> {
+        write(&Stored {
+            version: VERSION,
+            addresses: self,
+        })
+    }
+}
+
+pub(crate) fn write(document: &impl Serialize) -> Result<String, FileError> {
+    serde_saphyr::to_string(document).map_err(|error| FileError::Malformed(error.to_string()))
+}
+
+pub(crate) fn read<T: DeserializeOwned>(
+    text: &str,
+    version_and_plan: impl Fn(&T) -> (u32, &Plan),
+) -> Result<T, FileError> {
+    if text.len() > MAX_BYTES {
+        return Err(FileError::TooLarge);
+    }
+    if let Some(index) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
+        return Err(FileError::Conflict(index + 1));
+    }
+    // A later format need not have this one's shape, so its version explains more than the error.
+    let document: T = parse(text).map_err(|error| match parse(text) {
+        Ok(Versioned { version }) if version != VERSION => FileError::Version(version),
+        _ => error,
+    })?;
+    let (version, plan) = version_and_plan(&document);
+    if version != VERSION {
+        return Err(FileError::Version(version));
+    }
+    let findings = plan.audit();
+    if findings.is_empty() {
+        Ok(document)
+    } else {
+        Err(FileError::Audit(findings))
+    }
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
+    // A lock has no aliases, so its size in bytes bounds the work.
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_aliases: 0 },
+    };
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| FileError::Malformed(error.without_snippet().to_string()))
+}
