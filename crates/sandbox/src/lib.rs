@@ -1,1 +1,28 @@
-//! Simulated clouds and Kubernetes nodes on loopback.
+#![doc = include_str!("../README.md")]
+
+mod accounts;
+mod clock;
+mod cloud;
+mod control;
+mod error;
+mod factory;
+mod faults;
+mod fixtures;
+mod folder;
+mod hub;
+mod log;
+pub mod machines;
+mod multipart;
+mod options;
+mod sandbox;
+mod server;
+mod store;
+mod wire;
+
+pub use cloud::{Resource, Service};
+pub use error::Error;
+pub use faults::{Cut, Faults, Refusal, Weather};
+pub use log::LoggedRequest;
+pub use options::Options;
+pub use sandbox::{Reply, Sandbox};
+pub use server::Endpoints;
