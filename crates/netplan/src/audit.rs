@@ -77,6 +77,28 @@ impl Plan {
         overlaps("", claims, &mut findings);
         findings
     }
+
+    /// The blocks and hosts of `earlier` that no longer hold all that they held there.
+    pub fn moved_since(&self, earlier: &Self) -> Vec<Entry> {
+        let mut moved = Vec::new();
+        for (network, held) in &earlier.networks {
+            for (name, block) in &held.blocks {
+                let kept = block
+                    .cidrs
+                    .iter()
+                    .all(|cidr| self.cidrs(network, name).contains(cidr));
+                moved.extend((!kept).then(|| Entry::block(network, name)));
+            }
+            for (name, host) in &held.hosts {
+                let kept = host
+                    .addresses
+                    .iter()
+                    .all(|address| self.addresses(network, name).contains(address));
+                moved.extend((!kept).then(|| Entry::host(network, name)));
+            }
+        }
+        moved
+    }
 }
 
 /// An [`Entry`] that borrows its name.

@@ -1,6 +1,10 @@
 //! What a kind of network takes for itself, as data.
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+
+use crate::Span;
+use crate::span::{Family, number};
 
 /// The addresses and subnet sizes that a kind of network does not allow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +61,30 @@ impl Rules {
         longest_ipv4_prefix: 29,
         ipv6_prefix: Some(64),
     };
+
+    /// The offset of the first address that a host can have.
+    pub(crate) fn first_offset(self) -> u128 {
+        let past_gateway = if self.gateway == Gateway::FirstOfSubnet {
+            2
+        } else {
+            0
+        };
+        self.lost_at_start.max(past_gateway).into()
+    }
+
+    /// The addresses of a subnet that hosts can have.
+    pub(crate) fn usable(self, subnet: IpNet) -> Option<Span> {
+        let first = number(subnet.network()).checked_add(self.first_offset())?;
+        let last = number(subnet.broadcast()).checked_sub(self.lost_at_end.into())?;
+        Span::between(Family::of(subnet.addr()), first, last).filter(|_| first <= last)
+    }
+
+    pub(crate) fn allows_subnet(self, family: Family, prefix: u8) -> bool {
+        match family {
+            Family::V4 => prefix <= self.longest_ipv4_prefix,
+            Family::V6 => self.ipv6_prefix.is_none_or(|only| only == prefix),
+        }
+    }
 
     pub(crate) fn is_plain(&self) -> bool {
         *self == Self::PLAIN

@@ -148,6 +148,21 @@ impl Span {
         Self::new(self.first.max(other.first), self.last.min(other.last)).ok()
     }
 
+    /// From the lower start to the higher end. Both must be of one family.
+    pub(crate) fn hull(self, other: Self) -> Self {
+        Self {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+        }
+    }
+
+    /// The smallest CIDR that holds all of it.
+    pub(crate) fn enclosing(self) -> IpNet {
+        let (family, first) = (self.family(), number(self.first));
+        let differing = first ^ number(self.last);
+        family.cidr(first, family.prefix_holding(differing.saturating_add(1)))
+    }
+
     pub(crate) fn between(family: Family, first: u128, last: u128) -> Option<Self> {
         Self::new(family.address(first), family.address(last)).ok()
     }
@@ -194,8 +209,7 @@ impl FromStr for Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let family = self.family();
-        let cidr = family.cidr(number(self.first), family.prefix_holding(self.size()));
+        let cidr = self.enclosing();
         if self.first == self.last {
             self.first.fmt(f)
         } else if Self::from(cidr) == *self {
