@@ -1,0 +1,74 @@
+//! What OpenShift's installer has already decided.
+
+use ipnet::IpNet;
+
+use crate::{Cidr, Cluster, Problem, Problems, Role};
+
+/// The names and ranges in the OpenShift installer's files.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Installation {
+    /// The prefix of every resource's name.
+    pub infra_id: String,
+    /// The cluster's domain: its name, a dot and the base domain.
+    pub domain: String,
+    /// The OpenShift release, if the files tell.
+    pub version: Option<String>,
+    /// The machines' ranges, if the files tell.
+    pub cidr: Vec<IpNet>,
+    /// The pods' ranges, if the files tell.
+    pub pods: Vec<IpNet>,
+    /// The services' ranges, if the files tell.
+    pub services: Vec<IpNet>,
+}
+
+impl Cluster {
+    /// The same cluster with the installer's ranges, and with counted nodes named as it expects:
+    /// `INFRAID-master-N` and `INFRAID-POOL-N`, from 0. Ranges that the file sets must agree.
+    pub fn with_installation(self, installation: Installation) -> Result<Self, Problems> {
+        let mut spec = self.spec;
+        let mut problems = Vec::new();
+        for (key, written, installed) in [
+            ("network.cidr", &mut spec.network.cidr, &installation.cidr),
+            ("network.pods", &mut spec.network.pods, &installation.pods),
+            (
+                "network.services",
+                &mut spec.network.services,
+                &installation.services,
+            ),
+        ] {
+            let networks = installed.iter().map(|net| Cidr::try_from(net.trunc()));
+            let mut installed: Vec<Cidr> = networks.flatten().collect();
+            installed.sort();
+            written.0.sort();
+            if written.is_empty() {
+                written.0 = installed;
+            } else if !installed.is_empty() && written.0 != installed {
+                let listed: Vec<String> = installed.iter().map(Cidr::to_string).collect();
+                problems.push(Problem::error(
+                    key,
+                    format!("the installer's files have {} here", listed.join(" and ")),
+                    "remove this key, or make the installer's files again",
+                ));
+            }
+        }
+        if !problems.is_empty() {
+            return Err(Problems(problems));
+        }
+        Self::checked(spec, Some(installation))
+    }
+
+    /// What OpenShift's installer decided, once [`Self::with_installation`] has been told.
+    pub fn installation(&self) -> Option<&Installation> {
+        self.installation.as_ref()
+    }
+
+    /// The name of a counted node, from its position in its pool.
+    pub(super) fn counted_name(&self, pool: &str, role: Role, index: u32) -> String {
+        match (&self.installation, role) {
+            (Some(own), Role::ControlPlane) => format!("{}-master-{index}", own.infra_id),
+            (Some(own), Role::Worker) => format!("{}-{pool}-{index}", own.infra_id),
+            (None, _) => format!("{}-{pool}-{:02}", self.name(), index + 1),
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The checked form of a cluster file.
+
+mod inherit;
+mod installation;
+mod node;
+mod reach;
+mod resolve;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use installation::Installation;
+pub use node::{Node, NodePatch, Pool};
+pub use reach::{ApiFront, WayIn};
+
+use crate::{
+    Access, Api, Attachment, AttachmentKind, Chart, ClusterSpec, Cni, Distribution,
+    DistributionKind, Dns, KeyPath, Network, OneOrMany, OpenShift, Os, Patch, Problem, Problems,
+    Provider, ProviderKind,
+};
+
+/// A cluster that has passed every check of this crate, with its defaults resolved.
+///
+/// It lends out its parts and never changes, so it stays valid. To make a different one, edit a
+/// copy of [`spec`](Self::spec) and check that.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    spec: ClusterSpec,
+    provider: Provider,
+    distribution: Distribution,
+    installation: Option<Installation>,
+    network: Network,
+    pools: Vec<Pool>,
+    nodes: Vec<Node>,
+    positions: BTreeMap<String, usize>,
+    warnings: Vec<Problem>,
+}
+
+impl Cluster {
+    /// Checks a cluster, and reports everything that is wrong with it.
+    pub fn new(spec: ClusterSpec) -> Result<Self, Problems> {
+        Self::checked(spec, None)
+    }
+
+    fn checked(spec: ClusterSpec, installation: Option<Installation>) -> Result<Self, Problems> {
+        Self::resolve(spec, installation).ok_or(Problems(Vec::new()))
+    }
+
+    /// Reads and checks a cluster file.
+    pub fn from_yaml(text: &str) -> Result<Self, Problems> {
+        let spec = serde_saphyr::from_str(text)
+            .map_err(|error| Problems(vec![Problem::error("", error.to_string(), "")]))?;
+        Self::new(spec)
+    }
+
+    /// What it was made from.
+    pub fn spec(&self) -> &ClusterSpec {
+        &self.spec
+    }
+
+    /// What is allowed in it but probably not meant.
+    pub fn warnings(&self) -> &[Problem] {
+        &self.warnings
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// Where its machines come from.
+    pub fn provider(&self) -> &Provider {
+        &self.provider
+    }
+
+    /// Which Kubernetes runs on them.
+    pub fn distribution(&self) -> &Distribution {
+        &self.distribution
+    }
+
+    /// Its networks, with IPv4 before IPv6 in every list but `nameservers` and `reserved`.
+    /// `cidr` is empty only on a cloud.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// The settings of its API endpoint.
+    pub fn api(&self) -> &Api {
+        &self.spec.api
+    }
+
+    /// Who may reach it.
+    pub fn access(&self) -> &Access {
+        &self.spec.access
+    }
+
+    /// Its DNS zones.
+    pub fn dns(&self) -> &Dns {
+        &self.spec.dns
+    }
+
+    /// Settings for images that run cloud-init.
+    pub fn os(&self) -> &Os {
+        &self.spec.os
+    }
+
+    /// For each registry, the endpoints that are tried before it.
+    pub fn registry_mirrors(&self) -> &BTreeMap<String, OneOrMany<String>> {
+        &self.spec.registry_mirrors
+    }
+
+    /// The network plugin to install: none on OpenShift, or beside Talos's `cniManifests`.
+    pub fn cni(&self) -> Cni {
+        match &self.distribution {
+            Distribution::OpenShift(_) => Cni::None,
+            Distribution::Talos(talos) if !talos.cni_manifests.is_empty() => Cni::None,
+            _ => self.spec.addons.cni.unwrap_or_default(),
+        }
+    }
+
+    /// Whether the provider's cloud controller is to be installed.
+    pub fn cloud_controller(&self) -> bool {
+        let asked = self.spec.addons.cloud_controller;
+        asked.unwrap_or_else(|| self.has_cloud_addons_by_default())
+    }
+
+    /// Whether the provider's CSI driver is to be installed.
+    pub fn storage(&self) -> bool {
+        let asked = self.spec.addons.storage;
+        asked.unwrap_or_else(|| self.has_cloud_addons_by_default())
+    }
+
+    /// OpenShift brings its own.
+    fn has_cloud_addons_by_default(&self) -> bool {
+        self.provider.kind().is_cloud() && self.distribution.kind() != DistributionKind::OpenShift
+    }
+
+    /// The operator's own Helm charts.
+    pub fn charts(&self) -> &[Chart] {
+        &self.spec.addons.charts
+    }
+
+    /// The age public keys to which the secrets file is encrypted.
+    pub fn recipients(&self) -> &[String] {
+        &self.spec.secrets.recipients
+    }
+
+    /// Whether `destroy` must refuse.
+    pub fn is_protected(&self) -> bool {
+        self.spec.protect
+    }
+
+    /// Its pools, in the file's order.
+    pub fn pools(&self) -> &[Pool] {
+        &self.pools
+    }
+
+    /// The pool of that name.
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    /// Its nodes, in the file's order.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The node of that name.
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(*self.positions.get(name)?)
+    }
+
+    /// The nodes of one of its pools.
+    pub fn nodes_of(&self, pool: &Pool) -> &[Node] {
+        self.nodes.get(pool.nodes.clone()).unwrap_or_default()
+    }
+
+    /// Its control planes, of which there is at least one.
+    pub fn control_planes(&self) -> impl Iterator<Item = &Node> + Clone {
+        let pools = self.pools.iter();
+        pools
+            .filter(|pool| pool.role == crate::Role::ControlPlane)
+            .flat_map(|pool| self.nodes_of(pool))
+    }
+
+    /// Its workers.
+    pub fn workers(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.nodes.iter().filter(|node| !node.is_control_plane())
+    }
+
+    /// Whether control planes take workloads, as they do when there is no worker.
+    pub fn control_planes_take_workloads(&self) -> bool {
+        self.workers().next().is_none()
+    }
+
+    /// Every location in use: the provider's own first, then in the file's order.
+    pub fn locations(&self) -> Vec<&str> {
+        let of_pools = self.pools.iter().flat_map(|pool| &pool.locations);
+        let of_nodes = self.nodes.iter().map(|node| &node.location);
+        let mut seen = BTreeSet::from([""]);
+        std::iter::once(self.provider.location())
+            .chain(of_pools.chain(of_nodes).map(String::as_str))
+            .chain(self.dedicated_bastion().map(|_| self.bastion_location()))
+            .filter(|location| seen.insert(location))
+            .collect()
+    }
+
+    /// Shorthand for the kind of [`provider`](Self::provider).
+    pub fn provider_kind(&self) -> ProviderKind {
+        self.provider.kind()
+    }
+
+    /// Shorthand for the kind of [`distribution`](Self::distribution).
+    pub fn distribution_kind(&self) -> DistributionKind {
+        self.distribution.kind()
+    }
+
+    /// The files that it names and that rendering or its provider need, each once.
+    pub fn attachments(&self) -> Vec<Attachment> {
+        let mut files = BTreeMap::new();
+        let mut add = |path: &str, key: KeyPath, kind| {
+            let path = path.to_owned();
+            let file = files.entry(path.clone());
+            file.or_insert(Attachment { path, key, kind });
+        };
+        if let Provider::Proxmox(proxmox) = &self.provider
+            && let Some(path) = &proxmox.tls.ca_file
+        {
+            let key = "provider.proxmox.tls.caFile".into();
+            add(path, key, AttachmentKind::CaFile);
+        }
+        if let Distribution::OpenShift(openshift) = &self.distribution {
+            for name in OpenShift::ASSETS {
+                let key = "distribution.openshift.assets".into();
+                add(&openshift.asset(name), key, AttachmentKind::InstallerAsset);
+            }
+        }
+        for patch in self.nodes.iter().flat_map(|node| &node.patches) {
+            if let Patch::File(path) = &patch.patch {
+                add(path, patch.path.clone(), AttachmentKind::Patch);
+            }
+        }
+        files.into_values().collect()
+    }
+}
+
+impl TryFrom<ClusterSpec> for Cluster {
+    type Error = Problems;
+
+    fn try_from(spec: ClusterSpec) -> Result<Self, Problems> {
+        Self::new(spec)
+    }
+}

@@ -1,0 +1,120 @@
+//! Pools and nodes with everything that they inherit filled in.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{
+    Cidr, K3sNode, KeyPath, KubeadmNode, LoadBalancer, Machine, Patch, Port, Role, Taint,
+    TalosNode, Volume,
+};
+
+/// A pool of a valid [`Cluster`](crate::Cluster).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pool {
+    /// Its name.
+    pub name: String,
+    /// What its nodes do.
+    pub role: Role,
+    /// Where the file declares it.
+    pub path: KeyPath,
+    /// The locations over which it is spread. Empty only for existing machines.
+    pub locations: Vec<String>,
+    /// The machine that its nodes start from.
+    pub machine: Machine,
+    /// Its pinned subnet, IPv4 first; empty when the plan chooses.
+    pub subnet: Vec<Cidr>,
+    /// The Azure subnet that it borrows.
+    pub existing_subnet: Option<String>,
+    /// Ports that are open to the outside.
+    pub ports: Vec<Port>,
+    /// Its load balancer, with the defaults copied into each port. The API's port is not listed.
+    pub load_balancer: Option<LoadBalancer>,
+    /// How many nodes a rolling change takes down at once. Always 1 for a control plane.
+    pub max_unavailable: usize,
+    pub(super) nodes: Range<usize>,
+}
+
+impl Pool {
+    /// How many nodes it has, which may be none.
+    pub fn count(&self) -> usize {
+        self.nodes.len()
+    }
+}
+
+/// A node of a valid [`Cluster`](crate::Cluster), with the settings of the cluster and of its
+/// pool merged in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name, which is also its host name.
+    pub name: String,
+    /// Its pool's name.
+    pub pool: String,
+    /// What it does.
+    pub role: Role,
+    /// Its position in its pool, from 0.
+    pub index: usize,
+    /// Where the file declares it: its own entry, or its pool if it is counted.
+    pub path: KeyPath,
+    /// The location that its position gives it. Empty for existing machines.
+    pub location: String,
+    /// The locations that the file allows it. A running node may stay in any of them.
+    pub locations: Vec<String>,
+    /// The zone that its position gives it, out of `machine.zones`.
+    pub zone: Option<String>,
+    /// Its machine. `image`, and on Proxmox `storage`, `template` and `disk`, hold the defaults.
+    pub machine: Machine,
+    /// Pinned addresses, on any of its networks.
+    pub addresses: Vec<IpAddr>,
+    /// The address at which an existing machine is reached, if not its planned one.
+    pub reach_at: Option<IpAddr>,
+    /// The name of an existing machine's interface on the primary network.
+    pub interface: Option<String>,
+    /// The MAC address of that interface, in lower case.
+    pub mac: Option<String>,
+    /// The extra networks that it joins by name or by a pin, in the order of `network.extra`.
+    pub networks: Vec<String>,
+    /// Whether it has a public address.
+    pub public_ip: bool,
+    /// Kubernetes labels.
+    pub labels: BTreeMap<String, String>,
+    /// Kubernetes taints.
+    pub taints: Vec<Taint>,
+    /// Words that group nodes.
+    pub tags: Vec<String>,
+    /// Data disks.
+    pub volumes: Vec<Volume>,
+    /// k3s options of the cluster, its role, its pool and itself.
+    pub k3s: Arc<K3sNode>,
+    /// Kubelet arguments of the cluster, its pool and itself.
+    pub kubeadm: Arc<KubeadmNode>,
+    /// Talos settings of the cluster, its pool and itself. The patches are in [`Self::patches`].
+    pub talos: Arc<TalosNode>,
+    /// Talos patches of the cluster, its role, its pool and itself, in that order.
+    pub patches: Vec<Arc<NodePatch>>,
+}
+
+impl Node {
+    /// Whether it runs the API and etcd.
+    pub fn is_control_plane(&self) -> bool {
+        self.role == Role::ControlPlane
+    }
+
+    /// Whether it carries `tag`.
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+}
+
+/// A Talos patch, and where the file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodePatch {
+    /// Where the file declares it.
+    pub path: KeyPath,
+    /// The patch.
+    pub patch: Patch,
+}

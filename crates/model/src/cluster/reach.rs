@@ -1,0 +1,125 @@
+//! How the API and the nodes are reached, answered once for every other crate.
+
+use crate::{
+    Bastion, Cluster, DedicatedBastion, DistributionKind, ExistingBastion, Machine, Pool, Provider,
+    ProviderKind, Role,
+};
+
+/// The way by which Keelwright reaches nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WayIn<'a> {
+    /// Straight to their private addresses: on a flat network, or with `access.internal`.
+    Private,
+    /// Straight to their public addresses, because their distribution cannot relay.
+    Public,
+    /// Through the first live control plane that has a public address.
+    ControlPlane,
+    /// Through a bastion that is made with the cluster.
+    Dedicated(&'a DedicatedBastion),
+    /// Through a bastion that is already running.
+    Existing(&'a ExistingBastion),
+}
+
+/// What stands in front of the API for the nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ApiFront<'a> {
+    /// The virtual address.
+    Vip,
+    /// The private side of this pool's load balancer. On Azure every control-plane pool has one,
+    /// and this is the first.
+    LoadBalancer(&'a Pool),
+    /// Nothing: nodes use the control planes' own addresses.
+    ControlPlanes,
+}
+
+impl Cluster {
+    /// The way by which Keelwright reaches nodes.
+    pub fn way_in(&self) -> WayIn<'_> {
+        match &self.access().bastion {
+            Some(Bastion::Dedicated(bastion)) => WayIn::Dedicated(bastion),
+            Some(Bastion::Existing(bastion)) => WayIn::Existing(bastion),
+            None if self.access().internal || !self.provider_kind().is_cloud() => WayIn::Private,
+            None if self.distribution_kind().uses_ssh() => WayIn::ControlPlane,
+            None => WayIn::Public,
+        }
+    }
+
+    /// The machine of the bastion that is made with the cluster, if there is one.
+    pub fn dedicated_bastion(&self) -> Option<Machine> {
+        let WayIn::Dedicated(bastion) = self.way_in() else {
+            return None;
+        };
+        Some(bastion.machine.inheriting(&self.default_machine()))
+    }
+
+    /// The name of a dedicated bastion's machine, which no node may take.
+    pub fn bastion_name(&self) -> String {
+        format!("{}-bastion", self.name())
+    }
+
+    /// Where a dedicated bastion stands.
+    pub fn bastion_location(&self) -> &str {
+        match self.way_in() {
+            WayIn::Dedicated(DedicatedBastion {
+                location: Some(location),
+                ..
+            }) => location,
+            _ => self.provider.location(),
+        }
+    }
+
+    /// The user as whom Keelwright logs in to nodes.
+    pub fn ssh_user(&self) -> &str {
+        let Provider::Existing(existing) = &self.provider else {
+            return self.os().user();
+        };
+        let user = existing.ssh.user.as_ref().or(self.os().user.as_ref());
+        user.map_or("root", String::as_str)
+    }
+
+    /// The port on which nodes and a dedicated bastion listen for SSH.
+    pub fn ssh_port(&self) -> u16 {
+        match &self.provider {
+            Provider::Existing(existing) => existing.ssh.port.unwrap_or(self.os().ssh_port()),
+            _ => self.os().ssh_port(),
+        }
+    }
+
+    /// What stands in front of the API for the nodes.
+    pub fn api_front(&self) -> ApiFront<'_> {
+        if self.api().vip.is_some() {
+            return ApiFront::Vip;
+        }
+        let mut pools = self.pools.iter();
+        pools
+            .find(|pool| pool.role == Role::ControlPlane && self.has_load_balancer(pool))
+            .map_or(ApiFront::ControlPlanes, ApiFront::LoadBalancer)
+    }
+
+    /// Whether a load balancer stands in front of `pool`, asked for or not.
+    pub fn has_load_balancer(&self, pool: &Pool) -> bool {
+        let implied =
+            self.provider_kind() == ProviderKind::Azure && pool.role == Role::ControlPlane;
+        implied || pool.load_balancer.is_some()
+    }
+
+    /// Whether a load balancer offers the API on a public address.
+    pub fn has_public_api_load_balancer(&self) -> bool {
+        let ApiFront::LoadBalancer(pool) = self.api_front() else {
+            return false;
+        };
+        !self.api().private && !pool.load_balancer.as_ref().is_some_and(|own| own.private)
+    }
+
+    /// Whether a node of this role has a public address unless the file says otherwise.
+    pub(super) fn public_by_default(&self, role: Role) -> bool {
+        match (self.provider_kind(), self.way_in()) {
+            (ProviderKind::Hetzner, _) => true,
+            // Any control plane must be able to take over as the way in.
+            (_, WayIn::ControlPlane) => role == Role::ControlPlane,
+            // OpenShift is only ever spoken to through its API.
+            (_, WayIn::Public) => self.distribution_kind() != DistributionKind::OpenShift,
+            _ => false,
+        }
+    }
+}

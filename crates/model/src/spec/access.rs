@@ -1,0 +1,87 @@
+//! Who may reach the cluster, and by which way.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Machine, section};
+use crate::{Cidr, OneOrMany, Vip};
+
+section! {
+    /// How the Kubernetes API is reached.
+    pub struct Api {
+        /// The name or address that operators use. You point it at the cluster yourself.
+        pub host: Option<String>,
+        /// A virtual address that the control planes share on a flat network, or `auto`.
+        pub vip: Option<Vip>,
+        /// More names and addresses for the API's certificate.
+        pub sans: OneOrMany<String>,
+        /// Leaves no public endpoint. Needs a bastion or `access.internal`.
+        pub private: bool,
+    }
+}
+
+section! {
+    /// Who may reach the cluster, and by which way.
+    pub struct Access {
+        /// The ranges that may reach SSH and the APIs. Required on a cloud.
+        pub allow: OneOrMany<Cidr>,
+        /// Public keys that may log in, beside Keelwright's own.
+        pub ssh_keys: OneOrMany<String>,
+        /// The machine through which nodes are reached. Default: the first live control plane.
+        pub bastion: Option<Bastion>,
+        /// Says that Keelwright runs inside the network and reaches private addresses itself.
+        pub internal: bool,
+    }
+}
+
+/// A machine through which nodes are reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Bastion {
+    /// One that is made with the cluster.
+    Dedicated(DedicatedBastion),
+    /// One that is already running.
+    Existing(ExistingBastion),
+}
+
+section! {
+    /// A bastion that is made with the cluster.
+    pub struct DedicatedBastion {
+        /// Its size.
+        pub machine: Machine,
+        /// Where it stands. Default: the provider's location.
+        pub location: Option<String>,
+    }
+}
+
+section! {
+    /// A bastion that is already running.
+    pub struct ExistingBastion {
+        /// On Hetzner, the server's name. It is attached to the cluster's network.
+        pub name: Option<String>,
+        /// Its host name or address. Default on Hetzner: the server's public address.
+        pub host: Option<String>,
+        /// The user to log in as. Default: `root`.
+        pub user: Option<String>,
+        /// Its SSH port. Default: 22.
+        pub port: Option<u16>,
+        /// A private key's file. Default: the SSH agent's keys, then the usual files.
+        pub identity_file: Option<String>,
+        /// Its public host key. Default: the one in `knownHostsFile`.
+        pub host_key: Option<String>,
+        /// The file that holds its host key. Default: `~/.ssh/known_hosts`.
+        pub known_hosts_file: Option<String>,
+    }
+}
+
+impl ExistingBastion {
+    /// The user to log in as.
+    pub fn user(&self) -> &str {
+        self.user.as_deref().unwrap_or("root")
+    }
+
+    /// Its SSH port.
+    pub fn port(&self) -> u16 {
+        self.port.unwrap_or(22)
+    }
+}

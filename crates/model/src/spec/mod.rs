@@ -1,0 +1,112 @@
+//! The cluster file as it is written. Nothing here has been checked against anything else.
+
+mod access;
+mod addons;
+mod distribution;
+mod network;
+mod os;
+mod pool;
+mod provider;
+mod traffic;
+
+use std::collections::BTreeMap;
+
+pub use access::*;
+pub use addons::*;
+pub use distribution::*;
+pub use network::*;
+pub use os::*;
+pub use pool::*;
+pub use provider::*;
+pub use traffic::*;
+
+use crate::OneOrMany;
+
+/// The version of the cluster file's format that this release reads and writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Settings that are handed to another program as they are.
+pub type Options = serde_json::Map<String, serde_json::Value>;
+
+/// Declares a block of the file. Serde lets every key be absent, so that reading goes on past
+/// a missing one; validation then reports it along with everything else.
+macro_rules! section {
+    (
+        $(#[$attribute:meta])*
+        pub struct $name:ident { $($(#[$note:meta])* pub $field:ident: $type:ty,)* }
+    ) => {
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a mapping")]
+        #[non_exhaustive]
+        $(#[$attribute])*
+        pub struct $name {
+            $(
+                $(#[$note])*
+                #[serde(skip_serializing_if = "crate::spec::is_unset")]
+                pub $field: $type,
+            )*
+        }
+    };
+}
+use section;
+
+pub(crate) fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+section! {
+    /// A Keelwright cluster file.
+    #[schemars(extend("required" = ["version", "name", "provider", "distribution", "pools"]))]
+    pub struct ClusterSpec {
+        /// The version of this format: 1.
+        pub version: u32,
+        /// The cluster's name: lower-case letters, digits and hyphens.
+        pub name: String,
+        /// Where the machines come from.
+        pub provider: Option<Provider>,
+        /// Which Kubernetes runs on them.
+        pub distribution: Option<Distribution>,
+        /// Address ranges and name resolution.
+        pub network: Network,
+        /// DNS zones, on Azure.
+        pub dns: Dns,
+        /// How the Kubernetes API is reached.
+        pub api: Api,
+        /// Who may reach the cluster, and by which way.
+        pub access: Access,
+        /// Settings for images that run cloud-init.
+        pub os: Os,
+        /// For each registry, the endpoints that are tried before it.
+        pub registry_mirrors: BTreeMap<String, OneOrMany<String>>,
+        /// What is installed into the cluster.
+        pub addons: Addons,
+        /// How the secrets file is kept.
+        pub secrets: SecretsSpec,
+        /// Makes `destroy` refuse.
+        pub protect: bool,
+        /// Groups of like nodes.
+        pub pools: Vec<PoolSpec>,
+    }
+}
+
+impl ClusterSpec {
+    /// A cluster in the current format, with no pools yet.
+    pub fn new(name: impl Into<String>, provider: Provider, distribution: Distribution) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            name: name.into(),
+            provider: Some(provider),
+            distribution: Some(distribution),
+            ..Self::default()
+        }
+    }
+}
+
+section! {
+    /// How the secrets file is kept.
+    pub struct SecretsSpec {
+        /// The age public keys to which it is encrypted. Without any it is plain text.
+        pub recipients: OneOrMany<String>,
+    }
+}

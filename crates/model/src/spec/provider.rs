@@ -1,0 +1,230 @@
+//! Where the machines come from.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::section;
+use crate::value::keyword;
+
+/// Where the machines come from. Credentials are never in the file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Provider {
+    /// Hetzner Cloud.
+    Hetzner(Hetzner),
+    /// Proxmox VE.
+    Proxmox(Proxmox),
+    /// Microsoft Azure.
+    Azure(Azure),
+    /// Machines that are already running.
+    Existing(Existing),
+}
+
+keyword! {
+    /// A [`Provider`] without its settings.
+    #[non_exhaustive]
+    pub enum ProviderKind {
+        /// Hetzner Cloud.
+        #[default]
+        Hetzner = "hetzner",
+        /// Proxmox VE.
+        Proxmox = "proxmox",
+        /// Microsoft Azure.
+        Azure = "azure",
+        /// Machines that are already running.
+        Existing = "existing",
+    }
+}
+
+impl ProviderKind {
+    /// Whether it makes networks of its own behind a firewall. The others put nodes on flat
+    /// networks that the operator is expected to reach.
+    pub fn is_cloud(self) -> bool {
+        matches!(self, Self::Hetzner | Self::Azure)
+    }
+}
+
+impl Provider {
+    /// Which provider it is.
+    pub fn kind(&self) -> ProviderKind {
+        match self {
+            Self::Hetzner(_) => ProviderKind::Hetzner,
+            Self::Proxmox(_) => ProviderKind::Proxmox,
+            Self::Azure(_) => ProviderKind::Azure,
+            Self::Existing(_) => ProviderKind::Existing,
+        }
+    }
+
+    /// Where machines go unless their pool says otherwise. Empty for existing machines.
+    pub fn location(&self) -> &str {
+        match self {
+            Self::Hetzner(Hetzner { location, .. })
+            | Self::Proxmox(Proxmox { location, .. })
+            | Self::Azure(Azure { location, .. }) => location,
+            Self::Existing(_) => "",
+        }
+    }
+}
+
+section! {
+    /// Hetzner Cloud. The token comes from `HCLOUD_TOKEN`.
+    #[schemars(extend("required" = ["location"]))]
+    pub struct Hetzner {
+        /// The default location, such as `nbg1`.
+        pub location: String,
+    }
+}
+
+section! {
+    /// Proxmox VE. The token comes from `PROXMOX_VE_API_TOKEN`.
+    #[schemars(extend("required" = ["endpoint", "location"]))]
+    pub struct Proxmox {
+        /// The API's URL, such as `https://pve1.example.com:8006`.
+        pub endpoint: String,
+        /// The default host.
+        pub location: String,
+        /// The storage for disks. Default: `local-lvm`.
+        pub storage: Option<String>,
+        /// The storage for downloaded images and cloud-init ISOs. Default: `local`.
+        pub image_storage: Option<String>,
+        /// The id of a template to clone instead of importing an image.
+        pub template: Option<u32>,
+        /// The resource pool that the VMs join.
+        pub pool: Option<String>,
+        /// How the API's certificate is trusted. Default: by the system's authorities.
+        pub tls: ProxmoxTls,
+    }
+}
+
+impl Proxmox {
+    /// The storage for disks.
+    pub fn storage(&self) -> &str {
+        self.storage.as_deref().unwrap_or("local-lvm")
+    }
+
+    /// The storage for downloaded images and cloud-init ISOs.
+    pub fn image_storage(&self) -> &str {
+        self.image_storage.as_deref().unwrap_or("local")
+    }
+}
+
+section! {
+    /// How the Proxmox API's certificate is trusted: one of the two keys.
+    pub struct ProxmoxTls {
+        /// A PEM file with the authority that signed it.
+        pub ca_file: Option<String>,
+        /// Its SHA-256 fingerprint in hexadecimal, with or without colons.
+        pub fingerprint: Option<String>,
+    }
+}
+
+section! {
+    /// Microsoft Azure. Credentials come from the `AZURE_*` variables or the `az` program.
+    #[schemars(extend("required" = ["subscription", "location"]))]
+    pub struct Azure {
+        /// The subscription's id.
+        pub subscription: String,
+        /// The home region, such as `westus2`.
+        pub location: String,
+        /// Which Azure cloud. Default: `public`.
+        pub environment: AzureEnvironment,
+        /// How to sign in. Default: `auto`.
+        pub credentials: AzureCredentials,
+        /// The name of the resource group to make. Default: derived from the cluster's.
+        pub resource_group: Option<String>,
+        /// A resource group to borrow instead. It outlives the cluster.
+        pub existing_resource_group: Option<String>,
+        /// Virtual networks to borrow, one per region. Pools there name an `existingSubnet`.
+        pub existing_networks: Vec<AzureNetwork>,
+        /// How nodes reach the internet. Default: `loadBalancer`.
+        pub outbound: Outbound,
+        /// The appliance to which `userDefinedRouting` sends traffic from networks made here.
+        pub next_hop: Option<Ipv4Addr>,
+        /// Tags for every resource.
+        pub tags: BTreeMap<String, String>,
+    }
+}
+
+section! {
+    /// A virtual network that exists already.
+    #[schemars(extend("required" = ["name", "resourceGroup"]))]
+    pub struct AzureNetwork {
+        /// Its name.
+        pub name: String,
+        /// The resource group that holds it.
+        pub resource_group: String,
+        /// Its region. Default: the home region.
+        pub location: Option<String>,
+    }
+}
+
+keyword! {
+    /// One of Azure's separate clouds.
+    #[non_exhaustive]
+    pub enum AzureEnvironment {
+        /// The global cloud.
+        #[default]
+        Public = "public",
+        /// Azure Government.
+        UsGovernment = "usGovernment",
+        /// Azure in China.
+        China = "china",
+    }
+}
+
+keyword! {
+    /// How to sign in to Azure.
+    #[non_exhaustive]
+    pub enum AzureCredentials {
+        /// A client secret or workload identity if their variables are set, else `az`.
+        #[default]
+        Auto = "auto",
+        /// `AZURE_CLIENT_SECRET`.
+        ClientSecret = "clientSecret",
+        /// `AZURE_FEDERATED_TOKEN_FILE`.
+        WorkloadIdentity = "workloadIdentity",
+        /// The `az` program's login.
+        Cli = "cli",
+        /// The identity of the machine that Keelwright runs on. Never tried unless named.
+        ManagedIdentity = "managedIdentity",
+    }
+}
+
+keyword! {
+    /// How Azure nodes reach the internet.
+    pub enum Outbound {
+        /// Through the region's public load balancer.
+        #[default]
+        LoadBalancer = "loadBalancer",
+        /// Through a NAT gateway in each region.
+        NatGateway = "natGateway",
+        /// By the operator's own routes.
+        UserDefinedRouting = "userDefinedRouting",
+    }
+}
+
+section! {
+    /// Machines that are already running, listed under their pools' `nodes`.
+    pub struct Existing {
+        /// How to log in to them. Not for Talos.
+        pub ssh: SshLogin,
+    }
+}
+
+section! {
+    /// How to log in to machines that Keelwright did not make.
+    pub struct SshLogin {
+        /// A user who is root or may `sudo` without a password. Default: `os.user`, else `root`.
+        pub user: Option<String>,
+        /// The port. Default: `os.sshPort`, else 22.
+        pub port: Option<u16>,
+        /// A private key's file. Default: the SSH agent's keys, then the usual files.
+        pub identity_file: Option<String>,
+        /// The file that holds their host keys. Default: `~/.ssh/known_hosts`.
+        pub known_hosts_file: Option<String>,
+    }
+}
