@@ -61,7 +61,7 @@ impl Clock {
 }
 
 /// A rate limit: a bucket that starts full and refills evenly.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Bucket {
     used: f64,
     refilled: Time,
@@ -75,7 +75,19 @@ impl Bucket {
         let remaining = f64::from(size) - self.used - 1.0;
         (remaining >= 0.0).then(|| {
             self.used += 1.0;
-            remaining as u32
+            remaining.round() as u32
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_bucket_refills_at_its_rate() {
+        let mut bucket = Bucket::default();
+        let taken = [0, 0, 0, 400, 500, 500].map(|millis| bucket.take(2, 2.0, Time(millis)));
+        assert_eq!(taken, [Some(1), Some(0), None, None, Some(0), None]);
     }
 }

@@ -15,25 +15,27 @@ use crate::control;
 use crate::wire::Response;
 
 pub(super) async fn serve(server: Arc<Server>, stream: TcpStream) -> io::Result<()> {
-    let answer = service_fn(move |request| {
-        let server = server.clone();
-        async move { answer(server, request).await.map(api::write) }
-    });
+    let answer = service_fn(move |request| answer(server.clone(), request));
     let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), answer);
     connection.with_upgrades().await.map_err(io::Error::other)
 }
 
-async fn answer(server: Arc<Server>, request: http::Request<Incoming>) -> io::Result<Response> {
-    if request.method() == Method::CONNECT {
-        return Ok(tunnel(server, request)
-            .await
-            .unwrap_or_else(|error| Response::text(502, error)));
+async fn answer(
+    server: Arc<Server>,
+    request: http::Request<Incoming>,
+) -> io::Result<http::Response<api::Body>> {
+    if request.method() != Method::CONNECT {
+        return Ok(api::write(
+            control::answer(&server.hub, &api::read(request).await?).await,
+        ));
     }
-    let request = api::read(request).await?;
-    Ok(control::answer(&server.hub, &request).await)
+    Ok(match tunnel(server, request).await {
+        Ok(()) => http::Response::new(api::Body::new(Box::pin(futures::stream::empty()))),
+        Err(error) => api::write(Response::text(502, error)),
+    })
 }
 
-async fn tunnel(server: Arc<Server>, request: http::Request<Incoming>) -> io::Result<Response> {
+async fn tunnel(server: Arc<Server>, request: http::Request<Incoming>) -> io::Result<()> {
     let target = request.uri().host().zip(request.uri().port_u16());
     let (host, port) = target.ok_or_else(|| io::Error::other("CONNECT needs HOST:PORT"))?;
     let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
@@ -56,5 +58,5 @@ async fn tunnel(server: Arc<Server>, request: http::Request<Incoming>) -> io::Re
                 .map(drop)
         });
     }
-    Ok(Response::empty(200))
+    Ok(())
 }

@@ -1,0 +1,142 @@
+//! The project as its machines experience it.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::Project;
+use super::load_balancers::LoadBalancer;
+use super::servers::{Server, Status, mac_address};
+use super::table::{Entry, Id};
+use crate::machines::{self, Backend, Image, Interface, Listener, Machine, Network, WayOut, World};
+
+fn global(id: Id) -> String {
+    format!("hetzner-{id}")
+}
+
+impl Project {
+    pub(super) fn add_to(&self, world: &mut World) {
+        let servers = self
+            .servers
+            .iter()
+            .filter(|server| server.status != Status::Initializing);
+        world
+            .machines
+            .extend(servers.map(|server| self.machine(server)));
+        world.load_balancers.extend(
+            self.load_balancers
+                .iter()
+                .map(|balancer| self.forwarder(balancer)),
+        );
+        world
+            .networks
+            .extend(self.networks.iter().map(|network| Network {
+                id: global(network.id),
+                operator_inside: self.operator_inside,
+                ..Network::default()
+            }));
+    }
+
+    /// Notes what rescue systems have written, for snapshots to copy.
+    pub(crate) fn inspect_disks(
+        &mut self,
+        backend: &dyn Backend,
+        is_downloadable: impl Fn(&str) -> bool,
+    ) {
+        for server in self.servers.iter_mut() {
+            if let Some(url) = backend.written_image(&global(server.id)) {
+                server.written = Some(if is_downloadable(&url) {
+                    Image::Url(url)
+                } else {
+                    Image::Blank
+                });
+            }
+        }
+    }
+
+    fn machine(&self, server: &Entry<Server>) -> Machine {
+        let first_host = |prefix: Ipv6Addr| IpAddr::from(prefix | Ipv6Addr::LOCALHOST);
+        let firewalls: Vec<_> = self.firewalls_of(server).collect();
+        let interfaces = server.attachments.iter().map(|at| Interface {
+            network: global(at.network),
+            mac: mac_address(server.id, at.network),
+            addresses: vec![at.ip.into()],
+        });
+        Machine {
+            id: global(server.id),
+            name: server.name.clone(),
+            provider_id: format!("hcloud://{}", server.id),
+            running: server.powered,
+            reboots: server.reboots,
+            arm: server.is_arm(),
+            image: server.contents.clone(),
+            rescue: server.rescue.clone(),
+            user_data: server.user_data.clone(),
+            authorized_keys: server.public_keys.clone(),
+            interfaces: interfaces.collect(),
+            public_addresses: server
+                .ipv4
+                .map(IpAddr::from)
+                .into_iter()
+                .chain(server.ipv6.map(first_host))
+                .collect(),
+            firewall: (!firewalls.is_empty()).then(|| {
+                firewalls
+                    .iter()
+                    .flat_map(|firewall| firewall.openings())
+                    .collect()
+            }),
+            way_out: self.way_out(server),
+            boot_disk_size: u64::from(server.disk) << 30,
+            disks: self
+                .volumes
+                .iter()
+                .filter(|volume| volume.server == Some(server.id))
+                .map(Entry::disk)
+                .collect(),
+            ..Machine::default()
+        }
+    }
+
+    /// IPv6 alone is no way out, since release downloads are not served over it.
+    fn way_out(&self, server: &Server) -> WayOut {
+        if server.ipv4.is_some() {
+            return WayOut::Direct;
+        }
+        let networks = server
+            .attachments
+            .iter()
+            .filter_map(|at| self.networks.get(at.network).ok());
+        let default_route = networks
+            .flat_map(|network| &network.routes)
+            .find(|route| route.destination.prefix_len() == 0);
+        default_route.map_or(WayOut::None, |route| WayOut::Through(route.gateway.into()))
+    }
+
+    fn forwarder(&self, balancer: &LoadBalancer) -> machines::LoadBalancer {
+        let targets: Vec<_> = self
+            .servers
+            .ids_where(|server| balancer.reaches(server))
+            .into_iter()
+            .map(global)
+            .collect();
+        let listeners = balancer
+            .services
+            .ports()
+            .map(|(port, target_port)| Listener {
+                port,
+                target_port,
+                targets: targets.clone(),
+            });
+        let (ipv4, ipv6) = balancer.addresses;
+        machines::LoadBalancer {
+            public_addresses: if balancer.public {
+                vec![ipv4.into(), ipv6.into()]
+            } else {
+                Vec::new()
+            },
+            network: balancer.attachment.map(|at| global(at.network)),
+            private_addresses: balancer.attachment.iter().map(|at| at.ip.into()).collect(),
+            listeners: listeners.collect(),
+            passthrough: false,
+        }
+    }
+}
