@@ -82,7 +82,15 @@ impl AddressPlan {
         }
     }
 
-    /// The ranges of an Azure region's virtual network.
+    /// The ranges of a pool's subnet in one of its Azure regions.
+    pub fn subnet_in(&self, pool: &str, region: &str) -> &[IpNet] {
+        match self.block(&names::regional_subnet(pool, region)) {
+            [] => self.subnet(pool),
+            cidrs => cidrs,
+        }
+    }
+
+    /// The ranges of an Azure region's virtual network, unless that is borrowed.
     pub fn region(&self, region: &str) -> &[IpNet] {
         self.block(&names::REGION.entry(region))
     }
@@ -99,12 +107,15 @@ impl AddressPlan {
 
     /// The pool whose subnet holds [`AddressPlan::api_frontend`].
     pub fn api_frontend_pool(&self, region: &str) -> Option<&str> {
-        self.pool_holding(&names::API.entry(region))
+        names::pool_of_subnet(self.subnet_holding(&names::API.entry(region))?)
     }
 
     /// The API's virtual address, if the cluster is to have one.
     pub fn vip(&self) -> Option<IpAddr> {
-        self.live_host(names::VIP).first().copied()
+        self.live_host(names::VIP)
+            .first()
+            .or(self.live_host(names::IPV6_VIP).last())
+            .copied()
     }
 
     /// The addresses of a bastion that is a machine of its own.
@@ -156,8 +167,8 @@ impl AddressPlan {
         self.0.networks.get(PRIMARY_NETWORK)
     }
 
-    pub(super) fn pool_holding(&self, host: &str) -> Option<&str> {
-        names::POOL.name_in(self.primary()?.hosts.get(host)?.within.as_ref()?)
+    pub(super) fn subnet_holding(&self, host: &str) -> Option<&str> {
+        self.primary()?.hosts.get(host)?.within.as_deref()
     }
 
     pub(super) fn live_host(&self, entry: &str) -> &[IpAddr] {

@@ -5,6 +5,8 @@
 mod allocation;
 mod audit;
 mod brute_force;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod properties;
 
 use std::net::IpAddr;
