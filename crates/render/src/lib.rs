@@ -1,1 +1,27 @@
-//! Node configuration for k3s, Talos and kubeadm as pure functions.
+#![doc = include_str!("../README.md")]
+
+mod access;
+mod addons;
+mod cloud_init;
+mod digest;
+mod distribution;
+mod endpoints;
+mod error;
+mod file;
+mod files;
+mod inputs;
+pub mod k3s;
+mod kube_vip;
+pub mod kubeadm;
+mod settings;
+mod yaml;
+
+pub use access::kubeconfig;
+pub use addons::{Addon, AddonRemoval, CloudCredentials, addon_removal, addons};
+pub use cloud_init::{Mount, authorized_keys, mounts, network_config};
+pub use distribution::{boot_digest, check, resolve, user_data};
+pub use endpoints::{API_PORT, Endpoints};
+pub use error::{Error, Result};
+pub use file::{Entry, File, NodeFile};
+pub use files::{Operator, files};
+pub use inputs::Inputs;

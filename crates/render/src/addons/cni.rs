@@ -1,0 +1,91 @@
+//! Network plugins.
+
+use ipnet::IpNet;
+use keelwright_model::{DistributionKind, ProviderKind};
+use serde_json::{Value, json};
+
+use super::helm::Release;
+use super::{KUBEPRISM_PORT, Pin, objects};
+use crate::Inputs;
+
+const FLANNEL_NAMESPACE: &str = "kube-flannel";
+
+pub(super) fn flannel(inputs: Inputs<'_>) -> Release {
+    let plan = &inputs.lock.addresses;
+    let mut arguments = vec!["--ip-masq".to_owned(), "--kube-subnet-mgr".to_owned()];
+    // flannel's own choice is the link with the default route, which may be the public one.
+    // An Azure machine has no other.
+    let on_the_network = plan
+        .gateways()
+        .first()
+        .copied()
+        .or(plan.cidrs().first().map(IpNet::network));
+    if let Some(address) =
+        on_the_network.filter(|_| inputs.cluster.provider_kind() != ProviderKind::Azure)
+    {
+        arguments.push(format!("--iface-can-reach={address}"));
+    }
+    let [ipv4, ipv6] =
+        pod_ranges(inputs).map(|range| range.map(|range| range.to_string()).unwrap_or_default());
+    let values = json!({"podCidr": ipv4, "podCidrv6": ipv6, "flannel": {"args": arguments}});
+    Release {
+        namespace: FLANNEL_NAMESPACE.to_owned(),
+        prerequisites: vec![objects::privileged_namespace(FLANNEL_NAMESPACE)],
+        ..network_plugin(
+            inputs,
+            Pin::FLANNEL,
+            "https://flannel-io.github.io/flannel",
+            values,
+        )
+    }
+}
+
+pub(super) fn cilium(inputs: Inputs<'_>) -> Release {
+    let [ipv4, ipv6] = pod_ranges(inputs);
+    let mut values = json!({
+        "ipam": {"mode": "kubernetes"},
+        "ipv4": {"enabled": ipv4.is_some()},
+        "ipv6": {"enabled": ipv6.is_some()},
+        // The operator has to start while nodes still wait for it and for the cloud controller.
+        "operator": {"replicas": 1, "tolerations": objects::tolerate_start_up()},
+    });
+    if inputs.cluster.distribution_kind() == DistributionKind::Talos {
+        json_patch::merge(&mut values, &cilium_on_talos());
+    }
+    network_plugin(inputs, Pin::CILIUM, "https://helm.cilium.io", values)
+}
+
+/// Talos runs no kube-proxy beside Cilium, mounts the cgroups itself, and lets no pod load modules.
+fn cilium_on_talos() -> Value {
+    json!({
+        "kubeProxyReplacement": true,
+        "k8sServiceHost": "localhost",
+        "k8sServicePort": KUBEPRISM_PORT,
+        "cgroup": {"autoMount": {"enabled": false}, "hostRoot": "/sys/fs/cgroup"},
+        "securityContext": {"capabilities": {
+            "ciliumAgent": [
+                "CHOWN", "KILL", "NET_ADMIN", "NET_RAW", "IPC_LOCK", "SYS_ADMIN", "SYS_RESOURCE",
+                "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID",
+            ],
+            "cleanCiliumState": ["NET_ADMIN", "SYS_ADMIN", "SYS_RESOURCE"],
+        }},
+    })
+}
+
+fn network_plugin(inputs: Inputs<'_>, pin: Pin, repository: &str, values: Value) -> Release {
+    Release {
+        bootstrap: true,
+        irreplaceable: true,
+        ..Release::built_in(pin, inputs.lock, repository, values)
+    }
+}
+
+/// The pods' IPv4 and IPv6 range.
+fn pod_ranges(inputs: Inputs<'_>) -> [Option<IpNet>; 2] {
+    let pods = inputs.lock.addresses.pods();
+    [true, false].map(|ipv4| {
+        pods.iter()
+            .copied()
+            .find(|range| range.addr().is_ipv4() == ipv4)
+    })
+}

@@ -1,0 +1,271 @@
+//! The two ways in which a chart reaches a cluster: k3s's own controller, or a Job that runs Helm.
+
+use keelwright_model::Chart;
+use keelwright_netplan::Lock;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Pin;
+use super::objects::{self, SYSTEM_NAMESPACE};
+use crate::settings::CONTROL_PLANE_ROLE;
+use crate::{Result, yaml};
+
+const ACCOUNT: &str = "keelwright-helm";
+const VALUES_FOLDER: &str = "/values";
+const VALUES_KEY: &str = "values.yaml";
+const KEEP_FINISHED_JOB_SECONDS: u32 = 24 * 60 * 60;
+
+/// One Helm release.
+#[derive(Serialize)]
+pub(super) struct Release {
+    pub(super) name: String,
+    pub(super) namespace: String,
+    /// `None` when `chart` is an `oci://` reference or a URL.
+    pub(super) repository: Option<String>,
+    pub(super) chart: String,
+    pub(super) version: String,
+    pub(super) values: Value,
+    /// Secrets and namespaces that must exist first.
+    pub(super) prerequisites: Vec<Value>,
+    /// Nodes cannot become ready without it.
+    pub(super) bootstrap: bool,
+    /// Uninstalling it to recover from a failed upgrade would do harm.
+    pub(super) irreplaceable: bool,
+}
+
+impl Release {
+    /// A built-in add-on in `kube-system`, whose chart is named like its release.
+    pub(super) fn built_in(pin: Pin, lock: &Lock, repository: &str, values: Value) -> Self {
+        let is_registry = repository.starts_with("oci://");
+        Self {
+            name: pin.name.to_owned(),
+            namespace: SYSTEM_NAMESPACE.to_owned(),
+            repository: (!is_registry).then(|| repository.to_owned()),
+            chart: if is_registry {
+                format!("{repository}/{}", pin.name)
+            } else {
+                pin.name.to_owned()
+            },
+            version: pin.version(lock).to_owned(),
+            values,
+            prerequisites: Vec::new(),
+            bootstrap: false,
+            irreplaceable: false,
+        }
+    }
+
+    pub(super) fn of_chart(chart: &Chart) -> Self {
+        Self {
+            name: chart.name.clone(),
+            namespace: chart.namespace().to_owned(),
+            repository: chart.repository.clone(),
+            chart: chart.chart().to_owned(),
+            version: chart.version.clone(),
+            values: Value::Object(chart.values.clone()),
+            prerequisites: Vec::new(),
+            bootstrap: false,
+            irreplaceable: true,
+        }
+    }
+
+    /// Takes the source and version of the user's chart of the same name, and merges its values
+    /// into ours. The namespace stays, because the credentials are there.
+    pub(super) fn adjust(&mut self, chart: &Chart) {
+        if chart.repository.is_some() || chart.chart.is_some() {
+            self.repository.clone_from(&chart.repository);
+            chart.chart().clone_into(&mut self.chart);
+        }
+        self.version.clone_from(&chart.version);
+        json_patch::merge(&mut self.values, &Value::Object(chart.values.clone()));
+    }
+}
+
+pub(super) enum Installer {
+    K3sController,
+    Job {
+        image: String,
+        /// Where a control plane reaches the API without a pod network.
+        api_port: u16,
+    },
+}
+
+/// Objects to apply, and the Job whose success ends the work.
+pub(super) struct Work {
+    pub(super) objects: Vec<Value>,
+    pub(super) job: String,
+}
+
+impl Installer {
+    pub(super) fn install(&self, release: &Release, digest: &str) -> Result<Work> {
+        let values = yaml::document(&release.values)?;
+        let mut objects = release.prerequisites.clone();
+        let job = match self {
+            Self::K3sController => {
+                objects.push(helm_chart(release, &values));
+                format!("helm-install-{}", release.name)
+            }
+            Self::Job { image, api_port } => {
+                let name = job_name(&release.name, digest);
+                let secret = values_secret(&release.name);
+                objects.extend(account());
+                objects.push(objects::secret(
+                    SYSTEM_NAMESPACE,
+                    &secret,
+                    &[(VALUES_KEY, &values)],
+                ));
+                objects.push(job(
+                    &name,
+                    image,
+                    *api_port,
+                    &upgrade_arguments(release),
+                    Some(&secret),
+                ));
+                name
+            }
+        };
+        Ok(Work { objects, job })
+    }
+
+    /// The work that uninstalls a release, if deleting [`Self::record`] does not.
+    pub(super) fn uninstall(&self, name: &str, namespace: &str, digest: &str) -> Option<Work> {
+        let Self::Job { image, api_port } = self else {
+            return None;
+        };
+        let arguments = [
+            "uninstall",
+            name,
+            "--namespace",
+            namespace,
+            "--ignore-not-found",
+        ];
+        let job_name = job_name(name, digest);
+        let job = job(
+            &job_name,
+            image,
+            *api_port,
+            &arguments.map(str::to_owned),
+            None,
+        );
+        Some(Work {
+            objects: account().into_iter().chain([job]).collect(),
+            job: job_name,
+        })
+    }
+
+    /// The object that stands for a release in the cluster.
+    pub(super) fn record(&self, name: &str) -> Value {
+        match self {
+            Self::K3sController => {
+                objects::head("helm.cattle.io/v1", "HelmChart", SYSTEM_NAMESPACE, name)
+            }
+            Self::Job { .. } => {
+                objects::head("v1", "Secret", SYSTEM_NAMESPACE, &values_secret(name))
+            }
+        }
+    }
+}
+
+fn helm_chart(release: &Release, values: &str) -> Value {
+    let mut spec = json!({
+        "chart": release.chart,
+        "version": release.version,
+        "targetNamespace": release.namespace,
+        "createNamespace": true,
+        "bootstrap": release.bootstrap,
+        "failurePolicy": if release.irreplaceable { "abort" } else { "reinstall" },
+        "valuesContent": values,
+    });
+    if let Some(repository) = &release.repository {
+        spec["repo"] = json!(repository);
+    }
+    let mut chart = Installer::K3sController.record(&release.name);
+    chart["spec"] = spec;
+    chart
+}
+
+/// A Job's name becomes a label value, so it must stay within 63 characters.
+fn job_name(release: &str, digest: &str) -> String {
+    format!("keelwright-{release:.40}-{digest:.10}")
+}
+
+fn values_secret(release: &str) -> String {
+    format!("keelwright-values-{release}")
+}
+
+/// There is no `--wait`: a CNI's pods cannot be ready before the cloud controller that follows it.
+fn upgrade_arguments(release: &Release) -> Vec<String> {
+    let mut arguments = vec![
+        "upgrade".to_owned(),
+        "--install".to_owned(),
+        "--create-namespace".to_owned(),
+        format!("--namespace={}", release.namespace),
+        format!("--version={}", release.version),
+        format!("--values={VALUES_FOLDER}/{VALUES_KEY}"),
+    ];
+    arguments.extend(release.repository.iter().map(|url| format!("--repo={url}")));
+    arguments.extend(["--".to_owned(), release.name.clone(), release.chart.clone()]);
+    arguments
+}
+
+fn account() -> [Value; 2] {
+    let binding = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": ACCOUNT, "labels": objects::labels()},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": SYSTEM_NAMESPACE}],
+    });
+    [
+        objects::head("v1", "ServiceAccount", SYSTEM_NAMESPACE, ACCOUNT),
+        binding,
+    ]
+}
+
+/// Runs on a control plane's own network and DNS, and tolerates every taint, because the pod
+/// network may be the very thing that it installs.
+fn job(
+    name: &str,
+    image: &str,
+    api_port: u16,
+    arguments: &[String],
+    values: Option<&str>,
+) -> Value {
+    // Kubernetes expands `$(NAME)` in arguments, and reads `$$` as one dollar sign.
+    let arguments: Vec<String> = arguments
+        .iter()
+        .map(|word| word.replace('$', "$$"))
+        .collect();
+    let mut container = json!({
+        "name": "helm",
+        "image": image,
+        "command": ["helm"],
+        "args": arguments,
+        "env": [
+            {"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"},
+            {"name": "KUBERNETES_SERVICE_PORT", "value": api_port.to_string()},
+        ],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+    });
+    let mut pod = json!({
+        "serviceAccountName": ACCOUNT,
+        "restartPolicy": "Never",
+        "hostNetwork": true,
+        "dnsPolicy": "Default",
+        "nodeSelector": {CONTROL_PLANE_ROLE: ""},
+        "tolerations": objects::tolerate_everything(),
+    });
+    if let Some(secret) = values {
+        container["volumeMounts"] =
+            json!([{"name": "values", "mountPath": VALUES_FOLDER, "readOnly": true}]);
+        pod["volumes"] = json!([{"name": "values", "secret": {"secretName": secret}}]);
+    }
+    pod["containers"] = json!([container]);
+    let mut job = objects::head("batch/v1", "Job", SYSTEM_NAMESPACE, name);
+    job["spec"] = json!({
+        "backoffLimit": 4,
+        "ttlSecondsAfterFinished": KEEP_FINISHED_JOB_SECONDS,
+        "template": {"spec": pod},
+    });
+    job
+}

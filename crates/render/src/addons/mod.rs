@@ -1,0 +1,247 @@
+//! What is installed into a cluster: the network plugin, the cloud's drivers, the user's charts.
+
+mod azure;
+mod cni;
+mod helm;
+mod hetzner;
+mod objects;
+mod pins;
+mod proxmox;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use keelwright_model::{Chart, Cluster, Cni, DistributionKind, Problem, Provider, ProviderKind};
+use keelwright_netplan::Lock;
+use keelwright_pki::Secret;
+use serde_json::Value;
+
+use self::helm::{Installer, Release, Work};
+pub(crate) use self::pins::Pin;
+use crate::{API_PORT, Error, Inputs, Result, digest};
+
+/// Talos's local proxy to the API.
+const KUBEPRISM_PORT: u16 = 7445;
+
+/// What the cloud's drivers sign in with, by the name of its environment variable.
+pub type CloudCredentials = BTreeMap<String, Secret>;
+
+/// One Helm release, as the Kubernetes objects that install or upgrade it.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Addon {
+    /// The release's name.
+    pub name: String,
+    /// The release's namespace.
+    pub namespace: String,
+    /// The chart's version.
+    pub version: String,
+    /// Changes whenever the release must be applied again.
+    pub digest: String,
+    /// The objects to apply, in order. Some hold credentials.
+    pub objects: Vec<Value>,
+    /// The Job in `kube-system` whose success ends the work. Delete an earlier one of this name
+    /// before applying the objects: it would report the previous run.
+    pub job: String,
+}
+
+impl fmt::Debug for Addon {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Addon")
+            .field("name", &self.name)
+            .field("version", &self.version)
+            .finish_non_exhaustive()
+    }
+}
+
+/// How a release is uninstalled: apply `objects`, wait for `job`, then delete `leftovers`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AddonRemoval {
+    /// The objects to apply, in order.
+    pub objects: Vec<Value>,
+    /// As [`Addon::job`]. There is none on k3s, which uninstalls when its `HelmChart` is deleted.
+    pub job: Option<String>,
+    /// The objects to delete, each with its `apiVersion`, `kind` and `metadata`. They may be gone.
+    pub leftovers: Vec<Value>,
+}
+
+/// The cluster's add-ons, in the order of their installation.
+pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<Addon>> {
+    let cluster = inputs.cluster;
+    let mut releases = Vec::new();
+    for pin in built_in(cluster) {
+        let mut release = built_in_release(inputs, credentials, pin)?;
+        if let Some(chart) = chart_named(cluster, pin.name) {
+            release.adjust(chart);
+        }
+        releases.push(release);
+    }
+    let is_built_in = |chart: &Chart| built_in(cluster).iter().any(|pin| pin.name == chart.name);
+    releases.extend(
+        cluster
+            .charts()
+            .iter()
+            .filter(|chart| !is_built_in(chart))
+            .map(Release::of_chart),
+    );
+
+    let installer = installer(inputs);
+    let addons = releases.into_iter().map(|release| {
+        let digest = digest::of(&release)?;
+        let Work { objects, job } = installer.install(&release, &digest)?;
+        let Release {
+            name,
+            namespace,
+            version,
+            ..
+        } = release;
+        Ok(Addon {
+            name,
+            namespace,
+            version,
+            digest,
+            objects,
+            job,
+        })
+    });
+    addons.collect()
+}
+
+/// How to uninstall a release that the cluster file no longer asks for.
+pub fn addon_removal(inputs: Inputs<'_>, name: &str, namespace: &str) -> Result<AddonRemoval> {
+    let installer = installer(inputs);
+    let mut removal = AddonRemoval {
+        leftovers: vec![installer.record(name)],
+        ..AddonRemoval::default()
+    };
+    if let Some(work) = installer.uninstall(
+        name,
+        namespace,
+        &digest::of(&("uninstall", name, namespace))?,
+    ) {
+        removal.objects = work.objects;
+        removal.job = Some(work.job);
+    }
+    // The two drivers of a cloud share the Secret with its credentials, which goes with the last.
+    let cluster = inputs.cluster;
+    if let Some(drivers) = Drivers::of(cluster.provider_kind())
+        && [drivers.controller.name, drivers.storage.name].contains(&name)
+        && !(cluster.cloud_controller() || cluster.storage())
+    {
+        removal
+            .leftovers
+            .push(objects::head("v1", "Secret", namespace, drivers.secret));
+    }
+    Ok(removal)
+}
+
+pub(crate) fn check(cluster: &Cluster) -> Vec<Problem> {
+    match cluster.provider() {
+        Provider::Proxmox(settings) => proxmox::check(cluster, settings),
+        _ => Vec::new(),
+    }
+}
+
+pub(crate) fn resolve(cluster: &Cluster, lock: &mut Lock) {
+    let pins = built_in(cluster);
+    let kind = cluster.distribution_kind();
+    if kind != DistributionKind::K3s && !(pins.is_empty() && cluster.charts().is_empty()) {
+        Pin::HELM.record(lock, None);
+    }
+    if kind.uses_ssh() && cluster.api().vip.is_some() {
+        Pin::KUBE_VIP.record(lock, None);
+    }
+    for pin in pins {
+        pin.record(
+            lock,
+            chart_named(cluster, pin.name).map(|chart| chart.version.as_str()),
+        );
+    }
+}
+
+/// A provider's cloud controller and CSI driver.
+struct Drivers {
+    controller: Pin,
+    storage: Pin,
+    /// The Secret that holds their credentials.
+    secret: &'static str,
+    release: fn(Inputs<'_>, &CloudCredentials, Pin) -> Result<Release>,
+}
+
+impl Drivers {
+    fn of(provider: ProviderKind) -> Option<Self> {
+        match provider {
+            ProviderKind::Hetzner => Some(hetzner::DRIVERS),
+            ProviderKind::Proxmox => Some(proxmox::DRIVERS),
+            ProviderKind::Azure => Some(azure::DRIVERS),
+            _ => None,
+        }
+    }
+}
+
+fn built_in(cluster: &Cluster) -> Vec<Pin> {
+    let cni = match cluster.cni() {
+        Cni::Cilium => Some(Pin::CILIUM),
+        // k3s and Talos bring their own.
+        Cni::Flannel if cluster.distribution_kind() == DistributionKind::Kubeadm => {
+            Some(Pin::FLANNEL)
+        }
+        _ => None,
+    };
+    let drivers = Drivers::of(cluster.provider_kind());
+    let controller = drivers
+        .as_ref()
+        .filter(|_| cluster.cloud_controller())
+        .map(|drivers| drivers.controller);
+    let storage = drivers
+        .as_ref()
+        .filter(|_| cluster.storage())
+        .map(|drivers| drivers.storage);
+    [cni, controller, storage].into_iter().flatten().collect()
+}
+
+fn built_in_release(
+    inputs: Inputs<'_>,
+    credentials: &CloudCredentials,
+    pin: Pin,
+) -> Result<Release> {
+    match Drivers::of(inputs.cluster.provider_kind()) {
+        Some(drivers) if [drivers.controller, drivers.storage].contains(&pin) => {
+            (drivers.release)(inputs, credentials, pin)
+        }
+        _ if pin == Pin::CILIUM => Ok(cni::cilium(inputs)),
+        _ => Ok(cni::flannel(inputs)),
+    }
+}
+
+fn chart_named<'a>(cluster: &'a Cluster, name: &str) -> Option<&'a Chart> {
+    cluster.charts().iter().find(|chart| chart.name == name)
+}
+
+fn installer(inputs: Inputs<'_>) -> Installer {
+    let image = format!("docker.io/alpine/helm:{}", Pin::HELM.version(inputs.lock));
+    match inputs.cluster.distribution_kind() {
+        DistributionKind::K3s => Installer::K3sController,
+        DistributionKind::Talos => Installer::Job {
+            image,
+            api_port: KUBEPRISM_PORT,
+        },
+        _ => Installer::Job {
+            image,
+            api_port: API_PORT,
+        },
+    }
+}
+
+fn credential<'a>(
+    credentials: &'a CloudCredentials,
+    pin: Pin,
+    variable: &'static str,
+) -> Result<&'a str> {
+    let found = credentials.get(variable).map(Secret::expose);
+    found.ok_or(Error::MissingCredential {
+        addon: pin.name,
+        needs: variable,
+    })
+}

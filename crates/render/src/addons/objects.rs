@@ -1,0 +1,65 @@
+//! Small Kubernetes objects.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Map, Value, json};
+
+use crate::settings::CONTROL_PLANE_ROLE;
+use crate::{Result, digest};
+
+pub(super) const SYSTEM_NAMESPACE: &str = "kube-system";
+
+pub(super) fn labels() -> Value {
+    json!({"app.kubernetes.io/managed-by": "keelwright"})
+}
+
+/// A namespaced object with no content yet.
+pub(super) fn head(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
+    json!({
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {"name": name, "namespace": namespace, "labels": labels()},
+    })
+}
+
+/// Uses `data`, because server-side apply does not track `stringData`.
+pub(super) fn secret(namespace: &str, name: &str, entries: &[(&str, &str)]) -> Value {
+    let encoded = entries
+        .iter()
+        .map(|(key, text)| ((*key).to_owned(), STANDARD.encode(text).into()));
+    let mut secret = head("v1", "Secret", namespace, name);
+    secret["type"] = json!("Opaque");
+    secret["data"] = Value::Object(encoded.collect::<Map<_, _>>());
+    secret
+}
+
+/// A namespace whose pods may use the host.
+pub(super) fn privileged_namespace(name: &str) -> Value {
+    let mut labels = labels();
+    labels["pod-security.kubernetes.io/enforce"] = json!("privileged");
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+}
+
+pub(super) fn tolerate_everything() -> Value {
+    json!([{"operator": "Exists"}])
+}
+
+/// Lets a pod run on a control plane that is not ready or initialized yet, but not on a cordoned node.
+pub(super) fn tolerate_start_up() -> Value {
+    let keys = [
+        CONTROL_PLANE_ROLE,
+        "CriticalAddonsOnly",
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/network-unavailable",
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "node.cilium.io/agent-not-ready",
+    ];
+    keys.iter()
+        .map(|key| json!({"key": key, "operator": "Exists"}))
+        .collect()
+}
+
+/// Pod annotations that change with a Secret, because the drivers read theirs only when they start.
+pub(super) fn restart_with(secret: &Value) -> Result<Value> {
+    Ok(json!({"keelwright/credentials": digest::of(secret)?}))
+}

@@ -1,0 +1,211 @@
+//! What machines with a general-purpose image boot with.
+
+mod flat_network;
+mod nat;
+mod volumes;
+
+use std::net::IpAddr;
+
+use keelwright_model::{Cluster, ProviderKind};
+use serde::Serialize;
+
+pub use self::flat_network::network_config;
+pub use self::volumes::{Mount, mounts};
+use crate::files::{Files, lazily, node_path};
+use crate::{Error, File, Inputs, Result, digest, yaml};
+
+const SSHD_SETTINGS: &str = "/etc/ssh/sshd_config.d/10-keelwright.conf";
+
+#[derive(Default, Serialize)]
+struct CloudConfig<'a> {
+    hostname: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timezone: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    locale: Option<&'a str>,
+    users: Vec<User<'a>>,
+    disable_root: bool,
+    allow_public_ssh_keys: bool,
+    ssh_pwauth: bool,
+    ssh_keys: HostKey<'a>,
+    /// Runs at every boot, before anything is downloaded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    bootcmd: Vec<String>,
+    write_files: Vec<WriteFile>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    packages: Vec<&'a str>,
+    /// Runs at the first boot, after the packages are installed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    runcmd: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct User<'a> {
+    name: &'a str,
+    shell: &'a str,
+    sudo: &'a str,
+    lock_passwd: bool,
+    ssh_authorized_keys: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+struct HostKey<'a> {
+    ed25519_private: &'a str,
+    ed25519_public: &'a str,
+}
+
+#[derive(Serialize)]
+struct WriteFile {
+    path: String,
+    content: String,
+}
+
+impl<'a> CloudConfig<'a> {
+    fn write(&mut self, path: &str, content: String) {
+        self.write_files.push(WriteFile {
+            path: path.to_owned(),
+            content,
+        });
+    }
+
+    fn install(&mut self, package: &'a str) {
+        if !self.packages.contains(&package) {
+            self.packages.push(package);
+        }
+    }
+
+    fn configure_sshd(&mut self, port: u16) {
+        let settings =
+            "PasswordAuthentication no\nKbdInteractiveAuthentication no\nPermitRootLogin no\n";
+        self.write(SSHD_SETTINGS, format!("Port {port}\n{settings}"));
+        if port != 22 {
+            // Where systemd holds the socket, it takes the port from sshd's settings on a reload.
+            self.runcmd.extend(
+                [
+                    "systemctl daemon-reload",
+                    "if systemctl is-active ssh.socket; then systemctl restart ssh.socket; fi",
+                    "systemctl restart ssh",
+                ]
+                .map(str::to_owned),
+            );
+        }
+    }
+}
+
+/// The public keys that may log in to a machine: Keelwright's own, then `access.sshKeys`.
+pub fn authorized_keys(inputs: Inputs<'_>) -> Result<Vec<String>> {
+    let own = format!("{} keelwright", inputs.secrets.ssh_client_key()?.public);
+    let users = inputs
+        .cluster
+        .access()
+        .ssh_keys
+        .iter()
+        .map(|key| key.trim().to_owned());
+    Ok(std::iter::once(own).chain(users).collect())
+}
+
+pub(crate) fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
+    let os = inputs.cluster.os();
+    let host_key = inputs
+        .secrets
+        .boot_host_key(machine, inputs.lock.generation(machine))?;
+    let mut config = CloudConfig {
+        hostname: machine,
+        timezone: os.timezone.as_deref(),
+        locale: os.locale.as_deref(),
+        users: vec![User {
+            name: os.user(),
+            shell: "/bin/bash",
+            sudo: "ALL=(ALL) NOPASSWD:ALL",
+            lock_passwd: true,
+            ssh_authorized_keys: authorized_keys(inputs)?,
+        }],
+        disable_root: true,
+        ssh_keys: HostKey {
+            ed25519_private: host_key.private.expose(),
+            ed25519_public: &host_key.public,
+        },
+        packages: os.packages.iter().map(String::as_str).collect(),
+        ..CloudConfig::default()
+    };
+    config.configure_sshd(os.ssh_port());
+
+    let mut complete = true;
+    if inputs.is_dedicated_bastion(machine) {
+        nat::forward(&mut config, inputs);
+    } else {
+        let node = inputs.node(machine)?;
+        nat::find_way_out(&mut config, inputs, node)?;
+        complete = volumes::mount_at_first_boot(&mut config, inputs, node)?;
+    }
+    config.runcmd.extend(os.commands.iter().cloned());
+
+    let text = format!("#cloud-config\n{}", yaml::document(&config)?);
+    Ok(File::secret(node_path(machine, "user-data"), text).provisional_if(!complete))
+}
+
+/// Every field is left out while it is empty, so that one added later changes no digest.
+#[derive(Serialize)]
+struct FirstBoot<'a> {
+    user: &'a str,
+    ssh_port: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timezone: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    locale: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    packages: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    commands: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    nameservers: &'a [IpAddr],
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    behind_nat: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    links: Option<flat_network::Links<'a>>,
+}
+
+pub(crate) fn boot_digest(cluster: &Cluster, machine: &str) -> Result<String> {
+    let (os, node) = (cluster.os(), cluster.node(machine));
+    digest::of(&FirstBoot {
+        user: os.user(),
+        ssh_port: os.ssh_port(),
+        timezone: os.timezone.as_deref(),
+        locale: os.locale.as_deref(),
+        packages: &os.packages,
+        commands: &os.commands,
+        nameservers: &cluster.network().nameservers,
+        behind_nat: node.is_some_and(|node| nat::is_behind_nat(cluster, node)),
+        links: flat_network::Links::of(cluster, node),
+    })
+}
+
+/// The boot files of every machine that runs cloud-init.
+pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
+    let cluster = inputs.cluster;
+    let nodes_use_it =
+        cluster.distribution_kind().uses_ssh() && cluster.provider_kind() != ProviderKind::Existing;
+    let nodes = cluster
+        .nodes()
+        .iter()
+        .filter(move |_| nodes_use_it)
+        .map(|node| node.name.clone());
+    let bastion = cluster.dedicated_bastion().map(|_| cluster.bastion_name());
+    Box::new(nodes.chain(bastion).flat_map(move |machine| {
+        lazily(move || {
+            let network = network_config(inputs, &machine)?;
+            Ok(std::iter::once(user_data(inputs, &machine)?)
+                .chain(network)
+                .collect())
+        })
+    }))
+}
+
+/// One word of a shell command.
+fn quoted(text: &str) -> Result<String> {
+    let word = shlex::try_quote(text);
+    word.map(String::from).map_err(|_| Error::Unquotable {
+        text: text.to_owned(),
+        place: "a shell command",
+    })
+}

@@ -1,0 +1,44 @@
+//! The questions that each distribution answers in its own way.
+
+use keelwright_model::{Attachments, Cluster, Distribution, Problem};
+use keelwright_netplan::Lock;
+
+use crate::files::Files;
+use crate::{File, Inputs, Operator, Result, addons, cloud_init, k3s, kubeadm};
+
+/// Everything about a cluster that its distribution or add-ons cannot do.
+pub fn check(cluster: &Cluster, _attachments: &Attachments) -> Vec<Problem> {
+    let mut problems = match cluster.distribution() {
+        Distribution::K3s(settings) => k3s::check(cluster, settings),
+        Distribution::Kubeadm(settings) => kubeadm::check(settings),
+        _ => Vec::new(),
+    };
+    problems.extend(addons::check(cluster));
+    problems
+}
+
+/// Records in the lock each default that it does not hold yet, so that a later release of
+/// Keelwright changes nothing in a running cluster.
+pub fn resolve(cluster: &Cluster, lock: &mut Lock) {
+    addons::resolve(cluster, lock);
+}
+
+/// What a node or the dedicated bastion boots with. It holds no authority's key and no token.
+pub fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
+    cloud_init::user_data(inputs, machine)
+}
+
+/// A digest of the settings that a machine takes only at its first boot: when it changes, the
+/// machine must be built anew. No key, rendered text or assigned address is part of it.
+pub fn boot_digest(cluster: &Cluster, machine: &str) -> Result<String> {
+    cloud_init::boot_digest(cluster, machine)
+}
+
+/// The distribution's own files.
+pub(crate) fn files<'a>(inputs: Inputs<'a>, _operator: Operator<'a>) -> Files<'a> {
+    match inputs.cluster.distribution() {
+        Distribution::K3s(_) => k3s::files(inputs),
+        Distribution::Kubeadm(_) => kubeadm::files(inputs),
+        _ => Box::new(std::iter::empty()),
+    }
+}

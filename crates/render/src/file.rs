@@ -1,0 +1,144 @@
+//! What rendering yields.
+
+use std::fmt;
+
+use keelwright_model::{Cluster, Node};
+use keelwright_pki::CertifiedKey;
+
+/// A file of the `render` command's output.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct File {
+    /// Its place in the output folder, with `/` between the parts.
+    pub path: String,
+    /// Its bytes.
+    pub content: Vec<u8>,
+    /// Whether it holds a key or token, and so must be private from its creation.
+    pub secret: bool,
+    /// Whether it lacks something that the cloud has yet to assign.
+    pub provisional: bool,
+}
+
+impl File {
+    pub(crate) fn public(path: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
+        Self {
+            path: path.into(),
+            content: content.into(),
+            secret: false,
+            provisional: false,
+        }
+    }
+
+    pub(crate) fn secret(path: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
+        Self {
+            secret: true,
+            ..Self::public(path, content)
+        }
+    }
+
+    pub(crate) fn provisional_if(self, provisional: bool) -> Self {
+        Self {
+            provisional,
+            ..self
+        }
+    }
+}
+
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("File")
+            .field("path", &self.path)
+            .field("secret", &self.secret)
+            .field("provisional", &self.provisional)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A file that belongs on a node, owned by root.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeFile {
+    /// Its absolute path.
+    pub path: String,
+    /// Its permission bits.
+    pub mode: u32,
+    /// Its text.
+    pub content: String,
+}
+
+impl NodeFile {
+    const PRIVATE: u32 = 0o600;
+
+    pub(crate) fn public(path: impl Into<String>, content: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            mode: 0o644,
+            content: content.into(),
+        }
+    }
+
+    pub(crate) fn private(path: impl Into<String>, content: impl Into<String>) -> Self {
+        Self {
+            mode: Self::PRIVATE,
+            ..Self::public(path, content)
+        }
+    }
+
+    /// `NAME.crt` and `NAME.key` in a folder whose path ends with a slash.
+    pub(crate) fn authority(folder: &str, name: &str, authority: &CertifiedKey) -> [Self; 2] {
+        [
+            Self::public(format!("{folder}{name}.crt"), authority.certificate.pem()),
+            Self::private(format!("{folder}{name}.key"), authority.key.expose_pem()),
+        ]
+    }
+
+    /// The last part of its path.
+    pub(crate) fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The same bytes, with the output's `pki/` in place of `folder`.
+    pub(crate) fn into_pki(self, folder: &str) -> File {
+        let path = self.path.replacen(folder, "pki/", 1);
+        self.copy_to(path)
+    }
+
+    /// The same bytes, as a file of the output folder.
+    pub(crate) fn copy_to(self, path: String) -> File {
+        File {
+            secret: self.mode == Self::PRIVATE,
+            ..File::public(path, self.content)
+        }
+    }
+}
+
+impl fmt::Debug for NodeFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeFile")
+            .field("path", &self.path)
+            .field("mode", &format_args!("{:04o}", self.mode))
+            .finish_non_exhaustive()
+    }
+}
+
+/// How a node enters its cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry<'a> {
+    /// It starts a new cluster. Only for a control plane.
+    Found,
+    /// It joins a running cluster, even if it was once the founder.
+    Join {
+        /// A running control plane, to which it turns if no shared endpoint can serve.
+        via: &'a str,
+    },
+}
+
+impl<'a> Entry<'a> {
+    /// How the node enters a cluster that is built from nothing: the first control plane founds it.
+    pub fn at_first(cluster: &'a Cluster, node: &Node) -> Self {
+        match cluster.control_planes().next() {
+            Some(founder) if founder.name != node.name => Self::Join { via: &founder.name },
+            _ => Self::Found,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Everything that the `render` command writes.
+
+use keelwright_pki::CertifiedKey;
+
+use crate::{File, Inputs, Result, access, cloud_init, distribution};
+
+pub(crate) type Files<'a> = Box<dyn Iterator<Item = Result<File>> + 'a>;
+
+/// What the files for an operator need beside the [`Inputs`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Operator<'a> {
+    /// The absolute path of the output folder, by which its files refer to each other.
+    pub directory: &'a str,
+    /// The credential for `kubeconfig`, which is left out without one.
+    pub kubernetes_admin: Option<&'a CertifiedKey>,
+    /// The credential for `talosconfig`, which is left out without one.
+    pub talos_admin: Option<&'a CertifiedKey>,
+}
+
+impl<'a> Operator<'a> {
+    /// An operator with no credentials yet.
+    pub fn new(directory: &'a str) -> Self {
+        Self {
+            directory,
+            kubernetes_admin: None,
+            talos_admin: None,
+        }
+    }
+}
+
+/// Every file of a cluster. Each node's files are made only when the iterator reaches them.
+pub fn files<'a>(
+    inputs: Inputs<'a>,
+    operator: Operator<'a>,
+) -> impl Iterator<Item = Result<File>> + 'a {
+    distribution::files(inputs, operator)
+        .chain(cloud_init::files(inputs))
+        .chain(lazily(move || access::files(inputs, operator)))
+}
+
+/// The files that `make` returns, or its error, once they are asked for.
+pub(crate) fn lazily<'a>(make: impl FnOnce() -> Result<Vec<File>> + 'a) -> Files<'a> {
+    Box::new(std::iter::once_with(make).flat_map(|made| match made {
+        Ok(files) => files.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    }))
+}
+
+pub(crate) fn node_path(node: &str, name: &str) -> String {
+    format!("nodes/{node}/{name}")
+}

@@ -1,0 +1,202 @@
+//! `config.yaml`.
+
+use keelwright_model::{Cni, Node, Options, Taint};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::endpoints::api_url;
+use crate::inputs::comma_separated;
+use crate::settings::{changed_keys, registration_taints};
+use crate::{Endpoints, Entry, Error, Inputs, Result, yaml};
+
+/// Options to whose value the user's is added. Any other of the user's replaces ours.
+const ADDITIVE: &[&str] = &["tls-san", "disable", "kubelet-arg", "node-taint"];
+
+/// How the options that only a server knows begin.
+const SERVER_ONLY: &[&str] = &[
+    "advertise-",
+    "agent-token",
+    "apiserver-",
+    "cluster-",
+    "datastore-",
+    "default-local-storage-path",
+    "disable-agent",
+    "disable-cloud-controller",
+    "disable-helm-controller",
+    "disable-kube-proxy",
+    "disable-network-policy",
+    "disable-scheduler",
+    "egress-selector-mode",
+    "embedded-registry",
+    "etcd-",
+    "flannel-backend",
+    "flannel-external-ip",
+    "flannel-ipv6-masq",
+    "helm-",
+    "kube-apiserver-arg",
+    "kube-cloud-controller-manager-arg",
+    "kube-controller-manager-arg",
+    "kube-scheduler-arg",
+    "secrets-encryption",
+    "service-",
+    "servicelb-namespace",
+    "supervisor-",
+    "system-default-registry",
+    "tls-san",
+    "write-kubeconfig",
+];
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Config<'a> {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cluster_init: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server: Option<String>,
+    token: &'a str,
+    node_name: &'a str,
+    node_ip: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    node_taint: Vec<Taint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kubelet_arg: Vec<&'a str>,
+    #[serde(flatten)]
+    of_server: Option<ServerConfig<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct ServerConfig<'a> {
+    agent_token: &'a str,
+    advertise_address: String,
+    tls_san: Vec<String>,
+    cluster_cidr: String,
+    service_cidr: String,
+    cluster_dns: String,
+    cluster_domain: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    disable: Vec<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    disable_cloud_controller: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flannel_backend: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    flannel_ipv6_masq: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    disable_network_policy: bool,
+}
+
+pub(super) fn options(inputs: Inputs<'_>, node: &Node, entry: Entry<'_>) -> Result<Options> {
+    let secrets = inputs.secrets.k3s()?;
+    let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
+    let token = if node.is_control_plane() {
+        secrets.server_token()
+    } else {
+        secrets.agent_token()
+    };
+    let config = Config {
+        cluster_init: entry == Entry::Found && node.is_control_plane(),
+        server: endpoints.join_address(inputs, node, entry)?.map(api_url),
+        token: token.expose(),
+        node_name: &node.name,
+        node_ip: comma_separated(&inputs.kubelet_addresses(&node.name)),
+        node_taint: registration_taints(inputs.cluster, node),
+        kubelet_arg: inputs
+            .cluster
+            .cloud_controller()
+            .then_some("cloud-provider=external")
+            .into_iter()
+            .collect(),
+        of_server: node
+            .is_control_plane()
+            .then(|| server_config(inputs, &endpoints, node))
+            .transpose()?,
+    };
+    let mut options: Options = serde_json::to_value(config)
+        .and_then(serde_json::from_value)
+        .map_err(Error::encoding)?;
+    let own = node
+        .k3s
+        .options
+        .iter()
+        .filter(|(key, _)| node.is_control_plane() || !is_server_only(key));
+    for (key, value) in own {
+        let value = match options.get(key) {
+            Some(ours) if ADDITIVE.contains(&key.as_str()) => union(ours, value),
+            _ => value.clone(),
+        };
+        options.insert(key.clone(), value);
+    }
+    Ok(options)
+}
+
+fn server_config<'a>(
+    inputs: Inputs<'a>,
+    endpoints: &Endpoints,
+    node: &Node,
+) -> Result<ServerConfig<'a>> {
+    let (cluster, plan) = (inputs.cluster, &inputs.lock.addresses);
+    let uses_flannel = cluster.cni() == Cni::Flannel;
+    let mut disable = Vec::new();
+    if cluster.cloud_controller() && cluster.provider_kind().is_cloud() {
+        // Traefik's Service would have the cloud controller order a load balancer nobody asked for.
+        disable.extend(["servicelb", "traefik"]);
+    }
+    if cluster.storage() {
+        // It would be a second default storage class.
+        disable.push("local-storage");
+    }
+    Ok(ServerConfig {
+        agent_token: inputs.secrets.k3s()?.agent_password.expose(),
+        advertise_address: inputs.kubelet_address(&node.name)?.to_string(),
+        tls_san: endpoints.sans_of(inputs.lock, node),
+        cluster_cidr: comma_separated(plan.pods()),
+        service_cidr: comma_separated(plan.services()),
+        cluster_dns: comma_separated(plan.cluster_dns()),
+        cluster_domain: cluster.network().cluster_domain(),
+        disable,
+        disable_cloud_controller: cluster.cloud_controller(),
+        flannel_backend: (!uses_flannel).then_some("none"),
+        flannel_ipv6_masq: uses_flannel && plan.pods().iter().any(|range| range.addr().is_ipv6()),
+        disable_network_policy: !uses_flannel,
+    })
+}
+
+/// The options in which a joined node's `config.yaml` differs from the cluster file.
+///
+/// How the node once entered the cluster is no difference, and neither are the taints that it
+/// registered with: k3s reads those only once.
+pub fn changed_options(inputs: Inputs<'_>, node: &Node, current: &[u8]) -> Result<Vec<String>> {
+    let wanted = yaml::document(&options(inputs, node, Entry::Join { via: &node.name })?)?;
+    // Both sides pass through the same reader, so that its view of a scalar is no difference.
+    let read = |text: &[u8]| serde_saphyr::from_slice::<Options>(text).unwrap_or_default();
+    let mut changed = changed_keys(&read(current), &read(wanted.as_bytes()));
+    let shared = Endpoints::of(inputs.cluster, inputs.lock)?.shared;
+    let server_matters = shared.is_some() && !node.is_control_plane();
+    changed.retain(|key| match key.as_str() {
+        "cluster-init" | "node-taint" => false,
+        "server" => server_matters,
+        _ => true,
+    });
+    Ok(changed)
+}
+
+fn is_server_only(key: &str) -> bool {
+    key == "disable" || SERVER_ONLY.iter().any(|start| key.starts_with(start))
+}
+
+fn union(ours: &Value, theirs: &Value) -> Value {
+    let items = |value: &Value| {
+        value
+            .as_array()
+            .cloned()
+            .unwrap_or_else(|| vec![value.clone()])
+    };
+    let mut all = items(ours);
+    for item in items(theirs) {
+        if !all.contains(&item) {
+            all.push(item);
+        }
+    }
+    Value::Array(all)
+}

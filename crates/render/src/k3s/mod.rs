@@ -1,0 +1,139 @@
+//! k3s: its configuration, its service, and where its releases are.
+
+mod check;
+mod config;
+mod service;
+
+use keelwright_model::{Architecture, K3s, Node};
+use serde_json::{Map, Value, json};
+
+pub(crate) use self::check::check;
+pub use self::config::changed_options;
+pub use self::service::unit;
+use crate::files::{Files, lazily, node_path};
+use crate::{Endpoints, Entry, Inputs, NodeFile, Result, kube_vip, yaml};
+
+/// Where the program is installed.
+pub const BINARY: &str = "/usr/local/bin/k3s";
+/// Where k3s reads its options.
+pub const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
+/// The files of [`node_files`] that not every node has. One that is no longer wanted must be removed.
+pub const OPTIONAL_FILES: &[&str] = &[REGISTRIES, KUBE_VIP, service::INTERFACE_SCRIPT];
+
+const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
+const KUBE_VIP: &str = "/var/lib/rancher/k3s/agent/pod-manifests/kube-vip.yaml";
+const ADMIN_KUBECONFIG: &str = "/etc/rancher/k3s/k3s.yaml";
+const TLS_FOLDER: &str = "/var/lib/rancher/k3s/server/tls/";
+const RELEASES: &str = "https://github.com/k3s-io/k3s/releases/download";
+
+/// Where one release's program and its checksum are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Download {
+    /// The program's URL.
+    pub binary_url: String,
+    /// The URL of a list in `sha256sum`'s format.
+    pub checksums_url: String,
+    /// The program's name in that list.
+    pub binary_name: &'static str,
+}
+
+impl Download {
+    /// The release that the cluster file names.
+    pub fn of(k3s: &K3s, architecture: Architecture) -> Self {
+        let base = k3s
+            .download_url
+            .as_deref()
+            .unwrap_or(RELEASES)
+            .trim_end_matches('/');
+        let release = format!("{base}/{}", k3s.version.to_string().replace('+', "%2B"));
+        let binary_name = if architecture == Architecture::Arm64 {
+            "k3s-arm64"
+        } else {
+            "k3s"
+        };
+        Self {
+            binary_url: format!("{release}/{binary_name}"),
+            checksums_url: format!("{release}/sha256sum-{architecture}.txt"),
+            binary_name,
+        }
+    }
+}
+
+/// What belongs on a node for as long as it runs. The first file is [`CONFIG`].
+pub fn node_files(inputs: Inputs<'_>, node: &Node, entry: Entry<'_>) -> Result<Vec<NodeFile>> {
+    let mut files = vec![NodeFile::private(
+        CONFIG,
+        yaml::document(&config::options(inputs, node, entry)?)?,
+    )];
+    files.extend(registries(inputs)?);
+    files.extend(service::files(inputs, node)?);
+    files.extend(kube_vip::manifest(
+        inputs,
+        node,
+        KUBE_VIP,
+        ADMIN_KUBECONFIG,
+    )?);
+    Ok(files)
+}
+
+/// The authorities, for the founder before its first start and for no other node: k3s hands them
+/// on through its datastore, and refuses to start beside newer files that differ.
+pub fn authority_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
+    let secrets = inputs.secrets.k3s()?;
+    let authorities = [
+        ("server-ca", &secrets.server_ca),
+        ("client-ca", &secrets.client_ca),
+        ("request-header-ca", &secrets.request_header_ca),
+        ("etcd/server-ca", &secrets.etcd_server_ca),
+        ("etcd/peer-ca", &secrets.etcd_peer_ca),
+    ];
+    let pairs = authorities
+        .into_iter()
+        .flat_map(|(name, authority)| NodeFile::authority(TLS_FOLDER, name, authority));
+    let service_key = NodeFile::private(
+        format!("{TLS_FOLDER}service.key"),
+        secrets.service_account_key.expose_pem(),
+    );
+    Ok(pairs.chain([service_key]).collect())
+}
+
+fn registries(inputs: Inputs<'_>) -> Result<Option<NodeFile>> {
+    let mirrors = inputs.cluster.registry_mirrors();
+    if mirrors.is_empty() {
+        return Ok(None);
+    }
+    let mirrors: Map<String, Value> = mirrors
+        .iter()
+        .map(|(registry, endpoints)| (registry.clone(), json!({"endpoint": endpoints.0})))
+        .collect();
+    Ok(Some(NodeFile::private(
+        REGISTRIES,
+        yaml::document(&json!({"mirrors": mirrors}))?,
+    )))
+}
+
+pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
+    let authorities = lazily(move || {
+        Ok(authority_files(inputs)?
+            .into_iter()
+            .map(|file| file.into_pki(TLS_FOLDER))
+            .collect())
+    });
+    let nodes = inputs.cluster.nodes().iter().flat_map(move |node| {
+        lazily(move || {
+            let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
+            let lacks_sans = node.is_control_plane() && endpoints.lacks_sans_of(inputs.lock, node);
+            let files = node_files(inputs, node, Entry::at_first(inputs.cluster, node))?
+                .into_iter()
+                .map(|file| {
+                    let is_config = file.path == CONFIG;
+                    let path =
+                        node_path(&node.name, if is_config { "k3s.yaml" } else { file.name() });
+                    file.copy_to(path).provisional_if(is_config && lacks_sans)
+                });
+            Ok(files.collect())
+        })
+    });
+    Box::new(authorities.chain(nodes))
+}

@@ -1,0 +1,332 @@
+//! Version `v1beta4` of kubeadm's configuration.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use keelwright_model::{Node, Options, TaintEffect, Version};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{SETTINGS, section};
+use crate::endpoints::api_authority;
+use crate::inputs::comma_separated;
+use crate::settings::{changed_keys, registration_taints};
+use crate::{API_PORT, Endpoints, Inputs, NodeFile, Result, yaml};
+
+pub(super) const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct InitConfiguration<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    bootstrap_tokens: [UnusedToken; 1],
+    #[serde(rename = "localAPIEndpoint")]
+    local_api_endpoint: LocalEndpoint,
+    node_registration: Registration<'a>,
+}
+
+/// kubeadm insists on making a token at `init`. Nothing joins with it, so it lapses early.
+#[derive(Serialize)]
+struct UnusedToken {
+    ttl: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct LocalEndpoint {
+    advertise_address: IpAddr,
+    bind_port: u16,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Registration<'a> {
+    name: &'a str,
+    cri_socket: &'a str,
+    taints: Vec<Taint>,
+    kubelet_extra_args: Vec<Argument>,
+}
+
+#[derive(Serialize)]
+struct Taint {
+    key: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    value: String,
+    effect: TaintEffect,
+}
+
+#[derive(Serialize)]
+struct Argument {
+    name: String,
+    value: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ClusterConfiguration<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    cluster_name: &'a str,
+    kubernetes_version: &'a Version,
+    control_plane_endpoint: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image_repository: Option<&'a str>,
+    encryption_algorithm: &'a str,
+    networking: Networking<'a>,
+    /// Left out on workers, which a change to the control plane must not restart.
+    #[serde(flatten)]
+    control_plane: Option<ControlPlane>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Networking<'a> {
+    dns_domain: &'a str,
+    pod_subnet: String,
+    service_subnet: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ControlPlane {
+    api_server: Component,
+    controller_manager: Component,
+    scheduler: Component,
+    etcd: Etcd,
+}
+
+#[derive(Serialize)]
+struct Etcd {
+    local: Component,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Component {
+    #[serde(rename = "certSANs", skip_serializing_if = "Vec::is_empty")]
+    cert_sans: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    extra_args: Vec<Argument>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct KubeletConfiguration<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    cgroup_driver: &'a str,
+    #[serde(rename = "clusterDNS")]
+    cluster_dns: &'a [IpAddr],
+    cluster_domain: &'a str,
+    /// Pods get no swap either way; this spares us from turning off the host's.
+    fail_swap_on: bool,
+}
+
+/// A node's [`SETTINGS`]. They hold no secret, and are the same whether it founds or joins.
+pub fn settings(inputs: Inputs<'_>, node: &Node) -> Result<NodeFile> {
+    let init = InitConfiguration {
+        api_version: API_VERSION,
+        kind: "InitConfiguration",
+        bootstrap_tokens: [UnusedToken { ttl: "15m" }],
+        local_api_endpoint: LocalEndpoint::of(inputs, node)?,
+        node_registration: Registration::of(inputs, node),
+    };
+    let kubelet = KubeletConfiguration {
+        api_version: "kubelet.config.k8s.io/v1beta1",
+        kind: "KubeletConfiguration",
+        cgroup_driver: "systemd",
+        cluster_dns: inputs
+            .lock
+            .addresses
+            .cluster_dns()
+            .get(..1)
+            .unwrap_or_default(),
+        cluster_domain: inputs.cluster.network().cluster_domain(),
+        fail_swap_on: false,
+    };
+    let cluster = cluster_configuration(inputs, node)?;
+    let documents = [
+        yaml::document(&init)?,
+        yaml::document(&cluster)?,
+        yaml::document(&kubelet)?,
+    ];
+    Ok(NodeFile::public(SETTINGS, yaml::stream(documents)))
+}
+
+fn cluster_configuration<'a>(inputs: Inputs<'a>, node: &Node) -> Result<ClusterConfiguration<'a>> {
+    let (kubeadm, plan) = (section(inputs.cluster)?, &inputs.lock.addresses);
+    let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
+    let component = |own: &BTreeMap<String, String>| Component {
+        cert_sans: Vec::new(),
+        extra_args: arguments(own.clone()),
+    };
+    Ok(ClusterConfiguration {
+        api_version: API_VERSION,
+        kind: "ClusterConfiguration",
+        cluster_name: inputs.cluster.name(),
+        kubernetes_version: &kubeadm.version,
+        control_plane_endpoint: api_authority(endpoints.nodes),
+        image_repository: kubeadm.image_repository.as_deref(),
+        encryption_algorithm: "ECDSA-P256",
+        networking: Networking {
+            dns_domain: inputs.cluster.network().cluster_domain(),
+            pod_subnet: comma_separated(plan.pods()),
+            service_subnet: comma_separated(plan.services()),
+        },
+        control_plane: node.is_control_plane().then(|| ControlPlane {
+            api_server: Component {
+                cert_sans: endpoints.sans_of(inputs.lock, node),
+                ..component(&kubeadm.api_server_args)
+            },
+            controller_manager: component(&kubeadm.controller_manager_args),
+            scheduler: component(&kubeadm.scheduler_args),
+            etcd: Etcd {
+                local: component(&kubeadm.etcd_args),
+            },
+        }),
+    })
+}
+
+impl LocalEndpoint {
+    /// Always stated: kubeadm's default follows the default route, which may be the public link.
+    pub(super) fn of(inputs: Inputs<'_>, node: &Node) -> Result<Self> {
+        Ok(Self {
+            advertise_address: inputs.kubelet_address(&node.name)?,
+            bind_port: API_PORT,
+        })
+    }
+}
+
+impl<'a> Registration<'a> {
+    pub(super) fn of(inputs: Inputs<'_>, node: &'a Node) -> Self {
+        let mut kubelet = BTreeMap::from([(
+            "node-ip".to_owned(),
+            comma_separated(&inputs.kubelet_addresses(&node.name)),
+        )]);
+        if inputs.cluster.cloud_controller() {
+            kubelet.insert("cloud-provider".to_owned(), "external".to_owned());
+        }
+        kubelet.extend(node.kubeadm.kubelet_args.clone());
+        let taints = registration_taints(inputs.cluster, node).into_iter();
+        Self {
+            name: &node.name,
+            cri_socket: "unix:///run/containerd/containerd.sock",
+            taints: taints
+                .map(|taint| Taint {
+                    key: taint.key,
+                    value: taint.value,
+                    effect: taint.effect,
+                })
+                .collect(),
+            kubelet_extra_args: arguments(kubelet),
+        }
+    }
+}
+
+fn arguments(values: BTreeMap<String, String>) -> Vec<Argument> {
+    values
+        .into_iter()
+        .map(|(name, value)| Argument { name, value })
+        .collect()
+}
+
+/// The part of a node that a setting belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Part {
+    /// The Kubernetes release.
+    Version,
+    /// The names in the API server's certificate.
+    Certificate,
+    /// The static pods of the API server, the controller manager and the scheduler.
+    ControlPlane,
+    /// etcd's static pod.
+    Etcd,
+    /// The kubelet.
+    Kubelet,
+    /// Something that kubeadm cannot change in a running cluster.
+    Fixed,
+}
+
+/// One setting that differs between a node and the cluster file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Change {
+    /// The key of the cluster file that it comes from.
+    pub field: String,
+    /// What must be renewed for it.
+    pub part: Part,
+}
+
+/// Where each setting that matters to a running node stands. Taints are set through the API.
+const WATCHED: &[(&str, &str, Part)] = &[
+    (
+        "distribution.kubeadm.version",
+        "/kubernetesVersion",
+        Part::Version,
+    ),
+    ("api.sans", "/apiServer/certSANs", Part::Certificate),
+    (
+        "distribution.kubeadm.apiServerArgs",
+        "/apiServer/extraArgs",
+        Part::ControlPlane,
+    ),
+    (
+        "distribution.kubeadm.controllerManagerArgs",
+        "/controllerManager",
+        Part::ControlPlane,
+    ),
+    (
+        "distribution.kubeadm.schedulerArgs",
+        "/scheduler",
+        Part::ControlPlane,
+    ),
+    (
+        "distribution.kubeadm.imageRepository",
+        "/imageRepository",
+        Part::ControlPlane,
+    ),
+    ("distribution.kubeadm.etcdArgs", "/etcd", Part::Etcd),
+    (
+        "kubeadm.kubeletArgs",
+        "/nodeRegistration/kubeletExtraArgs",
+        Part::Kubelet,
+    ),
+    ("network.clusterDns", "/clusterDNS", Part::Fixed),
+    (
+        "network.clusterDomain",
+        "/networking/dnsDomain",
+        Part::Fixed,
+    ),
+    (
+        "the API's private endpoint",
+        "/controlPlaneEndpoint",
+        Part::Fixed,
+    ),
+];
+
+/// How the [`settings`] that a node runs with differ from the wanted ones.
+pub fn changes(applied: &str, wanted: &str) -> Vec<Change> {
+    let changed = changed_keys(&watched_values(applied), &watched_values(wanted));
+    let watched = WATCHED
+        .iter()
+        .filter(|(field, ..)| changed.iter().any(|key| key == field));
+    watched
+        .map(|(field, _, part)| Change {
+            field: (*field).to_owned(),
+            part: *part,
+        })
+        .collect()
+}
+
+fn watched_values(settings: &str) -> Options {
+    let documents: Vec<Value> = serde_saphyr::from_str_multiple(settings).unwrap_or_default();
+    let values = WATCHED.iter().filter_map(|(field, pointer, _)| {
+        let value = documents
+            .iter()
+            .find_map(|document| document.pointer(pointer))?;
+        Some(((*field).to_owned(), value.clone()))
+    });
+    values.collect()
+}

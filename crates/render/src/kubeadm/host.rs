@@ -1,0 +1,126 @@
+//! Packages, containerd and kernel settings of a Debian or Ubuntu host.
+
+use keelwright_model::{Kubeadm, Version};
+use serde_json::Value;
+
+use crate::{Error, Inputs, NodeFile, Result};
+
+/// The kernel settings, for `sysctl -p`.
+pub const SYSCTL: &str = "/etc/sysctl.d/90-kubernetes.conf";
+/// Where containerd looks up each registry's mirrors, at every pull.
+pub const MIRRORS_FOLDER: &str = "/etc/containerd/certs.d";
+
+/// The apt repository of one Kubernetes minor release.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PackageSource {
+    /// The URL of its signing key.
+    pub key_url: String,
+    /// Where that key belongs.
+    pub key_path: &'static str,
+    /// Its entry among apt's sources.
+    pub list: NodeFile,
+    /// What follows `NAME=` to choose the release, whichever revision its packages have.
+    pub version_pattern: String,
+}
+
+impl PackageSource {
+    /// The repository that holds `version`.
+    pub fn of(version: &Version) -> Self {
+        let (major, minor, patch) = (version.major(), version.minor(), version.patch());
+        let url = format!("https://pkgs.k8s.io/core:/stable:/v{major}.{minor}/deb/");
+        let key_path = "/etc/apt/keyrings/kubernetes.asc";
+        Self {
+            key_url: format!("{url}Release.key"),
+            key_path,
+            list: NodeFile::public(
+                "/etc/apt/sources.list.d/kubernetes.list",
+                format!("deb [signed-by={key_path}] {url} /\n"),
+            ),
+            version_pattern: format!("{major}.{minor}.{patch}-*"),
+        }
+    }
+}
+
+/// containerd's configuration, for a host that has none fit for Kubernetes.
+pub fn containerd_config(kubeadm: &Kubeadm) -> NodeFile {
+    let repository = kubeadm
+        .image_repository
+        .as_deref()
+        .unwrap_or("registry.k8s.io");
+    let pause = toml_string(&format!("{repository}/pause:3.10"));
+    let text = format!(
+        r#"version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = {pause}
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "/opt/cni/bin"
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "{MIRRORS_FOLDER}"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+SystemdCgroup = true
+"#
+    );
+    NodeFile::public("/etc/containerd/config.toml", text)
+}
+
+/// The files that every node has and that take effect without a restart.
+pub fn host_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
+    let mut sysctl = "net.ipv4.ip_forward = 1\n".to_owned();
+    if inputs
+        .lock
+        .addresses
+        .pods()
+        .iter()
+        .any(|range| range.addr().is_ipv6())
+    {
+        sysctl.push_str("net.ipv6.conf.all.forwarding = 1\nnet.ipv6.conf.default.forwarding = 1\n");
+    }
+    let mut files = vec![
+        NodeFile::public(SYSCTL, sysctl),
+        NodeFile::public(
+            "/etc/modules-load.d/kubernetes.conf",
+            "overlay\nbr_netfilter\n",
+        ),
+    ];
+    for (registry, endpoints) in inputs.cluster.registry_mirrors() {
+        files.push(mirror_file(registry, endpoints)?);
+    }
+    Ok(files)
+}
+
+fn mirror_file(registry: &str, endpoints: &[String]) -> Result<NodeFile> {
+    if registry.contains('/') || registry.starts_with('.') {
+        return Err(Error::Unquotable {
+            text: registry.to_owned(),
+            place: "the name of a folder",
+        });
+    }
+    let folder = if registry == "*" {
+        "_default"
+    } else {
+        registry
+    };
+    let hosts = endpoints.iter().map(|endpoint| {
+        format!(
+            "[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n",
+            toml_string(endpoint)
+        )
+    });
+    Ok(NodeFile::public(
+        format!("{MIRRORS_FOLDER}/{folder}/hosts.toml"),
+        hosts.collect::<Vec<_>>().join("\n"),
+    ))
+}
+
+/// JSON's escapes are TOML's too.
+fn toml_string(text: &str) -> String {
+    Value::from(text).to_string()
+}

@@ -1,0 +1,135 @@
+//! kubeadm: its configuration, and what a host needs before it runs.
+
+mod config;
+mod host;
+mod joining;
+
+use keelwright_model::{Cluster, Distribution, DistributionKind, KeyPath, Kubeadm, Node, Problem};
+use serde_json::{Value, json};
+
+pub use self::config::{Change, Part, changes, settings};
+pub use self::host::{MIRRORS_FOLDER, PackageSource, SYSCTL, containerd_config, host_files};
+pub use self::joining::{discovery, join_config, token_secret};
+use crate::files::{Files, lazily, node_path};
+use crate::{Endpoints, Entry, Error, Inputs, NodeFile, Result, kube_vip};
+
+/// A node's own settings: what `kubeadm init` and its phases read.
+pub const SETTINGS: &str = "/etc/keelwright/kubeadm.yaml";
+/// What `kubeadm join` reads.
+pub const JOIN_CONFIG: &str = "/etc/keelwright/join.yaml";
+/// The kubeconfig that holds a join token for as long as a node needs it.
+pub const DISCOVERY: &str = "/etc/keelwright/discovery.conf";
+/// kube-vip's static pod.
+pub const KUBE_VIP: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
+
+const PKI_FOLDER: &str = "/etc/kubernetes/pki/";
+/// The first minor release that reads version `v1beta4` of the configuration.
+const OLDEST_MINOR: u32 = 31;
+
+/// The authorities and the service account key, which every control plane needs.
+pub fn authority_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
+    let secrets = inputs.secrets.kubeadm()?;
+    let authorities = [
+        ("ca", &secrets.ca),
+        ("front-proxy-ca", &secrets.front_proxy_ca),
+        ("etcd/ca", &secrets.etcd_ca),
+    ];
+    let pairs = authorities
+        .into_iter()
+        .flat_map(|(name, authority)| NodeFile::authority(PKI_FOLDER, name, authority));
+    let service_account = [
+        NodeFile::private(
+            format!("{PKI_FOLDER}sa.key"),
+            secrets.service_account_key.expose_pem(),
+        ),
+        NodeFile::public(
+            format!("{PKI_FOLDER}sa.pub"),
+            secrets.service_account_key.public_pem()?,
+        ),
+    ];
+    Ok(pairs.chain(service_account).collect())
+}
+
+/// kube-vip for a running control plane, if the cluster has a virtual address.
+pub fn kube_vip(inputs: Inputs<'_>, node: &Node) -> Result<Option<NodeFile>> {
+    kube_vip::manifest(inputs, node, KUBE_VIP, "/etc/kubernetes/admin.conf")
+}
+
+/// kube-vip for the founder while `kubeadm init` runs. `admin.conf` gets its rights only through
+/// the API, which is behind the very address that kube-vip is to bring up.
+pub fn founding_kube_vip(inputs: Inputs<'_>, node: &Node) -> Result<Option<NodeFile>> {
+    kube_vip::manifest(inputs, node, KUBE_VIP, "/etc/kubernetes/super-admin.conf")
+}
+
+/// A Service that offers CoreDNS at `network.clusterDns`, if that is not the tenth service address:
+/// kubeadm puts its own there whatever the kubelets are told.
+pub fn dns_service(inputs: Inputs<'_>) -> Option<Value> {
+    let plan = &inputs.lock.addresses;
+    let address = *plan.cluster_dns().first()?;
+    let range = plan.services().first()?;
+    let tenth = range.hosts().filter(|host| *host != range.network()).nth(9);
+    let port = |name, protocol| json!({"name": name, "port": 53, "protocol": protocol});
+    (tenth != Some(address)).then(|| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": "cluster-dns", "namespace": "kube-system"},
+            "spec": {
+                "clusterIP": address,
+                "selector": {"k8s-app": "kube-dns"},
+                "ports": [port("dns", "UDP"), port("dns-tcp", "TCP")],
+            },
+        })
+    })
+}
+
+fn section(cluster: &Cluster) -> Result<&Kubeadm> {
+    match cluster.distribution() {
+        Distribution::Kubeadm(kubeadm) => Ok(kubeadm),
+        _ => Err(Error::OtherDistribution(DistributionKind::Kubeadm)),
+    }
+}
+
+pub(crate) fn check(kubeadm: &Kubeadm) -> Vec<Problem> {
+    let too_old = (kubeadm.version.major(), kubeadm.version.minor()) < (1, OLDEST_MINOR);
+    let problem = too_old.then(|| {
+        Problem::error(
+            KeyPath::from("distribution.kubeadm.version"),
+            format!(
+                "kubeadm {} cannot read the configuration that Keelwright writes",
+                kubeadm.version
+            ),
+            format!("use v1.{OLDEST_MINOR}.0 or later"),
+        )
+    });
+    problem.into_iter().collect()
+}
+
+pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
+    let authorities = lazily(move || {
+        Ok(authority_files(inputs)?
+            .into_iter()
+            .map(|file| file.into_pki(PKI_FOLDER))
+            .collect())
+    });
+    let nodes = inputs.cluster.nodes().iter().flat_map(move |node| {
+        lazily(move || {
+            let path = |name| node_path(&node.name, name);
+            let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
+            let lacks_sans = node.is_control_plane() && endpoints.lacks_sans_of(inputs.lock, node);
+            let own = settings(inputs, node)?;
+            // `kubeadm.yaml` is the file with which the node enters the cluster.
+            let mut files = match Entry::at_first(inputs.cluster, node) {
+                Entry::Found => vec![own.copy_to(path("kubeadm.yaml")).provisional_if(lacks_sans)],
+                Entry::Join { .. } => vec![
+                    join_config(inputs, node)?.copy_to(path("kubeadm.yaml")),
+                    own.copy_to(path("kubeadm-settings.yaml"))
+                        .provisional_if(lacks_sans),
+                ],
+            };
+            files.extend(kube_vip(inputs, node)?.map(|file| file.copy_to(path("kube-vip.yaml"))));
+            Ok(files)
+        })
+    });
+    Box::new(authorities.chain(nodes))
+}

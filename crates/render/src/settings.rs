@@ -1,0 +1,28 @@
+//! What the settings of k3s and kubeadm have in common.
+
+use keelwright_model::{Cluster, Node, Taint};
+use serde_json::{Map, Value};
+
+pub(crate) const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
+
+/// The keys whose values differ. Values are left out, because some are secret.
+pub(crate) fn changed_keys(
+    current: &Map<String, Value>,
+    wanted: &Map<String, Value>,
+) -> Vec<String> {
+    let removed = current.keys().filter(|key| !wanted.contains_key(*key));
+    let changed = wanted
+        .keys()
+        .filter(|key| current.get(*key) != wanted.get(*key));
+    changed.chain(removed).cloned().collect()
+}
+
+/// The taints that a node registers with, so that no pod lands on it before they are set.
+pub(crate) fn registration_taints(cluster: &Cluster, node: &Node) -> Vec<Taint> {
+    let mut taints = node.taints.clone();
+    let stated = taints.iter().any(|taint| taint.key == CONTROL_PLANE_ROLE);
+    if node.is_control_plane() && !cluster.control_planes_take_workloads() && !stated {
+        taints.extend(format!("{CONTROL_PLANE_ROLE}:NoSchedule").parse::<Taint>());
+    }
+    taints
+}
