@@ -2,16 +2,22 @@
 
 mod attachments;
 mod cluster;
+pub mod limits;
 mod problem;
+mod read;
 mod spec;
 mod stage;
+mod starter;
+mod validate;
 mod value;
 
 pub use attachments::{Attachment, AttachmentKind, Attachments};
 pub use cluster::{ApiFront, Cluster, Installation, Node, NodePatch, Pool, WayIn};
 pub use problem::{KeyPath, Problem, Problems, Severity};
+pub use read::{Location, Source};
 pub use spec::*;
 pub use stage::Stage;
+pub use starter::{SCHEMA_FILE, schema, starter};
 pub use value::{
     AddressRange, Cidr, InvalidValue, OneOrMany, Patch, PortRange, Shorthand, Size, Taint,
     TaintEffect, Version, Vip,

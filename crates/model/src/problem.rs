@@ -1,6 +1,7 @@
 //! Findings about a cluster file, and the keys that they point at.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Serialize, Serializer};
 
@@ -38,7 +39,15 @@ impl KeyPath {
         self.0.starts_with(&other.0)
     }
 
-    pub(crate) fn then(&self, step: Step) -> Self {
+    pub(crate) fn last_key(&self) -> &str {
+        let mut keys = self.0.iter().filter_map(|step| match step {
+            Step::Key(key) => Some(key.as_str()),
+            Step::Index(_) => None,
+        });
+        keys.next_back().unwrap_or_default()
+    }
+
+    fn then(&self, step: Step) -> Self {
         Self(self.0.iter().cloned().chain([step]).collect())
     }
 }
@@ -102,6 +111,9 @@ pub struct Problem {
     pub cause: String,
     /// What to do about it.
     pub fix: String,
+    /// The exact bytes at fault, where the reader knows better than `path`.
+    #[serde(skip)]
+    pub(crate) span: Option<Range<usize>>,
 }
 
 impl Problem {
@@ -116,6 +128,7 @@ impl Problem {
             path: path.into(),
             cause: cause.into(),
             fix: fix.into(),
+            span: None,
         }
     }
 
@@ -128,6 +141,14 @@ impl Problem {
         Self {
             severity: Severity::Warning,
             ..Self::error(path, cause, fix)
+        }
+    }
+
+    /// An error in the text of a file, where there is no key to speak of.
+    pub fn at(span: Range<usize>, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            span: Some(span),
+            ..Self::error(KeyPath::root(), cause, fix)
         }
     }
 

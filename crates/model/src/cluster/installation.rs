@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use crate::{Cidr, Cluster, Problem, Problems, Role};
+use crate::{Cidr, Cluster, Problem, Problems, Role, validate};
 
 /// The names and ranges in the OpenShift installer's files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -55,7 +55,7 @@ impl Cluster {
         if !problems.is_empty() {
             return Err(Problems(problems));
         }
-        Self::checked(spec, Some(installation))
+        validate::cluster(spec, Some(installation))
     }
 
     /// What OpenShift's installer decided, once [`Self::with_installation`] has been told.

@@ -15,7 +15,7 @@ pub use reach::{ApiFront, WayIn};
 use crate::{
     Access, Api, Attachment, AttachmentKind, Chart, ClusterSpec, Cni, Distribution,
     DistributionKind, Dns, KeyPath, Network, OneOrMany, OpenShift, Os, Patch, Problem, Problems,
-    Provider, ProviderKind,
+    Provider, ProviderKind, Role, Source, validate,
 };
 
 /// A cluster that has passed every check of this crate, with its defaults resolved.
@@ -38,18 +38,16 @@ pub struct Cluster {
 impl Cluster {
     /// Checks a cluster, and reports everything that is wrong with it.
     pub fn new(spec: ClusterSpec) -> Result<Self, Problems> {
-        Self::checked(spec, None)
+        validate::cluster(spec, None)
     }
 
-    fn checked(spec: ClusterSpec, installation: Option<Installation>) -> Result<Self, Problems> {
-        Self::resolve(spec, installation).ok_or(Problems(Vec::new()))
-    }
-
-    /// Reads and checks a cluster file.
+    /// Reads and checks a cluster file. To learn where its problems lie, use a [`Source`].
     pub fn from_yaml(text: &str) -> Result<Self, Problems> {
-        let spec = serde_saphyr::from_str(text)
-            .map_err(|error| Problems(vec![Problem::error("", error.to_string(), "")]))?;
-        Self::new(spec)
+        Source::new(text).cluster()
+    }
+
+    pub(crate) fn with_warnings(self, warnings: Vec<Problem>) -> Self {
+        Self { warnings, ..self }
     }
 
     /// What it was made from.
@@ -178,7 +176,7 @@ impl Cluster {
     pub fn control_planes(&self) -> impl Iterator<Item = &Node> + Clone {
         let pools = self.pools.iter();
         pools
-            .filter(|pool| pool.role == crate::Role::ControlPlane)
+            .filter(|pool| pool.role == Role::ControlPlane)
             .flat_map(|pool| self.nodes_of(pool))
     }
 

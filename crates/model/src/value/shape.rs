@@ -57,7 +57,7 @@ impl<T: Serialize> Serialize for OneOrMany<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input
-            .deserialize_any(OneOrManyVisitor(PhantomData))
+            .deserialize_newtype_struct("OneOrMany", OneOrManyVisitor(PhantomData))
             .map(Self)
     }
 }
@@ -69,6 +69,10 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrManyVisitor<T> {
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("one value or a list")
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, input: D) -> Result<Vec<T>, D::Error> {
+        input.deserialize_any(self)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
@@ -116,7 +120,7 @@ impl<T> Deref for Shorthand<T> {
 impl<'de, T: Deserialize<'de> + FromStr<Err: fmt::Display>> Deserialize<'de> for Shorthand<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input
-            .deserialize_any(ShorthandVisitor(PhantomData))
+            .deserialize_newtype_struct("Shorthand", ShorthandVisitor(PhantomData))
             .map(Self)
     }
 }
@@ -128,6 +132,10 @@ impl<'de, T: Deserialize<'de> + FromStr<Err: fmt::Display>> Visitor<'de> for Sho
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("one value or a mapping")
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, input: D) -> Result<T, D::Error> {
+        input.deserialize_any(self)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {

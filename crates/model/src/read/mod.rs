@@ -1,0 +1,236 @@
+//! From a file's bytes to a cluster, and from a problem back to its place in the file.
+//!
+//! Serde stops at its first error. To report every mistake, the reader notes the part at fault,
+//! leaves it out, and tries again.
+
+mod de;
+mod mistake;
+mod slips;
+mod tree;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use self::de::Reader;
+use self::mistake::Repairs;
+use self::tree::{Shape, Span, Tree};
+use crate::problem::Step;
+use crate::{Cluster, ClusterSpec, FORMAT_VERSION, KeyPath, Problem, Problems, limits, validate};
+
+/// Each mistake costs another pass over the file.
+const MOST_MISTAKES: usize = 100;
+
+/// A YAML or JSON file that remembers where each key was written.
+#[derive(Clone, Debug)]
+pub struct Source {
+    text: String,
+    line_starts: Vec<usize>,
+    root: Option<Arc<Tree>>,
+    syntax: Vec<Problem>,
+}
+
+/// A place in a [`Source`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// The line, from 1.
+    pub line: usize,
+    /// The column in characters, from 1.
+    pub column: usize,
+    /// The bytes of [`Source::text`] to underline, all on that line.
+    pub span: Range<usize>,
+}
+
+impl Source {
+    /// Takes a file as it was saved: UTF-8, or UTF-16 with a byte-order mark. Whatever is wrong
+    /// with it is reported by [`Self::cluster`] and [`Self::value`].
+    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
+        let bytes = bytes.as_ref();
+        if bytes.len() > limits::FILE_BYTES {
+            let cause = format!(
+                "the file is larger than the limit of {} MiB",
+                limits::FILE_BYTES >> 20
+            );
+            let problem = Problem::at(0..0, cause, "check that it is the right file");
+            return Self::parsed(String::new(), Err(problem));
+        }
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let is_garbage = |c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
+        let tree = match text.find(is_garbage) {
+            Some(at) => Err(Problem::at(
+                at..at,
+                "this is not UTF-8 text",
+                "save the file as UTF-8",
+            )),
+            None => tree::parse(&text),
+        };
+        Self::parsed(text.into_owned(), tree)
+    }
+
+    fn parsed(text: String, tree: Result<(Arc<Tree>, Vec<Problem>), Problem>) -> Self {
+        let (root, syntax) = match tree {
+            Ok((root, problems)) => (Some(root), problems),
+            Err(problem) => (None, vec![problem]),
+        };
+        let after_breaks = text.match_indices('\n').map(|(at, _)| at + 1);
+        let line_starts = [0].into_iter().chain(after_breaks).collect();
+        Self {
+            text,
+            line_starts,
+            root,
+            syntax,
+        }
+    }
+
+    /// The file as text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Reads and checks it as a cluster file. Problems come in the file's order.
+    pub fn cluster(&self) -> Result<Cluster, Problems> {
+        if let Some(problem) = self.newer_format() {
+            return Err(Problems(vec![problem]));
+        }
+        let (spec, mut problems, repairs) = self.read::<ClusterSpec>();
+        let Some(spec) = spec else {
+            return Err(Problems(problems));
+        };
+        let found = if problems.is_empty() {
+            match Cluster::new(spec) {
+                Ok(cluster) => return Ok(cluster),
+                Err(Problems(found)) => found,
+            }
+        } else {
+            validate::remainder(spec)
+        };
+        problems.extend(
+            found
+                .into_iter()
+                .filter_map(|found| self.as_written(found, &repairs)),
+        );
+        problems.sort_by_cached_key(|problem| self.span(problem).start);
+        Err(Problems(problems))
+    }
+
+    /// Reads it as plain data, for files of other formats.
+    pub fn value(&self) -> Result<serde_json::Value, Problems> {
+        match self.read() {
+            (Some(value), problems, _) if problems.is_empty() => Ok(value),
+            (_, problems, _) => Err(Problems(problems)),
+        }
+    }
+
+    /// Where a problem lies. One about a key that is absent lies at the nearest key above it.
+    pub fn locate(&self, problem: &Problem) -> Location {
+        let span = self.span(problem);
+        let line = self
+            .line_starts
+            .partition_point(|start| *start <= span.start);
+        let line_start = self.line_starts.get(line - 1).copied().unwrap_or_default();
+        let before = self.text.get(line_start..span.start).unwrap_or_default();
+        let marked = self
+            .text
+            .get(span.clone())
+            .and_then(|text| text.lines().next());
+        let start = line_start + before.len();
+        Location {
+            line,
+            column: before.chars().count() + 1,
+            span: start..start + marked.map_or(0, str::len),
+        }
+    }
+
+    fn span(&self, problem: &Problem) -> Span {
+        let by_path = || Some(self.walk(&problem.path, &Repairs::default())?.1);
+        problem.span.clone().or_else(by_path).unwrap_or_default()
+    }
+
+    fn read<T: DeserializeOwned>(&self) -> (Option<T>, Vec<Problem>, Repairs) {
+        let (mut problems, mut repairs) = (self.syntax.clone(), Repairs::default());
+        let Some(tree) = &self.root else {
+            return (None, problems, repairs);
+        };
+        while problems.len() < MOST_MISTAKES {
+            let mistake = match T::deserialize(Reader {
+                tree,
+                repairs: &repairs,
+            }) {
+                Ok(value) => return (Some(value), problems, repairs),
+                Err(mistake) => mistake,
+            };
+            let can_go_on = repairs.learn(&mistake);
+            problems.push(mistake.into_problem());
+            if !can_go_on {
+                return (None, problems, repairs);
+            }
+        }
+        let cause = format!("reading stopped after {MOST_MISTAKES} mistakes");
+        problems.push(Problem::error("", cause, "fix these and check again"));
+        (None, problems, repairs)
+    }
+
+    /// A newer file's keys would only be reported as unknown, one by one.
+    fn newer_format(&self) -> Option<Problem> {
+        let mut entries = self.root.as_ref()?.entries().iter();
+        let version = entries
+            .find(|entry| entry.name() == "version")?
+            .value
+            .text()?;
+        let version = version
+            .parse()
+            .ok()
+            .filter(|version| *version > FORMAT_VERSION)?;
+        Some(validate::newer_format(version))
+    }
+
+    /// Points a problem of the repaired file at the file as written, or drops it if it only
+    /// follows from a part that was left out.
+    fn as_written(&self, problem: Problem, repairs: &Repairs) -> Option<Problem> {
+        let (path, _) = self.walk(&problem.path, repairs)?;
+        Some(Problem { path, ..problem })
+    }
+
+    /// Follows a path through the repaired tree as far as it leads.
+    fn walk(&self, path: &KeyPath, repairs: &Repairs) -> Option<(KeyPath, Span)> {
+        let mut tree = self.root.as_deref()?;
+        let mut span = tree
+            .entries()
+            .first()
+            .map_or(0..0, |entry| entry.key.span.clone());
+        let mut written = path.clone();
+        for step in &mut written.0 {
+            match step {
+                Step::Key(key) => {
+                    let mut entries = tree.entries().iter();
+                    let Some(entry) = entries.find(|entry| repairs.name(entry) == key) else {
+                        return Some((written, span));
+                    };
+                    if repairs.skips_entry(entry) {
+                        return None;
+                    }
+                    entry.name().clone_into(key);
+                    (tree, span) = (&entry.value, entry.focus().clone());
+                }
+                Step::Index(index) => {
+                    let items = tree.items().iter().enumerate();
+                    let mut kept = items.filter(|(_, item)| !repairs.skips_item(item));
+                    if let Some((position, item)) = kept.nth(*index) {
+                        *index = position;
+                        (tree, span) = (item, item.focus().clone());
+                    }
+                }
+            }
+        }
+        let is_gutted = match &tree.shape {
+            Shape::List(_) => repairs.skips_within(tree),
+            Shape::Mapping(entries) => {
+                !entries.is_empty() && entries.iter().all(|entry| repairs.skips_entry(entry))
+            }
+            Shape::Scalar { .. } => false,
+        };
+        (!is_gutted).then_some((written, span))
+    }
+}

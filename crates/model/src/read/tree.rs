@@ -1,0 +1,321 @@
+//! YAML as a tree that remembers where each part was written.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError};
+
+use super::slips;
+use crate::value::quoted;
+use crate::{Problem, limits};
+
+/// Byte offsets into the text.
+pub(super) type Span = Range<usize>;
+
+#[derive(Debug)]
+pub(super) struct Tree {
+    pub(super) span: Span,
+    pub(super) shape: Shape,
+}
+
+#[derive(Debug)]
+pub(super) enum Shape {
+    /// Only a plain scalar, one without quotes, can be anything but a string.
+    Scalar {
+        text: Box<str>,
+        plain: bool,
+    },
+    List(Vec<Arc<Tree>>),
+    Mapping(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) key: Arc<Tree>,
+    pub(super) value: Arc<Tree>,
+}
+
+impl Tree {
+    pub(super) fn null() -> Self {
+        let (text, plain) = ("".into(), true);
+        Self {
+            span: 0..0,
+            shape: Shape::Scalar { text, plain },
+        }
+    }
+
+    pub(super) fn text(&self) -> Option<&str> {
+        match &self.shape {
+            Shape::Scalar { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_null(&self) -> bool {
+        matches!(&self.shape, Shape::Scalar { text, plain: true }
+            if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    pub(super) fn entries(&self) -> &[Entry] {
+        match &self.shape {
+            Shape::Mapping(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    pub(super) fn items(&self) -> &[Arc<Tree>] {
+        match &self.shape {
+            Shape::List(items) => items,
+            _ => &[],
+        }
+    }
+}
+
+impl Entry {
+    pub(super) fn name(&self) -> &str {
+        self.key.text().unwrap_or_default()
+    }
+
+    fn is_merge(&self) -> bool {
+        matches!(&self.key.shape, Shape::Scalar { text, plain: true } if &**text == "<<")
+    }
+}
+
+/// What a part would cost if its aliases were written out.
+#[derive(Clone, Copy, Default)]
+struct Cost {
+    values: usize,
+    bytes: usize,
+    depth: usize,
+}
+
+/// A mapping or list whose end has not been read yet.
+struct Open {
+    start: usize,
+    anchor: usize,
+    children: Vec<Arc<Tree>>,
+    spent_before: Cost,
+    depth: usize,
+}
+
+#[derive(Default)]
+struct Builder {
+    open: Vec<Open>,
+    anchors: HashMap<usize, (Arc<Tree>, Cost)>,
+    spent: Cost,
+    root: Option<Arc<Tree>>,
+    duplicates: Vec<Problem>,
+}
+
+/// Reads one YAML document. Beside the tree come problems that did not stop the reading.
+pub(super) fn parse(text: &str) -> Result<(Arc<Tree>, Vec<Problem>), Problem> {
+    let mut builder = Builder::default();
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.map_err(|error| syntax_problem(text, &error))?;
+        builder.take(event, span.byte_range().unwrap_or_default())?;
+    }
+    let root = builder.root.unwrap_or_else(|| Arc::new(Tree::null()));
+    Ok((root, builder.duplicates))
+}
+
+fn syntax_problem(text: &str, error: &ScanError) -> Problem {
+    let offset = error.marker().byte_offset().unwrap_or_default();
+    slips::behind_syntax_error(text, error.marker().line()).unwrap_or_else(|| {
+        Problem::at(
+            offset..offset,
+            format!("this is not valid YAML: {}", error.info()),
+            "check the indentation, quotes and brackets here and just above",
+        )
+    })
+}
+
+impl Builder {
+    fn take(&mut self, event: Event<'_>, span: Span) -> Result<(), Problem> {
+        match event {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
+                let is_tagged_text = tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
+                let plain = matches!(style, ScalarStyle::Plain { .. }) && !is_tagged_text;
+                // The parser spells a value that was left out as `~`.
+                let text = if plain && span.is_empty() { "" } else { &value };
+                self.scalar(text, plain, anchor_id, span)
+            }
+            Event::Alias { anchor_id, .. } => self.alias(anchor_id, span),
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                self.begin(anchor_id, span)
+            }
+            Event::SequenceEnd { .. } => self.end(span, |_, items| Ok(Shape::List(items))),
+            Event::MappingEnd { .. } => self.end(span, Self::mapping),
+            _ => Ok(()),
+        }
+    }
+
+    fn scalar(
+        &mut self,
+        text: &str,
+        plain: bool,
+        anchor: usize,
+        span: Span,
+    ) -> Result<(), Problem> {
+        if plain && let Some(problem) = slips::in_plain_scalar(text, &span) {
+            return Err(problem);
+        }
+        let cost = Cost {
+            values: 1,
+            bytes: text.len(),
+            depth: 0,
+        };
+        self.spend(cost, &span)?;
+        let shape = Shape::Scalar {
+            text: text.into(),
+            plain,
+        };
+        self.place(Arc::new(Tree { span, shape }), anchor, cost)
+    }
+
+    fn alias(&mut self, anchor: usize, span: Span) -> Result<(), Problem> {
+        let Some((tree, cost)) = self.anchors.get(&anchor).cloned() else {
+            let cause = "this alias stands inside its own anchor";
+            return Err(Problem::at(span, cause, "write the value out"));
+        };
+        self.spend(cost, &span)?;
+        self.place(tree, 0, cost)
+    }
+
+    fn begin(&mut self, anchor: usize, span: Span) -> Result<(), Problem> {
+        let spent_before = self.spent;
+        self.spend(
+            Cost {
+                values: 1,
+                bytes: 0,
+                depth: 1,
+            },
+            &span,
+        )?;
+        self.open.push(Open {
+            start: span.start,
+            anchor,
+            children: Vec::new(),
+            spent_before,
+            depth: 0,
+        });
+        Ok(())
+    }
+
+    fn end(
+        &mut self,
+        span: Span,
+        shape: impl FnOnce(&mut Self, Vec<Arc<Tree>>) -> Result<Shape, Problem>,
+    ) -> Result<(), Problem> {
+        let Some(open) = self.open.pop() else {
+            return Ok(());
+        };
+        let cost = Cost {
+            values: self.spent.values - open.spent_before.values,
+            bytes: self.spent.bytes - open.spent_before.bytes,
+            depth: open.depth + 1,
+        };
+        let (span, shape) = (open.start..span.end, shape(self, open.children)?);
+        self.place(Arc::new(Tree { span, shape }), open.anchor, cost)
+    }
+
+    fn spend(&mut self, cost: Cost, span: &Span) -> Result<(), Problem> {
+        self.spent.values += cost.values;
+        self.spent.bytes += cost.bytes;
+        let cause = if self.open.len() + cost.depth > limits::DEPTH {
+            format!("the nesting passes the limit of {} levels", limits::DEPTH)
+        } else if self.spent.values > limits::VALUES {
+            format!(
+                "the file passes the limit of {} values, aliases included",
+                limits::VALUES
+            )
+        } else if self.spent.bytes > limits::FILE_BYTES {
+            format!(
+                "aliases take the file past the limit of {} MiB",
+                limits::FILE_BYTES >> 20
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Problem::at(span.clone(), cause, "make the file simpler"))
+    }
+
+    fn place(&mut self, tree: Arc<Tree>, anchor: usize, cost: Cost) -> Result<(), Problem> {
+        if anchor != 0 {
+            self.anchors.insert(anchor, (Arc::clone(&tree), cost));
+        }
+        match self.open.last_mut() {
+            Some(parent) => {
+                parent.depth = parent.depth.max(cost.depth);
+                parent.children.push(tree);
+            }
+            None if tree.is_null() => {}
+            None if self.root.is_none() => self.root = Some(tree),
+            None => {
+                return Err(Problem::at(
+                    tree.span.start..tree.span.start,
+                    "a second YAML document starts here",
+                    "remove the `---` above, or move what follows to a file of its own",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Pairs keys with values, and brings in what `<<` merges.
+    fn mapping(&mut self, children: Vec<Arc<Tree>>) -> Result<Shape, Problem> {
+        let (pairs, _) = children.as_chunks();
+        let written = pairs
+            .iter()
+            .cloned()
+            .map(|[key, value]| Entry { key, value });
+        let (merges, own): (Vec<_>, Vec<_>) = written.partition(Entry::is_merge);
+        let mut seen = HashSet::new();
+        let mut entries = Vec::with_capacity(own.len());
+        for entry in &own {
+            let span = entry.key.span.clone();
+            let Some(name) = entry.key.text() else {
+                let fix = "put quotes around text that starts with `{` or `[`";
+                return Err(Problem::at(span, "this key is a mapping or a list", fix));
+            };
+            if seen.insert(name) {
+                entries.push(entry.clone());
+            } else if self.duplicates.len() < super::MOST_MISTAKES {
+                let cause = format!("duplicate key {}", quoted(name));
+                self.duplicates
+                    .push(Problem::at(span, cause, "keep one of the two"));
+            }
+        }
+        for merge in &merges {
+            let merged = merged_mappings(merge)?
+                .iter()
+                .flat_map(|from| from.entries());
+            entries.extend(merged.filter(|entry| seen.insert(entry.name())).cloned());
+        }
+        Ok(Shape::Mapping(entries))
+    }
+}
+
+fn merged_mappings(merge: &Entry) -> Result<&[Arc<Tree>], Problem> {
+    let sources = match &merge.value.shape {
+        Shape::List(items) => items,
+        _ => std::slice::from_ref(&merge.value),
+    };
+    if sources
+        .iter()
+        .all(|from| matches!(from.shape, Shape::Mapping(_)))
+    {
+        return Ok(sources);
+    }
+    Err(Problem::at(
+        merge.key.span.clone(),
+        "`<<` can only merge mappings",
+        "give it the alias of a mapping, or a list of them",
+    ))
+}

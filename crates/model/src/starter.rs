@@ -1,0 +1,127 @@
+//! First cluster files, and the schema that editors check them against.
+
+use crate::{ClusterSpec, DistributionKind, InvalidValue, ProviderKind, Source};
+
+/// The JSON Schema of the cluster file.
+pub fn schema() -> serde_json::Value {
+    let settings = schemars::generate::SchemaSettings::draft07();
+    settings
+        .into_generator()
+        .into_root_schema_for::<ClusterSpec>()
+        .to_value()
+}
+
+/// The file beside a starter file in which its first line tells editors to find the [`schema`].
+pub const SCHEMA_FILE: &str = "cluster.schema.json";
+
+/// A short, commented, valid cluster file.
+///
+/// It fails for a name that no cluster may have, or a pair that does not go together.
+pub fn starter(
+    name: &str,
+    provider: ProviderKind,
+    distribution: DistributionKind,
+) -> Result<String, InvalidValue> {
+    let (settings, pools) = match (provider, distribution) {
+        (ProviderKind::Azure, DistributionKind::OpenShift) => {
+            (AZURE, include_str!("starter/openshift-pools.yaml"))
+        }
+        (_, DistributionKind::OpenShift) => {
+            let cause = format!("OpenShift does not run on the {provider} provider");
+            return Err(InvalidValue::new(
+                cause,
+                "use azure, or another distribution",
+            ));
+        }
+        (ProviderKind::Hetzner, _) => (HETZNER, include_str!("starter/hetzner-pools.yaml")),
+        (ProviderKind::Proxmox, _) => (PROXMOX, include_str!("starter/proxmox-pools.yaml")),
+        (ProviderKind::Azure, _) => (AZURE, include_str!("starter/azure-pools.yaml")),
+        (ProviderKind::Existing, DistributionKind::Talos) => (EXISTING_TALOS, EXISTING_POOLS),
+        (ProviderKind::Existing, _) => (EXISTING, EXISTING_POOLS),
+    };
+    let software = match distribution {
+        DistributionKind::K3s => K3S,
+        DistributionKind::Talos => TALOS,
+        DistributionKind::Kubeadm => KUBEADM,
+        DistributionKind::OpenShift => OPENSHIFT,
+    };
+    crate::validate::cluster_name(name)?;
+    let with_name = |name: &str| {
+        format!(
+            "# yaml-language-server: $schema={SCHEMA_FILE}\n\
+             # Check this file with `keelwright check`, and rehearse it with `keelwright apply --sandbox`.\n\
+             version: 1\nname: {name}\n\n{settings}\n{software}\n{pools}"
+        )
+    };
+    // A name such as `null` is only a name in quotes.
+    let is_text = Source::new(name)
+        .value()
+        .is_ok_and(|value| value.is_string());
+    Ok(with_name(&if is_text {
+        name.to_owned()
+    } else {
+        format!("\"{name}\"")
+    }))
+}
+
+const HETZNER: &str = "\
+provider:
+  hetzner: # The API token comes from HCLOUD_TOKEN.
+    location: nbg1
+";
+
+const PROXMOX: &str = "\
+provider:
+  proxmox: # The API token comes from PROXMOX_VE_API_TOKEN.
+    endpoint: https://pve1.example.com:8006
+    location: pve1 # The host that VMs run on.
+    storage: local-lvm
+    imageStorage: local
+    # tls: {caFile: pve-root-ca.pem} # For a certificate that Proxmox signed itself.
+";
+
+const AZURE: &str = "\
+provider:
+  azure: # Sign in with `az login`, or set the AZURE_* variables.
+    subscription: 00000000-0000-0000-0000-000000000000 # Replace with yours.
+    location: westus2
+";
+
+const EXISTING: &str = "\
+provider:
+  existing:
+    ssh: {user: root} # Your SSH agent and known_hosts are used.
+";
+
+const EXISTING_TALOS: &str = "\
+provider:
+  existing: {} # The machines wait in Talos's maintenance mode.
+";
+
+const EXISTING_POOLS: &str = include_str!("starter/existing-pools.yaml");
+
+const K3S: &str = "\
+distribution:
+  k3s:
+    version: v1.34.10+k3s1
+";
+
+const TALOS: &str = "\
+distribution:
+  talos:
+    version: v1.12.6
+    kubernetes: v1.34.3
+";
+
+const KUBEADM: &str = "\
+distribution:
+  kubeadm:
+    version: v1.34.3
+";
+
+const OPENSHIFT: &str = "\
+distribution:
+  openshift:
+    assets: ./assets # From `openshift-install create ignition-configs`.
+    image: https://images.example.com/rhcos-azure.x86_64.vhd # From `openshift-install coreos print-stream-json`.
+";

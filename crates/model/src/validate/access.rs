@@ -1,0 +1,80 @@
+//! The `api`, `access` and `secrets` blocks.
+
+use super::findings::Findings;
+use super::{CLOUDS, FLAT_NETWORKS, pools, provider, text};
+use crate::{Bastion, ClusterSpec, DedicatedBastion, ExistingBastion, KeyPath, ProviderKind};
+
+pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
+    let (api, access) = (&spec.api, &spec.access);
+    found.optional_text("api.host", &api.host, &text::HOST);
+    found.texts("api.sans", &api.sans, &text::CERTIFICATE_NAME);
+    found.only_on(FLAT_NETWORKS, &"api".into(), &[("vip", api.vip.is_some())]);
+    found.texts("access.sshKeys", &access.ssh_keys, &text::PUBLIC_KEY);
+    found.texts(
+        "secrets.recipients",
+        &spec.secrets.recipients,
+        &text::RECIPIENT,
+    );
+    if found.provider.is_some_and(ProviderKind::is_cloud) {
+        on_a_cloud(spec, found);
+    }
+    match &access.bastion {
+        Some(Bastion::Dedicated(bastion)) => dedicated(bastion, found),
+        Some(Bastion::Existing(bastion)) => existing(bastion, found),
+        None => {}
+    }
+}
+
+fn on_a_cloud(spec: &ClusterSpec, found: &mut Findings) {
+    let access = &spec.access;
+    if access.allow.is_empty() {
+        found.error(
+            "access.allow",
+            "`access.allow` is missing, and on a cloud it says who may reach SSH and the APIs",
+            "list your own addresses, like `allow: [203.0.113.7/32]`",
+        );
+    }
+    if spec.api.private && access.bastion.is_none() && !access.internal {
+        found.error(
+            "api.private",
+            "nothing could reach a private API",
+            "add `access.bastion`, or set `access.internal: true` if Keelwright runs inside the network",
+        );
+    }
+}
+
+fn dedicated(bastion: &DedicatedBastion, found: &mut Findings) {
+    found.only_on(CLOUDS, &"access.bastion".into(), &[("dedicated", true)]);
+    let path = KeyPath::from("access.bastion.dedicated");
+    found.optional_text(
+        path.key("location"),
+        &bastion.location,
+        provider::location_rule(found),
+    );
+    pools::machine(&bastion.machine, &path.key("machine"), found);
+    pools::require_type(&bastion.machine, &path, found);
+}
+
+fn existing(bastion: &ExistingBastion, found: &mut Findings) {
+    let path = KeyPath::from("access.bastion.existing");
+    if found.is_on(ProviderKind::Hetzner) {
+        found.require(path.key("name"), &bastion.name, "jump");
+    } else {
+        found.require(path.key("host"), &bastion.host, "jump.example.com");
+    }
+    found.optional_text(path.key("name"), &bastion.name, &text::WORD);
+    found.optional_text(path.key("host"), &bastion.host, &text::HOST);
+    found.optional_text(path.key("user"), &bastion.user, &text::USER);
+    found.port(path.key("port"), bastion.port);
+    found.optional_text(
+        path.key("identityFile"),
+        &bastion.identity_file,
+        &text::FILE,
+    );
+    found.optional_text(
+        path.key("knownHostsFile"),
+        &bastion.known_hosts_file,
+        &text::FILE,
+    );
+    found.optional_text(path.key("hostKey"), &bastion.host_key, &text::PUBLIC_KEY);
+}

@@ -1,0 +1,165 @@
+//! Collects problems, in the few forms that most checks take.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use super::text::Rule;
+use crate::spec::is_unset;
+use crate::value::quoted;
+use crate::{DistributionKind, KeyPath, Problem, ProviderKind};
+
+pub(super) struct Findings {
+    pub(super) provider: Option<ProviderKind>,
+    pub(super) distribution: Option<DistributionKind>,
+    pub(super) problems: Vec<Problem>,
+}
+
+impl Findings {
+    pub(super) fn error(
+        &mut self,
+        path: impl Into<KeyPath>,
+        cause: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
+        self.problems.push(Problem::error(path, cause, fix));
+    }
+
+    pub(super) fn warning(
+        &mut self,
+        path: impl Into<KeyPath>,
+        cause: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
+        self.problems.push(Problem::warning(path, cause, fix));
+    }
+
+    pub(super) fn has_errors(&self) -> bool {
+        self.problems.iter().any(Problem::is_error)
+    }
+
+    pub(super) fn is_on(&self, provider: ProviderKind) -> bool {
+        self.provider == Some(provider)
+    }
+
+    /// `example` is a value for the missing key.
+    pub(super) fn require<T: Default + PartialEq>(
+        &mut self,
+        path: impl Into<KeyPath>,
+        value: &T,
+        example: &str,
+    ) {
+        if is_unset(value) {
+            let path = path.into();
+            let key = path.last_key();
+            let fix = format!("add it, like `{key}: {example}`");
+            self.error(&path, format!("`{key}` is missing"), fix);
+        }
+    }
+
+    pub(super) fn text(&mut self, path: impl Into<KeyPath>, text: &str, rule: &Rule) {
+        if !(rule.allows)(text) {
+            let is_secret = text.contains("PRIVATE KEY") || text.starts_with("AGE-SECRET-KEY");
+            let has_password = text.contains("://") && text.contains('@');
+            let shown = if is_secret || has_password {
+                "this".to_owned()
+            } else {
+                quoted(text)
+            };
+            self.error(path, format!("{shown} is not {}", rule.what), rule.fix);
+        }
+    }
+
+    pub(super) fn required_text(
+        &mut self,
+        path: impl Into<KeyPath>,
+        text: &str,
+        rule: &Rule,
+        example: &str,
+    ) {
+        match text {
+            "" => self.require(path, &text, example),
+            _ => self.text(path, text, rule),
+        }
+    }
+
+    pub(super) fn optional_text(
+        &mut self,
+        path: impl Into<KeyPath>,
+        text: &Option<String>,
+        rule: &Rule,
+    ) {
+        if let Some(text) = text {
+            self.text(path, text, rule);
+        }
+    }
+
+    pub(super) fn texts(&mut self, list: impl Into<KeyPath>, texts: &[String], rule: &Rule) {
+        let list = list.into();
+        for (index, text) in texts.iter().enumerate() {
+            self.text(list.index(index), text, rule);
+        }
+    }
+
+    pub(super) fn within<T: PartialOrd + Display>(
+        &mut self,
+        path: impl Into<KeyPath>,
+        number: Option<T>,
+        range: RangeInclusive<T>,
+    ) {
+        if let Some(number) = number.filter(|number| !range.contains(number)) {
+            let fix = format!("use a number from {} to {}", range.start(), range.end());
+            self.error(path, format!("{number} is out of range"), fix);
+        }
+    }
+
+    pub(super) fn port(&mut self, path: impl Into<KeyPath>, port: Option<u16>) {
+        self.within(path, port, 1..=u16::MAX);
+    }
+
+    /// Refuses each of `keys` that is set, unless the provider is one of `providers`.
+    pub(super) fn only_on(
+        &mut self,
+        providers: &[ProviderKind],
+        block: &KeyPath,
+        keys: &[(&str, bool)],
+    ) {
+        let Some(provider) = self.provider.filter(|own| !providers.contains(own)) else {
+            return;
+        };
+        let names: Vec<&str> = providers.iter().map(|kind| kind.as_str()).collect();
+        for (key, _) in keys.iter().filter(|(_, is_set)| *is_set) {
+            let cause = format!("`{key}` does not apply to the {provider} provider");
+            self.error(
+                block.key(*key),
+                cause,
+                format!("remove it: it is for {}", names.join(" and ")),
+            );
+        }
+    }
+
+    /// Refuses two keys of one block that are both set.
+    pub(super) fn exclusive(&mut self, block: &KeyPath, one: (&str, bool), other: (&str, bool)) {
+        if let ((one, true), (other, true)) = (one, other) {
+            let cause = format!("`{one}` and `{other}` cannot both be set");
+            self.error(block.key(other), cause, "remove one of them");
+        }
+    }
+
+    /// Refuses a list whose items repeat their `name`.
+    pub(super) fn unique_names<'a>(
+        &mut self,
+        list: &KeyPath,
+        names: impl Iterator<Item = &'a String>,
+    ) {
+        let mut first_uses = HashMap::new();
+        for (index, name) in names.enumerate().filter(|(_, name)| !name.is_empty()) {
+            let first = *first_uses.entry(name).or_insert(index);
+            if first != index {
+                let (first, again) = (list.index(first), list.index(index));
+                let cause = format!("{first} and {again} are both named {}", quoted(name));
+                self.error(again.key("name"), cause, "rename one of them");
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The `network` and `dns` blocks.
+
+use std::net::IpAddr;
+
+use super::findings::Findings;
+use super::{FLAT_NETWORKS, text};
+use crate::{Cidr, ClusterSpec, Dns, ExtraNetwork, KeyPath, Network, ProviderKind};
+
+pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
+    let (path, network) = (KeyPath::from("network"), &spec.network);
+    for (key, ranges) in [
+        ("cidr", &network.cidr),
+        ("pods", &network.pods),
+        ("services", &network.services),
+    ] {
+        one_range_per_family(ranges, path.key(key), found);
+    }
+    one_address_per_family(&network.cluster_dns, path.key("clusterDns"), found);
+    found.optional_text(
+        path.key("clusterDomain"),
+        &network.cluster_domain,
+        &text::DOMAIN,
+    );
+    let flat_keys = [
+        ("gateway", !network.gateway.is_empty()),
+        ("vlan", network.vlan.is_some()),
+        ("extra", !network.extra.is_empty()),
+    ];
+    found.only_on(FLAT_NETWORKS, &path, &flat_keys);
+    link(&primary_link(network), &path, found);
+    if found.is_on(ProviderKind::Proxmox) {
+        found.require(path.key("cidr"), &network.cidr, "192.168.10.0/24");
+        if network.gateway.is_empty() && !network.cidr.is_empty() {
+            let cause =
+                "without a gateway, nodes cannot download anything from outside their network";
+            found.warning(
+                path.key("gateway"),
+                cause,
+                "set `network.gateway` to the router's address",
+            );
+        }
+    }
+    extra_networks(&network.extra, &path.key("extra"), found);
+    dns(&spec.dns, found);
+}
+
+pub(super) fn one_range_per_family(ranges: &[Cidr], path: KeyPath, found: &mut Findings) {
+    let addresses: Vec<IpAddr> = ranges.iter().map(|range| range.addr()).collect();
+    one_address_per_family(&addresses, path, found);
+}
+
+fn one_address_per_family(addresses: &[IpAddr], path: KeyPath, found: &mut Findings) {
+    let ipv4 = addresses.iter().filter(|address| address.is_ipv4()).count();
+    for (family, count) in [("IPv4", ipv4), ("IPv6", addresses.len() - ipv4)] {
+        if count > 1 {
+            let cause = format!("there are {count} {family} values here");
+            found.error(&path, cause, "keep at most one IPv4 and one IPv6 value");
+        }
+    }
+}
+
+fn primary_link(network: &Network) -> ExtraNetwork {
+    ExtraNetwork {
+        gateway: network.gateway.clone(),
+        bridge: network.bridge.clone(),
+        vlan: network.vlan,
+        mtu: network.mtu,
+        ..ExtraNetwork::default()
+    }
+}
+
+/// The keys that the primary network and extra ones have in common.
+fn link(link: &ExtraNetwork, path: &KeyPath, found: &mut Findings) {
+    one_address_per_family(&link.gateway, path.key("gateway"), found);
+    found.only_on(FLAT_NETWORKS, path, &[("bridge", link.bridge.is_some())]);
+    found.optional_text(path.key("bridge"), &link.bridge, &text::WORD);
+    found.within(path.key("vlan"), link.vlan, 1..=4094);
+    found.within(path.key("mtu"), link.mtu, 576..=65520);
+}
+
+fn extra_networks(networks: &[ExtraNetwork], list: &KeyPath, found: &mut Findings) {
+    found.unique_names(list, networks.iter().map(|network| &network.name));
+    for (index, network) in networks.iter().enumerate() {
+        let path = list.index(index);
+        found.required_text(path.key("name"), &network.name, &text::NAME, "storage");
+        if network.name == Network::PRIMARY {
+            found.error(
+                path.key("name"),
+                "`primary` is the name of the nodes' first network",
+                "choose another",
+            );
+        }
+        found.require(path.key("cidr"), &network.cidr, "10.20.0.0/24");
+        one_range_per_family(&network.cidr, path.key("cidr"), found);
+        link(network, &path, found);
+    }
+}
+
+fn dns(dns: &Dns, found: &mut Findings) {
+    let path = KeyPath::from("dns");
+    let keys = [
+        ("privateZone", dns.private_zone.is_some()),
+        ("publicZone", dns.public_zone.is_some()),
+    ];
+    found.only_on(&[ProviderKind::Azure], &path, &keys);
+    if let Some(zone) = &dns.private_zone {
+        let path = path.key("privateZone");
+        found.required_text(path.key("name"), &zone.name, &text::DOMAIN, "shop.internal");
+        found.optional_text(
+            path.key("resourceGroup"),
+            &zone.resource_group,
+            &text::RESOURCE_GROUP,
+        );
+    }
+    if let Some(zone) = &dns.public_zone {
+        let path = path.key("publicZone");
+        found.required_text(path.key("name"), &zone.name, &text::DOMAIN, "example.com");
+        found.required_text(
+            path.key("resourceGroup"),
+            &zone.resource_group,
+            &text::RESOURCE_GROUP,
+            "dns",
+        );
+    }
+}

@@ -1,0 +1,259 @@
+//! Each pool and listed node by itself.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::findings::Findings;
+use super::{CLOUDS, distribution, network, provider, text, traffic};
+use crate::ProviderKind::{Azure, Existing, Hetzner, Proxmox};
+use crate::value::{quoted, suggest};
+use crate::{ClusterSpec, KeyPath, Machine, NodeSpec, PoolSpec, Role, Size, Taint, Volume};
+
+pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
+    let list = KeyPath::from("pools");
+    found.unique_names(&list, spec.pools.iter().map(|pool| &pool.name));
+    let networks: Vec<&str> = spec
+        .network
+        .extra
+        .iter()
+        .map(|extra| extra.name.as_str())
+        .collect();
+    for (index, settings) in spec.pools.iter().enumerate() {
+        let path = list.index(index);
+        pool(settings, &path, found);
+        joined(&settings.networks, &networks, &path, found);
+        for (index, own) in settings.nodes.iter().enumerate() {
+            let node_path = path.key("nodes").index(index);
+            node(own, &node_path, found);
+            joined(&own.networks, &networks, &node_path, found);
+            if settings.machine.r#type.is_none() {
+                require_type(&own.machine, &node_path, found);
+            }
+        }
+    }
+}
+
+fn pool(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
+    found.required_text(path.key("name"), &pool.name, &text::NAME, "worker");
+    members(pool, path, found);
+    found.texts(
+        path.key("location"),
+        &pool.location,
+        provider::location_rule(found),
+    );
+    machine(&pool.machine, &path.key("machine"), found);
+    network::one_range_per_family(&pool.subnet, path.key("subnet"), found);
+    found.optional_text(
+        path.key("existingSubnet"),
+        &pool.existing_subnet,
+        &text::WORD,
+    );
+    found.only_on(
+        &[Azure],
+        path,
+        &[("existingSubnet", pool.existing_subnet.is_some())],
+    );
+    let cloud_keys = [
+        ("subnet", !pool.subnet.is_empty()),
+        ("publicIp", pool.public_ip == Some(true)),
+        ("loadBalancer", pool.load_balancer.is_some()),
+    ];
+    found.only_on(CLOUDS, path, &cloud_keys);
+    marks(&pool.labels, &pool.taints, &pool.tags, path, found);
+    volumes(&pool.volumes, &path.key("volumes"), found);
+    traffic::check(pool, path, found);
+    distribution::check_blocks(&pool.k3s, &pool.talos, &pool.kubeadm, path, found);
+    if pool.role == Role::ControlPlane && pool.max_unavailable.is_some_and(|most| most > 1) {
+        let cause = "control planes change one at a time, so that etcd keeps its quorum";
+        found.error(path.key("maxUnavailable"), cause, "remove `maxUnavailable`");
+    }
+    found.within(
+        path.key("maxUnavailable"),
+        pool.max_unavailable,
+        1..=u32::MAX,
+    );
+}
+
+fn members(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
+    found.exclusive(
+        path,
+        ("nodes", !pool.nodes.is_empty()),
+        ("count", pool.count.is_some()),
+    );
+    if !pool.nodes.is_empty() {
+        return;
+    }
+    if !found.is_on(Existing) {
+        found.require(path.key("count"), &pool.count, "3");
+        require_type(&pool.machine, path, found);
+    } else if pool.count.is_some_and(|count| count > 0) {
+        let fix = "list them, like `nodes: [{name: node-1, addresses: [192.168.1.11]}]`";
+        found.error(
+            path.key("count"),
+            "existing machines cannot be counted out",
+            fix,
+        );
+    }
+}
+
+fn node(node: &NodeSpec, path: &KeyPath, found: &mut Findings) {
+    found.required_text(path.key("name"), &node.name, &text::NODE_NAME, "node-1");
+    found.optional_text(
+        path.key("location"),
+        &node.location,
+        provider::location_rule(found),
+    );
+    found.optional_text(path.key("interface"), &node.interface, &text::WORD);
+    found.optional_text(path.key("mac"), &node.mac, &text::MAC);
+    let existing_keys = [
+        ("reachAt", node.reach_at.is_some()),
+        ("interface", node.interface.is_some()),
+        ("mac", node.mac.is_some()),
+    ];
+    found.only_on(&[Existing], path, &existing_keys);
+    found.only_on(CLOUDS, path, &[("publicIp", node.public_ip == Some(true))]);
+    if found.is_on(Existing) && node.reach_at.is_none() {
+        found.require(path.key("addresses"), &node.addresses, "[192.168.1.11]");
+    }
+    machine(&node.machine, &path.key("machine"), found);
+    marks(&node.labels, &node.taints, &node.tags, path, found);
+    volumes(&node.volumes, &path.key("volumes"), found);
+    distribution::check_blocks(&node.k3s, &node.talos, &node.kubeadm, path, found);
+}
+
+fn joined(names: &[String], known: &[&str], owner: &KeyPath, found: &mut Findings) {
+    let unknown = names
+        .iter()
+        .enumerate()
+        .filter(|(_, name)| !known.contains(&name.as_str()));
+    for (index, name) in unknown {
+        let fix = match known {
+            [] => "declare it under `network.extra`".to_owned(),
+            _ => suggest(name, known),
+        };
+        let cause = format!("there is no extra network named {}", quoted(name));
+        found.error(owner.key("networks").index(index), cause, fix);
+    }
+}
+
+pub(super) fn require_type(machine: &Machine, owner: &KeyPath, found: &mut Findings) {
+    let example = match found.provider {
+        Some(Hetzner) => "cx23",
+        Some(Azure) => "Standard_D2s_v5",
+        _ => return,
+    };
+    if machine.r#type.is_none() {
+        let fix = format!("add it, like `machine: {{type: {example}}}`");
+        found.error(
+            owner.key("machine").key("type"),
+            "`machine.type` is missing",
+            fix,
+        );
+    }
+}
+
+pub(super) fn machine(machine: &Machine, path: &KeyPath, found: &mut Findings) {
+    let proxmox_keys = [
+        ("cores", machine.cores.is_some()),
+        ("memory", machine.memory.is_some()),
+        ("cpuType", machine.cpu_type.is_some()),
+        ("storage", machine.storage.is_some()),
+        ("template", machine.template.is_some()),
+        ("pci", !machine.pci.is_empty()),
+    ];
+    found.only_on(&[Proxmox], path, &proxmox_keys);
+    found.only_on(CLOUDS, path, &[("type", machine.r#type.is_some())]);
+    found.only_on(&[Proxmox, Azure], path, &[("disk", machine.disk.is_some())]);
+    found.only_on(
+        &[Hetzner, Proxmox, Azure],
+        path,
+        &[("image", machine.image.is_some())],
+    );
+    found.only_on(
+        &[Azure],
+        path,
+        &[
+            ("diskType", machine.disk_type.is_some()),
+            ("zones", !machine.zones.is_empty()),
+        ],
+    );
+    for (key, word) in [
+        ("type", &machine.r#type),
+        ("diskType", &machine.disk_type),
+        ("cpuType", &machine.cpu_type),
+        ("storage", &machine.storage),
+    ] {
+        found.optional_text(path.key(key), word, &text::WORD);
+    }
+    found.optional_text(path.key("image"), &machine.image, &text::REFERENCE);
+    found.texts(path.key("zones"), &machine.zones, &text::ZONE);
+    found.texts(path.key("pci"), &machine.pci, &text::WORD);
+    found.within(path.key("cores"), machine.cores, 1..=1024);
+    found.within(
+        path.key("template"),
+        machine.template,
+        provider::PROXMOX_IDS,
+    );
+    found.exclusive(
+        path,
+        ("image", machine.image.is_some()),
+        ("template", machine.template.is_some()),
+    );
+    whole_gibibytes(machine.disk, path.key("disk"), found);
+}
+
+fn whole_gibibytes(size: Option<Size>, path: KeyPath, found: &mut Findings) {
+    if let Some(size) = size.filter(|size| size.gib() * 1024 != size.mib()) {
+        found.error(
+            path,
+            format!("disks come in whole gibibytes, and {size} is not"),
+            format!("write `{}GiB`", size.gib()),
+        );
+    }
+}
+
+fn marks(
+    labels: &BTreeMap<String, String>,
+    taints: &[Taint],
+    tags: &[String],
+    owner: &KeyPath,
+    found: &mut Findings,
+) {
+    for (key, value) in labels {
+        let path = owner.key("labels").key(key);
+        found.text(&path, key, &text::LABEL_KEY);
+        found.text(path, value, &text::LABEL_VALUE);
+    }
+    for (index, taint) in taints.iter().enumerate() {
+        let path = owner.key("taints").index(index);
+        found.text(&path, &taint.key, &text::LABEL_KEY);
+        found.text(path, &taint.value, &text::LABEL_VALUE);
+    }
+    found.texts(owner.key("tags"), tags, &text::WORD);
+}
+
+fn volumes(volumes: &[Volume], list: &KeyPath, found: &mut Findings) {
+    found.unique_names(list, volumes.iter().map(|volume| &volume.name));
+    let mut mounts = HashSet::new();
+    for (index, volume) in volumes.iter().enumerate() {
+        let path = list.index(index);
+        found.required_text(path.key("name"), &volume.name, &text::NAME, "data");
+        found.require(path.key("size"), &volume.size, "50GiB");
+        whole_gibibytes(Some(volume.size), path.key("size"), found);
+        found.optional_text(path.key("mount"), &volume.mount, &text::NODE_PATH);
+        found.optional_text(path.key("device"), &volume.device, &text::NODE_PATH);
+        found.optional_text(path.key("diskType"), &volume.disk_type, &text::WORD);
+        found.optional_text(path.key("storage"), &volume.storage, &text::WORD);
+        found.only_on(&[Azure], &path, &[("diskType", volume.disk_type.is_some())]);
+        found.only_on(&[Proxmox], &path, &[("storage", volume.storage.is_some())]);
+        found.only_on(&[Existing], &path, &[("device", volume.device.is_some())]);
+        let Some(mount) = &volume.mount else { continue };
+        found.require(path.key("format"), &volume.format, "ext4");
+        if !mounts.insert(mount) {
+            found.error(
+                path.key("mount"),
+                "another volume is mounted here",
+                "choose another folder",
+            );
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The `os`, `registryMirrors` and `addons` blocks.
+
+use super::findings::Findings;
+use super::text;
+use crate::spec::is_unset;
+use crate::{Addons, Bastion, Chart, ClusterSpec, DistributionKind, KeyPath, ProviderKind};
+
+const WITH_MACHINES: &[ProviderKind] = &[
+    ProviderKind::Hetzner,
+    ProviderKind::Proxmox,
+    ProviderKind::Azure,
+];
+
+pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
+    os(spec, found);
+    for (registry, endpoints) in &spec.registry_mirrors {
+        let path = KeyPath::from("registryMirrors").key(registry);
+        found.text(&path, registry, &text::REGISTRY);
+        found.texts(&path, endpoints, &text::URL);
+        if endpoints.is_empty() {
+            found.error(
+                path,
+                "this registry has no mirror",
+                "list a mirror's URL, or remove it",
+            );
+        }
+    }
+    addons(&spec.addons, found);
+}
+
+fn os(spec: &ClusterSpec, found: &mut Findings) {
+    let (path, os) = (KeyPath::from("os"), &spec.os);
+    found.optional_text(path.key("image"), &os.image, &text::REFERENCE);
+    found.optional_text(path.key("user"), &os.user, &text::USER);
+    found.port(path.key("sshPort"), os.ssh_port);
+    found.optional_text(path.key("timezone"), &os.timezone, &text::TIME_ZONE);
+    found.optional_text(path.key("locale"), &os.locale, &text::LOCALE);
+    found.texts(path.key("packages"), &os.packages, &text::PACKAGE);
+    let first_boot_keys = [
+        ("image", os.image.is_some()),
+        ("timezone", os.timezone.is_some()),
+        ("locale", os.locale.is_some()),
+        ("packages", !os.packages.is_empty()),
+        ("commands", !os.commands.is_empty()),
+    ];
+    found.only_on(WITH_MACHINES, &path, &first_boot_keys);
+    if os.user() == "root" && !found.is_on(ProviderKind::Existing) {
+        found.error(
+            path.key("user"),
+            "root may not log in to nodes",
+            "name another user, who can `sudo`",
+        );
+    }
+    let has_bastion = matches!(spec.access.bastion, Some(Bastion::Dedicated(_)));
+    if let Some(distribution) = found.distribution.filter(|kind| !kind.uses_ssh())
+        && !has_bastion
+        && !is_unset(os)
+    {
+        let cause = format!("`os` has no effect: {distribution} nodes do not run cloud-init");
+        found.warning(path, cause, "remove it");
+    }
+}
+
+fn addons(addons: &Addons, found: &mut Findings) {
+    let path = KeyPath::from("addons");
+    let of_the_provider = [
+        ("cloudController", addons.cloud_controller == Some(true)),
+        ("storage", addons.storage == Some(true)),
+    ];
+    found.only_on(WITH_MACHINES, &path, &of_the_provider);
+    if found.distribution == Some(DistributionKind::OpenShift) && !is_unset(addons) {
+        found.error(
+            &path,
+            "OpenShift brings and manages its own add-ons",
+            "remove `addons`",
+        );
+    }
+    let list = path.key("charts");
+    found.unique_names(&list, addons.charts.iter().map(|chart| &chart.name));
+    for (index, settings) in addons.charts.iter().enumerate() {
+        chart(settings, &list.index(index), found);
+    }
+}
+
+fn chart(chart: &Chart, path: &KeyPath, found: &mut Findings) {
+    found.required_text(
+        path.key("name"),
+        &chart.name,
+        &text::KUBERNETES_NAME,
+        "cert-manager",
+    );
+    found.required_text(
+        path.key("version"),
+        &chart.version,
+        &text::REFERENCE,
+        "1.19.2",
+    );
+    found.optional_text(
+        path.key("namespace"),
+        &chart.namespace,
+        &text::KUBERNETES_NAME,
+    );
+    found.optional_text(path.key("chart"), &chart.chart, &text::REFERENCE);
+    found.optional_text(path.key("repository"), &chart.repository, &text::URL);
+    if !chart.chart().starts_with("oci://") {
+        found.require(
+            path.key("repository"),
+            &chart.repository,
+            "https://charts.example.com",
+        );
+    }
+}
