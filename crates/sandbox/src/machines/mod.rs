@@ -1,10 +1,27 @@
 //! Everything behind a simulated cloud's API: the network and the machines on it.
+//!
+//! A simulated machine decides only from what it was sent: its user data, the files and commands
+//! that arrive by SSH, and its Talos configuration. Its servers speak the real protocols.
 
 mod backend;
+mod cluster;
+mod guest;
+mod journal;
+mod k3s;
+mod kube;
+mod linux;
+mod network;
+mod network_config;
 mod simulated;
+mod state;
+mod table;
+mod text;
+mod tls;
+mod watch;
 mod world;
 
 pub use backend::{Backend, Stream, Violation, ViolationKind};
+pub use guest::Health;
 pub use simulated::Simulated;
 pub use world::{
     Disk, FirewallRule, Image, Interface, Listener, LoadBalancer, Machine, Network, WayOut, World,

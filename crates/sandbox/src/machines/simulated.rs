@@ -1,32 +1,234 @@
 //! The back end whose machines are simulated in this process.
 
-use std::io;
+use std::collections::HashMap;
 use std::path::Path;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+use std::{fmt, io};
 
 use async_trait::async_trait;
+use rustls::ServerConfig;
+use serde_json::Value;
+use tokio::io::DuplexStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
-use super::{Backend, Stream, World};
+use super::guest::{Guest, Health, Service};
+use super::journal::Journal;
+use super::network::Origin;
+use super::state::State;
+use super::tls::Serving;
+use super::{Backend, Stream, Violation, World, kube, linux};
 
-/// Simulated machines.
-#[derive(Clone, Debug)]
-pub struct Simulated;
+const PIPE_CAPACITY: usize = 64 * 1024;
+
+/// Simulated machines. Clones share them.
+#[derive(Clone)]
+pub struct Simulated(Arc<Mutex<Shared>>);
+
+struct Shared {
+    state: State,
+    journal: Journal,
+    connections: Vec<Arc<Link>>,
+    tls: HashMap<Serving, Arc<ServerConfig>>,
+}
+
+/// What an open connection is tied to.
+struct Link {
+    machine: String,
+    service: Service,
+    instance: String,
+    broken: CancellationToken,
+}
+
+/// A server's handle on the machine that a connection arrived at.
+#[derive(Clone)]
+pub(super) struct Connection {
+    pub(super) machines: Simulated,
+    link: Arc<Link>,
+}
 
 impl Simulated {
     /// Opens the machines kept in `dir`. A boot or a service start takes `delay`.
-    pub fn open(dir: &Path, _delay: Duration) -> io::Result<Self> {
-        std::fs::create_dir_all(dir)?;
-        Ok(Self)
+    pub fn open(dir: &Path, delay: Duration) -> io::Result<Self> {
+        let (journal, mut state) = Journal::open(dir)?;
+        state.delay = milliseconds(delay);
+        let shared = Shared { state, journal, connections: Vec::new(), tls: HashMap::new() };
+        let machines = Self(Arc::new(Mutex::new(shared)));
+        machines.step(State::settle)?;
+        Ok(machines)
+    }
+
+    /// Makes the machine with this name sick, or well again. Nobody is blamed for what follows.
+    pub fn set_health(&self, name: &str, health: Health) -> io::Result<()> {
+        self.step(|state| {
+            let id = id_of(state, name)?;
+            if let Some(guest) = state.guests.get_mut(&id) {
+                guest.health = health;
+            }
+            state.watch_quorum(name, true);
+            Ok(())
+        })?
+    }
+
+    /// Keeps every kubelet of these versions from becoming Ready, as a bad release would.
+    pub fn spoil_versions(&self, versions: &[&str]) -> io::Result<()> {
+        self.step(|state| {
+            state.site.spoiled_versions = versions.iter().map(|version| (*version).to_owned()).collect();
+            state.site_changed = true;
+        })
+    }
+
+    /// Runs a command line as root on the Linux machine with this name, and returns its output.
+    pub fn run(&self, name: &str, command: &str) -> io::Result<String> {
+        let outcome = self.step(|state| {
+            id_of(state, name).map(|id| linux::execute(state, &id, "root", command, Vec::new()))
+        })??;
+        match outcome.status {
+            0 => Ok(String::from_utf8_lossy(&outcome.stdout).into_owned()),
+            status => Err(io::Error::other(format!("exit status {status}: {}", outcome.stderr))),
+        }
+    }
+
+    /// Calls the Kubernetes API of a cluster that has a quorum as its administrator, and returns
+    /// the HTTP status and the reply. `PATCH` takes a merge patch.
+    pub fn kubernetes(&self, method: &str, path: &str, body: &Value) -> io::Result<(u16, Value)> {
+        self.step(|state| {
+            let mut servers = state.guests.values().filter_map(Guest::api);
+            let server = servers.find(|server| state.has_quorum(&server.cluster)).cloned();
+            let server = server.ok_or_else(|| io::Error::other("no cluster has a quorum"))?;
+            let request = kube::Request::as_administrator(method, path, body);
+            let reply = kube::answer(state, &server, &request);
+            Ok((reply.status, reply.body))
+        })?
+    }
+
+    /// Takes one step at the present time, lets its consequences unfold and stores them.
+    fn step<T>(&self, act: impl FnOnce(&mut State) -> T) -> io::Result<T> {
+        let Shared { state, journal, connections, .. } = &mut *self.lock();
+        state.now = milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let stored = state.revision();
+        if state.is_overdue() {
+            state.settle();
+        }
+        let settled = state.revision();
+        let result = act(state);
+        if state.revision() != settled {
+            state.settle();
+        }
+        if state.revision() != stored {
+            connections.retain(|link| Arc::strong_count(link) > 1 && link.holds(state));
+            journal.commit(state)?;
+        }
+        Ok(result)
+    }
+
+    /// Opens a connection and starts the server at its far end.
+    pub(super) fn dial(&self, origin: Origin<'_>, host: &str, port: u16) -> io::Result<DuplexStream> {
+        let link = self.step(|state| {
+            let (guest, port) = state.route(origin, host, port)?;
+            Link::new(guest, port).ok_or_else(|| io::Error::from(io::ErrorKind::ConnectionRefused))
+        })??;
+        let link = Arc::new(link);
+        self.lock().connections.push(Arc::clone(&link));
+        let (near, far) = tokio::io::duplex(PIPE_CAPACITY);
+        let connection = Connection { machines: self.clone(), link };
+        // A server that fails drops its end, which is all that a client would see of a real one.
+        match connection.link.service {
+            Service::Ssh => tokio::spawn(linux::serve_ssh(connection, far)),
+            Service::Kubernetes => tokio::spawn(kube::serve(connection, far)),
+        };
+        Ok(near)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Link {
+    fn new(guest: &Guest, port: u16) -> Option<Self> {
+        let service = guest.listener(port)?;
+        let instance = guest.instance(service)?.to_owned();
+        Some(Self { machine: guest.spec.id.clone(), service, instance, broken: CancellationToken::new() })
+    }
+
+    /// Whether the process at the far end is still the same. If not, the connection breaks.
+    fn holds(&self, state: &State) -> bool {
+        let instance = state.guests.get(&self.machine).and_then(|guest| guest.instance(self.service));
+        if instance != Some(&self.instance) {
+            self.broken.cancel();
+        }
+        !self.broken.is_cancelled()
+    }
+}
+
+impl Connection {
+    pub(super) fn machine(&self) -> &str {
+        &self.link.machine
+    }
+
+    /// Takes a step on this connection's machine, given by its id.
+    pub(super) fn step<T>(&self, act: impl FnOnce(&mut State, &str) -> T) -> io::Result<T> {
+        let result = self.machines.step(|state| self.link.holds(state).then(|| act(state, self.machine())))?;
+        result.ok_or_else(|| io::ErrorKind::ConnectionReset.into())
+    }
+
+    /// Completes when the machine or the service has stopped.
+    pub(super) async fn broken(&self) {
+        self.link.broken.cancelled().await;
+    }
+
+    pub(super) fn acceptor(&self, serving: Serving, protocol: &str) -> io::Result<TlsAcceptor> {
+        let known = self.machines.lock().tls.get(&serving).cloned();
+        let config = match known {
+            Some(config) => config,
+            None => Arc::new(serving.config(protocol)?),
+        };
+        self.machines.lock().tls.insert(serving, Arc::clone(&config));
+        Ok(config.into())
     }
 }
 
 #[async_trait]
 impl Backend for Simulated {
-    async fn reconcile(&self, _world: &World) -> io::Result<()> {
-        Ok(())
+    async fn reconcile(&self, world: &World) -> io::Result<()> {
+        self.step(|state| state.reconcile(world))
     }
 
-    async fn connect(&self, _host: &str, _port: u16) -> io::Result<Box<dyn Stream>> {
-        Err(io::ErrorKind::ConnectionRefused.into())
+    async fn connect(&self, host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
+        Ok(Box::new(self.dial(Origin::Operator, host, port)?))
     }
+
+    fn written_image(&self, machine_id: &str) -> Option<String> {
+        self.lock().state.guests.get(machine_id)?.written_image.clone()
+    }
+
+    fn expect_loss(&self, machine_id: &str) {
+        // Stored with the next step, which is the loss itself.
+        if let Some(guest) = self.lock().state.guests.get_mut(machine_id) {
+            guest.doomed = true;
+        }
+    }
+
+    fn violations(&self) -> Vec<Violation> {
+        let shared = self.lock();
+        shared.state.findings.values().map(|finding| finding.violation.clone()).collect()
+    }
+}
+
+impl fmt::Debug for Simulated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulated").finish_non_exhaustive()
+    }
+}
+
+fn id_of(state: &State, name: &str) -> io::Result<String> {
+    let guest = state.guests.values().find(|guest| guest.spec.name == name);
+    let missing = || io::Error::new(io::ErrorKind::NotFound, format!("no machine is named {name}"));
+    guest.map(|guest| guest.spec.id.clone()).ok_or_else(missing)
+}
+
+fn milliseconds(duration: Duration) -> u64 {
+    u64::from(u32::try_from(duration.as_secs()).unwrap_or(u32::MAX)) * 1000 + u64::from(duration.subsec_millis())
 }

@@ -1,0 +1,242 @@
+//! etcd: who is a member, whether there is a quorum, and snapshots.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::ViolationKind;
+use super::kube::{self, Stored};
+use super::state::State;
+use super::text::short_digest;
+
+/// etcd recognises the checksum of a snapshot by the bytes that exceed a multiple of this.
+const SECTOR: usize = 512;
+const CHECKSUM_LENGTH: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Flavor {
+    K3s,
+    Kubeadm,
+    Talos,
+    OpenShift,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Cluster {
+    pub(super) flavor: Flavor,
+    /// A digest of the secret that its machines share. A second founder has the same one.
+    pub(super) identity: String,
+    pub(super) members: Vec<Member>,
+    /// What the founder left in the datastore for those that join.
+    pub(super) shared: BTreeMap<String, String>,
+    /// Whether a majority ran, and whether a majority had data, when last watched.
+    pub(super) had_quorum: bool,
+    pub(super) had_data: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Member {
+    pub(super) id: u64,
+    pub(super) name: String,
+    pub(super) address: IpAddr,
+}
+
+/// A member's place in a cluster, as its data directory records it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Seat {
+    pub(super) cluster: String,
+    pub(super) member: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum EtcdError {
+    #[error("etcdserver: request timed out")]
+    NoQuorum,
+    #[error("etcdserver: unhealthy cluster")]
+    Unhealthy,
+    #[error("etcdserver: Peer URLs already exists")]
+    AddressTaken,
+    #[error("etcdserver: member not found")]
+    NotFound,
+    #[error("etcdserver: re-configuration failed due to not enough started members")]
+    LastMember,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Snapshot {
+    id: String,
+    pub(super) cluster: Cluster,
+    objects: BTreeMap<String, Stored>,
+}
+
+impl Seat {
+    /// The contents of the database file in a data directory.
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+}
+
+impl Member {
+    pub(super) fn new(name: &str, address: IpAddr) -> Self {
+        Self { id: fastrand::u64(1..), name: name.to_owned(), address }
+    }
+}
+
+impl Cluster {
+    pub(super) fn new(flavor: Flavor, secret: &str) -> Self {
+        Self {
+            flavor,
+            identity: short_digest(secret),
+            members: Vec::new(),
+            shared: BTreeMap::new(),
+            had_quorum: false,
+            had_data: false,
+        }
+    }
+
+    pub(super) fn is_majority(&self, count: usize) -> bool {
+        count * 2 > self.members.len()
+    }
+
+    pub(super) fn has_member(&self, id: u64) -> bool {
+        self.members.iter().any(|member| member.id == id)
+    }
+}
+
+impl Snapshot {
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
+        if bytes.len() % SECTOR != CHECKSUM_LENGTH {
+            return Err("snapshot missing hash but --skip-hash-check=false".into());
+        }
+        let (body, checksum) = bytes.split_at(bytes.len() - CHECKSUM_LENGTH);
+        if Sha256::digest(body).as_slice() != checksum {
+            return Err("the snapshot does not match its sha256".into());
+        }
+        serde_json::from_slice(body).map_err(|_| "invalid database".into())
+    }
+}
+
+impl State {
+    /// The ids of the members that are running.
+    pub(super) fn live_members(&self, cluster_id: &str) -> Vec<u64> {
+        let Some(cluster) = self.clusters.get(cluster_id) else { return Vec::new() };
+        let sound = self.guests.values().filter(|guest| guest.is_sound());
+        sound
+            .filter_map(|guest| guest.running.etcd.as_ref())
+            .filter(|seat| seat.cluster == cluster_id && cluster.has_member(seat.member))
+            .map(|seat| seat.member)
+            .collect()
+    }
+
+    pub(super) fn has_quorum(&self, cluster_id: &str) -> bool {
+        let cluster = self.clusters.get(cluster_id);
+        cluster.is_some_and(|cluster| cluster.is_majority(self.live_members(cluster_id).len()))
+    }
+
+    pub(super) fn is_member(&self, seat: &Seat) -> bool {
+        self.clusters.get(&seat.cluster).is_some_and(|cluster| cluster.has_member(seat.member))
+    }
+
+    /// Starts an empty cluster whose only member is `member`, on the machine `founder`.
+    pub(super) fn found(&mut self, founder: &str, mut cluster: Cluster, member: Member) -> Seat {
+        let mut seats = self.guests.values().filter_map(|guest| guest.etcd_data());
+        let rival = seats.find(|seat| {
+            let theirs = self.clusters.get(&seat.cluster);
+            theirs.is_some_and(|theirs| theirs.identity == cluster.identity) && self.is_member(seat)
+        });
+        if rival.is_some() {
+            self.report(ViolationKind::SecondFounder, founder, None);
+        }
+        let id = format!("{}-{:x}", cluster.identity, member.id);
+        let seat = Seat { cluster: id.clone(), member: member.id };
+        cluster.members = vec![member];
+        self.clusters.insert(&id, cluster);
+        kube::seed(self.objects.entry(id).or_default());
+        seat
+    }
+
+    /// Adds a member under etcd's strict reconfiguration rules.
+    pub(super) fn add_member(&mut self, cluster_id: &str, member: Member) -> Result<Seat, EtcdError> {
+        let live = self.live_members(cluster_id).len();
+        let cluster = self.clusters.get(cluster_id).ok_or(EtcdError::NoQuorum)?;
+        if !cluster.is_majority(live) {
+            return Err(EtcdError::NoQuorum);
+        }
+        if live < cluster.members.len() {
+            return Err(EtcdError::Unhealthy);
+        }
+        if cluster.members.iter().any(|other| other.address == member.address) {
+            return Err(EtcdError::AddressTaken);
+        }
+        let seat = Seat { cluster: cluster_id.to_owned(), member: member.id };
+        if let Some(cluster) = self.clusters.get_mut(cluster_id) {
+            cluster.members.push(member);
+        }
+        self.confirm_findings(cluster_id);
+        Ok(seat)
+    }
+
+    /// Removes a member, unless the rest would have no quorum. Its etcd and API server stop.
+    pub(super) fn remove_member(&mut self, cluster_id: &str, member: u64) -> Result<(), EtcdError> {
+        let live = self.live_members(cluster_id);
+        let cluster = self.clusters.get(cluster_id).ok_or(EtcdError::NoQuorum)?;
+        let live_after = live.iter().filter(|id| **id != member).count();
+        match cluster.members.len() {
+            _ if !cluster.is_majority(live.len()) => return Err(EtcdError::NoQuorum),
+            _ if !cluster.has_member(member) => return Err(EtcdError::NotFound),
+            1 => return Err(EtcdError::LastMember),
+            size if live_after * 2 < size => return Err(EtcdError::Unhealthy),
+            _ => {}
+        }
+        if let Some(cluster) = self.clusters.get_mut(cluster_id) {
+            cluster.members.retain(|other| other.id != member);
+        }
+        self.stop_former_members();
+        Ok(())
+    }
+
+    fn stop_former_members(&mut self) {
+        for id in self.guests.keys() {
+            let seat = self.guests.get(&id).and_then(|guest| guest.running.etcd.as_ref());
+            if seat.is_some_and(|seat| !self.is_member(seat)) {
+                self.edit_running(&id, |running| {
+                    (running.etcd, running.api) = (None, None);
+                    running.vips.clear();
+                });
+            }
+        }
+    }
+
+    /// The database as etcd streams it: whole sectors, then their SHA-256.
+    pub(super) fn snapshot(&self, cluster_id: &str) -> Option<Vec<u8>> {
+        let rows = self.objects.get(cluster_id)?.table.iter();
+        let snapshot = Snapshot {
+            id: cluster_id.to_owned(),
+            cluster: self.clusters.get(cluster_id)?.clone(),
+            objects: rows.map(|(key, stored)| (key.clone(), stored.clone())).collect(),
+        };
+        let mut bytes = serde_json::to_vec(&snapshot).ok()?;
+        bytes.resize(bytes.len().next_multiple_of(SECTOR), b' ');
+        let checksum = Sha256::digest(&bytes);
+        bytes.extend_from_slice(&checksum);
+        Some(bytes)
+    }
+
+    /// Makes `member` the only member of the cluster that the snapshot holds.
+    pub(super) fn restore(&mut self, machine: &str, snapshot: Snapshot, member: Member) -> Seat {
+        let Snapshot { id, mut cluster, objects } = snapshot;
+        self.forgive_findings(&id);
+        if self.has_quorum(&id) {
+            self.report(ViolationKind::SecondFounder, machine, None);
+        }
+        let seat = Seat { cluster: id.clone(), member: member.id };
+        cluster.members = vec![member];
+        (cluster.had_quorum, cluster.had_data) = (false, false);
+        self.clusters.insert(&id, cluster);
+        self.objects.entry(id).or_default().replace_all(objects);
+        self.stop_former_members();
+        seat
+    }
+}

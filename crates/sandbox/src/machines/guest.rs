@@ -1,0 +1,173 @@
+//! One machine: its power, its operating system and the parts of Kubernetes that run on it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Machine;
+use super::cluster::Seat;
+use super::kube::Kubelet;
+use super::linux::Linux;
+use super::tls::Serving;
+
+pub(super) const API_PORT: u16 = 6443;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Guest {
+    pub(super) spec: Machine,
+    pub(super) power: Power,
+    /// New at every boot.
+    pub(super) boot_id: String,
+    pub(super) system: System,
+    /// The system on the boot disk, while the rescue system runs in its place.
+    pub(super) parked: Option<System>,
+    pub(super) written_image: Option<String>,
+    pub(super) health: Health,
+    /// Its loss will be an accident.
+    pub(super) doomed: bool,
+    /// The addresses that the guest gave itself, by MAC address in lower case.
+    pub(super) static_addresses: BTreeMap<String, Vec<IpAddr>>,
+    pub(super) running: Running,
+    pub(super) enrolment: Option<Enrolment>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Power {
+    #[default]
+    Off,
+    /// Until this time, in milliseconds since 1970.
+    Booting(u64),
+    Up,
+}
+
+/// How well a simulated machine works.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Health {
+    /// Nothing is wrong with it.
+    #[default]
+    Sound,
+    /// Its kubelet, etcd and API server are down, but SSH or the Talos API answers.
+    Sick,
+    /// The cloud shows it as running, but it answers nothing.
+    Frozen,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) enum System {
+    #[default]
+    Blank,
+    Linux(Box<Linux>),
+}
+
+/// What stops with the machine.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Running {
+    pub(super) etcd: Option<Seat>,
+    pub(super) api: Option<ApiServer>,
+    pub(super) kubelet: Option<Kubelet>,
+    /// Addresses that it announces if it is elected.
+    pub(super) vips: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct ApiServer {
+    pub(super) cluster: String,
+    pub(super) version: String,
+    pub(super) tls: Serving,
+    /// New at every start.
+    pub(super) instance: String,
+}
+
+/// The Node that a machine has been, which lasts until the machine is wiped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Enrolment {
+    pub(super) cluster: String,
+    pub(super) node: String,
+    pub(super) version: String,
+    /// The Node object was deleted while it still had work.
+    pub(super) deleted_undrained: bool,
+}
+
+/// What answers on a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Service {
+    Ssh,
+    Kubernetes,
+}
+
+impl Guest {
+    pub(super) fn is_up(&self) -> bool {
+        self.power == Power::Up && self.health != Health::Frozen
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        self.power == Power::Up && self.health == Health::Sound
+    }
+
+    pub(super) fn linux(&self) -> Option<&Linux> {
+        match &self.system {
+            System::Linux(linux) => Some(linux),
+            _ => None,
+        }
+    }
+
+    pub(super) fn linux_mut(&mut self) -> Option<&mut Linux> {
+        match &mut self.system {
+            System::Linux(linux) => Some(linux),
+            _ => None,
+        }
+    }
+
+    pub(super) fn architecture(&self) -> &'static str {
+        if self.spec.arm { "arm64" } else { "amd64" }
+    }
+
+    /// Its private addresses, each with the id of its network.
+    pub(super) fn private_addresses(&self) -> impl Iterator<Item = (&str, IpAddr)> {
+        self.spec.interfaces.iter().flat_map(|interface| {
+            let own = || self.static_addresses.get(&interface.mac.to_lowercase());
+            let addresses = match interface.addresses.as_slice() {
+                [] => own().map_or(&[][..], Vec::as_slice),
+                assigned => assigned,
+            };
+            addresses.iter().map(|address| (interface.network.as_str(), *address))
+        })
+    }
+
+    /// Every address, the private ones first.
+    pub(super) fn addresses(&self) -> Vec<IpAddr> {
+        let private = self.private_addresses().map(|(_, address)| address);
+        private.chain(self.spec.public_addresses.iter().copied()).collect()
+    }
+
+    /// The etcd member whose data is on its disk.
+    pub(super) fn etcd_data(&self) -> Option<Seat> {
+        match self.parked.as_ref().unwrap_or(&self.system) {
+            System::Blank => None,
+            System::Linux(linux) => linux.etcd_data(),
+        }
+    }
+
+    pub(super) fn api(&self) -> Option<&ApiServer> {
+        self.running.api.as_ref().filter(|_| self.is_sound())
+    }
+
+    pub(super) fn listener(&self, port: u16) -> Option<Service> {
+        match &self.system {
+            _ if !self.is_up() => None,
+            _ if port == API_PORT => self.api().map(|_| Service::Kubernetes),
+            System::Linux(linux) if linux.sshd.ports.contains(&port) => Some(Service::Ssh),
+            _ => None,
+        }
+    }
+
+    /// Changes when connections to the service break.
+    pub(super) fn instance(&self, service: Service) -> Option<&str> {
+        match service {
+            Service::Kubernetes => self.api().map(|api| api.instance.as_str()),
+            _ => self.is_up().then_some(&self.boot_id),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! k3s: founding, joining and snapshots, from the configuration and the files on the machine.
+
+mod config;
+mod controllers;
+mod credentials;
+mod server;
+
+use serde_json::json;
+
+use self::config::Config;
+pub(super) use self::controllers::{follow_manifests, run_controllers};
+use self::credentials::Role;
+use super::guest::API_PORT;
+use super::kube::{Kubelet, SYSTEM, secret_value};
+use super::linux::{self, Arguments, Exit, Failure, Process};
+use super::text::{random_uuid, sha256};
+
+pub(super) const DATABASE: &str = "/var/lib/rancher/k3s/server/db/etcd/member/snap/db";
+pub(super) const KUBELET_CERTIFICATE: &str = "/var/lib/rancher/k3s/agent/client-kubelet.crt";
+const NODE_PASSWORD: &str = "/etc/rancher/node/password";
+const PASSWORD_SUFFIX: &str = ".node-password.k3s";
+const SNAPSHOTS: &str = "/var/lib/rancher/k3s/server/db/snapshots";
+
+pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]) -> Exit {
+    let arguments = Arguments::parse(words, &["name", "dir", "config", "token", "server", "cluster-reset-restore-path"]);
+    if arguments.has(&["version", "v"]) {
+        process.print_line(format!("k3s version {version} (simulated)"));
+        return Ok(());
+    }
+    process.require_root()?;
+    if !process.guest()?.is_sound() {
+        return Err("input/output error".into());
+    }
+    let config = Config::read(process.linux()?, &arguments)?;
+    match arguments.operands[..] {
+        ["server"] if config.is_set("cluster-reset") => server::reset(process, &config, version),
+        ["server"] if process.is_service => server::start(process, &config, version),
+        ["agent"] if process.is_service => start_agent(process, &config, version),
+        ["etcd-snapshot", "save"] => save_snapshot(process, &config),
+        _ => Err(Failure::unsupported(words)),
+    }
+}
+
+fn kubelet(process: &Process<'_>, config: &Config, version: &str) -> Exit<Kubelet> {
+    let mut kubelet = Kubelet { version: version.to_owned(), ..Kubelet::default() };
+    kubelet.name = config.value("node-name").unwrap_or(process.linux()?.hostname.to_lowercase());
+    for (key, flag) in [("node-ip", "node-ip"), ("node-label", "node-labels"), ("node-taint", "register-with-taints")] {
+        kubelet.flag(flag, &config.values(key).join(","))?;
+    }
+    for argument in config.values("kubelet-arg") {
+        let (name, value) = argument.split_once('=').unwrap_or((&argument, "true"));
+        kubelet.flag(name, value)?;
+    }
+    kubelet.bind(process.guest()?)?;
+    if let Some(wanted) = config.value("flannel-iface")
+        && !linux::links(process)?.iter().any(|(name, _)| *name == wanted)
+    {
+        return Err(format!("unable to find interface {wanted:?}").into());
+    }
+    Ok(kubelet)
+}
+
+fn start_agent(process: &mut Process<'_>, config: &Config, version: &str) -> Exit {
+    let kubelet = kubelet(process, config, version)?;
+    let server = config.value("server").ok_or("--server is required")?;
+    let state = &*process.state;
+    // An agent that has joined before remembers every server.
+    let known = process.guest()?.enrolment.iter().filter_map(|enrolment| state.clusters.get(&enrolment.cluster));
+    let mut others = known.flat_map(|cluster| &cluster.members).map(|member| std::net::SocketAddr::new(member.address, API_PORT));
+    let found = state.find_api(process.id, &server);
+    let api = found.or_else(|error| others.find_map(|other| state.find_api(process.id, &other.to_string()).ok()).ok_or(error));
+    let cluster = api.map_err(|error| format!("failed to get CA certs: {error}"))?.cluster.clone();
+    credentials::admit(process.state, &cluster, config, Role::Agent)?;
+
+    let password = node_password(process)?;
+    let secret = process.state.store(&cluster).get("Secret", SYSTEM, &format!("{}{PASSWORD_SUFFIX}", kubelet.name));
+    if secret.and_then(|secret| secret_value(secret, "hash")).is_some_and(|hash| hash != sha256(password)) {
+        return Err(format!("Node password rejected, duplicate hostname or contents of '{NODE_PASSWORD}' may not match").into());
+    }
+    start_kubelet(process, &cluster, kubelet)
+}
+
+fn node_password(process: &mut Process<'_>) -> Exit<String> {
+    if process.linux()?.files.get(NODE_PASSWORD).is_none() {
+        process.linux_mut()?.files.put(NODE_PASSWORD, random_uuid().as_bytes(), 0o600);
+    }
+    process.read_text(NODE_PASSWORD)
+}
+
+fn start_kubelet(process: &mut Process<'_>, cluster: &str, mut kubelet: Kubelet) -> Exit {
+    let hash = sha256(node_password(process)?);
+    process.state.store(cluster).put(json!({
+        "apiVersion": "v1", "kind": "Secret",
+        "metadata": {"name": format!("{}{PASSWORD_SUFFIX}", kubelet.name), "namespace": SYSTEM},
+        "stringData": {"hash": hash},
+    }));
+    let backend = process.state.clusters.get(cluster).and_then(|cluster| cluster.shared.get("flannel-backend"));
+    kubelet.own_cni = backend.is_none_or(|backend| backend != "none");
+    kubelet.cluster = cluster.to_owned();
+    process.linux_mut()?.files.put(KUBELET_CERTIFICATE, b"", 0o644);
+    process.state.start_kubelet(process.id, kubelet);
+    Ok(())
+}
+
+fn save_snapshot(process: &mut Process<'_>, config: &Config) -> Exit {
+    let api = process.guest()?.api().filter(|api| process.state.has_quorum(&api.cluster));
+    let snapshot = api.and_then(|api| process.state.snapshot(&api.cluster)).ok_or("etcd is not available on this server")?;
+    let directory = config.value("dir").unwrap_or_else(|| SNAPSHOTS.to_owned());
+    let prefix = config.value("name").unwrap_or_else(|| "on-demand".to_owned());
+    let path = format!("{directory}/{prefix}-{}-{}", process.linux()?.hostname, process.state.now / 1000);
+    process.linux_mut()?.files.put(&path, &snapshot, 0o600);
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! A Kubernetes API: a store for any object, and the controllers that a cluster's life meets.
+
+mod api;
+mod catalogue;
+mod charts;
+mod eviction;
+mod http;
+mod nodes;
+mod patch;
+mod pods;
+mod selector;
+mod store;
+mod workloads;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+pub(super) use self::api::{Request, answer};
+pub(super) use self::http::serve;
+pub(super) use self::nodes::{Kubelet, NODES, Taint};
+pub(super) use self::pods::has_work;
+pub(super) use self::store::{Store, Stored, name_of, secret_value};
+pub(super) use self::workloads::{coredns, daemon_set};
+use super::cluster::Flavor;
+use super::k3s;
+use super::state::State;
+use super::text::Loose;
+
+pub(super) const SYSTEM: &str = "kube-system";
+
+/// What a new cluster holds.
+pub(super) fn seed(store: &mut Store) {
+    for name in ["default", SYSTEM, "kube-public", "kube-node-lease"] {
+        store.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+    }
+}
+
+/// Gives each controller one turn, if the cluster works and anything that they look at has changed.
+pub(super) fn run_controllers(state: &mut State, cluster: &str) {
+    let Some(flavor) = state.clusters.get(cluster).map(|cluster| cluster.flavor) else { return };
+    let serves = |guest: &super::guest::Guest| guest.api().is_some_and(|api| api.cluster == cluster);
+    if !state.guests.values().any(serves) || !state.has_quorum(cluster) {
+        return;
+    }
+    nodes::register(state, cluster);
+    let reports = nodes::reports(state, cluster);
+    let mut inputs = DefaultHasher::new();
+    (&reports, state.live_members(cluster)).hash(&mut inputs);
+    if !state.store(cluster).is_news(inputs.finish()) {
+        return;
+    }
+    let store = state.store(cluster);
+    nodes::update(store, &reports, flavor);
+    let hosts = pods::hosts(store, &reports);
+    charts::run(store, &hosts, flavor);
+    workloads::run(store, &hosts);
+    pods::run(store, &hosts);
+    if flavor == Flavor::K3s {
+        k3s::run_controllers(state, cluster);
+    }
+}
+
+impl State {
+    pub(super) fn store(&mut self, cluster: &str) -> &mut Store {
+        self.objects.entry(cluster.to_owned()).or_default()
+    }
+}
+
+/// The names by which pods know the API. `services` holds ranges joined by commas.
+pub(super) fn service_names(domain: &str, services: &str) -> Vec<String> {
+    let ranges = services.split(',').filter_map(|range| range.parse::<ipnet::IpNet>().ok());
+    let addresses = ranges.filter_map(|range| range.hosts().find(|address| *address != range.network()));
+    let names = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned);
+    let full = format!("kubernetes.default.svc.{domain}");
+    names.into_iter().chain([full]).chain(addresses.map(|address| address.to_string())).collect()
+}
+
+/// The virtual IPs that a pod announces, if it is kube-vip serving the control plane.
+pub(super) fn announced_addresses(pod: &Value) -> Vec<IpAddr> {
+    let containers = pod["spec"]["containers"].items().iter();
+    let address = |container: &Value| {
+        let variable = |name: &str| container["env"].items().iter().find(|variable| variable["name"] == name);
+        let serves = container["image"].text().contains("kube-vip") && variable("cp_enable")?["value"] == "true";
+        variable("address").filter(|_| serves)?["value"].text().parse().ok()
+    };
+    containers.filter_map(address).collect()
+}

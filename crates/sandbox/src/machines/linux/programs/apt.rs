@@ -1,0 +1,90 @@
+//! Debian's package manager. Only containerd and Kubernetes' packages leave files behind.
+
+use std::collections::BTreeSet;
+
+use super::binary;
+use crate::machines::linux::{Arguments, Exit, Failure, Process};
+
+const APT_ERROR: u8 = 100;
+const KUBERNETES_REPOSITORY: &str = "https://pkgs.k8s.io/core:/stable:/";
+const CONTAINERD_VERSION: &str = "1.7.28";
+
+fn failure(message: String) -> Failure {
+    Failure::with_status(APT_ERROR, format!("E: {message}"))
+}
+
+pub(super) fn apt_get(process: &mut Process<'_>, words: &[String]) -> Exit {
+    process.require_root()?;
+    match Arguments::parse(words, &["o"]).operands[..] {
+        ["update"] => update(process),
+        ["install", ref packages @ ..] => packages.iter().try_for_each(|package| install(process, package)),
+        _ => Err(Failure::unsupported(words)),
+    }
+}
+
+pub(super) fn apt_mark(process: &mut Process<'_>, words: &[String]) -> Exit {
+    process.require_root()?;
+    match words.first().map(String::as_str) {
+        Some("hold" | "unhold") => Ok(()),
+        _ => Err(Failure::unsupported(words)),
+    }
+}
+
+/// What cloud-init does for its `packages`.
+pub(in crate::machines) fn install_packages(process: &mut Process<'_>, packages: &[String]) -> Exit {
+    update(process)?;
+    packages.iter().try_for_each(|package| install(process, package))
+}
+
+fn require_way_out(process: &Process<'_>) -> Exit {
+    let reachable = process.state.has_way_out(process.id);
+    if reachable { Ok(()) } else { Err(failure("Temporary failure resolving the package mirror".into())) }
+}
+
+fn update(process: &mut Process<'_>) -> Exit {
+    require_way_out(process)?;
+    let files = &process.linux()?.files;
+    let mut indexes = BTreeSet::new();
+    for (_, source) in files.texts_in("/etc/apt/sources.list.d") {
+        let Some((_, path)) = source.split_once(KUBERNETES_REPOSITORY) else { continue };
+        let key = source.split_once("signed-by=").and_then(|(_, rest)| rest.split([']', ' ']).next());
+        if key.and_then(|key| files.get(key)).is_none() {
+            return Err(failure("The repository 'https://pkgs.k8s.io' is not signed.".into()));
+        }
+        indexes.extend(path.split('/').next().map(str::to_owned));
+    }
+    process.linux_mut()?.apt_indexes = Some(indexes);
+    Ok(())
+}
+
+fn install(process: &mut Process<'_>, package: &str) -> Exit {
+    require_way_out(process)?;
+    let (name, wanted) = package.split_once('=').unwrap_or((package, ""));
+    let indexes = process.linux()?.apt_indexes.as_ref();
+    let indexes = indexes.ok_or_else(|| failure(format!("Unable to locate package {name}")))?;
+    let version = match name {
+        "containerd" => CONTAINERD_VERSION.to_owned(),
+        "kubeadm" | "kubelet" | "kubectl" => {
+            let version = format!("v{}", wanted.split('-').next().unwrap_or(wanted));
+            if !version.rsplit_once('.').is_some_and(|(minor, _)| indexes.contains(minor)) {
+                return Err(failure(format!("Version '{wanted}' for '{name}' was not found")));
+            }
+            version
+        }
+        _ => return Ok(()),
+    };
+    let architecture = process.guest()?.architecture();
+    let files = &mut process.linux_mut()?.files;
+    let tools = if name == "containerd" { &["ctr"][..] } else { &[] };
+    for program in tools.iter().chain([&name]) {
+        files.put(&format!("/usr/bin/{program}"), binary(program, &version, architecture).as_bytes(), 0o755);
+    }
+    if matches!(name, "containerd" | "kubelet") {
+        let unit = format!("[Service]\nExecStart=/usr/bin/{name}\nRestart=always\n");
+        files.put(&format!("/usr/lib/systemd/system/{name}.service"), unit.as_bytes(), 0o644);
+    }
+    if name == "containerd" {
+        process.run_quietly(&["systemctl", "enable", "--now", name]);
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Serving certificates that a node signs with the authority that it was given.
+
+use std::io;
+use std::sync::Arc;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData,
+};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use serde::{Deserialize, Serialize};
+
+/// A CA certificate and its key, both in PEM.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Authority {
+    pub(super) certificate: String,
+    pub(super) key: String,
+}
+
+/// How a port speaks TLS.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Serving {
+    pub(super) authority: Authority,
+    pub(super) names: Vec<String>,
+    pub(super) clients: Clients,
+}
+
+/// Whose client certificates a port trusts: the PEM of their authorities.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Clients {
+    Anonymous,
+    Optional(String),
+    Required(String),
+}
+
+impl Authority {
+    pub(super) fn generate(name: &str) -> Result<Self, String> {
+        let key = KeyPair::generate().map_err(|error| error.to_string())?;
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        let certificate = params.self_signed(&key).map_err(|error| error.to_string())?;
+        Ok(Self { certificate: certificate.pem(), key: key.serialize_pem() })
+    }
+
+    /// Checks that both parse and that they belong together.
+    pub(super) fn load(certificate: &str, key: &str) -> Result<Self, String> {
+        let authority = Self { certificate: certificate.to_owned(), key: key.to_owned() };
+        let public_key = public_key_info(certificate).ok_or("the certificate does not parse")?;
+        if authority.key_pair()?.subject_public_key_info() != public_key {
+            return Err("the private key does not match the certificate".into());
+        }
+        Ok(authority)
+    }
+
+    fn key_pair(&self) -> Result<KeyPair, String> {
+        // The label is passed over: Talos calls its PKCS#8 keys `ED25519 PRIVATE KEY`.
+        let block = pem::parse(&self.key).map_err(|_| "the private key is not PEM")?;
+        KeyPair::try_from(block.contents()).map_err(|error| format!("bad private key: {error}"))
+    }
+}
+
+/// The DER of a certificate's SubjectPublicKeyInfo.
+pub(super) fn public_key_info(certificate: &str) -> Option<Vec<u8>> {
+    let block = pem::parse(certificate).ok()?;
+    let (_, parsed) = x509_parser::parse_x509_certificate(block.contents()).ok()?;
+    Some(parsed.public_key().raw.to_vec())
+}
+
+impl Serving {
+    pub(super) fn config(&self, protocol: &str) -> io::Result<ServerConfig> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?;
+        let trusting = |pem: &str| {
+            roots(pem).map(|roots| WebPkiClientVerifier::builder_with_provider(roots, provider))
+        };
+        let verifier = match &self.clients {
+            Clients::Anonymous => Ok(WebPkiClientVerifier::no_client_auth()),
+            Clients::Optional(pem) => trusting(pem)?.allow_unauthenticated().build(),
+            Clients::Required(pem) => trusting(pem)?.build(),
+        };
+        let (certificate, key) = self.issue()?;
+        let mut config = builder
+            .with_client_cert_verifier(verifier.map_err(io::Error::other)?)
+            .with_single_cert(vec![certificate], key)
+            .map_err(io::Error::other)?;
+        config.alpn_protocols = vec![protocol.into()];
+        Ok(config)
+    }
+
+    fn issue(&self) -> io::Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {
+        let signer = self.authority.key_pair().map_err(io::Error::other)?;
+        let sign = || {
+            let issuer = Issuer::from_ca_cert_pem(&self.authority.certificate, signer)?;
+            let mut params = CertificateParams::new(self.names.clone())?;
+            params.distinguished_name.push(DnType::CommonName, "server");
+            params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+            params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+            params.use_authority_key_identifier_extension = true;
+            let now = time::OffsetDateTime::now_utc();
+            params.not_before = now - time::Duration::hours(1);
+            params.not_after = now + time::Duration::days(365);
+            let key = KeyPair::generate()?;
+            Ok::<_, rcgen::Error>((params.signed_by(&key, &issuer)?.into(), key.into()))
+        };
+        sign().map_err(io::Error::other)
+    }
+}
+
+fn roots(bundle: &str) -> io::Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    for block in pem::parse_many(bundle).map_err(io::Error::other)? {
+        roots.add(block.into_contents().into()).map_err(io::Error::other)?;
+    }
+    Ok(Arc::new(roots))
+}
+
+/// The organisations in a verified client certificate, which both APIs read as roles.
+pub(super) fn client_groups(connection: &ServerConnection) -> Option<Vec<String>> {
+    let leaf = connection.peer_certificates()?.first()?;
+    let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;
+    let groups = parsed.subject().iter_organization().filter_map(|group| group.as_str().ok());
+    Some(groups.map(str::to_owned).collect())
+}
