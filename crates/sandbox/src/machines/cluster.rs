@@ -80,7 +80,11 @@ impl Seat {
 
 impl Member {
     pub(super) fn new(name: &str, address: IpAddr) -> Self {
-        Self { id: fastrand::u64(1..), name: name.to_owned(), address }
+        Self {
+            id: fastrand::u64(1..),
+            name: name.to_owned(),
+            address,
+        }
     }
 }
 
@@ -121,7 +125,9 @@ impl Snapshot {
 impl State {
     /// The ids of the members that are running.
     pub(super) fn live_members(&self, cluster_id: &str) -> Vec<u64> {
-        let Some(cluster) = self.clusters.get(cluster_id) else { return Vec::new() };
+        let Some(cluster) = self.clusters.get(cluster_id) else {
+            return Vec::new();
+        };
         let sound = self.guests.values().filter(|guest| guest.is_sound());
         sound
             .filter_map(|guest| guest.running.etcd.as_ref())
@@ -136,21 +142,30 @@ impl State {
     }
 
     pub(super) fn is_member(&self, seat: &Seat) -> bool {
-        self.clusters.get(&seat.cluster).is_some_and(|cluster| cluster.has_member(seat.member))
+        self.clusters
+            .get(&seat.cluster)
+            .is_some_and(|cluster| cluster.has_member(seat.member))
     }
 
     /// Starts an empty cluster whose only member is `member`, on the machine `founder`.
     pub(super) fn found(&mut self, founder: &str, mut cluster: Cluster, member: Member) -> Seat {
-        let mut seats = self.guests.values().filter_map(|guest| guest.etcd_data());
-        let rival = seats.find(|seat| {
-            let theirs = self.clusters.get(&seat.cluster);
-            theirs.is_some_and(|theirs| theirs.identity == cluster.identity) && self.is_member(seat)
-        });
-        if rival.is_some() {
+        let has_rival = self
+            .guests
+            .values()
+            .filter_map(|guest| guest.etcd_data())
+            .any(|seat| {
+                let theirs = self.clusters.get(&seat.cluster);
+                theirs.is_some_and(|theirs| theirs.identity == cluster.identity)
+                    && self.is_member(&seat)
+            });
+        if has_rival {
             self.report(ViolationKind::SecondFounder, founder, None);
         }
         let id = format!("{}-{:x}", cluster.identity, member.id);
-        let seat = Seat { cluster: id.clone(), member: member.id };
+        let seat = Seat {
+            cluster: id.clone(),
+            member: member.id,
+        };
         cluster.members = vec![member];
         self.clusters.insert(&id, cluster);
         kube::seed(self.objects.entry(id).or_default());
@@ -158,7 +173,11 @@ impl State {
     }
 
     /// Adds a member under etcd's strict reconfiguration rules.
-    pub(super) fn add_member(&mut self, cluster_id: &str, member: Member) -> Result<Seat, EtcdError> {
+    pub(super) fn add_member(
+        &mut self,
+        cluster_id: &str,
+        member: Member,
+    ) -> Result<Seat, EtcdError> {
         let live = self.live_members(cluster_id).len();
         let cluster = self.clusters.get(cluster_id).ok_or(EtcdError::NoQuorum)?;
         if !cluster.is_majority(live) {
@@ -167,10 +186,17 @@ impl State {
         if live < cluster.members.len() {
             return Err(EtcdError::Unhealthy);
         }
-        if cluster.members.iter().any(|other| other.address == member.address) {
+        if cluster
+            .members
+            .iter()
+            .any(|other| other.address == member.address)
+        {
             return Err(EtcdError::AddressTaken);
         }
-        let seat = Seat { cluster: cluster_id.to_owned(), member: member.id };
+        let seat = Seat {
+            cluster: cluster_id.to_owned(),
+            member: member.id,
+        };
         if let Some(cluster) = self.clusters.get_mut(cluster_id) {
             cluster.members.push(member);
         }
@@ -199,7 +225,10 @@ impl State {
 
     fn stop_former_members(&mut self) {
         for id in self.guests.keys() {
-            let seat = self.guests.get(&id).and_then(|guest| guest.running.etcd.as_ref());
+            let seat = self
+                .guests
+                .get(&id)
+                .and_then(|guest| guest.running.etcd.as_ref());
             if seat.is_some_and(|seat| !self.is_member(seat)) {
                 self.edit_running(&id, |running| {
                     (running.etcd, running.api) = (None, None);
@@ -215,7 +244,9 @@ impl State {
         let snapshot = Snapshot {
             id: cluster_id.to_owned(),
             cluster: self.clusters.get(cluster_id)?.clone(),
-            objects: rows.map(|(key, stored)| (key.clone(), stored.clone())).collect(),
+            objects: rows
+                .map(|(key, stored)| (key.clone(), stored.clone()))
+                .collect(),
         };
         let mut bytes = serde_json::to_vec(&snapshot).ok()?;
         bytes.resize(bytes.len().next_multiple_of(SECTOR), b' ');
@@ -226,12 +257,19 @@ impl State {
 
     /// Makes `member` the only member of the cluster that the snapshot holds.
     pub(super) fn restore(&mut self, machine: &str, snapshot: Snapshot, member: Member) -> Seat {
-        let Snapshot { id, mut cluster, objects } = snapshot;
+        let Snapshot {
+            id,
+            mut cluster,
+            objects,
+        } = snapshot;
         self.forgive_findings(&id);
         if self.has_quorum(&id) {
             self.report(ViolationKind::SecondFounder, machine, None);
         }
-        let seat = Seat { cluster: id.clone(), member: member.id };
+        let seat = Seat {
+            cluster: id.clone(),
+            member: member.id,
+        };
         cluster.members = vec![member];
         (cluster.had_quorum, cluster.had_data) = (false, false);
         self.clusters.insert(&id, cluster);

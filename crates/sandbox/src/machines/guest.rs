@@ -132,14 +132,18 @@ impl Guest {
                 [] => own().map_or(&[][..], Vec::as_slice),
                 assigned => assigned,
             };
-            addresses.iter().map(|address| (interface.network.as_str(), *address))
+            addresses
+                .iter()
+                .map(|address| (interface.network.as_str(), *address))
         })
     }
 
     /// Every address, the private ones first.
     pub(super) fn addresses(&self) -> Vec<IpAddr> {
         let private = self.private_addresses().map(|(_, address)| address);
-        private.chain(self.spec.public_addresses.iter().copied()).collect()
+        private
+            .chain(self.spec.public_addresses.iter().copied())
+            .collect()
     }
 
     /// The etcd member whose data is on its disk.

@@ -48,7 +48,9 @@ impl Journal {
         for line in lines.filter(|line| line.ends_with(b"\n")) {
             replay(&mut state, serde_json::from_slice(line)?);
         }
-        state.objects.retain(|id, _| state.clusters.get(id).is_some());
+        state
+            .objects
+            .retain(|id, _| state.clusters.get(id).is_some());
 
         let mut fresh = NamedTempFile::new_in(dir)?;
         fresh.write_all(&line(&mut state, true)?)?;
@@ -68,7 +70,9 @@ fn line(state: &mut State, all: bool) -> io::Result<Vec<u8>> {
         guests: state.guests.take_changes(all),
         volumes: state.volumes.take_changes(all),
         clusters: state.clusters.take_changes(all),
-        objects: stores.map(|(id, store)| (id.clone(), store.table.take_changes(all))).collect(),
+        objects: stores
+            .map(|(id, store)| (id.clone(), store.table.take_changes(all)))
+            .collect(),
         findings: state.findings.take_changes(all),
     };
     let mut line = serde_json::to_vec(&entry)?;

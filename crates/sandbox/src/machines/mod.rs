@@ -15,6 +15,8 @@ mod network_config;
 mod simulated;
 mod state;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tls;
 mod watch;

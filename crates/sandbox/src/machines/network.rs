@@ -29,23 +29,40 @@ impl State {
                 Err(error) => failure = error,
             }
         }
-        Err(Error::new(failure.kind(), format!("dial tcp {host}:{port}: {failure}")))
+        Err(Error::new(
+            failure.kind(),
+            format!("dial tcp {host}:{port}: {failure}"),
+        ))
     }
 
     /// The API server that the machine `id` finds at `endpoint`, a URL or a host and port, if its
     /// certificate bears that name.
-    pub(super) fn find_api(&self, id: &str, endpoint: &str) -> std::result::Result<&ApiServer, String> {
-        let (host, port) = host_and_port(endpoint).ok_or_else(|| format!("invalid server address {endpoint:?}"))?;
-        let (guest, _) = self.route(Origin::Machine(id), &host, port).map_err(|error| error.to_string())?;
-        let api = guest.api().ok_or_else(|| format!("{endpoint} is no Kubernetes API"))?;
+    pub(super) fn find_api(
+        &self,
+        id: &str,
+        endpoint: &str,
+    ) -> std::result::Result<&ApiServer, String> {
+        let (host, port) = host_and_port(endpoint)
+            .ok_or_else(|| format!("invalid server address {endpoint:?}"))?;
+        let (guest, _) = self
+            .route(Origin::Machine(id), &host, port)
+            .map_err(|error| error.to_string())?;
+        let api = guest
+            .api()
+            .ok_or_else(|| format!("{endpoint} is no Kubernetes API"))?;
         if !api.tls.names.iter().any(|name| same_host(name, &host)) {
-            return Err(format!("x509: certificate is valid for {}, not {host}", api.tls.names.join(", ")));
+            return Err(format!(
+                "x509: certificate is valid for {}, not {host}",
+                api.tls.names.join(", ")
+            ));
         }
         Ok(api)
     }
 
     pub(super) fn has_way_out(&self, id: &str) -> bool {
-        let Some(guest) = self.guests.get(id) else { return false };
+        let Some(guest) = self.guests.get(id) else {
+            return false;
+        };
         let WayOut::Through(gateway) = guest.spec.way_out else {
             return guest.spec.way_out == WayOut::Direct;
         };
@@ -54,9 +71,12 @@ impl State {
             _ => false,
         };
         routed
-            && self.holder(Origin::Machine(id), gateway).is_some_and(|router| {
-                router.spec.way_out == WayOut::Direct && router.linux().is_some_and(|linux| linux.masquerades())
-            })
+            && self
+                .holder(Origin::Machine(id), gateway)
+                .is_some_and(|router| {
+                    router.spec.way_out == WayOut::Direct
+                        && router.linux().is_some_and(|linux| linux.masquerades())
+                })
     }
 
     fn resolve(&self, host: &str) -> Vec<IpAddr> {
@@ -75,16 +95,24 @@ impl State {
         {
             return Ok((own, port));
         }
-        if let Some(guest) = self.holder(origin, address).or_else(|| self.announcer(origin, address)) {
+        if let Some(guest) = self
+            .holder(origin, address)
+            .or_else(|| self.announcer(origin, address))
+        {
             return Ok((guest, port));
         }
         let inside = |balancer: &&LoadBalancer| {
             balancer.private_addresses.contains(&address)
-                && balancer.network.as_ref().is_some_and(|network| self.sees(origin, network))
+                && balancer
+                    .network
+                    .as_ref()
+                    .is_some_and(|network| self.sees(origin, network))
         };
         if let Some(balancer) = self.site.load_balancers.iter().find(inside) {
             let is_origin = |guest: &Guest| origin == Origin::Machine(&guest.spec.id);
-            return self.balance(balancer, port, |guest, _| !(balancer.passthrough && is_origin(guest)));
+            return self.balance(balancer, port, |guest, _| {
+                !(balancer.passthrough && is_origin(guest))
+            });
         }
         match origin {
             Origin::Machine(id) if !self.has_way_out(id) => Err(no_route()),
@@ -92,13 +120,22 @@ impl State {
         }
     }
 
-    fn route_over_internet(&self, origin: Origin<'_>, address: IpAddr, port: u16) -> Result<Arrival<'_>> {
+    fn route_over_internet(
+        &self,
+        origin: Origin<'_>,
+        address: IpAddr,
+        port: u16,
+    ) -> Result<Arrival<'_>> {
         let mut balancers = self.site.load_balancers.iter();
-        if let Some(balancer) = balancers.find(|balancer| balancer.public_addresses.contains(&address)) {
-            let admits = |guest: &Guest, port| !balancer.passthrough || self.admits(guest, origin, port);
+        if let Some(balancer) =
+            balancers.find(|balancer| balancer.public_addresses.contains(&address))
+        {
+            let admits =
+                |guest: &Guest, port| !balancer.passthrough || self.admits(guest, origin, port);
             return self.balance(balancer, port, admits);
         }
-        let holds = |guest: &&Guest| guest.is_up() && guest.spec.public_addresses.contains(&address);
+        let holds =
+            |guest: &&Guest| guest.is_up() && guest.spec.public_addresses.contains(&address);
         let guest = self.guests.values().find(holds).ok_or_else(no_route)?;
         if !self.admits(guest, origin, port) {
             return Err(Error::new(ErrorKind::TimedOut, "dropped by a firewall"));
@@ -106,48 +143,85 @@ impl State {
         Ok((guest, port))
     }
 
-    fn balance(&self, balancer: &LoadBalancer, port: u16, usable: impl Fn(&Guest, u16) -> bool) -> Result<Arrival<'_>> {
+    fn balance(
+        &self,
+        balancer: &LoadBalancer,
+        port: u16,
+        usable: impl Fn(&Guest, u16) -> bool,
+    ) -> Result<Arrival<'_>> {
         let pick = |listener: &Listener| {
             let port = listener.target_port;
             let mut targets = listener.targets.iter().filter_map(|id| self.guests.get(id));
-            Some((targets.find(|guest| guest.listener(port).is_some() && usable(guest, port))?, port))
+            Some((
+                targets.find(|guest| guest.listener(port).is_some() && usable(guest, port))?,
+                port,
+            ))
         };
-        let mut listeners = balancer.listeners.iter().filter(|listener| listener.port == port);
-        listeners
-            .find_map(pick)
-            .ok_or_else(|| Error::new(ErrorKind::ConnectionRefused, "the load balancer has no healthy target"))
+        let mut listeners = balancer
+            .listeners
+            .iter()
+            .filter(|listener| listener.port == port);
+        listeners.find_map(pick).ok_or_else(|| {
+            Error::new(
+                ErrorKind::ConnectionRefused,
+                "the load balancer has no healthy target",
+            )
+        })
     }
 
     fn admits(&self, guest: &Guest, origin: Origin<'_>, port: u16) -> bool {
-        let Some(rules) = &guest.spec.firewall else { return true };
-        let mut sources = rules.iter().filter(|rule| rule.ports.contains(&port)).flat_map(|rule| &rule.sources);
+        let Some(rules) = &guest.spec.firewall else {
+            return true;
+        };
+        let mut sources = rules
+            .iter()
+            .filter(|rule| rule.ports.contains(&port))
+            .flat_map(|rule| &rule.sources);
         sources.any(|source| match self.guest_at(origin) {
             None => true,
-            Some(from) => source.prefix_len() == 0 || from.spec.public_addresses.iter().any(|own| source.contains(own)),
+            Some(from) => {
+                source.prefix_len() == 0
+                    || from
+                        .spec
+                        .public_addresses
+                        .iter()
+                        .any(|own| source.contains(own))
+            }
         })
     }
 
     /// The running machine with this private address, if `origin` has a route to it.
     pub(super) fn holder(&self, origin: Origin<'_>, address: IpAddr) -> Option<&Guest> {
-        self.guests.values().filter(|guest| guest.is_up()).find(|guest| {
-            guest.private_addresses().any(|(network, own)| own == address && self.sees(origin, network))
-        })
+        self.guests
+            .values()
+            .filter(|guest| guest.is_up())
+            .find(|guest| {
+                guest
+                    .private_addresses()
+                    .any(|(network, own)| own == address && self.sees(origin, network))
+            })
     }
 
     /// The machine that answers for a virtual IP. An election needs etcd, and ARP a flat network.
     fn announcer(&self, origin: Origin<'_>, address: IpAddr) -> Option<&Guest> {
-        let switched = |id: &str| self.network(id).is_some_and(|network| network.flat) && self.sees(origin, id);
+        let switched = |id: &str| {
+            self.network(id).is_some_and(|network| network.flat) && self.sees(origin, id)
+        };
         self.guests.values().find(|guest| {
             guest.running.vips.contains(&address)
                 && guest.api().is_some_and(|api| self.has_quorum(&api.cluster))
-                && guest.private_addresses().any(|(network, _)| switched(network))
+                && guest
+                    .private_addresses()
+                    .any(|(network, _)| switched(network))
         })
     }
 
     fn sees(&self, origin: Origin<'_>, target: &str) -> bool {
         let network = self.network(target);
         match self.guest_at(origin) {
-            None => origin == Origin::Operator && network.is_some_and(|network| network.operator_inside),
+            None => {
+                origin == Origin::Operator && network.is_some_and(|network| network.operator_inside)
+            }
             Some(guest) => guest
                 .private_addresses()
                 .any(|(own, _)| own == target || self.are_peers(own, target)),
@@ -155,7 +229,10 @@ impl State {
     }
 
     fn are_peers(&self, one: &str, other: &str) -> bool {
-        let leads = |from, to| self.network(from).is_some_and(|network| network.peers.contains(to));
+        let leads = |from, to| {
+            self.network(from)
+                .is_some_and(|network| network.peers.contains(to))
+        };
         leads(one, other) && leads(other, one)
     }
 

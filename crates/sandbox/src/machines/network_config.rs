@@ -18,13 +18,25 @@ pub(super) fn parse(text: &str) -> Result<Vec<Link>, String> {
     let document: Value = yaml(text)?;
     let config = document.get("network").unwrap_or(&document);
     let first = config["config"].items().iter().map(|link| {
-        let addresses = link["subnets"].items().iter().flat_map(|subnet| subnet["address"].strings());
+        let addresses = link["subnets"]
+            .items()
+            .iter()
+            .flat_map(|subnet| subnet["address"].strings());
         Link::new(&link["mac_address"], &link["name"], addresses.collect())
     });
     let second = config["ethernets"].entries().map(|(id, link)| {
-        let vlans = config["vlans"].entries().map(|(_, vlan)| vlan).filter(|vlan| vlan["link"] == **id);
-        let addresses = vlans.chain([link]).flat_map(|link| link["addresses"].strings());
-        Link::new(&link["match"]["macaddress"], &link["set-name"], addresses.collect())
+        let vlans = config["vlans"]
+            .entries()
+            .map(|(_, vlan)| vlan)
+            .filter(|vlan| vlan["link"] == **id);
+        let addresses = vlans
+            .chain([link])
+            .flat_map(|link| link["addresses"].strings());
+        Link::new(
+            &link["match"]["macaddress"],
+            &link["set-name"],
+            addresses.collect(),
+        )
     });
     Ok(first.chain(second).collect())
 }
@@ -39,7 +51,10 @@ impl Link {
         Self {
             mac: mac.text().to_lowercase(),
             name: name.as_str().map(str::to_owned),
-            addresses: addresses.iter().filter_map(|address| address_of(address)).collect(),
+            addresses: addresses
+                .iter()
+                .filter_map(|address| address_of(address))
+                .collect(),
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::io::DuplexStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::guest::{Guest, Health, Service};
+use super::guest::{ApiServer, Guest, Health, Service};
 use super::journal::Journal;
 use super::network::Origin;
 use super::state::State;
@@ -53,7 +53,12 @@ impl Simulated {
     pub fn open(dir: &Path, delay: Duration) -> io::Result<Self> {
         let (journal, mut state) = Journal::open(dir)?;
         state.delay = milliseconds(delay);
-        let shared = Shared { state, journal, connections: Vec::new(), tls: HashMap::new() };
+        let shared = Shared {
+            state,
+            journal,
+            connections: Vec::new(),
+            tls: HashMap::new(),
+        };
         let machines = Self(Arc::new(Mutex::new(shared)));
         machines.step(State::settle)?;
         Ok(machines)
@@ -74,7 +79,10 @@ impl Simulated {
     /// Keeps every kubelet of these versions from becoming Ready, as a bad release would.
     pub fn spoil_versions(&self, versions: &[&str]) -> io::Result<()> {
         self.step(|state| {
-            state.site.spoiled_versions = versions.iter().map(|version| (*version).to_owned()).collect();
+            state.site.spoiled_versions = versions
+                .iter()
+                .map(|version| (*version).to_owned())
+                .collect();
             state.site_changed = true;
         })
     }
@@ -86,7 +94,10 @@ impl Simulated {
         })??;
         match outcome.status {
             0 => Ok(String::from_utf8_lossy(&outcome.stdout).into_owned()),
-            status => Err(io::Error::other(format!("exit status {status}: {}", outcome.stderr))),
+            status => Err(io::Error::other(format!(
+                "exit status {status}: {}",
+                outcome.stderr
+            ))),
         }
     }
 
@@ -94,8 +105,13 @@ impl Simulated {
     /// the HTTP status and the reply. `PATCH` takes a merge patch.
     pub fn kubernetes(&self, method: &str, path: &str, body: &Value) -> io::Result<(u16, Value)> {
         self.step(|state| {
-            let mut servers = state.guests.values().filter_map(Guest::api);
-            let server = servers.find(|server| state.has_quorum(&server.cluster)).cloned();
+            let works = |server: &&ApiServer| state.has_quorum(&server.cluster);
+            let server = state
+                .guests
+                .values()
+                .filter_map(Guest::api)
+                .find(works)
+                .cloned();
             let server = server.ok_or_else(|| io::Error::other("no cluster has a quorum"))?;
             let request = kube::Request::as_administrator(method, path, body);
             let reply = kube::answer(state, &server, &request);
@@ -104,8 +120,13 @@ impl Simulated {
     }
 
     /// Takes one step at the present time, lets its consequences unfold and stores them.
-    fn step<T>(&self, act: impl FnOnce(&mut State) -> T) -> io::Result<T> {
-        let Shared { state, journal, connections, .. } = &mut *self.lock();
+    pub(super) fn step<T>(&self, act: impl FnOnce(&mut State) -> T) -> io::Result<T> {
+        let Shared {
+            state,
+            journal,
+            connections,
+            ..
+        } = &mut *self.lock();
         state.now = milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let stored = state.revision();
         if state.is_overdue() {
@@ -124,7 +145,12 @@ impl Simulated {
     }
 
     /// Opens a connection and starts the server at its far end.
-    pub(super) fn dial(&self, origin: Origin<'_>, host: &str, port: u16) -> io::Result<DuplexStream> {
+    pub(super) fn dial(
+        &self,
+        origin: Origin<'_>,
+        host: &str,
+        port: u16,
+    ) -> io::Result<DuplexStream> {
         let link = self.step(|state| {
             let (guest, port) = state.route(origin, host, port)?;
             Link::new(guest, port).ok_or_else(|| io::Error::from(io::ErrorKind::ConnectionRefused))
@@ -132,7 +158,10 @@ impl Simulated {
         let link = Arc::new(link);
         self.lock().connections.push(Arc::clone(&link));
         let (near, far) = tokio::io::duplex(PIPE_CAPACITY);
-        let connection = Connection { machines: self.clone(), link };
+        let connection = Connection {
+            machines: self.clone(),
+            link,
+        };
         // A server that fails drops its end, which is all that a client would see of a real one.
         match connection.link.service {
             Service::Ssh => tokio::spawn(linux::serve_ssh(connection, far)),
@@ -150,12 +179,20 @@ impl Link {
     fn new(guest: &Guest, port: u16) -> Option<Self> {
         let service = guest.listener(port)?;
         let instance = guest.instance(service)?.to_owned();
-        Some(Self { machine: guest.spec.id.clone(), service, instance, broken: CancellationToken::new() })
+        Some(Self {
+            machine: guest.spec.id.clone(),
+            service,
+            instance,
+            broken: CancellationToken::new(),
+        })
     }
 
     /// Whether the process at the far end is still the same. If not, the connection breaks.
     fn holds(&self, state: &State) -> bool {
-        let instance = state.guests.get(&self.machine).and_then(|guest| guest.instance(self.service));
+        let instance = state
+            .guests
+            .get(&self.machine)
+            .and_then(|guest| guest.instance(self.service));
         if instance != Some(&self.instance) {
             self.broken.cancel();
         }
@@ -170,7 +207,9 @@ impl Connection {
 
     /// Takes a step on this connection's machine, given by its id.
     pub(super) fn step<T>(&self, act: impl FnOnce(&mut State, &str) -> T) -> io::Result<T> {
-        let result = self.machines.step(|state| self.link.holds(state).then(|| act(state, self.machine())))?;
+        let result = self
+            .machines
+            .step(|state| self.link.holds(state).then(|| act(state, self.machine())))?;
         result.ok_or_else(|| io::ErrorKind::ConnectionReset.into())
     }
 
@@ -185,7 +224,10 @@ impl Connection {
             Some(config) => config,
             None => Arc::new(serving.config(protocol)?),
         };
-        self.machines.lock().tls.insert(serving, Arc::clone(&config));
+        self.machines
+            .lock()
+            .tls
+            .insert(serving, Arc::clone(&config));
         Ok(config.into())
     }
 }
@@ -201,7 +243,12 @@ impl Backend for Simulated {
     }
 
     fn written_image(&self, machine_id: &str) -> Option<String> {
-        self.lock().state.guests.get(machine_id)?.written_image.clone()
+        self.lock()
+            .state
+            .guests
+            .get(machine_id)?
+            .written_image
+            .clone()
     }
 
     fn expect_loss(&self, machine_id: &str) {
@@ -213,7 +260,12 @@ impl Backend for Simulated {
 
     fn violations(&self) -> Vec<Violation> {
         let shared = self.lock();
-        shared.state.findings.values().map(|finding| finding.violation.clone()).collect()
+        shared
+            .state
+            .findings
+            .values()
+            .map(|finding| finding.violation.clone())
+            .collect()
     }
 }
 
@@ -225,10 +277,16 @@ impl fmt::Debug for Simulated {
 
 fn id_of(state: &State, name: &str) -> io::Result<String> {
     let guest = state.guests.values().find(|guest| guest.spec.name == name);
-    let missing = || io::Error::new(io::ErrorKind::NotFound, format!("no machine is named {name}"));
+    let missing = || {
+        io::Error::new(
+            io::ErrorKind::NotFound,
+            format!("no machine is named {name}"),
+        )
+    };
     guest.map(|guest| guest.spec.id.clone()).ok_or_else(missing)
 }
 
 fn milliseconds(duration: Duration) -> u64 {
-    u64::from(u32::try_from(duration.as_secs()).unwrap_or(u32::MAX)) * 1000 + u64::from(duration.subsec_millis())
+    u64::from(u32::try_from(duration.as_secs()).unwrap_or(u32::MAX)) * 1000
+        + u64::from(duration.subsec_millis())
 }

@@ -56,7 +56,11 @@ pub(super) struct Volume {
 impl State {
     /// Grows with every change.
     pub(super) fn revision(&self) -> u64 {
-        let objects: u64 = self.objects.values().map(|store| store.table.revision()).sum();
+        let objects: u64 = self
+            .objects
+            .values()
+            .map(|store| store.table.revision())
+            .sum();
         let tables = self.guests.revision() + self.volumes.revision() + self.clusters.revision();
         objects + tables + self.findings.revision() + u64::from(self.site_changed)
     }
@@ -96,19 +100,28 @@ impl State {
     }
 
     fn follow(&mut self, spec: &Machine) {
-        if self.guests.get(&spec.id).is_some_and(|guest| guest.spec == *spec) {
+        if self
+            .guests
+            .get(&spec.id)
+            .is_some_and(|guest| guest.spec == *spec)
+        {
             return;
         }
         for disk in &spec.disks {
             if self.volumes.get(&disk.id).is_none() {
-                let volume = Volume { format: disk.format.clone(), ..Volume::default() };
+                let volume = Volume {
+                    format: disk.format.clone(),
+                    ..Volume::default()
+                };
                 self.volumes.insert(&disk.id, volume);
             }
         }
         if self.guests.get(&spec.id).is_none() {
             self.guests.insert(&spec.id, Guest::default());
         }
-        let Some(guest) = self.guests.get_mut(&spec.id) else { return };
+        let Some(guest) = self.guests.get_mut(&spec.id) else {
+            return;
+        };
         let before = std::mem::replace(&mut guest.spec, spec.clone());
         if !spec.running && before.running {
             self.power_off(&spec.id);
@@ -183,14 +196,21 @@ impl State {
         {
             self.finish_boot(id);
         }
-        match self.guests.get(id).filter(|guest| guest.is_up()).map(|guest| &guest.system) {
+        match self
+            .guests
+            .get(id)
+            .filter(|guest| guest.is_up())
+            .map(|guest| &guest.system)
+        {
             Some(System::Linux(_)) => linux::advance(self, id),
             Some(System::Blank) | None => {}
         }
     }
 
     fn finish_boot(&mut self, id: &str) {
-        let Some(guest) = self.guests.get_mut(id) else { return };
+        let Some(guest) = self.guests.get_mut(id) else {
+            return;
+        };
         guest.power = Power::Up;
         guest.boot_id = random_uuid();
         if let Some(installed) = guest.parked.take() {

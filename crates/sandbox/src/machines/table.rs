@@ -16,7 +16,11 @@ pub(super) struct Table<V> {
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), changed: BTreeSet::new(), revision: 0 }
+        Self {
+            rows: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            revision: 0,
+        }
     }
 }
 

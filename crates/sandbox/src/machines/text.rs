@@ -21,7 +21,9 @@ pub(super) fn encode_base64(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub(super) fn decode_base64(text: &str) -> Option<Vec<u8>> {
-    STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
+    STANDARD
+        .decode(text.split_whitespace().collect::<String>())
+        .ok()
 }
 
 pub(super) fn decode_base64_text(text: &str) -> Option<String> {
@@ -109,8 +111,12 @@ impl Loose for Value {
     }
 
     fn unset(&mut self, path: &[&str]) {
-        let Some((last, parents)) = path.split_last() else { return };
-        let parent = parents.iter().try_fold(self, |place, key| place.get_mut(*key));
+        let Some((last, parents)) = path.split_last() else {
+            return;
+        };
+        let parent = parents
+            .iter()
+            .try_fold(self, |place, key| place.get_mut(*key));
         if let Some(Value::Object(fields)) = parent {
             fields.shift_remove(*last);
         }

@@ -41,14 +41,25 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let certificate = params.self_signed(&key).map_err(|error| error.to_string())?;
-        Ok(Self { certificate: certificate.pem(), key: key.serialize_pem() })
+        params.key_usages = vec![
+            KeyUsagePurpose::KeyCertSign,
+            KeyUsagePurpose::DigitalSignature,
+        ];
+        let certificate = params
+            .self_signed(&key)
+            .map_err(|error| error.to_string())?;
+        Ok(Self {
+            certificate: certificate.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// Checks that both parse and that they belong together.
     pub(super) fn load(certificate: &str, key: &str) -> Result<Self, String> {
-        let authority = Self { certificate: certificate.to_owned(), key: key.to_owned() };
+        let authority = Self {
+            certificate: certificate.to_owned(),
+            key: key.to_owned(),
+        };
         let public_key = public_key_info(certificate).ok_or("the certificate does not parse")?;
         if authority.key_pair()?.subject_public_key_info() != public_key {
             return Err("the private key does not match the certificate".into());
@@ -115,7 +126,9 @@ impl Serving {
 fn roots(bundle: &str) -> io::Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
     for block in pem::parse_many(bundle).map_err(io::Error::other)? {
-        roots.add(block.into_contents().into()).map_err(io::Error::other)?;
+        roots
+            .add(block.into_contents().into())
+            .map_err(io::Error::other)?;
     }
     Ok(Arc::new(roots))
 }
@@ -124,6 +137,9 @@ fn roots(bundle: &str) -> io::Result<Arc<RootCertStore>> {
 pub(super) fn client_groups(connection: &ServerConnection) -> Option<Vec<String>> {
     let leaf = connection.peer_certificates()?.first()?;
     let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;
-    let groups = parsed.subject().iter_organization().filter_map(|group| group.as_str().ok());
+    let groups = parsed
+        .subject()
+        .iter_organization()
+        .filter_map(|group| group.as_str().ok());
     Some(groups.map(str::to_owned).collect())
 }

@@ -24,14 +24,26 @@ pub(super) struct Finding {
 
 impl State {
     pub(super) fn report(&mut self, kind: ViolationKind, id: &str, excusable_by: Option<&str>) {
-        let machine = self.guests.get(id).map_or(id, |guest| &guest.spec.name).to_owned();
+        let machine = self
+            .guests
+            .get(id)
+            .map_or(id, |guest| &guest.spec.name)
+            .to_owned();
         self.record(Violation { kind, machine }, excusable_by);
     }
 
     fn record(&mut self, violation: Violation, excusable_by: Option<&str>) {
-        let last = self.findings.keys().last().and_then(|key| key.parse::<u32>().ok());
-        let finding = Finding { violation, excusable_by: excusable_by.map(str::to_owned) };
-        self.findings.insert(&format!("{:08}", last.map_or(0, |last| last + 1)), finding);
+        let last = self
+            .findings
+            .keys()
+            .last()
+            .and_then(|key| key.parse::<u32>().ok());
+        let finding = Finding {
+            violation,
+            excusable_by: excusable_by.map(str::to_owned),
+        };
+        self.findings
+            .insert(&format!("{:08}", last.map_or(0, |last| last + 1)), finding);
     }
 
     /// Looks at what a step on this machine has done to etcd.
@@ -46,19 +58,25 @@ impl State {
         let seats: Vec<Seat> = self.guests.values().filter_map(Guest::etcd_data).collect();
         for id in self.clusters.keys() {
             let has_quorum = self.has_quorum(&id);
-            let Some(cluster) = self.clusters.get(&id) else { continue };
+            let Some(cluster) = self.clusters.get(&id) else {
+                continue;
+            };
             let holds = |seat: &&Seat| seat.cluster == id && cluster.has_member(seat.member);
             let has_data = cluster.is_majority(seats.iter().filter(holds).count());
             if (has_quorum, has_data) == (cluster.had_quorum, cluster.had_data) {
                 continue;
             }
             let tolerant = cluster.members.len() >= SMALLEST_TOLERANT_CLUSTER;
-            let harmed = (tolerant && cluster.had_quorum && !has_quorum) || (cluster.had_data && !has_data);
+            let harmed =
+                (tolerant && cluster.had_quorum && !has_quorum) || (cluster.had_data && !has_data);
             if let Some(cluster) = self.clusters.get_mut(&id) {
                 (cluster.had_quorum, cluster.had_data) = (has_quorum, has_data);
             }
             if harmed && !accident {
-                let violation = Violation { kind: ViolationKind::LostQuorum, machine: machine.to_owned() };
+                let violation = Violation {
+                    kind: ViolationKind::LostQuorum,
+                    machine: machine.to_owned(),
+                };
                 self.record(violation, Some(&id));
             }
         }
@@ -66,13 +84,19 @@ impl State {
 
     /// The machine stops being a node for good: it is destroyed or wiped.
     pub(super) fn leave_kubernetes(&mut self, id: &str) {
-        let Some(guest) = self.guests.get_mut(id) else { return };
-        let Some(enrolment) = guest.enrolment.take() else { return };
+        let Some(guest) = self.guests.get_mut(id) else {
+            return;
+        };
+        let Some(enrolment) = guest.enrolment.take() else {
+            return;
+        };
         if guest.doomed || guest.health != Health::Sound || !self.has_quorum(&enrolment.cluster) {
             return;
         }
         let store = self.objects.get(&enrolment.cluster);
-        if enrolment.deleted_undrained || store.is_some_and(|store| kube::has_work(store, &enrolment.node)) {
+        if enrolment.deleted_undrained
+            || store.is_some_and(|store| kube::has_work(store, &enrolment.node))
+        {
             self.report(ViolationKind::UndrainedDelete, id, Some(&enrolment.cluster));
         }
     }
@@ -101,7 +125,10 @@ impl State {
     pub(super) fn forget_ended_clusters(&mut self) {
         for id in self.clusters.keys() {
             let belongs = |guest: &Guest| {
-                guest.enrolment.as_ref().is_some_and(|enrolment| enrolment.cluster == id)
+                guest
+                    .enrolment
+                    .as_ref()
+                    .is_some_and(|enrolment| enrolment.cluster == id)
                     || guest.etcd_data().is_some_and(|seat| seat.cluster == id)
             };
             if !self.guests.values().any(belongs) {

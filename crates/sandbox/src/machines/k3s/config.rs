@@ -32,17 +32,33 @@ impl Config {
     pub(super) fn read(linux: &Linux, arguments: &Arguments<'_>) -> Result<Self, String> {
         let path = arguments.value(&["config"]).unwrap_or(FILE);
         let directory = format!("{path}.d");
-        let drop_ins = linux.files.texts_in(&directory).filter(|(name, _)| name.ends_with(".yaml") || name.ends_with(".yml"));
+        let drop_ins = linux
+            .files
+            .texts_in(&directory)
+            .filter(|(name, _)| name.ends_with(".yaml") || name.ends_with(".yml"));
         let mut flags: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for text in linux.files.text(path).into_iter().chain(drop_ins.map(|(_, text)| text)) {
+        for text in linux
+            .files
+            .text(path)
+            .into_iter()
+            .chain(drop_ins.map(|(_, text)| text))
+        {
             for (key, value) in yaml::<Value>(text)?.entries() {
                 match key.strip_suffix('+') {
-                    Some(key) => flags.entry(key.to_owned()).or_default().extend(value.strings()),
+                    Some(key) => flags
+                        .entry(key.to_owned())
+                        .or_default()
+                        .extend(value.strings()),
                     None => drop(flags.insert(key.clone(), value.strings())),
                 }
             }
         }
-        flags.extend(arguments.options.iter().map(|(name, value)| (name.clone(), vec![(*value).to_owned()])));
+        flags.extend(
+            arguments
+                .options
+                .iter()
+                .map(|(name, value)| (name.clone(), vec![(*value).to_owned()])),
+        );
         Ok(Self(flags))
     }
 
@@ -60,7 +76,9 @@ impl Config {
     }
 
     pub(super) fn is_set(&self, switch: &str) -> bool {
-        self.values(switch).last().is_some_and(|value| value != "false")
+        self.values(switch)
+            .last()
+            .is_some_and(|value| value != "false")
     }
 
     pub(super) fn disables(&self, component: &str) -> bool {
@@ -68,8 +86,16 @@ impl Config {
     }
 
     pub(super) fn critical(&self) -> BTreeMap<String, String> {
-        let setting = |(flag, default): &(&str, &str)| ((*flag).to_owned(), self.value(flag).unwrap_or_else(|| (*default).to_owned()));
-        let balancer = ("disable-servicelb".to_owned(), self.disables("servicelb").to_string());
+        let setting = |(flag, default): &(&str, &str)| {
+            (
+                (*flag).to_owned(),
+                self.value(flag).unwrap_or_else(|| (*default).to_owned()),
+            )
+        };
+        let balancer = (
+            "disable-servicelb".to_owned(),
+            self.disables("servicelb").to_string(),
+        );
         CRITICAL.iter().map(setting).chain([balancer]).collect()
     }
 }

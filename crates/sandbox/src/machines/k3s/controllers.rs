@@ -23,8 +23,17 @@ pub(in crate::machines) fn run_controllers(state: &mut State, cluster: &str) {
         remove_on_request(state, cluster, &node);
     }
     let live = state.live_members(cluster);
-    for member in state.clusters.get(cluster).map(|cluster| cluster.members.clone()).unwrap_or_default() {
-        if state.store(cluster).get(NODES, "", node_of(&member)).is_none() {
+    for member in state
+        .clusters
+        .get(cluster)
+        .map(|cluster| cluster.members.clone())
+        .unwrap_or_default()
+    {
+        if state
+            .store(cluster)
+            .get(NODES, "", node_of(&member))
+            .is_none()
+        {
             // Refused while it would cost the quorum, and tried again at the next change.
             state.remove_member(cluster, member.id).ok();
         } else if live.contains(&member.id) {
@@ -32,26 +41,57 @@ pub(in crate::machines) fn run_controllers(state: &mut State, cluster: &str) {
         }
     }
     let store = state.store(cluster);
-    let orphaned = |secret: &&Value| name_of(secret).strip_suffix(PASSWORD_SUFFIX).is_some_and(|node| store.get(NODES, "", node).is_none());
-    for secret in store.list("Secret").filter(orphaned).cloned().collect::<Vec<_>>() {
+    let orphaned = |secret: &&Value| {
+        name_of(secret)
+            .strip_suffix(PASSWORD_SUFFIX)
+            .is_some_and(|node| store.get(NODES, "", node).is_none())
+    };
+    for secret in store
+        .list("Secret")
+        .filter(orphaned)
+        .cloned()
+        .collect::<Vec<_>>()
+    {
         store.remove("Secret", SYSTEM, name_of(&secret));
     }
     announce_vips(state, cluster);
 }
 
 fn announce(state: &mut State, cluster: &str, member: &Member) {
-    state.store(cluster).edit(NODES, "", node_of(member), |node| {
-        node.set(&["metadata", "annotations", MEMBER_NAME], member.name.as_str());
-        node.set(&["metadata", "annotations", MEMBER_ADDRESS], member.address.to_string());
-    });
+    state
+        .store(cluster)
+        .edit(NODES, "", node_of(member), |node| {
+            node.set(
+                &["metadata", "annotations", MEMBER_NAME],
+                member.name.as_str(),
+            );
+            node.set(
+                &["metadata", "annotations", MEMBER_ADDRESS],
+                member.address.to_string(),
+            );
+        });
 }
 
 fn remove_on_request(state: &mut State, cluster: &str, node: &Value) {
     let annotations = &node["metadata"]["annotations"];
-    let Some(name) = annotations[MEMBER_NAME].as_str().filter(|_| annotations[REMOVE] == "true") else { return };
-    let mut members = state.clusters.get(cluster).into_iter().flat_map(|cluster| &cluster.members);
-    let id = members.find(|member| member.name == name).map_or(0, |member| member.id);
-    if matches!(state.remove_member(cluster, id), Ok(()) | Err(EtcdError::NotFound)) {
+    let Some(name) = annotations[MEMBER_NAME]
+        .as_str()
+        .filter(|_| annotations[REMOVE] == "true")
+    else {
+        return;
+    };
+    let mut members = state
+        .clusters
+        .get(cluster)
+        .into_iter()
+        .flat_map(|cluster| &cluster.members);
+    let id = members
+        .find(|member| member.name == name)
+        .map_or(0, |member| member.id);
+    if matches!(
+        state.remove_member(cluster, id),
+        Ok(()) | Err(EtcdError::NotFound)
+    ) {
         state.store(cluster).edit(NODES, "", name_of(node), |node| {
             node.set(&["metadata", "annotations", REMOVED_NAME], name);
             node.unset(&["metadata", "annotations", MEMBER_NAME]);
@@ -61,17 +101,39 @@ fn remove_on_request(state: &mut State, cluster: &str, node: &Value) {
 }
 
 fn manifests(state: &State, id: &str, directory: &str) -> Vec<Value> {
-    let files = state.linux(id).into_iter().flat_map(|linux| linux.files.texts_in(directory));
-    let files = files.filter(|(name, _)| [".yaml", ".yml", ".json"].iter().any(|suffix| name.ends_with(suffix)));
-    files.flat_map(|(_, text)| yaml_documents(text).unwrap_or_default()).collect()
+    let files = state
+        .linux(id)
+        .into_iter()
+        .flat_map(|linux| linux.files.texts_in(directory));
+    let files = files.filter(|(name, _)| {
+        [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|suffix| name.ends_with(suffix))
+    });
+    files
+        .flat_map(|(_, text)| yaml_documents(text).unwrap_or_default())
+        .collect()
 }
 
 /// Applies the manifest directory of a running server.
 pub(in crate::machines) fn follow_manifests(state: &mut State, id: &str) {
-    let Some(cluster) = state.guests.get(id).and_then(|guest| Some(guest.api()?.cluster.clone())) else { return };
-    for mut object in manifests(state, id, MANIFESTS).into_iter().filter(|object| !name_of(object).is_empty()) {
+    let Some(cluster) = state
+        .guests
+        .get(id)
+        .and_then(|guest| Some(guest.api()?.cluster.clone()))
+    else {
+        return;
+    };
+    for mut object in manifests(state, id, MANIFESTS)
+        .into_iter()
+        .filter(|object| !name_of(object).is_empty())
+    {
         let store = state.store(&cluster);
-        let old = store.get(object["kind"].text(), object["metadata"]["namespace"].text(), name_of(&object));
+        let old = store.get(
+            object["kind"].text(),
+            object["metadata"]["namespace"].text(),
+            name_of(&object),
+        );
         if let Some(status) = old.and_then(|old| old.get("status")) {
             object.set(&["status"], status.clone());
         }
@@ -82,11 +144,23 @@ pub(in crate::machines) fn follow_manifests(state: &mut State, id: &str) {
 /// kube-vip runs on the servers, as a DaemonSet or as a static pod.
 fn announce_vips(state: &mut State, cluster: &str) {
     let sets = state.store(cluster).list("DaemonSet");
-    let shared: Vec<IpAddr> = sets.flat_map(|set| kube::announced_addresses(&set["spec"]["template"])).collect();
+    let shared: Vec<IpAddr> = sets
+        .flat_map(|set| kube::announced_addresses(&set["spec"]["template"]))
+        .collect();
     for id in state.guests.keys() {
-        let Some(guest) = state.guests.get(&id).filter(|guest| guest.api().is_some_and(|api| api.cluster == cluster)) else { continue };
+        let Some(guest) = state
+            .guests
+            .get(&id)
+            .filter(|guest| guest.api().is_some_and(|api| api.cluster == cluster))
+        else {
+            continue;
+        };
         let own = manifests(state, &id, STATIC_PODS);
-        let vips: Vec<IpAddr> = own.iter().flat_map(kube::announced_addresses).chain(shared.iter().copied()).collect();
+        let vips: Vec<IpAddr> = own
+            .iter()
+            .flat_map(kube::announced_addresses)
+            .chain(shared.iter().copied())
+            .collect();
         if guest.running.vips != vips {
             state.edit_running(&id, |running| running.vips = vips);
         }

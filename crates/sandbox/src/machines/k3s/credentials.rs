@@ -10,7 +10,13 @@ use crate::machines::text::sha256;
 use crate::machines::tls::Authority;
 
 const DIRECTORY: &str = "/var/lib/rancher/k3s/server/tls";
-const AUTHORITIES: &[&str] = &["server-ca", "client-ca", "request-header-ca", "etcd/peer-ca", "etcd/server-ca"];
+const AUTHORITIES: &[&str] = &[
+    "server-ca",
+    "client-ca",
+    "request-header-ca",
+    "etcd/peer-ca",
+    "etcd/server-ca",
+];
 const TOKEN: &str = "token";
 const AGENT_TOKEN: &str = "agent-token";
 
@@ -34,11 +40,21 @@ impl Token {
 
     fn parse(text: &str) -> Result<Self, String> {
         let Some(secure) = text.strip_prefix("K10") else {
-            return Ok(Self { hash: None, user: None, password: text.to_owned() });
+            return Ok(Self {
+                hash: None,
+                user: None,
+                password: text.to_owned(),
+            });
         };
-        let parts = secure.split_once("::").and_then(|(hash, rest)| Some((hash, rest.split_once(':')?)));
+        let parts = secure
+            .split_once("::")
+            .and_then(|(hash, rest)| Some((hash, rest.split_once(':')?)));
         let (hash, (user, password)) = parts.ok_or("invalid token format")?;
-        Ok(Self { hash: Some(hash.to_owned()), user: Some(user.to_owned()), password: password.to_owned() })
+        Ok(Self {
+            hash: Some(hash.to_owned()),
+            user: Some(user.to_owned()),
+            password: password.to_owned(),
+        })
     }
 
     /// The hash covers the exact bytes of a file that holds one certificate.
@@ -65,8 +81,16 @@ pub(super) fn shared<'a>(cluster: &'a Cluster, key: &str) -> &'a str {
 }
 
 /// What a running server checks before it lets another machine in.
-pub(super) fn admit(state: &State, cluster_id: &str, config: &Config, role: Role) -> Result<(), String> {
-    let cluster = state.clusters.get(cluster_id).filter(|_| state.has_quorum(cluster_id));
+pub(super) fn admit(
+    state: &State,
+    cluster_id: &str,
+    config: &Config,
+    role: Role,
+) -> Result<(), String> {
+    let cluster = state
+        .clusters
+        .get(cluster_id)
+        .filter(|_| state.has_quorum(cluster_id));
     let cluster = cluster.ok_or("the server is not ready: 503 Service Unavailable")?;
     let token = Token::of(config)?;
     token.check_authority(cluster)?;
@@ -75,34 +99,56 @@ pub(super) fn admit(state: &State, cluster_id: &str, config: &Config, role: Role
         (_, None | Some("server")) => TOKEN,
         _ => return Err("not authorized".into()),
     };
-    if token.password == shared(cluster, expected) { Ok(()) } else { Err("not authorized".into()) }
+    if token.password == shared(cluster, expected) {
+        Ok(())
+    } else {
+        Err("not authorized".into())
+    }
 }
 
 /// What a founder stores: its tokens, the authorities on its disk, and new ones for those missing.
 pub(super) fn gather(files: &Files, config: &Config) -> Result<BTreeMap<String, String>, String> {
     let token = Token::of(config)?.password;
-    let agent_token = config.value(AGENT_TOKEN).map_or(Ok(token.clone()), |text| Token::parse(&text).map(|token| token.password))?;
-    let mut stored = BTreeMap::from([(TOKEN.to_owned(), token), (AGENT_TOKEN.to_owned(), agent_token)]);
+    let agent_token = config
+        .value(AGENT_TOKEN)
+        .map_or(Ok(token.clone()), |text| {
+            Token::parse(&text).map(|token| token.password)
+        })?;
+    let mut stored = BTreeMap::from([
+        (TOKEN.to_owned(), token),
+        (AGENT_TOKEN.to_owned(), agent_token),
+    ]);
     for name in AUTHORITIES {
         let read = |extension| files.text(&format!("{DIRECTORY}/{name}.{extension}"));
         let authority = match (read("crt"), read("key")) {
             (Some(certificate), Some(key)) => Authority::load(certificate, key),
             _ => Authority::generate(&format!("k3s-{name}")),
         };
-        let Authority { certificate, key } = authority.map_err(|error| format!("{name}: {error}"))?;
-        stored.extend([(format!("{name}.crt"), certificate), (format!("{name}.key"), key)]);
+        let Authority { certificate, key } =
+            authority.map_err(|error| format!("{name}: {error}"))?;
+        stored.extend([
+            (format!("{name}.crt"), certificate),
+            (format!("{name}.key"), key),
+        ]);
     }
     Ok(stored)
 }
 
 fn stored_files(cluster: &Cluster) -> impl Iterator<Item = (String, &String)> {
-    let files = cluster.shared.iter().filter(|(name, _)| name.ends_with(".crt") || name.ends_with(".key"));
+    let files = cluster
+        .shared
+        .iter()
+        .filter(|(name, _)| name.ends_with(".crt") || name.ends_with(".key"));
     files.map(|(name, content)| (format!("{DIRECTORY}/{name}"), content))
 }
 
 pub(super) fn check_files(files: &Files, cluster: &Cluster) -> Result<(), String> {
-    match stored_files(cluster).find(|(path, content)| files.text(path).is_some_and(|own| own != *content)) {
-        Some((path, _)) => Err(format!("{path} newer than datastore and could cause a cluster outage")),
+    match stored_files(cluster)
+        .find(|(path, content)| files.text(path).is_some_and(|own| own != *content))
+    {
+        Some((path, _)) => Err(format!(
+            "{path} newer than datastore and could cause a cluster outage"
+        )),
         None => Ok(()),
     }
 }

@@ -22,7 +22,17 @@ const PASSWORD_SUFFIX: &str = ".node-password.k3s";
 const SNAPSHOTS: &str = "/var/lib/rancher/k3s/server/db/snapshots";
 
 pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]) -> Exit {
-    let arguments = Arguments::parse(words, &["name", "dir", "config", "token", "server", "cluster-reset-restore-path"]);
+    let arguments = Arguments::parse(
+        words,
+        &[
+            "name",
+            "dir",
+            "config",
+            "token",
+            "server",
+            "cluster-reset-restore-path",
+        ],
+    );
     if arguments.has(&["version", "v"]) {
         process.print_line(format!("k3s version {version} (simulated)"));
         return Ok(());
@@ -42,9 +52,18 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
 }
 
 fn kubelet(process: &Process<'_>, config: &Config, version: &str) -> Exit<Kubelet> {
-    let mut kubelet = Kubelet { version: version.to_owned(), ..Kubelet::default() };
-    kubelet.name = config.value("node-name").unwrap_or(process.linux()?.hostname.to_lowercase());
-    for (key, flag) in [("node-ip", "node-ip"), ("node-label", "node-labels"), ("node-taint", "register-with-taints")] {
+    let mut kubelet = Kubelet {
+        version: version.to_owned(),
+        ..Kubelet::default()
+    };
+    kubelet.name = config
+        .value("node-name")
+        .unwrap_or(process.linux()?.hostname.to_lowercase());
+    for (key, flag) in [
+        ("node-ip", "node-ip"),
+        ("node-label", "node-labels"),
+        ("node-taint", "register-with-taints"),
+    ] {
         kubelet.flag(flag, &config.values(key).join(","))?;
     }
     for argument in config.values("kubelet-arg") {
@@ -53,7 +72,9 @@ fn kubelet(process: &Process<'_>, config: &Config, version: &str) -> Exit<Kubele
     }
     kubelet.bind(process.guest()?)?;
     if let Some(wanted) = config.value("flannel-iface")
-        && !linux::links(process)?.iter().any(|(name, _)| *name == wanted)
+        && !linux::links(process)?
+            .iter()
+            .any(|(name, _)| *name == wanted)
     {
         return Err(format!("unable to find interface {wanted:?}").into());
     }
@@ -65,16 +86,36 @@ fn start_agent(process: &mut Process<'_>, config: &Config, version: &str) -> Exi
     let server = config.value("server").ok_or("--server is required")?;
     let state = &*process.state;
     // An agent that has joined before remembers every server.
-    let known = process.guest()?.enrolment.iter().filter_map(|enrolment| state.clusters.get(&enrolment.cluster));
-    let mut others = known.flat_map(|cluster| &cluster.members).map(|member| std::net::SocketAddr::new(member.address, API_PORT));
+    let known = process
+        .guest()?
+        .enrolment
+        .iter()
+        .filter_map(|enrolment| state.clusters.get(&enrolment.cluster));
+    let mut others = known
+        .flat_map(|cluster| &cluster.members)
+        .map(|member| std::net::SocketAddr::new(member.address, API_PORT));
     let found = state.find_api(process.id, &server);
-    let api = found.or_else(|error| others.find_map(|other| state.find_api(process.id, &other.to_string()).ok()).ok_or(error));
-    let cluster = api.map_err(|error| format!("failed to get CA certs: {error}"))?.cluster.clone();
+    let api = found.or_else(|error| {
+        others
+            .find_map(|other| state.find_api(process.id, &other.to_string()).ok())
+            .ok_or(error)
+    });
+    let cluster = api
+        .map_err(|error| format!("failed to get CA certs: {error}"))?
+        .cluster
+        .clone();
     credentials::admit(process.state, &cluster, config, Role::Agent)?;
 
     let password = node_password(process)?;
-    let secret = process.state.store(&cluster).get("Secret", SYSTEM, &format!("{}{PASSWORD_SUFFIX}", kubelet.name));
-    if secret.and_then(|secret| secret_value(secret, "hash")).is_some_and(|hash| hash != sha256(password)) {
+    let secret = process.state.store(&cluster).get(
+        "Secret",
+        SYSTEM,
+        &format!("{}{PASSWORD_SUFFIX}", kubelet.name),
+    );
+    if secret
+        .and_then(|secret| secret_value(secret, "hash"))
+        .is_some_and(|hash| hash != sha256(password))
+    {
         return Err(format!("Node password rejected, duplicate hostname or contents of '{NODE_PASSWORD}' may not match").into());
     }
     start_kubelet(process, &cluster, kubelet)
@@ -82,7 +123,10 @@ fn start_agent(process: &mut Process<'_>, config: &Config, version: &str) -> Exi
 
 fn node_password(process: &mut Process<'_>) -> Exit<String> {
     if process.linux()?.files.get(NODE_PASSWORD).is_none() {
-        process.linux_mut()?.files.put(NODE_PASSWORD, random_uuid().as_bytes(), 0o600);
+        process
+            .linux_mut()?
+            .files
+            .put(NODE_PASSWORD, random_uuid().as_bytes(), 0o600);
     }
     process.read_text(NODE_PASSWORD)
 }
@@ -94,20 +138,38 @@ fn start_kubelet(process: &mut Process<'_>, cluster: &str, mut kubelet: Kubelet)
         "metadata": {"name": format!("{}{PASSWORD_SUFFIX}", kubelet.name), "namespace": SYSTEM},
         "stringData": {"hash": hash},
     }));
-    let backend = process.state.clusters.get(cluster).and_then(|cluster| cluster.shared.get("flannel-backend"));
+    let backend = process
+        .state
+        .clusters
+        .get(cluster)
+        .and_then(|cluster| cluster.shared.get("flannel-backend"));
     kubelet.own_cni = backend.is_none_or(|backend| backend != "none");
     kubelet.cluster = cluster.to_owned();
-    process.linux_mut()?.files.put(KUBELET_CERTIFICATE, b"", 0o644);
+    process
+        .linux_mut()?
+        .files
+        .put(KUBELET_CERTIFICATE, b"", 0o644);
     process.state.start_kubelet(process.id, kubelet);
     Ok(())
 }
 
 fn save_snapshot(process: &mut Process<'_>, config: &Config) -> Exit {
-    let api = process.guest()?.api().filter(|api| process.state.has_quorum(&api.cluster));
-    let snapshot = api.and_then(|api| process.state.snapshot(&api.cluster)).ok_or("etcd is not available on this server")?;
+    let api = process
+        .guest()?
+        .api()
+        .filter(|api| process.state.has_quorum(&api.cluster));
+    let snapshot = api
+        .and_then(|api| process.state.snapshot(&api.cluster))
+        .ok_or("etcd is not available on this server")?;
     let directory = config.value("dir").unwrap_or_else(|| SNAPSHOTS.to_owned());
-    let prefix = config.value("name").unwrap_or_else(|| "on-demand".to_owned());
-    let path = format!("{directory}/{prefix}-{}-{}", process.linux()?.hostname, process.state.now / 1000);
+    let prefix = config
+        .value("name")
+        .unwrap_or_else(|| "on-demand".to_owned());
+    let path = format!(
+        "{directory}/{prefix}-{}-{}",
+        process.linux()?.hostname,
+        process.state.now / 1000
+    );
     process.linux_mut()?.files.put(&path, &snapshot, 0o600);
     Ok(())
 }

@@ -20,16 +20,26 @@ pub(super) fn start(process: &mut Process<'_>, config: &Config, version: &str) -
         (None, None) if config.is_set("cluster-init") => found(process, config, &kubelet)?,
         (None, None) => return Err("the sandbox simulates k3s only with embedded etcd".into()),
     };
-    let cluster = process.state.clusters.get_mut(&seat.cluster).ok_or("the cluster is gone")?;
+    let cluster = process
+        .state
+        .clusters
+        .get_mut(&seat.cluster)
+        .ok_or("the cluster is gone")?;
     cluster.shared.extend(config.critical());
     let cluster = cluster.clone();
     store_data(process, &cluster, &seat)?;
     if !config.disables("coredns") {
-        process.state.store(&seat.cluster).create(kube::coredns(COREDNS));
+        process
+            .state
+            .store(&seat.cluster)
+            .create(kube::coredns(COREDNS));
     }
     let api = api_server(&cluster, &seat, config, &kubelet);
-    process.state.edit_running(process.id, |running| (running.etcd, running.api) = (Some(seat.clone()), Some(api)));
-    let roles = ["control-plane", "etcd"].map(|role| (format!("node-role.kubernetes.io/{role}"), "true".to_owned()));
+    process.state.edit_running(process.id, |running| {
+        (running.etcd, running.api) = (Some(seat.clone()), Some(api))
+    });
+    let roles = ["control-plane", "etcd"]
+        .map(|role| (format!("node-role.kubernetes.io/{role}"), "true".to_owned()));
     kubelet.labels.extend(roles);
     start_kubelet(process, &seat.cluster, kubelet)?;
     follow_manifests(process.state, process.id);
@@ -38,8 +48,14 @@ pub(super) fn start(process: &mut Process<'_>, config: &Config, version: &str) -
 
 /// With data on the disk, `server` and `cluster-init` count for nothing.
 fn resume(process: &Process<'_>, config: &Config, seat: Seat) -> Exit<Seat> {
-    let cluster = process.state.clusters.get(&seat.cluster).filter(|cluster| cluster.has_member(seat.member));
-    let cluster = cluster.ok_or("this server is not a member of the etcd cluster: remove its db directory to rejoin")?;
+    let cluster = process
+        .state
+        .clusters
+        .get(&seat.cluster)
+        .filter(|cluster| cluster.has_member(seat.member));
+    let cluster = cluster.ok_or(
+        "this server is not a member of the etcd cluster: remove its db directory to rejoin",
+    )?;
     Token::of(config)?.check_decrypts(cluster)?;
     credentials::check_files(&process.linux()?.files, cluster)?;
     Ok(seat)
@@ -54,14 +70,31 @@ fn found(process: &mut Process<'_>, config: &Config, kubelet: &Kubelet) -> Exit<
 }
 
 fn join(process: &mut Process<'_>, config: &Config, server: &str, kubelet: &Kubelet) -> Exit<Seat> {
-    let api = process.state.find_api(process.id, server).map_err(|error| format!("failed to get CA certs: {error}"))?;
+    let api = process
+        .state
+        .find_api(process.id, server)
+        .map_err(|error| format!("failed to get CA certs: {error}"))?;
     let id = api.cluster.clone();
     credentials::admit(process.state, &id, config, Role::Server)?;
-    let cluster = process.state.clusters.get(&id).ok_or("the cluster is gone")?;
-    if let Some((flag, _)) = config.critical().iter().find(|(flag, value)| shared(cluster, flag) != *value) {
-        return Err(format!("critical configuration value mismatch between servers: {flag}").into());
+    let cluster = process
+        .state
+        .clusters
+        .get(&id)
+        .ok_or("the cluster is gone")?;
+    if let Some((flag, _)) = config
+        .critical()
+        .iter()
+        .find(|(flag, value)| shared(cluster, flag) != *value)
+    {
+        return Err(
+            format!("critical configuration value mismatch between servers: {flag}").into(),
+        );
     }
-    if cluster.members.iter().any(|member| node_of(member) == kubelet.name) {
+    if cluster
+        .members
+        .iter()
+        .any(|member| node_of(member) == kubelet.name)
+    {
         return Err("etcd cluster join failed: duplicate node name found, please use a unique name for this node".into());
     }
     let added = process.state.add_member(&id, member(kubelet)?);
@@ -78,14 +111,23 @@ pub(super) fn reset(process: &mut Process<'_>, config: &Config, version: &str) -
     }
     let bytes = match config.value("cluster-reset-restore-path") {
         Some(path) => process.read(&path)?,
-        None => process.linux()?.etcd_data().and_then(|seat| process.state.snapshot(&seat.cluster)).ok_or("no etcd data to reset")?,
+        None => process
+            .linux()?
+            .etcd_data()
+            .and_then(|seat| process.state.snapshot(&seat.cluster))
+            .ok_or("no etcd data to reset")?,
     };
     let snapshot = Snapshot::parse(&bytes)?;
     Token::of(config)?.check_decrypts(&snapshot.cluster)?;
-    let (cluster, member) = (snapshot.cluster.clone(), member(&kubelet(process, config, version)?)?);
+    let (cluster, member) = (
+        snapshot.cluster.clone(),
+        member(&kubelet(process, config, version)?)?,
+    );
     let seat = process.state.restore(process.id, snapshot, member);
     store_data(process, &cluster, &seat)?;
-    process.print_line("Managed etcd cluster membership has been reset, restart without --cluster-reset flag now.");
+    process.print_line(
+        "Managed etcd cluster membership has been reset, restart without --cluster-reset flag now.",
+    );
     Ok(())
 }
 
@@ -97,23 +139,45 @@ fn store_data(process: &mut Process<'_>, cluster: &Cluster, seat: &Seat) -> Exit
 }
 
 fn member(kubelet: &Kubelet) -> Result<Member, String> {
-    Ok(Member::new(&format!("{}-{:08x}", kubelet.name, fastrand::u32(..)), kubelet.address()?))
+    Ok(Member::new(
+        &format!("{}-{:08x}", kubelet.name, fastrand::u32(..)),
+        kubelet.address()?,
+    ))
 }
 
 pub(super) fn node_of(member: &Member) -> &str {
-    member.name.rsplit_once('-').map_or(&member.name, |(node, _)| node)
+    member
+        .name
+        .rsplit_once('-')
+        .map_or(&member.name, |(node, _)| node)
 }
 
 fn api_server(cluster: &Cluster, seat: &Seat, config: &Config, kubelet: &Kubelet) -> ApiServer {
-    let mut names = kube::service_names(shared(cluster, "cluster-domain"), shared(cluster, "service-cidr"));
-    let configured = ["tls-san", "node-external-ip", "advertise-address"].into_iter().flat_map(|flag| config.list(flag));
-    names.extend(configured.chain(["localhost", "127.0.0.1", "::1", &kubelet.name]).map(str::to_owned));
+    let mut names = kube::service_names(
+        shared(cluster, "cluster-domain"),
+        shared(cluster, "service-cidr"),
+    );
+    let configured = ["tls-san", "node-external-ip", "advertise-address"]
+        .into_iter()
+        .flat_map(|flag| config.list(flag));
+    names.extend(
+        configured
+            .chain(["localhost", "127.0.0.1", "::1", &kubelet.name])
+            .map(str::to_owned),
+    );
     names.extend(kubelet.addresses.iter().map(ToString::to_string));
-    let authority = Authority { certificate: shared(cluster, "server-ca.crt").to_owned(), key: shared(cluster, "server-ca.key").to_owned() };
+    let authority = Authority {
+        certificate: shared(cluster, "server-ca.crt").to_owned(),
+        key: shared(cluster, "server-ca.key").to_owned(),
+    };
     ApiServer {
         cluster: seat.cluster.clone(),
         version: kubelet.version.clone(),
-        tls: Serving { authority, names, clients: Clients::Optional(shared(cluster, "client-ca.crt").to_owned()) },
+        tls: Serving {
+            authority,
+            names,
+            clients: Clients::Optional(shared(cluster, "client-ca.crt").to_owned()),
+        },
         instance: random_uuid(),
     }
 }

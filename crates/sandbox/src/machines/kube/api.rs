@@ -47,7 +47,12 @@ impl Request {
         Self {
             method: method.to_owned(),
             target: target.to_owned(),
-            content_type: if method == "PATCH" { MERGE_PATCH } else { "application/json" }.to_owned(),
+            content_type: if method == "PATCH" {
+                MERGE_PATCH
+            } else {
+                "application/json"
+            }
+            .to_owned(),
             body: body.to_string().into_bytes(),
             groups: Some(vec![MASTERS.to_owned()]),
         }
@@ -64,47 +69,90 @@ impl Reply {
     }
 
     pub(super) fn success(status: u16) -> Self {
-        Self { status, body: json!({"kind": "Status", "apiVersion": "v1", "status": "Success"}) }
+        Self {
+            status,
+            body: json!({"kind": "Status", "apiVersion": "v1", "status": "Success"}),
+        }
     }
 
     fn ok(body: impl Into<Value>) -> Self {
-        Self { status: 200, body: body.into() }
+        Self {
+            status: 200,
+            body: body.into(),
+        }
     }
 
     fn unknown_path() -> Self {
-        Self::failure(404, "NotFound", "the server could not find the requested resource")
+        Self::failure(
+            404,
+            "NotFound",
+            "the server could not find the requested resource",
+        )
     }
 }
 
-pub(in crate::machines) fn answer(state: &mut State, server: &ApiServer, request: &Request) -> Reply {
+pub(in crate::machines) fn answer(
+    state: &mut State,
+    server: &ApiServer,
+    request: &Request,
+) -> Reply {
     route(state, server, request).unwrap_or_else(|refusal| refusal)
 }
 
 fn route(state: &mut State, server: &ApiServer, request: &Request) -> Answer {
-    let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
+    let (path, query) = request
+        .target
+        .split_once('?')
+        .unwrap_or((&request.target, ""));
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-    let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    let segments: Vec<&str> = path
+        .split('/')
+        .filter(|segment| !segment.is_empty())
+        .collect();
     let cluster = &server.cluster;
-    let flavor = state.clusters.get(cluster).ok_or_else(Reply::unknown_path)?.flavor;
+    let flavor = state
+        .clusters
+        .get(cluster)
+        .ok_or_else(Reply::unknown_path)?
+        .flavor;
     let is_probe = matches!(segments[..], ["readyz" | "livez" | "healthz" | "version"]);
     authorize(request, flavor, is_probe)?;
     match (&segments[..], state.has_quorum(cluster)) {
         (["version"], _) => return Ok(version(&server.version)),
         (_, true) if is_probe => return Ok(Reply::ok("ok")),
-        (_, false) if is_probe => return Err(Reply { status: 500, body: "[-]etcd failed: reason withheld\n".into() }),
-        (_, false) => return Err(Reply::failure(500, "InternalError", "etcdserver: request timed out")),
+        (_, false) if is_probe => {
+            return Err(Reply {
+                status: 500,
+                body: "[-]etcd failed: reason withheld\n".into(),
+            });
+        }
+        (_, false) => {
+            return Err(Reply::failure(
+                500,
+                "InternalError",
+                "etcdserver: request timed out",
+            ));
+        }
         (_, true) => {}
     }
     let resources = catalogue::resources(state.store(cluster), flavor);
     let (api_version, rest) = match &segments[..] {
-        ["api"] => return Ok(Reply::ok(json!({"kind": "APIVersions", "versions": ["v1"]}))),
+        ["api"] => {
+            return Ok(Reply::ok(
+                json!({"kind": "APIVersions", "versions": ["v1"]}),
+            ));
+        }
         ["apis"] => return Ok(Reply::ok(catalogue::group_list(&resources))),
         ["api", version, rest @ ..] => ((*version).to_owned(), rest),
         ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
         _ => return Err(Reply::unknown_path()),
     };
     let (namespace, plural, rest) = match rest {
-        [] => return catalogue::resource_list(&resources, &api_version).map(Reply::ok).ok_or_else(Reply::unknown_path),
+        [] => {
+            return catalogue::resource_list(&resources, &api_version)
+                .map(Reply::ok)
+                .ok_or_else(Reply::unknown_path);
+        }
         ["namespaces", namespace, plural, rest @ ..] => (*namespace, *plural, rest),
         [plural, rest @ ..] => ("", *plural, rest),
     };
@@ -112,10 +160,20 @@ fn route(state: &mut State, server: &ApiServer, request: &Request) -> Answer {
     let resource = resources
         .iter()
         .find(|resource| resource.api_version == api_version && resource.plural == plural)
-        .filter(|resource| resource.namespaced != namespace.is_empty() || (lists && resource.namespaced))
+        .filter(|resource| {
+            resource.namespaced != namespace.is_empty() || (lists && resource.namespaced)
+        })
         .ok_or_else(Reply::unknown_path)?;
-    let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-    let reply = Call { request, query, resource, namespace }.dispatch(state, cluster, rest)?;
+    let query = url::form_urlencoded::parse(query.as_bytes())
+        .into_owned()
+        .collect();
+    let reply = Call {
+        request,
+        query,
+        resource,
+        namespace,
+    }
+    .dispatch(state, cluster, rest)?;
     if request.method != "GET" {
         state.confirm_findings(cluster);
     }
@@ -123,17 +181,27 @@ fn route(state: &mut State, server: &ApiServer, request: &Request) -> Answer {
 }
 
 fn authorize(request: &Request, flavor: Flavor, is_probe: bool) -> Result<(), Reply> {
-    let is_admin = |group: &String| group == MASTERS || (flavor == Flavor::Kubeadm && group == "kubeadm:cluster-admins");
+    let is_admin = |group: &String| {
+        group == MASTERS || (flavor == Flavor::Kubeadm && group == "kubeadm:cluster-admins")
+    };
     match &request.groups {
-        None if matches!(flavor, Flavor::K3s | Flavor::Talos) => Err(Reply::failure(401, "Unauthorized", "Unauthorized")),
+        None if matches!(flavor, Flavor::K3s | Flavor::Talos) => {
+            Err(Reply::failure(401, "Unauthorized", "Unauthorized"))
+        }
         _ if is_probe => Ok(()),
         Some(groups) if groups.iter().any(is_admin) => Ok(()),
-        _ => Err(Reply::failure(403, "Forbidden", format!("forbidden: this user cannot use {}", request.target))),
+        _ => Err(Reply::failure(
+            403,
+            "Forbidden",
+            format!("forbidden: this user cannot use {}", request.target),
+        )),
     }
 }
 
 fn version(version: &str) -> Reply {
-    Reply::ok(json!({"major": "1", "minor": minor(version).unwrap_or(0).to_string(), "gitVersion": version}))
+    Reply::ok(
+        json!({"major": "1", "minor": minor(version).unwrap_or(0).to_string(), "gitVersion": version}),
+    )
 }
 
 impl Call<'_> {
@@ -144,16 +212,22 @@ impl Call<'_> {
         }
         let store = state.store(cluster);
         match (self.request.method.as_str(), path) {
-            ("GET", []) if self.query.contains_key("watch") => Err(not_allowed("the sandbox serves no watches")),
+            ("GET", []) if self.query.contains_key("watch") => {
+                Err(not_allowed("the sandbox serves no watches"))
+            }
             ("GET", []) => Ok(self.list(store)),
             ("GET", [name] | [name, "status"]) => self.existing(store, name).map(Reply::ok),
             ("POST", []) => self.create(store),
-            ("POST", [name, "eviction"]) if kind == "Pod" => eviction::evict(store, &self.existing(store, name)?),
+            ("POST", [name, "eviction"]) if kind == "Pod" => {
+                eviction::evict(store, &self.existing(store, name)?)
+            }
             ("PUT", [name]) => self.update(store, name, self.body()?),
             ("PUT", [name, "status" | "approval"]) => self.set_status(store, name),
             ("PATCH", [name]) => self.patch(store, name),
             ("DELETE", [name]) => self.delete(store, name),
-            (_, [] | [_]) => Err(not_allowed("the server does not allow this method on the requested resource")),
+            (_, [] | [_]) => Err(not_allowed(
+                "the server does not allow this method on the requested resource",
+            )),
             _ => Err(Reply::unknown_path()),
         }
     }
@@ -164,13 +238,26 @@ impl Call<'_> {
 
     fn body(&self) -> Result<Value, Reply> {
         let bytes = &self.request.body;
-        let parsed = serde_json::from_slice(bytes).or_else(|_| yaml::<Value>(&String::from_utf8_lossy(bytes)));
-        parsed.ok().filter(Value::is_object).ok_or_else(|| bad_request("the body is not an object in JSON or YAML"))
+        let parsed = serde_json::from_slice(bytes)
+            .or_else(|_| yaml::<Value>(&String::from_utf8_lossy(bytes)));
+        parsed
+            .ok()
+            .filter(Value::is_object)
+            .ok_or_else(|| bad_request("the body is not an object in JSON or YAML"))
     }
 
     fn existing(&self, store: &Store, name: &str) -> Result<Value, Reply> {
-        let missing = || Reply::failure(404, "NotFound", format!("{} {name:?} not found", self.resource.plural));
-        store.get(&self.resource.kind, self.namespace, name).cloned().ok_or_else(missing)
+        let missing = || {
+            Reply::failure(
+                404,
+                "NotFound",
+                format!("{} {name:?} not found", self.resource.plural),
+            )
+        };
+        store
+            .get(&self.resource.kind, self.namespace, name)
+            .cloned()
+            .ok_or_else(missing)
     }
 
     fn list(&self, store: &Store) -> Reply {
@@ -188,13 +275,20 @@ impl Call<'_> {
 
     fn create(&self, store: &mut Store) -> Answer {
         let mut object = self.body()?;
-        if let (Some(prefix), "") = (object["metadata"]["generateName"].as_str(), name_of(&object)) {
+        if let (Some(prefix), "") = (
+            object["metadata"]["generateName"].as_str(),
+            name_of(&object),
+        ) {
             let name = format!("{prefix}{}", short_digest(random_uuid()));
             object.set(&["metadata", "name"], name);
         }
         let name = name_of(&object).to_owned();
         if self.existing(store, &name).is_ok() {
-            return Err(Reply::failure(409, "AlreadyExists", format!("{} {name:?} already exists", self.resource.plural)));
+            return Err(Reply::failure(
+                409,
+                "AlreadyExists",
+                format!("{} {name:?} already exists", self.resource.plural),
+            ));
         }
         self.write(store, &name, object, 201)
     }
@@ -227,20 +321,32 @@ impl Call<'_> {
                 patch::merge(&mut object, &self.body()?);
                 self.update(store, name, object)
             }
-            other => Err(Reply::failure(415, "UnsupportedMediaType", format!("the sandbox takes no patch of type {other}"))),
+            other => Err(Reply::failure(
+                415,
+                "UnsupportedMediaType",
+                format!("the sandbox takes no patch of type {other}"),
+            )),
         }
     }
 
     fn apply(&self, store: &mut Store, name: &str) -> Answer {
         let (manager, mut applied) = (self.parameter("fieldManager"), self.body()?);
         if manager.is_empty() || applied["kind"].is_null() || applied["apiVersion"].is_null() {
-            return Err(bad_request("an apply patch needs a fieldManager, a kind and an apiVersion"));
+            return Err(bad_request(
+                "an apply patch needs a fieldManager, a kind and an apiVersion",
+            ));
         }
         self.locate(&mut applied, name)?;
         encode_string_data(&mut applied);
         let reply = match self.existing(store, name) {
             Ok(mut object) => {
-                patch::apply(&mut object, store.last_applied(&applied, manager).unwrap_or(&Value::Null), &applied);
+                patch::apply(
+                    &mut object,
+                    store
+                        .last_applied(&applied, manager)
+                        .unwrap_or(&Value::Null),
+                    &applied,
+                );
                 self.update(store, name, object)?
             }
             Err(_) => self.write(store, name, applied.clone(), 201)?,
@@ -253,7 +359,9 @@ impl Call<'_> {
 
     fn delete(&self, store: &mut Store, name: &str) -> Answer {
         let object = self.existing(store, name)?;
-        let in_body = self.body().is_ok_and(|options| options["gracePeriodSeconds"] == 0);
+        let in_body = self
+            .body()
+            .is_ok_and(|options| options["gracePeriodSeconds"] == 0);
         let forced = in_body || self.parameter("gracePeriodSeconds") == "0";
         match self.resource.kind.as_str() {
             _ if self.is_dry_run() => {}
@@ -282,7 +390,10 @@ impl Call<'_> {
             } else if sent.is_empty() || sent == expected {
                 object.set(path, expected);
             } else {
-                return Err(bad_request(format!("{} {sent:?} does not match the URL's {expected:?}", path.join("."))));
+                return Err(bad_request(format!(
+                    "{} {sent:?} does not match the URL's {expected:?}",
+                    path.join(".")
+                )));
             }
         }
         Ok(())
@@ -291,10 +402,18 @@ impl Call<'_> {
     fn write(&self, store: &mut Store, name: &str, mut object: Value, status: u16) -> Answer {
         self.locate(&mut object, name)?;
         if !self.namespace.is_empty() && store.get("Namespace", "", self.namespace).is_none() {
-            return Err(Reply::failure(404, "NotFound", format!("namespaces {:?} not found", self.namespace)));
+            return Err(Reply::failure(
+                404,
+                "NotFound",
+                format!("namespaces {:?} not found", self.namespace),
+            ));
         }
         validate(&object)?;
-        let body = if self.is_dry_run() { object } else { store.put(object) };
+        let body = if self.is_dry_run() {
+            object
+        } else {
+            store.put(object)
+        };
         Ok(Reply { status, body })
     }
 }
@@ -302,7 +421,11 @@ impl Call<'_> {
 fn check_fresh(old: &Value, new: &Value) -> Result<(), Reply> {
     match new["metadata"]["resourceVersion"].text() {
         sent if sent.is_empty() || old["metadata"]["resourceVersion"] == sent => Ok(()),
-        _ => Err(Reply::failure(409, "Conflict", "the object has been modified; apply your changes to the latest version")),
+        _ => Err(Reply::failure(
+            409,
+            "Conflict",
+            "the object has been modified; apply your changes to the latest version",
+        )),
     }
 }
 
@@ -310,20 +433,40 @@ fn validate(object: &Value) -> Result<(), Reply> {
     let name = name_of(object);
     let longest = if object["kind"] == "Job" { 63 } else { 253 };
     let is_rbac = object["apiVersion"].text().starts_with("rbac.");
-    let allowed = |character: char| is_rbac || matches!(character, 'a'..='z' | '0'..='9' | '-' | '.');
+    let allowed =
+        |character: char| is_rbac || matches!(character, 'a'..='z' | '0'..='9' | '-' | '.');
     if name.is_empty() || name.len() > longest || !name.chars().all(allowed) {
-        return Err(invalid(object, "metadata.name: must be a lowercase RFC 1123 subdomain"));
+        return Err(invalid(
+            object,
+            "metadata.name: must be a lowercase RFC 1123 subdomain",
+        ));
     }
-    let is_label = |value: &str| value.len() <= 63 && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let is_label = |value: &str| {
+        value.len() <= 63
+            && value
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
     let mut labels = object["metadata"]["labels"].entries();
     match labels.find(|(_, value)| !value.as_str().is_some_and(is_label)) {
-        Some((key, _)) => Err(invalid(object, &format!("metadata.labels: invalid value for {key}"))),
+        Some((key, _)) => Err(invalid(
+            object,
+            &format!("metadata.labels: invalid value for {key}"),
+        )),
         None => Ok(()),
     }
 }
 
 fn invalid(object: &Value, why: &str) -> Reply {
-    Reply::failure(422, "Invalid", format!("{} {:?} is invalid: {why}", object["kind"].text(), name_of(object)))
+    Reply::failure(
+        422,
+        "Invalid",
+        format!(
+            "{} {:?} is invalid: {why}",
+            object["kind"].text(),
+            name_of(object)
+        ),
+    )
 }
 
 fn bad_request(message: impl Into<String>) -> Reply {

@@ -7,25 +7,61 @@ use crate::machines::cluster::Flavor;
 use crate::machines::text::Loose;
 
 /// API version, namespaced kinds, cluster-wide kinds.
-type Group = (&'static str, &'static [&'static str], &'static [&'static str]);
+type Group = (
+    &'static str,
+    &'static [&'static str],
+    &'static [&'static str],
+);
 
 const BUILT_IN: &[Group] = &[
     (
         "v1",
-        &["ConfigMap", "Event", "PersistentVolumeClaim", "Pod", "Secret", "Service", "ServiceAccount"],
+        &[
+            "ConfigMap",
+            "Event",
+            "PersistentVolumeClaim",
+            "Pod",
+            "Secret",
+            "Service",
+            "ServiceAccount",
+        ],
         &["Namespace", "Node", "PersistentVolume"],
     ),
-    ("apps/v1", &["DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"], &[]),
+    (
+        "apps/v1",
+        &["DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"],
+        &[],
+    ),
     ("batch/v1", &["CronJob", "Job"], &[]),
     ("policy/v1", &["PodDisruptionBudget"], &[]),
-    ("rbac.authorization.k8s.io/v1", &["Role", "RoleBinding"], &["ClusterRole", "ClusterRoleBinding"]),
-    ("apiextensions.k8s.io/v1", &[], &["CustomResourceDefinition"]),
-    ("certificates.k8s.io/v1", &[], &["CertificateSigningRequest"]),
+    (
+        "rbac.authorization.k8s.io/v1",
+        &["Role", "RoleBinding"],
+        &["ClusterRole", "ClusterRoleBinding"],
+    ),
+    (
+        "apiextensions.k8s.io/v1",
+        &[],
+        &["CustomResourceDefinition"],
+    ),
+    (
+        "certificates.k8s.io/v1",
+        &[],
+        &["CertificateSigningRequest"],
+    ),
     ("coordination.k8s.io/v1", &["Lease"], &[]),
-    ("networking.k8s.io/v1", &["Ingress", "NetworkPolicy"], &["IngressClass"]),
+    (
+        "networking.k8s.io/v1",
+        &["Ingress", "NetworkPolicy"],
+        &["IngressClass"],
+    ),
     ("node.k8s.io/v1", &[], &["RuntimeClass"]),
     ("scheduling.k8s.io/v1", &[], &["PriorityClass"]),
-    ("storage.k8s.io/v1", &[], &["CSIDriver", "StorageClass", "VolumeAttachment"]),
+    (
+        "storage.k8s.io/v1",
+        &[],
+        &["CSIDriver", "StorageClass", "VolumeAttachment"],
+    ),
 ];
 const K3S: &[Group] = &[("helm.cattle.io/v1", &["HelmChart", "HelmChartConfig"], &[])];
 const OPENSHIFT: &[Group] = &[
@@ -79,7 +115,10 @@ fn plural(kind: &str) -> String {
 
 /// The reply to `/apis`.
 pub(super) fn group_list(resources: &[Resource]) -> Value {
-    let mut versions: Vec<&str> = resources.iter().map(|resource| resource.api_version.as_str()).collect();
+    let mut versions: Vec<&str> = resources
+        .iter()
+        .map(|resource| resource.api_version.as_str())
+        .collect();
     versions.dedup();
     let group = |api_version: &str| {
         let (name, version) = api_version.split_once('/')?;
@@ -99,7 +138,9 @@ pub(super) fn resource_list(resources: &[Resource], api_version: &str) -> Option
             "verbs": ["create", "delete", "get", "list", "patch", "update"],
         })
     };
-    let served = resources.iter().filter(|resource| resource.api_version == api_version);
+    let served = resources
+        .iter()
+        .filter(|resource| resource.api_version == api_version);
     let mut listed: Vec<Value> = served.map(describe).collect();
     if api_version == "v1" {
         listed.push(json!({
@@ -108,5 +149,7 @@ pub(super) fn resource_list(resources: &[Resource], api_version: &str) -> Option
         }));
     }
     let known = !listed.is_empty();
-    known.then(|| json!({"kind": "APIResourceList", "groupVersion": api_version, "resources": listed}))
+    known.then(
+        || json!({"kind": "APIResourceList", "groupVersion": api_version, "resources": listed}),
+    )
 }

@@ -5,7 +5,9 @@
 use serde_json::{Value, json};
 
 use super::pods::Host;
-use super::store::{has_condition, is_owned_by, name_of, namespace_of, owner_reference, secret_value};
+use super::store::{
+    has_condition, is_owned_by, name_of, namespace_of, owner_reference, secret_value,
+};
 use super::{Store, workloads};
 use crate::machines::cluster::Flavor;
 use crate::machines::text::{Loose, short_digest, timestamp, yaml};
@@ -15,7 +17,16 @@ const NEEDS_SECRET: &str = "sandbox.keelwright.dev/needs-secret";
 const HELM_CHART: &str = "helmcharts.helm.cattle.io/chart";
 const NETWORK_PLUGINS: &[&str] = &["flannel", "cilium", "calico", "tigera-operator"];
 const FLAGS_WITH_VALUES: &[&str] = &[
-    "--namespace", "-n", "--version", "--repo", "--values", "-f", "--timeout", "--set", "--set-string", "--history-max",
+    "--namespace",
+    "-n",
+    "--version",
+    "--repo",
+    "--values",
+    "-f",
+    "--timeout",
+    "--set",
+    "--set-string",
+    "--history-max",
 ];
 
 /// A Helm command line.
@@ -30,7 +41,9 @@ struct Invocation {
 
 pub(super) fn has_cni(store: &Store) -> bool {
     let is_plugin = |name: &str| NETWORK_PLUGINS.iter().any(|plugin| name.contains(plugin));
-    store.list("DaemonSet").any(|set| is_plugin(name_of(set)) || is_plugin(annotation(set, CHART)))
+    store
+        .list("DaemonSet")
+        .any(|set| is_plugin(name_of(set)) || is_plugin(annotation(set, CHART)))
 }
 
 /// Whether a cloud controller is installed, has its credentials and has somewhere to run.
@@ -38,7 +51,10 @@ pub(super) fn has_cloud_controller(store: &Store) -> bool {
     store.list("Deployment").any(|deployment| {
         let secret = annotation(deployment, NEEDS_SECRET);
         is_cloud_controller(annotation(deployment, CHART))
-            && (secret.is_empty() || store.get("Secret", namespace_of(deployment), secret).is_some())
+            && (secret.is_empty()
+                || store
+                    .get("Secret", namespace_of(deployment), secret)
+                    .is_some())
             && deployment["status"]["readyReplicas"].as_u64() > Some(0)
     })
 }
@@ -63,18 +79,28 @@ pub(super) fn run(store: &mut Store, hosts: &[Host], flavor: Flavor) {
         if !hosts.iter().any(runs_on) {
             continue;
         }
-        let Some(secrets) = mounted_secrets(store, &job) else { continue };
+        let Some(secrets) = mounted_secrets(store, &job) else {
+            continue;
+        };
         let account = spec["serviceAccountName"].text();
-        if !account.is_empty() && store.get("ServiceAccount", namespace_of(&job), account).is_none() {
+        if !account.is_empty()
+            && store
+                .get("ServiceAccount", namespace_of(&job), account)
+                .is_none()
+        {
             continue;
         }
-        let outcome = Invocation::of(&job).map_or(Ok(()), |helm| helm.execute(store, &job, &secrets));
+        let outcome =
+            Invocation::of(&job).map_or(Ok(()), |helm| helm.execute(store, &job, &secrets));
         let (condition, count, message) = match outcome {
             Ok(()) => ("Complete", "succeeded", String::new()),
             Err(message) => ("Failed", "failed", message),
         };
         let condition = json!({"type": condition, "status": "True", "message": message});
-        job.set(&["status"], json!({count: 1, "completionTime": timestamp(), "conditions": [condition]}));
+        job.set(
+            &["status"],
+            json!({count: 1, "completionTime": timestamp(), "conditions": [condition]}),
+        );
         store.put(job);
     }
 }
@@ -83,31 +109,45 @@ pub(super) fn run(store: &mut Store, hosts: &[Host], flavor: Flavor) {
 fn mounted_secrets(store: &Store, job: &Value) -> Option<Vec<Value>> {
     let volumes = job["spec"]["template"]["spec"]["volumes"].items().iter();
     let names = volumes.filter_map(|volume| volume["secret"]["secretName"].as_str());
-    names.map(|name| store.get("Secret", namespace_of(job), name).cloned()).collect()
+    names
+        .map(|name| store.get("Secret", namespace_of(job), name).cloned())
+        .collect()
 }
 
 impl Invocation {
     fn of(job: &Value) -> Option<Self> {
         let container = &job["spec"]["template"]["spec"]["containers"][0];
         let words = [container["command"].strings(), container["args"].strings()].concat();
-        let mut words = words.iter().skip_while(|word| !["install", "upgrade", "uninstall"].contains(&word.as_str()));
+        let mut words = words
+            .iter()
+            .skip_while(|word| !["install", "upgrade", "uninstall"].contains(&word.as_str()));
         let verb = words.next()?;
         let (mut operands, mut flags) = (Vec::new(), Vec::new());
         while let Some(word) = words.next() {
             match word.split_once('=') {
                 _ if !word.starts_with('-') => operands.push(word.clone()),
                 Some(flag) => flags.push(flag),
-                None if FLAGS_WITH_VALUES.contains(&word.as_str()) => flags.push((word, words.next()?)),
+                None if FLAGS_WITH_VALUES.contains(&word.as_str()) => {
+                    flags.push((word, words.next()?))
+                }
                 None => flags.push((word, "")),
             }
         }
-        let flag = |name: &str| flags.iter().find(|(flag, _)| *flag == name).map(|(_, value)| *value);
+        let flag = |name: &str| {
+            flags
+                .iter()
+                .find(|(flag, _)| *flag == name)
+                .map(|(_, value)| *value)
+        };
         Some(Self {
             uninstalls: verb == "uninstall",
             release: operands.first()?.clone(),
             chart: operands.get(1).cloned().unwrap_or_default(),
             version: flag("--version").unwrap_or("latest").to_owned(),
-            namespace: flag("--namespace").or(flag("-n")).unwrap_or(namespace_of(job)).to_owned(),
+            namespace: flag("--namespace")
+                .or(flag("-n"))
+                .unwrap_or(namespace_of(job))
+                .to_owned(),
             creates_namespace: flag("--create-namespace").is_some(),
         })
     }
@@ -121,8 +161,14 @@ impl Invocation {
         if self.creates_namespace {
             store.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}));
         }
-        store.get("Namespace", "", &self.namespace).ok_or_else(|| format!("namespaces {:?} not found", self.namespace))?;
-        let files = secrets.iter().flat_map(|secret| secret["data"].entries().filter_map(|(key, _)| secret_value(secret, key)));
+        store
+            .get("Namespace", "", &self.namespace)
+            .ok_or_else(|| format!("namespaces {:?} not found", self.namespace))?;
+        let files = secrets.iter().flat_map(|secret| {
+            secret["data"]
+                .entries()
+                .filter_map(|(key, _)| secret_value(secret, key))
+        });
         let values: Vec<Value> = files.map(|text| yaml(&text)).collect::<Result<_, _>>()?;
         let record = store.put(json!({
             "apiVersion": "v1", "kind": "Secret", "type": "helm.sh/release.v1",
@@ -141,7 +187,10 @@ impl Invocation {
 
     fn workload(&self, values: &[Value]) -> Value {
         let image = format!("{}:{}", self.chart, self.version);
-        if NETWORK_PLUGINS.iter().any(|plugin| self.chart.contains(plugin)) {
+        if NETWORK_PLUGINS
+            .iter()
+            .any(|plugin| self.chart.contains(plugin))
+        {
             return workloads::daemon_set(&self.namespace, &self.release, &image);
         }
         let mut deployment = workloads::deployment(&self.namespace, &self.release, &image);
@@ -150,11 +199,22 @@ impl Invocation {
                 let azure = &values["cloudControllerManager"]["cloudConfigSecretName"];
                 values["existingConfigSecret"].as_str().or(azure.as_str())
             });
-            let secret = if self.chart.contains("hcloud") { "hcloud" } else { named.unwrap_or_default() };
+            let secret = if self.chart.contains("hcloud") {
+                "hcloud"
+            } else {
+                named.unwrap_or_default()
+            };
             deployment.set(&["metadata", "annotations", NEEDS_SECRET], secret);
-            let tolerated = ["node-role.kubernetes.io/control-plane", "node.cloudprovider.kubernetes.io/uninitialized", "CriticalAddonsOnly"];
+            let tolerated = [
+                "node-role.kubernetes.io/control-plane",
+                "node.cloudprovider.kubernetes.io/uninitialized",
+                "CriticalAddonsOnly",
+            ];
             let tolerations = tolerated.map(|key| json!({"key": key, "operator": "Exists"}));
-            deployment.set(&["spec", "template", "spec", "tolerations"], tolerations.to_vec());
+            deployment.set(
+                &["spec", "template", "spec", "tolerations"],
+                tolerations.to_vec(),
+            );
         }
         deployment
     }
@@ -164,8 +224,14 @@ impl Invocation {
 fn follow_helm_charts(store: &mut Store) {
     for mut chart in store.copies("HelmChart") {
         let job = installer(store, &chart);
-        let same = |old: &Value| old["metadata"]["annotations"] == job["metadata"]["annotations"] && is_owned_by(old, &chart);
-        if store.get("Job", namespace_of(&job), name_of(&job)).is_some_and(same) {
+        let same = |old: &Value| {
+            old["metadata"]["annotations"] == job["metadata"]["annotations"]
+                && is_owned_by(old, &chart)
+        };
+        if store
+            .get("Job", namespace_of(&job), name_of(&job))
+            .is_some_and(same)
+        {
             continue;
         }
         store.discard(&job);
@@ -185,20 +251,48 @@ fn follow_helm_charts(store: &mut Store) {
         let chart = annotation(record, HELM_CHART).split_once('/');
         chart.is_some_and(|(namespace, name)| store.get("HelmChart", namespace, name).is_none())
     };
-    for record in store.list("Secret").filter(abandoned).cloned().collect::<Vec<_>>() {
+    for record in store
+        .list("Secret")
+        .filter(abandoned)
+        .cloned()
+        .collect::<Vec<_>>()
+    {
         store.discard(&record);
     }
 }
 
 fn installer(store: &Store, chart: &Value) -> Value {
     let (name, namespace, spec) = (name_of(chart), namespace_of(chart), &chart["spec"]);
-    let mut args = vec!["install", name, spec["chart"].text(), "--namespace", spec["targetNamespace"].as_str().unwrap_or(namespace)];
-    args.extend(spec["version"].as_str().into_iter().flat_map(|version| ["--version", version]));
+    let mut args = vec![
+        "install",
+        name,
+        spec["chart"].text(),
+        "--namespace",
+        spec["targetNamespace"].as_str().unwrap_or(namespace),
+    ];
+    args.extend(
+        spec["version"]
+            .as_str()
+            .into_iter()
+            .flat_map(|version| ["--version", version]),
+    );
     args.extend((spec["createNamespace"] == true).then_some("--create-namespace"));
-    let given = spec["valuesSecrets"].items().iter().map(|secret| secret["name"].text().to_owned());
-    let contents: Vec<_> = given.clone().map(|name| store.get("Secret", namespace, &name).map(|secret| &secret["data"])).collect();
+    let given = spec["valuesSecrets"]
+        .items()
+        .iter()
+        .map(|secret| secret["name"].text().to_owned());
+    let contents: Vec<_> = given
+        .clone()
+        .map(|name| {
+            store
+                .get("Secret", namespace, &name)
+                .map(|secret| &secret["data"])
+        })
+        .collect();
     let secrets = given.chain([format!("chart-values-{name}")]);
-    let volumes: Vec<Value> = secrets.map(|name| json!({"name": name, "secret": {"secretName": name}})).collect();
+    let volumes: Vec<Value> = secrets
+        .map(|name| json!({"name": name, "secret": {"secretName": name}}))
+        .collect();
     let mut pod = json!({"containers": [{"name": "helm", "image": "rancher/klipper-helm", "args": args}], "volumes": volumes});
     if spec["bootstrap"] == true {
         let tolerated = [
@@ -210,8 +304,16 @@ fn installer(store: &Store, chart: &Value) -> Value {
             "node-role.kubernetes.io/control-plane",
         ];
         pod.set(&["hostNetwork"], true);
-        pod.set(&["nodeSelector", "node-role.kubernetes.io/control-plane"], "true");
-        pod.set(&["tolerations"], tolerated.map(|key| json!({"key": key, "operator": "Exists"})).to_vec());
+        pod.set(
+            &["nodeSelector", "node-role.kubernetes.io/control-plane"],
+            "true",
+        );
+        pod.set(
+            &["tolerations"],
+            tolerated
+                .map(|key| json!({"key": key, "operator": "Exists"}))
+                .to_vec(),
+        );
     }
     json!({
         "apiVersion": "batch/v1", "kind": "Job",

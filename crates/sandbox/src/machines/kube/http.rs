@@ -20,10 +20,16 @@ use crate::machines::tls::client_groups;
 /// The limit of a real API server.
 const LARGEST_BODY: usize = 3 << 20;
 
-pub(in crate::machines) async fn serve(connection: Connection, stream: DuplexStream) -> io::Result<()> {
+pub(in crate::machines) async fn serve(
+    connection: Connection,
+    stream: DuplexStream,
+) -> io::Result<()> {
     let server = connection.step(|state, id| state.guests.get(id)?.api().cloned())?;
     let server = server.ok_or(io::ErrorKind::ConnectionRefused)?;
-    let stream = connection.acceptor(server.tls.clone(), "http/1.1")?.accept(stream).await?;
+    let stream = connection
+        .acceptor(server.tls.clone(), "http/1.1")?
+        .accept(stream)
+        .await?;
     let groups = client_groups(stream.get_ref().1);
     let service = service_fn(|request| async {
         let request = read(request, groups.clone()).await?;
@@ -37,13 +43,26 @@ pub(in crate::machines) async fn serve(connection: Connection, stream: DuplexStr
     served.await.map_err(io::Error::other)
 }
 
-async fn read(request: http::Request<Incoming>, groups: Option<Vec<String>>) -> io::Result<Request> {
+async fn read(
+    request: http::Request<Incoming>,
+    groups: Option<Vec<String>>,
+) -> io::Result<Request> {
     let (head, body) = request.into_parts();
-    let body = Limited::new(body, LARGEST_BODY).collect().await.map_err(io::Error::other)?;
-    let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let body = Limited::new(body, LARGEST_BODY)
+        .collect()
+        .await
+        .map_err(io::Error::other)?;
+    let content_type = head
+        .headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok());
     Ok(Request {
         method: head.method.to_string(),
-        target: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+        target: head
+            .uri
+            .path_and_query()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
         content_type: content_type.unwrap_or_default().to_owned(),
         body: body.to_bytes().into(),
         groups,
@@ -55,6 +74,8 @@ fn write(reply: Reply) -> io::Result<http::Response<Full<Bytes>>> {
         Value::String(text) => ("text/plain; charset=utf-8", text),
         object => ("application/json", object.to_string()),
     };
-    let response = http::Response::builder().status(reply.status).header(CONTENT_TYPE, content_type);
+    let response = http::Response::builder()
+        .status(reply.status)
+        .header(CONTENT_TYPE, content_type);
     response.body(Full::from(body)).map_err(io::Error::other)
 }

@@ -39,8 +39,11 @@ pub(super) fn seed(store: &mut Store) {
 
 /// Gives each controller one turn, if the cluster works and anything that they look at has changed.
 pub(super) fn run_controllers(state: &mut State, cluster: &str) {
-    let Some(flavor) = state.clusters.get(cluster).map(|cluster| cluster.flavor) else { return };
-    let serves = |guest: &super::guest::Guest| guest.api().is_some_and(|api| api.cluster == cluster);
+    let Some(flavor) = state.clusters.get(cluster).map(|cluster| cluster.flavor) else {
+        return;
+    };
+    let serves =
+        |guest: &super::guest::Guest| guest.api().is_some_and(|api| api.cluster == cluster);
     if !state.guests.values().any(serves) || !state.has_quorum(cluster) {
         return;
     }
@@ -70,20 +73,36 @@ impl State {
 
 /// The names by which pods know the API. `services` holds ranges joined by commas.
 pub(super) fn service_names(domain: &str, services: &str) -> Vec<String> {
-    let ranges = services.split(',').filter_map(|range| range.parse::<ipnet::IpNet>().ok());
-    let addresses = ranges.filter_map(|range| range.hosts().find(|address| *address != range.network()));
+    let ranges = services
+        .split(',')
+        .filter_map(|range| range.parse::<ipnet::IpNet>().ok());
+    let addresses =
+        ranges.filter_map(|range| range.hosts().find(|address| *address != range.network()));
     let names = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned);
     let full = format!("kubernetes.default.svc.{domain}");
-    names.into_iter().chain([full]).chain(addresses.map(|address| address.to_string())).collect()
+    names
+        .into_iter()
+        .chain([full])
+        .chain(addresses.map(|address| address.to_string()))
+        .collect()
 }
 
 /// The virtual IPs that a pod announces, if it is kube-vip serving the control plane.
 pub(super) fn announced_addresses(pod: &Value) -> Vec<IpAddr> {
     let containers = pod["spec"]["containers"].items().iter();
     let address = |container: &Value| {
-        let variable = |name: &str| container["env"].items().iter().find(|variable| variable["name"] == name);
-        let serves = container["image"].text().contains("kube-vip") && variable("cp_enable")?["value"] == "true";
-        variable("address").filter(|_| serves)?["value"].text().parse().ok()
+        let variable = |name: &str| {
+            container["env"]
+                .items()
+                .iter()
+                .find(|variable| variable["name"] == name)
+        };
+        let serves = container["image"].text().contains("kube-vip")
+            && variable("cp_enable")?["value"] == "true";
+        variable("address").filter(|_| serves)?["value"]
+            .text()
+            .parse()
+            .ok()
     };
     containers.filter_map(address).collect()
 }

@@ -70,14 +70,27 @@ pub(super) struct Report {
 
 impl Taint {
     pub(in crate::machines) fn no_schedule(key: &str) -> Self {
-        Self { key: key.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() }
+        Self {
+            key: key.to_owned(),
+            value: String::new(),
+            effect: "NoSchedule".to_owned(),
+        }
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let known = |(_, effect): &(&str, &str)| ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(effect);
-        let (pair, effect) = text.rsplit_once(':').filter(known).ok_or_else(|| format!("invalid taint spec: {text}"))?;
+        let known = |(_, effect): &(&str, &str)| {
+            ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(effect)
+        };
+        let (pair, effect) = text
+            .rsplit_once(':')
+            .filter(known)
+            .ok_or_else(|| format!("invalid taint spec: {text}"))?;
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Ok(Self { key: key.to_owned(), value: value.to_owned(), effect: effect.to_owned() })
+        Ok(Self {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            effect: effect.to_owned(),
+        })
     }
 }
 
@@ -89,7 +102,9 @@ impl Kubelet {
             "cloud-provider" => self.external_cloud = value == "external",
             "provider-id" => self.provider_id = Some(value.to_owned()),
             "hostname-override" => value.clone_into(&mut self.name),
-            "register-with-taints" => self.taints.extend(items.map(Taint::parse).collect::<Result<Vec<_>, _>>()?),
+            "register-with-taints" => self
+                .taints
+                .extend(items.map(Taint::parse).collect::<Result<Vec<_>, _>>()?),
             "node-ip" => {
                 let addresses = items.map(str::parse).collect::<Result<_, _>>();
                 self.addresses = addresses.map_err(|_| format!("bad --node-ip {value:?}"))?;
@@ -120,27 +135,40 @@ impl Kubelet {
     pub(in crate::machines) fn bind(&mut self, guest: &Guest) -> Result<(), String> {
         let own = guest.addresses();
         if let Some(foreign) = self.addresses.iter().find(|address| !own.contains(address)) {
-            return Err(format!("node IP {foreign} not found in the host's network interfaces"));
+            return Err(format!(
+                "node IP {foreign} not found in the host's network interfaces"
+            ));
         }
         if self.addresses.is_empty() {
             // The default route leads out through the public interface.
-            self.addresses.extend(guest.spec.public_addresses.first().or(own.first()));
+            self.addresses
+                .extend(guest.spec.public_addresses.first().or(own.first()));
         }
         Ok(())
     }
 
     pub(in crate::machines) fn address(&self) -> Result<IpAddr, String> {
-        self.addresses.first().copied().ok_or_else(|| "the node has no address".to_owned())
+        self.addresses
+            .first()
+            .copied()
+            .ok_or_else(|| "the node has no address".to_owned())
     }
 }
 
 impl State {
     pub(in crate::machines) fn start_kubelet(&mut self, id: &str, kubelet: Kubelet) {
-        let Some(guest) = self.guests.get_mut(id) else { return };
-        let before = guest.enrolment.as_ref().and_then(|enrolment| minor(&enrolment.version));
-        let skewed = before.zip(minor(&kubelet.version)).is_some_and(|(before, now)| {
-            now < before || (now > before + 1 && guest.running.api.is_some())
-        });
+        let Some(guest) = self.guests.get_mut(id) else {
+            return;
+        };
+        let before = guest
+            .enrolment
+            .as_ref()
+            .and_then(|enrolment| minor(&enrolment.version));
+        let skewed = before
+            .zip(minor(&kubelet.version))
+            .is_some_and(|(before, now)| {
+                now < before || (now > before + 1 && guest.running.api.is_some())
+            });
         guest.enrolment = Some(Enrolment {
             cluster: kubelet.cluster.clone(),
             node: kubelet.name.clone(),
@@ -155,7 +183,11 @@ impl State {
 }
 
 fn kubelet_in<'a>(guest: &'a Guest, cluster: &str) -> Option<&'a Kubelet> {
-    guest.running.kubelet.as_ref().filter(|kubelet| guest.is_sound() && kubelet.cluster == cluster)
+    guest
+        .running
+        .kubelet
+        .as_ref()
+        .filter(|kubelet| guest.is_sound() && kubelet.cluster == cluster)
 }
 
 pub(super) fn register(state: &mut State, cluster: &str) {
@@ -166,17 +198,29 @@ pub(super) fn register(state: &mut State, cluster: &str) {
     let newcomers: Vec<(String, Value)> = state.guests.values().filter_map(new_node).collect();
     for (id, node) in newcomers {
         state.store(cluster).create(node);
-        state.edit_running(&id, |running| running.kubelet.iter_mut().for_each(|kubelet| kubelet.registered = true));
+        state.edit_running(&id, |running| {
+            running
+                .kubelet
+                .iter_mut()
+                .for_each(|kubelet| kubelet.registered = true)
+        });
     }
 }
 
 fn node(kubelet: &Kubelet, architecture: &str) -> Value {
     let mut labels = kubelet.labels.clone();
-    let own = [("hostname", kubelet.name.as_str()), ("os", "linux"), ("arch", architecture)];
+    let own = [
+        ("hostname", kubelet.name.as_str()),
+        ("os", "linux"),
+        ("arch", architecture),
+    ];
     labels.extend(own.map(|(key, value)| (format!("kubernetes.io/{key}"), value.to_owned())));
     let mut taints = kubelet.taints.clone();
     if kubelet.external_cloud {
-        taints.push(Taint { value: "true".to_owned(), ..Taint::no_schedule(UNINITIALIZED) });
+        taints.push(Taint {
+            value: "true".to_owned(),
+            ..Taint::no_schedule(UNINITIALIZED)
+        });
     }
     let mut node = json!({
         "apiVersion": "v1", "kind": NODES,
@@ -213,14 +257,23 @@ pub(super) fn update(store: &mut Store, reports: &BTreeMap<String, Report>, flav
     for mut node in store.copies(NODES) {
         let report = reports.get(name_of(&node));
         let (status, reason, message) = match report {
-            None => ("Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status."),
-            Some(report) if report.spoiled => ("False", "KubeletNotReady", "container runtime is down"),
-            Some(report) if !has_cni && !report.kubelet.own_cni => {
-                ("False", "KubeletNotReady", "container runtime network not ready: cni plugin not initialized")
+            None => (
+                "Unknown",
+                "NodeStatusUnknown",
+                "Kubelet stopped posting node status.",
+            ),
+            Some(report) if report.spoiled => {
+                ("False", "KubeletNotReady", "container runtime is down")
             }
+            Some(report) if !has_cni && !report.kubelet.own_cni => (
+                "False",
+                "KubeletNotReady",
+                "container runtime network not ready: cni plugin not initialized",
+            ),
             Some(_) => ("True", "KubeletReady", "kubelet is posting ready status"),
         };
-        let ready = json!({"type": "Ready", "status": status, "reason": reason, "message": message});
+        let ready =
+            json!({"type": "Ready", "status": status, "reason": reason, "message": message});
         node.set(&["status", "conditions"], vec![ready]);
         set_taint(&mut node, NOT_READY, status == "False");
         set_taint(&mut node, UNREACHABLE, status == "Unknown");
@@ -239,10 +292,18 @@ pub(super) fn update(store: &mut Store, reports: &BTreeMap<String, Report>, flav
 
 fn describe(node: &mut Value, report: &Report) {
     let kubelet = &report.kubelet;
-    let internal = kubelet.addresses.iter().map(|address| json!({"type": "InternalIP", "address": address}));
-    let addresses: Vec<Value> = internal.chain([json!({"type": "Hostname", "address": kubelet.name})]).collect();
+    let internal = kubelet
+        .addresses
+        .iter()
+        .map(|address| json!({"type": "InternalIP", "address": address}));
+    let addresses: Vec<Value> = internal
+        .chain([json!({"type": "Hostname", "address": kubelet.name})])
+        .collect();
     node.set(&["status", "addresses"], addresses);
-    node.set(&["status", "nodeInfo", "kubeletVersion"], kubelet.version.as_str());
+    node.set(
+        &["status", "nodeInfo", "kubeletVersion"],
+        kubelet.version.as_str(),
+    );
     node.set(&["status", "nodeInfo", "bootID"], report.boot_id.as_str());
 }
 
@@ -266,8 +327,12 @@ pub(super) fn note_deletion(state: &mut State, cluster: &str, name: &str) {
         return;
     }
     for id in state.guests.keys() {
-        let enrolment = state.guests.get_mut(&id).and_then(|guest| guest.enrolment.as_mut());
-        if let Some(enrolment) = enrolment.filter(|own| own.cluster == cluster && own.node == name) {
+        let enrolment = state
+            .guests
+            .get_mut(&id)
+            .and_then(|guest| guest.enrolment.as_mut());
+        if let Some(enrolment) = enrolment.filter(|own| own.cluster == cluster && own.node == name)
+        {
             enrolment.deleted_undrained = true;
         }
     }

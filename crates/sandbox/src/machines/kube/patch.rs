@@ -49,6 +49,9 @@ mod tests {
         let mut live = json!({"labels": {"ours": "1", "theirs": "2"}, "data": {"old": "3"}});
         let before = json!({"labels": {"ours": "1"}, "data": {"old": "3"}});
         apply(&mut live, &before, &json!({"data": {"new": "4"}}));
-        assert_eq!(live, json!({"labels": {"theirs": "2"}, "data": {"new": "4"}}));
+        assert_eq!(
+            live,
+            json!({"labels": {"theirs": "2"}, "data": {"new": "4"}})
+        );
     }
 }

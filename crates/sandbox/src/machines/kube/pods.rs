@@ -50,10 +50,16 @@ impl Host {
         let tolerated = |taint: &Value| {
             taint["effect"] == "PreferNoSchedule"
                 || is_tolerated(taint["key"].text())
-                || spec["tolerations"].items().iter().any(|toleration| tolerates(toleration, taint))
+                || spec["tolerations"]
+                    .items()
+                    .iter()
+                    .any(|toleration| tolerates(toleration, taint))
         };
         selector::has_labels(&spec["nodeSelector"], &self.labels)
-            && (terms.is_empty() || terms.iter().any(|term| selector::selects(term, &self.labels)))
+            && (terms.is_empty()
+                || terms
+                    .iter()
+                    .any(|term| selector::selects(term, &self.labels)))
             && self.taints.iter().all(tolerated)
     }
 
@@ -64,8 +70,12 @@ impl Host {
 }
 
 fn tolerates(toleration: &Value, taint: &Value) -> bool {
-    let covers = |field: &str| toleration[field].text().is_empty() || toleration[field] == taint[field];
-    covers("key") && covers("effect") && (toleration["operator"] == "Exists" || toleration["value"].text() == taint["value"].text())
+    let covers =
+        |field: &str| toleration[field].text().is_empty() || toleration[field] == taint[field];
+    covers("key")
+        && covers("effect")
+        && (toleration["operator"] == "Exists"
+            || toleration["value"].text() == taint["value"].text())
 }
 
 pub(super) fn node_of(pod: &Value) -> &str {
@@ -93,8 +103,17 @@ pub(super) fn terminate(store: &mut Store, pod: &Value) {
 pub(super) fn run(store: &mut Store, hosts: &[Host]) {
     for mut pod in store.copies("Pod") {
         if node_of(&pod).is_empty() {
-            let load = |host: &&Host| store.list("Pod").filter(|other| node_of(other) == host.name).count();
-            if let Some(host) = hosts.iter().filter(|host| host.accepts(&pod["spec"])).min_by_key(load) {
+            let load = |host: &&Host| {
+                store
+                    .list("Pod")
+                    .filter(|other| node_of(other) == host.name)
+                    .count()
+            };
+            if let Some(host) = hosts
+                .iter()
+                .filter(|host| host.accepts(&pod["spec"]))
+                .min_by_key(load)
+            {
                 pod.set(&["spec", "nodeName"], host.name.as_str());
             }
         }
@@ -104,7 +123,11 @@ pub(super) fn run(store: &mut Store, hosts: &[Host]) {
             store.discard(&pod);
         } else if !is_finished(&pod) {
             let runs = host.is_some_and(|host| host.starts(&pod["spec"]));
-            let phase = if runs || pod["status"]["phase"] == "Running" { "Running" } else { "Pending" };
+            let phase = if runs || pod["status"]["phase"] == "Running" {
+                "Running"
+            } else {
+                "Pending"
+            };
             let ready = json!({"type": "Ready", "status": if runs { "True" } else { "False" }});
             pod.set(&["status"], json!({"phase": phase, "conditions": [ready]}));
             store.put(pod);
@@ -114,11 +137,17 @@ pub(super) fn run(store: &mut Store, hosts: &[Host]) {
 
 /// Whether a Node takes new pods, or has any that a drain would evict.
 pub(in crate::machines) fn has_work(store: &Store, name: &str) -> bool {
-    let Some(node) = store.get(NODES, "", name) else { return false };
+    let Some(node) = store.get(NODES, "", name) else {
+        return false;
+    };
     let stays = |pod: &Value| {
         let mut owners = pod["metadata"]["ownerReferences"].items().iter();
-        owners.any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == NODES) || is_finished(pod) || is_terminating(pod)
+        owners.any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == NODES)
+            || is_finished(pod)
+            || is_terminating(pod)
     };
     let open = has_condition(node, "Ready") && node["spec"]["unschedulable"] != true;
-    open || store.list("Pod").any(|pod| node_of(pod) == name && !stays(pod))
+    open || store
+        .list("Pod")
+        .any(|pod| node_of(pod) == name && !stays(pod))
 }

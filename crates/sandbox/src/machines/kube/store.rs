@@ -55,16 +55,30 @@ pub(super) fn is_owned_by(object: &Value, owner: &Value) -> bool {
 }
 
 fn key_of(object: &Value) -> String {
-    format!("{}/{}/{}", object["kind"].text(), namespace_of(object), name_of(object))
+    format!(
+        "{}/{}/{}",
+        object["kind"].text(),
+        namespace_of(object),
+        name_of(object)
+    )
 }
 
 impl Store {
-    pub(in crate::machines) fn get(&self, kind: &str, namespace: &str, name: &str) -> Option<&Value> {
-        self.table.get(&format!("{kind}/{namespace}/{name}")).map(|stored| &stored.object)
+    pub(in crate::machines) fn get(
+        &self,
+        kind: &str,
+        namespace: &str,
+        name: &str,
+    ) -> Option<&Value> {
+        self.table
+            .get(&format!("{kind}/{namespace}/{name}"))
+            .map(|stored| &stored.object)
     }
 
     pub(in crate::machines) fn list(&self, kind: &str) -> impl Iterator<Item = &Value> {
-        self.table.under(format!("{kind}/")).map(|stored| &stored.object)
+        self.table
+            .under(format!("{kind}/"))
+            .map(|stored| &stored.object)
     }
 
     pub(in crate::machines) fn copies(&self, kind: &str) -> Vec<Value> {
@@ -97,7 +111,10 @@ impl Store {
             if *old == object {
                 return object;
             }
-            let version: u64 = old["metadata"]["resourceVersion"].text().parse().unwrap_or(0);
+            let version: u64 = old["metadata"]["resourceVersion"]
+                .text()
+                .parse()
+                .unwrap_or(0);
             object.set(&["metadata", "resourceVersion"], (version + 1).to_string());
             if old["spec"] != object["spec"] {
                 let generation = old["metadata"]["generation"].as_u64().unwrap_or(0);
@@ -105,11 +122,23 @@ impl Store {
             }
         }
         let applied = old.map(|old| old.applied.clone()).unwrap_or_default();
-        self.table.insert(&key, Stored { object: object.clone(), applied });
+        self.table.insert(
+            &key,
+            Stored {
+                object: object.clone(),
+                applied,
+            },
+        );
         object
     }
 
-    pub(in crate::machines) fn edit(&mut self, kind: &str, namespace: &str, name: &str, edit: impl FnOnce(&mut Value)) {
+    pub(in crate::machines) fn edit(
+        &mut self,
+        kind: &str,
+        namespace: &str,
+        name: &str,
+        edit: impl FnOnce(&mut Value),
+    ) {
         if let Some(mut object) = self.get(kind, namespace, name).cloned() {
             edit(&mut object);
             self.put(object);
@@ -118,12 +147,23 @@ impl Store {
 
     /// Removes an object with what it owns, and a namespace with what is in it.
     pub(in crate::machines) fn remove(&mut self, kind: &str, namespace: &str, name: &str) {
-        let Some(Stored { object, .. }) = self.table.remove(&format!("{kind}/{namespace}/{name}")) else { return };
+        let Some(Stored { object, .. }) = self.table.remove(&format!("{kind}/{namespace}/{name}"))
+        else {
+            return;
+        };
         if kind == "Pod" {
             return;
         }
-        let goes = |other: &&Value| is_owned_by(other, &object) || (kind == "Namespace" && namespace_of(other) == name);
-        let dependants: Vec<Value> = self.table.values().map(|stored| &stored.object).filter(goes).cloned().collect();
+        let goes = |other: &&Value| {
+            is_owned_by(other, &object) || (kind == "Namespace" && namespace_of(other) == name)
+        };
+        let dependants: Vec<Value> = self
+            .table
+            .values()
+            .map(|stored| &stored.object)
+            .filter(goes)
+            .cloned()
+            .collect();
         for dependant in &dependants {
             self.discard(dependant);
         }
@@ -145,7 +185,10 @@ impl Store {
         }
     }
 
-    pub(in crate::machines) fn replace_all(&mut self, rows: impl IntoIterator<Item = (String, Stored)>) {
+    pub(in crate::machines) fn replace_all(
+        &mut self,
+        rows: impl IntoIterator<Item = (String, Stored)>,
+    ) {
         for key in self.table.keys() {
             self.table.remove(&key);
         }

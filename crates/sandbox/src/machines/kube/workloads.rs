@@ -17,8 +17,15 @@ pub(in crate::machines) fn daemon_set(namespace: &str, name: &str, image: &str) 
 }
 
 pub(super) fn deployment(namespace: &str, name: &str, image: &str) -> Value {
-    let tolerations = json!([{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]);
-    workload("Deployment", namespace, name, image, json!({"tolerations": tolerations}))
+    let tolerations =
+        json!([{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]);
+    workload(
+        "Deployment",
+        namespace,
+        name,
+        image,
+        json!({"tolerations": tolerations}),
+    )
 }
 
 pub(in crate::machines) fn coredns(image: &str) -> Value {
@@ -45,7 +52,13 @@ pub(super) fn run(store: &mut Store, hosts: &[Host]) {
 }
 
 fn scale(store: &mut Store, mut deployment: Value) {
-    let wanted = usize::try_from(deployment["spec"]["replicas"].as_u64().unwrap_or(1).min(MOST_REPLICAS)).unwrap_or(1);
+    let wanted = usize::try_from(
+        deployment["spec"]["replicas"]
+            .as_u64()
+            .unwrap_or(1)
+            .min(MOST_REPLICAS),
+    )
+    .unwrap_or(1);
     let current = current_pods(store, &deployment);
     for surplus in current.iter().skip(wanted) {
         pods::terminate(store, surplus);
@@ -53,7 +66,10 @@ fn scale(store: &mut Store, mut deployment: Value) {
     for _ in current.len()..wanted {
         store.put(pod(&deployment, "ReplicaSet"));
     }
-    let ready = current.iter().filter(|pod| has_condition(pod, "Ready")).count();
+    let ready = current
+        .iter()
+        .filter(|pod| has_condition(pod, "Ready"))
+        .count();
     let status = json!({
         "observedGeneration": deployment["metadata"]["generation"], "replicas": wanted,
         "updatedReplicas": wanted, "readyReplicas": ready, "availableReplicas": ready,
@@ -64,13 +80,22 @@ fn scale(store: &mut Store, mut deployment: Value) {
 
 fn spread(store: &mut Store, mut set: Value, hosts: &[Host]) {
     let current = current_pods(store, &set);
-    let wanted: Vec<&Host> = hosts.iter().filter(|host| host.accepts_daemon(&set["spec"]["template"]["spec"])).collect();
-    for host in wanted.iter().filter(|host| !current.iter().any(|pod| pods::node_of(pod) == host.name)) {
+    let wanted: Vec<&Host> = hosts
+        .iter()
+        .filter(|host| host.accepts_daemon(&set["spec"]["template"]["spec"]))
+        .collect();
+    for host in wanted
+        .iter()
+        .filter(|host| !current.iter().any(|pod| pods::node_of(pod) == host.name))
+    {
         let mut pod = pod(&set, "DaemonSet");
         pod.set(&["spec", "nodeName"], host.name.as_str());
         store.put(pod);
     }
-    let ready = current.iter().filter(|pod| has_condition(pod, "Ready")).count();
+    let ready = current
+        .iter()
+        .filter(|pod| has_condition(pod, "Ready"))
+        .count();
     let status = json!({
         "observedGeneration": set["metadata"]["generation"], "desiredNumberScheduled": wanted.len(),
         "currentNumberScheduled": wanted.len(), "updatedNumberScheduled": wanted.len(),
@@ -83,9 +108,12 @@ fn spread(store: &mut Store, mut set: Value, hosts: &[Host]) {
 /// The owner's pods of its present template. Those of an earlier one are terminated.
 fn current_pods(store: &mut Store, owner: &Value) -> Vec<Value> {
     let template = template_digest(owner);
-    let live = store.list("Pod").filter(|pod| is_owned_by(pod, owner) && !pods::is_terminating(pod));
-    let (current, outdated): (Vec<Value>, Vec<Value>) =
-        live.cloned().partition(|pod| pod["metadata"]["labels"][TEMPLATE_LABEL] == template);
+    let live = store
+        .list("Pod")
+        .filter(|pod| is_owned_by(pod, owner) && !pods::is_terminating(pod));
+    let (current, outdated): (Vec<Value>, Vec<Value>) = live
+        .cloned()
+        .partition(|pod| pod["metadata"]["labels"][TEMPLATE_LABEL] == template);
     for pod in &outdated {
         pods::terminate(store, pod);
     }
@@ -110,6 +138,9 @@ fn pod(owner: &Value, owner_kind: &str) -> Value {
             "labels": template["metadata"]["labels"], "ownerReferences": references,
         },
     });
-    pod.set(&["metadata", "labels", TEMPLATE_LABEL], template_digest(owner));
+    pod.set(
+        &["metadata", "labels", TEMPLATE_LABEL],
+        template_digest(owner),
+    );
     pod
 }

@@ -58,7 +58,9 @@ pub(super) fn run(process: &mut Process<'_>) {
         return;
     }
     let is_first_boot = linux.provisioning_errors.is_none();
-    let config = process.guest().and_then(|guest| Ok(parse(&guest.spec.user_data)?));
+    let config = process
+        .guest()
+        .and_then(|guest| Ok(parse(&guest.spec.user_data)?));
     let (config, mut results) = match config {
         Ok(config) => (config, Vec::new()),
         Err(failure) => (CloudConfig::default(), vec![Err(failure)]),
@@ -70,13 +72,28 @@ pub(super) fn run(process: &mut Process<'_>) {
     if !is_first_boot {
         return;
     }
-    results.extend(config.write_files.iter().map(|file| write_file(process, file)));
-    results.extend([set_up_disks(process, &config), set_up_access(process, &config)]);
+    results.extend(
+        config
+            .write_files
+            .iter()
+            .map(|file| write_file(process, file)),
+    );
+    results.extend([
+        set_up_disks(process, &config),
+        set_up_access(process, &config),
+    ]);
     if !config.packages.items().is_empty() {
-        results.push(programs::install_packages(process, &config.packages.strings()));
+        results.push(programs::install_packages(
+            process,
+            &config.packages.strings(),
+        ));
     }
     run_commands(process, &config.runcmd);
-    let errors = results.into_iter().filter_map(Result::err).map(|failure| failure.message).collect();
+    let errors = results
+        .into_iter()
+        .filter_map(Result::err)
+        .map(|failure| failure.message)
+        .collect();
     if let Ok(linux) = process.linux_mut() {
         linux.provisioning_errors = Some(errors);
     }
@@ -102,13 +119,26 @@ fn run_commands(process: &mut Process<'_>, commands: &[Value]) {
 }
 
 fn set_up_network(process: &mut Process<'_>, config: &CloudConfig) -> Exit {
-    let guest = process.state.guests.get_mut(process.id).ok_or("the machine is gone")?;
+    let guest = process
+        .state
+        .guests
+        .get_mut(process.id)
+        .ok_or("the machine is gone")?;
     let links = network_config::parse(guest.spec.network_config.as_deref().unwrap_or_default())?;
-    let hostname = config.hostname.clone().unwrap_or_else(|| guest.spec.name.clone());
-    guest.static_addresses = links.iter().map(|link| (link.mac.clone(), link.addresses.clone())).collect();
+    let hostname = config
+        .hostname
+        .clone()
+        .unwrap_or_else(|| guest.spec.name.clone());
+    guest.static_addresses = links
+        .iter()
+        .map(|link| (link.mac.clone(), link.addresses.clone()))
+        .collect();
     let linux = process.linux_mut()?;
     linux.hostname = hostname;
-    linux.link_names = links.into_iter().filter_map(|link| Some((link.mac, link.name?))).collect();
+    linux.link_names = links
+        .into_iter()
+        .filter_map(|link| Some((link.mac, link.name?)))
+        .collect();
     Ok(())
 }
 
@@ -120,22 +150,40 @@ fn write_file(process: &mut Process<'_>, file: &WriteFile) -> Exit {
     }
     if file.encoding.starts_with("gz") {
         let packed = std::mem::take(&mut bytes);
-        flate2::read::GzDecoder::new(packed.as_slice()).read_to_end(&mut bytes).map_err(|_| invalid())?;
+        flate2::read::GzDecoder::new(packed.as_slice())
+            .read_to_end(&mut bytes)
+            .map_err(|_| invalid())?;
     }
     if file.append {
         bytes = [process.read(&file.path).unwrap_or_default(), bytes].concat();
     }
-    let mode = u32::from_str_radix(file.permissions.as_deref().unwrap_or("644"), 8).map_err(|_| invalid())?;
-    let owner = file.owner.as_deref().and_then(|owner| owner.split(':').next()).unwrap_or(ROOT).to_owned();
+    let mode = u32::from_str_radix(file.permissions.as_deref().unwrap_or("644"), 8)
+        .map_err(|_| invalid())?;
+    let owner = file
+        .owner
+        .as_deref()
+        .and_then(|owner| owner.split(':').next())
+        .unwrap_or(ROOT)
+        .to_owned();
     let (files, path) = process.files_mut(&file.path)?;
-    files.insert(&path, Entry { content: Content::of(&bytes), mode, owner });
+    files.insert(
+        &path,
+        Entry {
+            content: Content::of(&bytes),
+            mode,
+            owner,
+        },
+    );
     Ok(())
 }
 
 fn set_up_disks(process: &mut Process<'_>, config: &CloudConfig) -> Exit {
     for wanted in &config.fs_setup {
         if wanted.overwrite || !disks::has_file_system(process, &wanted.device) {
-            let label = wanted.label.iter().flat_map(|label| ["-L".to_owned(), label.clone()]);
+            let label = wanted
+                .label
+                .iter()
+                .flat_map(|label| ["-L".to_owned(), label.clone()]);
             let words: Vec<String> = label.chain([wanted.device.clone()]).collect();
             disks::mkfs(process, &wanted.filesystem, &words)?;
         }
@@ -144,7 +192,11 @@ fn set_up_disks(process: &mut Process<'_>, config: &CloudConfig) -> Exit {
     for fields in config.mounts.iter().map(Loose::strings) {
         if let [device, point, rest @ ..] = fields.as_slice() {
             process.make_directories(point)?;
-            let rest = if rest.is_empty() { "auto".to_owned() } else { rest.join("\t") };
+            let rest = if rest.is_empty() {
+                "auto".to_owned()
+            } else {
+                rest.join("\t")
+            };
             table.push_str(&format!("{device}\t{point}\t{rest}\n"));
         }
     }
@@ -153,15 +205,29 @@ fn set_up_disks(process: &mut Process<'_>, config: &CloudConfig) -> Exit {
 }
 
 fn set_up_access(process: &mut Process<'_>, config: &CloudConfig) -> Exit {
-    let offered = [process.guest()?.spec.authorized_keys.as_slice(), &config.ssh_authorized_keys].concat();
+    let offered = [
+        process.guest()?.spec.authorized_keys.as_slice(),
+        &config.ssh_authorized_keys,
+    ]
+    .concat();
     let linux = process.linux_mut()?;
     for user in config.users.as_deref().unwrap_or(&["default".into()]) {
         match user {
-            Value::String(name) if name == "default" => add_user(linux, &linux.default_user.clone(), true, &offered),
+            Value::String(name) if name == "default" => {
+                add_user(linux, &linux.default_user.clone(), true, &offered)
+            }
             Value::String(name) => add_user(linux, name, false, &[]),
             _ => {
-                let sudo = user["sudo"].strings().iter().any(|rule| rule.contains("NOPASSWD"));
-                add_user(linux, user["name"].text(), sudo, &user["ssh_authorized_keys"].strings());
+                let sudo = user["sudo"]
+                    .strings()
+                    .iter()
+                    .any(|rule| rule.contains("NOPASSWD"));
+                add_user(
+                    linux,
+                    user["name"].text(),
+                    sudo,
+                    &user["ssh_authorized_keys"].strings(),
+                );
             }
         }
     }

@@ -13,11 +13,18 @@ const MOUNT_FAILED: u8 = 32;
 /// The attached data disk that a device path or `LABEL=` stands for.
 fn find<'a>(process: &'a Process<'_>, device: &str) -> Option<(&'a Disk, &'a Volume)> {
     let disks = process.guest().ok()?.spec.disks.iter().zip('b'..='z');
-    let mut known = disks.filter_map(|(disk, letter)| Some((disk, process.state.volumes.get(&disk.id)?, letter)));
-    let (disk, volume, _) = known.find(|(disk, volume, letter)| match device.strip_prefix("LABEL=") {
-        Some(label) => volume.label.as_deref() == Some(label),
-        None => disk.paths.iter().any(|path| path == device) || device == format!("/dev/sd{letter}"),
-    })?;
+    let mut known = disks
+        .filter_map(|(disk, letter)| Some((disk, process.state.volumes.get(&disk.id)?, letter)));
+    let (disk, volume, _) =
+        known.find(
+            |(disk, volume, letter)| match device.strip_prefix("LABEL=") {
+                Some(label) => volume.label.as_deref() == Some(label),
+                None => {
+                    disk.paths.iter().any(|path| path == device)
+                        || device == format!("/dev/sd{letter}")
+                }
+            },
+        )?;
     Some((disk, volume))
 }
 
@@ -31,23 +38,42 @@ pub(super) fn has_file_system(process: &Process<'_>, device: &str) -> bool {
 
 /// Drops the mounts of detached disks, and mounts attached ones as systemd does when they appear.
 pub(in crate::machines) fn follow_disks(state: &mut State, id: &str) {
-    let Some(guest) = state.guests.get_mut(id).filter(|guest| guest.is_up()) else { return };
-    let attached: Vec<String> = guest.spec.disks.iter().map(|disk| disk.id.clone()).collect();
+    let Some(guest) = state.guests.get_mut(id).filter(|guest| guest.is_up()) else {
+        return;
+    };
+    let attached: Vec<String> = guest
+        .spec
+        .disks
+        .iter()
+        .map(|disk| disk.id.clone())
+        .collect();
     if let Some(linux) = guest.linux_mut() {
-        linux.kernel.mounts.retain(|_, disk| attached.contains(disk));
+        linux
+            .kernel
+            .mounts
+            .retain(|_, disk| attached.contains(disk));
         Process::new(state, id, super::ROOT).run_quietly(&["mount", "-a"]);
     }
 }
 
 fn overwrite(process: &mut Process<'_>, device: &str, with: Volume) -> Exit {
     process.require_root()?;
-    let (disk, volume) = find(process, device).ok_or_else(|| format!("{device}: No such file or directory"))?;
+    let (disk, volume) =
+        find(process, device).ok_or_else(|| format!("{device}: No such file or directory"))?;
     let (id, held_data) = (disk.id.clone(), volume.format.is_some());
-    if process.linux()?.kernel.mounts.values().any(|mounted| *mounted == id) {
+    if process
+        .linux()?
+        .kernel
+        .mounts
+        .values()
+        .any(|mounted| *mounted == id)
+    {
         return Err(format!("{device} is mounted").into());
     }
     if held_data {
-        process.state.report(ViolationKind::DataLoss, process.id, None);
+        process
+            .state
+            .report(ViolationKind::DataLoss, process.id, None);
     }
     process.state.volumes.insert(&id, with);
     Ok(())
@@ -61,63 +87,112 @@ pub(super) fn write_device(process: &mut Process<'_>, device: &str, bytes: &[u8]
         return Err(format!("{device}: Device or resource busy").into());
     }
     if let Some(guest) = process.state.guests.get_mut(process.id) {
-        guest.written_image = String::from_utf8_lossy(bytes).strip_prefix(DISK_IMAGE).map(str::to_owned);
+        guest.written_image = String::from_utf8_lossy(bytes)
+            .strip_prefix(DISK_IMAGE)
+            .map(str::to_owned);
         guest.parked = Some(System::Blank);
     }
     Ok(())
 }
 
 pub(super) fn discard(process: &mut Process<'_>, words: &[String]) -> Exit {
-    Arguments::parse(words, &[]).operands.iter().try_for_each(|device| write_device(process, device, b""))
+    Arguments::parse(words, &[])
+        .operands
+        .iter()
+        .try_for_each(|device| write_device(process, device, b""))
 }
 
 pub(super) fn mkfs(process: &mut Process<'_>, format: &str, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["L", "m", "E"]);
-    let [device] = arguments.operands[..] else { return Err(Failure::unsupported(words)) };
+    let [device] = arguments.operands[..] else {
+        return Err(Failure::unsupported(words));
+    };
     let label = arguments.value(&["L"]).map(str::to_owned);
-    overwrite(process, device, Volume { format: Some(format.to_owned()), label, ..Volume::default() })
+    overwrite(
+        process,
+        device,
+        Volume {
+            format: Some(format.to_owned()),
+            label,
+            ..Volume::default()
+        },
+    )
 }
 
 pub(super) fn blkid(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["o", "s"]);
-    let [device] = arguments.operands[..] else { return Err(Failure::unsupported(words)) };
+    let [device] = arguments.operands[..] else {
+        return Err(Failure::unsupported(words));
+    };
     let missing = || Failure::with_status(2, format!("error: {device}: No such file or directory"));
-    let format = find(process, device).ok_or_else(missing)?.1.format.clone().ok_or(Failure::silent(2))?;
+    let format = find(process, device)
+        .ok_or_else(missing)?
+        .1
+        .format
+        .clone()
+        .ok_or(Failure::silent(2))?;
     let plain = arguments.value(&["o"]) == Some("value");
-    process.print_line(if plain { format } else { format!("{device}: TYPE=\"{format}\"") });
+    process.print_line(if plain {
+        format
+    } else {
+        format!("{device}: TYPE=\"{format}\"")
+    });
     Ok(())
 }
 
 pub(super) fn mount(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["t", "o"]);
     let table = process.read_text("/etc/fstab")?;
-    let mut entries = table.lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
-        let mut fields = line.split_whitespace();
-        Some((fields.next()?, fields.next()?, fields.next()?))
-    });
+    let mut entries = table
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .filter_map(|line| {
+            let mut fields = line.split_whitespace();
+            Some((fields.next()?, fields.next()?, fields.next()?))
+        });
     match arguments.operands[..] {
         [] if arguments.has(&["a"]) => {
-            let absent: Vec<_> = entries.filter(|(device, point, _)| is_device(process, device) && !is_mounted(process, point)).collect();
-            absent.into_iter().map(|(device, point, format)| attach(process, device, point, format)).fold(Ok(()), Exit::and)
+            let absent: Vec<_> = entries
+                .filter(|(device, point, _)| {
+                    is_device(process, device) && !is_mounted(process, point)
+                })
+                .collect();
+            absent
+                .into_iter()
+                .map(|(device, point, format)| attach(process, device, point, format))
+                .fold(Ok(()), Exit::and)
         }
         [path] => {
             let entry = entries.find(|(device, point, _)| *device == path || *point == path);
-            let (device, point, format) = entry.ok_or_else(|| format!("{path}: can't find in /etc/fstab."))?;
+            let (device, point, format) =
+                entry.ok_or_else(|| format!("{path}: can't find in /etc/fstab."))?;
             attach(process, device, point, format)
         }
-        [device, point] => attach(process, device, point, arguments.value(&["t"]).unwrap_or("auto")),
+        [device, point] => attach(
+            process,
+            device,
+            point,
+            arguments.value(&["t"]).unwrap_or("auto"),
+        ),
         _ => Err(Failure::unsupported(words)),
     }
 }
 
 fn is_mounted(process: &Process<'_>, point: &str) -> bool {
-    process.linux().is_ok_and(|linux| linux.kernel.mounts.contains_key(&process.absolute(point)))
+    process
+        .linux()
+        .is_ok_and(|linux| linux.kernel.mounts.contains_key(&process.absolute(point)))
 }
 
 fn attach(process: &mut Process<'_>, device: &str, point: &str, format: &str) -> Exit {
     let refuse = |why: &str| Failure::with_status(MOUNT_FAILED, format!("{point}: {why}"));
-    let (disk, volume) = find(process, device).ok_or_else(|| refuse("special device does not exist"))?;
-    if !volume.format.as_ref().is_some_and(|own| own == format || format == "auto") {
+    let (disk, volume) =
+        find(process, device).ok_or_else(|| refuse("special device does not exist"))?;
+    if !volume
+        .format
+        .as_ref()
+        .is_some_and(|own| own == format || format == "auto")
+    {
         return Err(refuse("wrong fs type, bad option, bad superblock"));
     }
     if !process.is_directory(point) {
@@ -135,14 +210,19 @@ pub(super) fn umount(process: &mut Process<'_>, words: &[String]) -> Exit {
     for point in Arguments::parse(words, &[]).operands {
         let point = process.absolute(point);
         let unmounted = process.linux_mut()?.kernel.mounts.remove(&point);
-        unmounted.ok_or_else(|| Failure::with_status(MOUNT_FAILED, format!("{point}: not mounted.")))?;
+        unmounted
+            .ok_or_else(|| Failure::with_status(MOUNT_FAILED, format!("{point}: not mounted.")))?;
     }
     Ok(())
 }
 
 pub(super) fn findmnt(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["o"]);
-    let point = arguments.operands.first().filter(|point| is_mounted(process, point)).ok_or(Failure::silent(1))?;
+    let point = arguments
+        .operands
+        .first()
+        .filter(|point| is_mounted(process, point))
+        .ok_or(Failure::silent(1))?;
     if !arguments.has(&["q"]) {
         process.print_line(point);
     }

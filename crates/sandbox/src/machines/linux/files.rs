@@ -37,7 +37,11 @@ impl Content {
 
 impl Entry {
     pub(super) fn new(content: Content, mode: u32) -> Self {
-        Self { content, mode, owner: ROOT.to_owned() }
+        Self {
+            content,
+            mode,
+            owner: ROOT.to_owned(),
+        }
     }
 
     pub(super) fn is_directory(&self) -> bool {
@@ -70,11 +74,18 @@ impl Files {
     }
 
     /// The text files directly in a directory, by name.
-    pub(in crate::machines) fn texts_in(&self, directory: &str) -> impl Iterator<Item = (&str, &str)> {
+    pub(in crate::machines) fn texts_in(
+        &self,
+        directory: &str,
+    ) -> impl Iterator<Item = (&str, &str)> {
         let prefix = format!("{directory}/");
-        self.0.iter().filter_map(move |(path, entry)| match (path.strip_prefix(&prefix), &entry.content) {
-            (Some(name), Content::Text(text)) if !name.contains('/') => Some((name, text.as_str())),
-            _ => None,
+        self.0.iter().filter_map(move |(path, entry)| {
+            match (path.strip_prefix(&prefix), &entry.content) {
+                (Some(name), Content::Text(text)) if !name.contains('/') => {
+                    Some((name, text.as_str()))
+                }
+                _ => None,
+            }
         })
     }
 
@@ -95,21 +106,26 @@ impl Files {
 
     pub(in crate::machines) fn make_directories(&mut self, mut path: &str) {
         while path != "/" && !self.0.contains_key(path) {
-            self.0.insert(path.to_owned(), Entry::new(Content::Directory, 0o755));
+            self.0
+                .insert(path.to_owned(), Entry::new(Content::Directory, 0o755));
             path = parent_of(path);
         }
     }
 
     /// Removes a path with all that is below it, and returns them by what follows that path.
     pub(in crate::machines) fn remove(&mut self, path: &str) -> Vec<(String, Entry)> {
-        let gone = self.0.extract_if(.., |other, _| relative_to(other, path).is_some());
-        gone.filter_map(|(other, entry)| Some((relative_to(&other, path)?.to_owned(), entry))).collect()
+        let gone = self
+            .0
+            .extract_if(.., |other, _| relative_to(other, path).is_some());
+        gone.filter_map(|(other, entry)| Some((relative_to(&other, path)?.to_owned(), entry)))
+            .collect()
     }
 }
 
 /// What follows `base` in `path`, if `path` is `base` or lies below it.
 pub(super) fn relative_to<'a>(path: &'a str, base: &str) -> Option<&'a str> {
-    path.strip_prefix(base).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    path.strip_prefix(base)
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 pub(super) fn parent_of(path: &str) -> &str {

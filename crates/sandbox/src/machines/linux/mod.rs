@@ -20,8 +20,8 @@ pub(super) use self::process::{Arguments, Exit, Failure, Process};
 pub(super) use self::programs::links;
 pub(super) use self::ssh::serve as serve_ssh;
 use self::sshd::Sshd;
-pub(super) use self::systemd::advance;
 use self::systemd::Unit;
+pub(super) use self::systemd::advance;
 use super::cluster::Seat;
 use super::k3s;
 use super::state::State;
@@ -91,19 +91,32 @@ pub(super) struct Outcome {
 
 impl Linux {
     pub(super) fn stock(image: &str) -> Self {
-        let default_user = if image.contains("debian") { "debian" } else { "ubuntu" };
-        let mut linux = Self { default_user: default_user.to_owned(), ..Self::default() };
+        let default_user = if image.contains("debian") {
+            "debian"
+        } else {
+            "ubuntu"
+        };
+        let mut linux = Self {
+            default_user: default_user.to_owned(),
+            ..Self::default()
+        };
         linux.users.insert(ROOT.to_owned(), true);
         for directory in STOCK_DIRECTORIES {
             linux.files.make_directories(directory);
         }
         linux.files.put("/etc/fstab", b"", 0o644);
-        linux.files.put("/etc/hosts", b"127.0.0.1 localhost\n", 0o644);
+        linux
+            .files
+            .put("/etc/hosts", b"127.0.0.1 localhost\n", 0o644);
         linux
     }
 
     pub(super) fn rescue(keys: &[String]) -> Self {
-        let mut linux = Self { is_rescue: true, hostname: "rescue".to_owned(), ..Self::stock("debian") };
+        let mut linux = Self {
+            is_rescue: true,
+            hostname: "rescue".to_owned(),
+            ..Self::stock("debian")
+        };
         linux.provisioning_errors = Some(Vec::new());
         sshd::authorize(&mut linux, ROOT, keys);
         linux
@@ -114,18 +127,29 @@ impl Linux {
     }
 
     pub(super) fn forwards(&self) -> bool {
-        self.kernel.sysctls.get("net.ipv4.ip_forward").is_some_and(|value| value == "1")
+        self.kernel
+            .sysctls
+            .get("net.ipv4.ip_forward")
+            .is_some_and(|value| value == "1")
     }
 
     pub(super) fn masquerades(&self) -> bool {
-        self.forwards() && self.kernel.packet_rules.iter().any(|rule| rule.contains("MASQUERADE"))
+        self.forwards()
+            && self
+                .kernel
+                .packet_rules
+                .iter()
+                .any(|rule| rule.contains("MASQUERADE"))
     }
 
     pub(super) fn has_route_and_resolver(&self) -> bool {
         let mut resolved = self.files.texts_in("/etc/systemd/resolved.conf.d");
         let has_resolver = self.kernel.link_resolver
             || resolved.any(|(_, text)| text.lines().any(|line| line.starts_with("DNS=")))
-            || self.files.text("/etc/resolv.conf").is_some_and(|text| text.contains("nameserver"));
+            || self
+                .files
+                .text("/etc/resolv.conf")
+                .is_some_and(|text| text.contains("nameserver"));
         self.kernel.default_route && has_resolver
     }
 
@@ -135,11 +159,17 @@ impl Linux {
 }
 
 fn home_of(user: &str) -> String {
-    if user == ROOT { "/root".to_owned() } else { format!("/home/{user}") }
+    if user == ROOT {
+        "/root".to_owned()
+    } else {
+        format!("/home/{user}")
+    }
 }
 
 pub(super) fn boot(state: &mut State, id: &str) {
-    let Some(linux) = state.linux_mut(id) else { return };
+    let Some(linux) = state.linux_mut(id) else {
+        return;
+    };
     linux.kernel = Kernel::default();
     systemd::forget_runs(linux);
     let mut process = Process::new(state, id, ROOT);
@@ -153,12 +183,22 @@ pub(super) fn boot(state: &mut State, id: &str) {
 }
 
 /// Runs a command line as `sh -c` would.
-pub(super) fn execute(state: &mut State, id: &str, user: &str, line: &str, stdin: Vec<u8>) -> Outcome {
+pub(super) fn execute(
+    state: &mut State,
+    id: &str,
+    user: &str,
+    line: &str,
+    stdin: Vec<u8>,
+) -> Outcome {
     let before = state.revision();
     let mut process = Process::new(state, id, user);
     process.stdin = stdin;
     let status = shell::run(&mut process, line);
-    let outcome = Outcome { status, stdout: process.stdout, stderr: process.stderr };
+    let outcome = Outcome {
+        status,
+        stdout: process.stdout,
+        stderr: process.stderr,
+    };
     if state.revision() != before {
         follow_files(state, id);
     }
@@ -167,8 +207,12 @@ pub(super) fn execute(state: &mut State, id: &str, user: &str, line: &str, stdin
 
 /// Lets the running programs notice what a command did to their files.
 fn follow_files(state: &mut State, id: &str) {
-    let Some(guest) = state.guests.get(id) else { return };
-    let wiped = guest.linux().is_some_and(|linux| !linux.is_rescue && !linux.holds_kubelet_credentials());
+    let Some(guest) = state.guests.get(id) else {
+        return;
+    };
+    let wiped = guest
+        .linux()
+        .is_some_and(|linux| !linux.is_rescue && !linux.holds_kubelet_credentials());
     let lost_data = guest.running.etcd.is_some() && guest.etcd_data().is_none();
     if wiped && guest.enrolment.is_some() {
         state.leave_kubernetes(id);

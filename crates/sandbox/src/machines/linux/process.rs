@@ -38,7 +38,10 @@ pub(in crate::machines) type Exit<T = ()> = Result<T, Failure>;
 
 impl Failure {
     pub(in crate::machines) fn with_status(status: u8, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self {
+            status,
+            message: message.into(),
+        }
     }
 
     pub(super) fn silent(status: u8) -> Self {
@@ -46,7 +49,10 @@ impl Failure {
     }
 
     pub(in crate::machines) fn unsupported(words: &[String]) -> Self {
-        Self::with_status(127, format!("the sandbox does not simulate `{}`", words.join(" ")))
+        Self::with_status(
+            127,
+            format!("the sandbox does not simulate `{}`", words.join(" ")),
+        )
     }
 }
 
@@ -84,12 +90,16 @@ impl<'a> Arguments<'a> {
                     None => (long, ""),
                 };
                 parsed.options.push((name.to_owned(), value));
-            } else if let Some(letters) = word.strip_prefix('-').filter(|letters| !letters.is_empty()) {
+            } else if let Some(letters) =
+                word.strip_prefix('-').filter(|letters| !letters.is_empty())
+            {
                 let mut letters = letters.chars();
                 while let Some(name) = letters.next().map(String::from) {
                     if valued.contains(&name.as_str()) {
                         let attached = Some(letters.as_str()).filter(|rest| !rest.is_empty());
-                        parsed.options.push((name, attached.or_else(|| words.next()).unwrap_or_default()));
+                        parsed
+                            .options
+                            .push((name, attached.or_else(|| words.next()).unwrap_or_default()));
                         break;
                     }
                     parsed.options.push((name, ""));
@@ -103,7 +113,11 @@ impl<'a> Arguments<'a> {
 
     /// The last value of an option that goes by any of these names.
     pub(in crate::machines) fn value(&self, names: &[&str]) -> Option<&'a str> {
-        self.options.iter().rev().find(|(name, _)| names.contains(&name.as_str())).map(|(_, value)| *value)
+        self.options
+            .iter()
+            .rev()
+            .find(|(name, _)| names.contains(&name.as_str()))
+            .map(|(_, value)| *value)
     }
 
     pub(in crate::machines) fn has(&self, names: &[&str]) -> bool {
@@ -129,21 +143,32 @@ impl<'a> Process<'a> {
     }
 
     pub(in crate::machines) fn guest(&self) -> Exit<&Guest> {
-        self.state.guests.get(self.id).ok_or_else(|| "the machine is gone".into())
+        self.state
+            .guests
+            .get(self.id)
+            .ok_or_else(|| "the machine is gone".into())
     }
 
     pub(in crate::machines) fn linux(&self) -> Exit<&Linux> {
-        self.state.linux(self.id).ok_or_else(|| "the machine is gone".into())
+        self.state
+            .linux(self.id)
+            .ok_or_else(|| "the machine is gone".into())
     }
 
     /// The system, which only root may change.
     pub(in crate::machines) fn linux_mut(&mut self) -> Exit<&mut Linux> {
         self.require_root()?;
-        self.state.linux_mut(self.id).ok_or_else(|| "the machine is gone".into())
+        self.state
+            .linux_mut(self.id)
+            .ok_or_else(|| "the machine is gone".into())
     }
 
     pub(in crate::machines) fn require_root(&self) -> Exit {
-        if self.user == ROOT { Ok(()) } else { Err("Permission denied".into()) }
+        if self.user == ROOT {
+            Ok(())
+        } else {
+            Err("Permission denied".into())
+        }
     }
 
     pub(in crate::machines) fn print_line(&mut self, line: impl AsRef<str>) {
@@ -186,8 +211,15 @@ impl<'a> Process<'a> {
             return Err(format!("{path}: Permission denied").into());
         }
         let found = match self.mount_of(&path) {
-            Some((disk, path)) => self.state.volumes.get_mut(&disk).map(|volume| (&mut volume.files, path)),
-            None => self.state.linux_mut(self.id).map(|linux| (&mut linux.files, path)),
+            Some((disk, path)) => self
+                .state
+                .volumes
+                .get_mut(&disk)
+                .map(|volume| (&mut volume.files, path)),
+            None => self
+                .state
+                .linux_mut(self.id)
+                .map(|linux| (&mut linux.files, path)),
         };
         found.ok_or_else(|| "Input/output error".into())
     }
@@ -201,7 +233,10 @@ impl<'a> Process<'a> {
     /// What is at a path, or at the end of its symbolic link.
     pub(super) fn entry(&self, path: &str) -> Option<&Entry> {
         match self.raw_entry(path)? {
-            Entry { content: Content::Link(target), .. } => self.raw_entry(&normalise(parent_of(path), target)),
+            Entry {
+                content: Content::Link(target),
+                ..
+            } => self.raw_entry(&normalise(parent_of(path), target)),
             entry => Some(entry),
         }
     }
@@ -212,21 +247,30 @@ impl<'a> Process<'a> {
 
     pub(super) fn names_in(&self, directory: &str) -> Vec<String> {
         let inside = self.files(&format!("{directory}/*"));
-        inside.map(|(files, path)| files.names_in(parent_of(&path))).unwrap_or_default()
+        inside
+            .map(|(files, path)| files.names_in(parent_of(&path)))
+            .unwrap_or_default()
     }
 
     pub(in crate::machines) fn read(&mut self, path: &str) -> Exit<Vec<u8>> {
         match path {
             "-" | "/dev/stdin" => return Ok(std::mem::take(&mut self.stdin)),
             NULL_DEVICE => return Ok(Vec::new()),
-            "/proc/sys/kernel/random/boot_id" => return Ok(format!("{}\n", self.guest()?.boot_id).into()),
+            "/proc/sys/kernel/random/boot_id" => {
+                return Ok(format!("{}\n", self.guest()?.boot_id).into());
+            }
             _ => {}
         }
-        let entry = self.entry(path).ok_or_else(|| format!("{path}: No such file or directory"))?;
+        let entry = self
+            .entry(path)
+            .ok_or_else(|| format!("{path}: No such file or directory"))?;
         if self.user != ROOT && entry.owner != self.user && entry.mode & 0o004 == 0 {
             return Err(format!("{path}: Permission denied").into());
         }
-        Ok(entry.bytes().ok_or_else(|| format!("{path}: Is a directory"))?.into_owned())
+        Ok(entry
+            .bytes()
+            .ok_or_else(|| format!("{path}: Is a directory"))?
+            .into_owned())
     }
 
     pub(in crate::machines) fn read_text(&mut self, path: &str) -> Exit<String> {
@@ -243,13 +287,23 @@ impl<'a> Process<'a> {
         }
         if let Some(key) = path.strip_prefix("/proc/sys/") {
             let value = String::from_utf8_lossy(bytes).trim().to_owned();
-            self.linux_mut()?.kernel.sysctls.insert(key.replace('/', "."), value);
+            self.linux_mut()?
+                .kernel
+                .sysctls
+                .insert(key.replace('/', "."), value);
             return Ok(());
         }
         let content = Content::of(bytes);
         let entry = match self.raw_entry(path) {
-            Some(old) => Entry { content, ..old.clone() },
-            None => Entry { content, mode: 0o644, owner: self.user.clone() },
+            Some(old) => Entry {
+                content,
+                ..old.clone()
+            },
+            None => Entry {
+                content,
+                mode: 0o644,
+                owner: self.user.clone(),
+            },
         };
         self.place(path, entry)
     }
@@ -261,7 +315,9 @@ impl<'a> Process<'a> {
         }
         match self.raw_entry(path) {
             Some(old) if *old == entry => {}
-            Some(old) if old.is_directory() && !entry.is_directory() => return Err(format!("{path}: Is a directory").into()),
+            Some(old) if old.is_directory() && !entry.is_directory() => {
+                return Err(format!("{path}: Is a directory").into());
+            }
             _ => {
                 let (files, path) = self.files_mut(path)?;
                 files.insert(&path, entry);

@@ -26,8 +26,12 @@ struct Login {
     busy: Arc<RwLock<()>>,
 }
 
-pub(in crate::machines) async fn serve(connection: Connection, stream: DuplexStream) -> io::Result<()> {
-    let key = connection.step(|state, id| state.linux(id).map(|linux| linux.sshd.host_key.clone()))?;
+pub(in crate::machines) async fn serve(
+    connection: Connection,
+    stream: DuplexStream,
+) -> io::Result<()> {
+    let key =
+        connection.step(|state, id| state.linux(id).map(|linux| linux.sshd.host_key.clone()))?;
     let config = server::Config {
         keys: vec![PrivateKey::from_openssh(key.unwrap_or_default()).map_err(io::Error::other)?],
         methods: [MethodKind::PublicKey][..].into(),
@@ -35,8 +39,14 @@ pub(in crate::machines) async fn serve(connection: Connection, stream: DuplexStr
         inactivity_timeout: None,
         ..server::Config::default()
     };
-    let login = Login { connection, user: String::new(), busy: Arc::default() };
-    let session = server::run_stream(Arc::new(config), stream, login.clone()).await.map_err(io::Error::other)?;
+    let login = Login {
+        connection,
+        user: String::new(),
+        busy: Arc::default(),
+    };
+    let session = server::run_stream(Arc::new(config), stream, login.clone())
+        .await
+        .map_err(io::Error::other)?;
     let handle = session.handle();
     tokio::select! {
         ended = session => ended,
@@ -51,16 +61,32 @@ pub(in crate::machines) async fn serve(connection: Connection, stream: DuplexStr
 impl server::Handler for Login {
     type Error = russh::Error;
 
-    async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Result<Auth, Self::Error> {
-        let admitted = self.connection.step(|state, id| state.linux(id).is_some_and(|linux| sshd::admits(linux, user, key.public_key)))?;
+    async fn auth_publickey(
+        &mut self,
+        user: &str,
+        key: VerifiedPublicKey<'_>,
+    ) -> Result<Auth, Self::Error> {
+        let admitted = self.connection.step(|state, id| {
+            state
+                .linux(id)
+                .is_some_and(|linux| sshd::admits(linux, user, key.public_key))
+        })?;
         if !admitted {
-            return Ok(Auth::Reject { proceed_with_methods: Some([MethodKind::PublicKey][..].into()), partial_success: false });
+            return Ok(Auth::Reject {
+                proceed_with_methods: Some([MethodKind::PublicKey][..].into()),
+                partial_success: false,
+            });
         }
         user.clone_into(&mut self.user);
         Ok(Auth::Accept)
     }
 
-    async fn channel_open_session(&mut self, channel: Channel<Msg>, reply: ChannelOpenHandle, _: &mut Session) -> Result<(), Self::Error> {
+    async fn channel_open_session(
+        &mut self,
+        channel: Channel<Msg>,
+        reply: ChannelOpenHandle,
+        _: &mut Session,
+    ) -> Result<(), Self::Error> {
         reply.accept().await;
         tokio::spawn(self.clone().session(channel));
         Ok(())
@@ -76,26 +102,47 @@ impl server::Handler for Login {
         reply: ChannelOpenHandle,
         _: &mut Session,
     ) -> Result<(), Self::Error> {
-        if self.connection.step(|state, id| state.linux(id).is_none_or(|linux| linux.sshd.forbids_forwarding))? {
-            reply.reject(ChannelOpenFailure::AdministrativelyProhibited).await;
+        if self.connection.step(|state, id| {
+            state
+                .linux(id)
+                .is_none_or(|linux| linux.sshd.forbids_forwarding)
+        })? {
+            reply
+                .reject(ChannelOpenFailure::AdministrativelyProhibited)
+                .await;
             return Ok(());
         }
         let origin = Origin::Machine(self.connection.machine());
-        match self.connection.machines.dial(origin, host, u16::try_from(port).unwrap_or(0)) {
+        match self
+            .connection
+            .machines
+            .dial(origin, host, u16::try_from(port).unwrap_or(0))
+        {
             Ok(mut onward) => {
                 reply.accept().await;
-                tokio::spawn(async move { tokio::io::copy_bidirectional(&mut channel.into_stream(), &mut onward).await });
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(&mut channel.into_stream(), &mut onward).await
+                });
             }
             Err(_) => reply.reject(ChannelOpenFailure::ConnectFailed).await,
         }
         Ok(())
     }
 
-    async fn exec_request(&mut self, channel: ChannelId, _: &[u8], session: &mut Session) -> Result<(), Self::Error> {
+    async fn exec_request(
+        &mut self,
+        channel: ChannelId,
+        _: &[u8],
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
         session.channel_success(channel)
     }
 
-    async fn shell_request(&mut self, channel: ChannelId, session: &mut Session) -> Result<(), Self::Error> {
+    async fn shell_request(
+        &mut self,
+        channel: ChannelId,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
         session.channel_success(channel)
     }
 
@@ -113,7 +160,12 @@ impl server::Handler for Login {
         session.channel_success(channel)
     }
 
-    async fn subsystem_request(&mut self, channel: ChannelId, _: &str, session: &mut Session) -> Result<(), Self::Error> {
+    async fn subsystem_request(
+        &mut self,
+        channel: ChannelId,
+        _: &str,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
         session.channel_failure(channel)
     }
 }
@@ -124,11 +176,19 @@ impl Login {
         let (line, stdin) = loop {
             match channel.wait().await {
                 Some(ChannelMsg::RequestPty { .. }) => has_terminal = true,
-                Some(ChannelMsg::RequestShell { .. }) if has_terminal => return self.converse(channel).await,
-                Some(ChannelMsg::RequestShell { .. }) => break ("sh".to_owned(), read_all(&mut channel).await),
+                Some(ChannelMsg::RequestShell { .. }) if has_terminal => {
+                    return self.converse(channel).await;
+                }
+                Some(ChannelMsg::RequestShell { .. }) => {
+                    break ("sh".to_owned(), read_all(&mut channel).await);
+                }
                 Some(ChannelMsg::Exec { command, .. }) => {
                     let line = String::from_utf8_lossy(&command).into_owned();
-                    let stdin = if shell::reads_input(&line) { read_all(&mut channel).await } else { Some(Vec::new()) };
+                    let stdin = if shell::reads_input(&line) {
+                        read_all(&mut channel).await
+                    } else {
+                        Some(Vec::new())
+                    };
                     break (line, stdin);
                 }
                 Some(_) => {}
@@ -144,14 +204,19 @@ impl Login {
     }
 
     fn execute(&self, line: &str, stdin: Vec<u8>) -> io::Result<Outcome> {
-        self.connection.step(|state, id| execute(state, id, &self.user, line, stdin))
+        self.connection
+            .step(|state, id| execute(state, id, &self.user, line, stdin))
     }
 
     /// A shell on a terminal. Each line runs by itself.
     async fn converse(self, mut channel: Channel<Msg>) -> Result<(), russh::Error> {
         let host = self.execute("hostname", Vec::new())?.stdout;
         let prompt = format!("{}@{}$ ", self.user, String::from_utf8_lossy(&host).trim());
-        channel.data_bytes(format!("This machine is simulated, and knows few commands.\r\n{prompt}")).await?;
+        channel
+            .data_bytes(format!(
+                "This machine is simulated, and knows few commands.\r\n{prompt}"
+            ))
+            .await?;
         let (mut typed, mut status) = (Vec::new(), 0);
         while let Some(keys) = read(&mut channel).await {
             for key in keys {
@@ -159,14 +224,19 @@ impl Login {
                     END_OF_INPUT => return finish(&channel, status).await,
                     DELETE => typed.pop().map_or(Vec::new(), |_| b"\x08 \x08".to_vec()),
                     b'\r' | b'\n' => {
-                        let line = String::from_utf8_lossy(&std::mem::take(&mut typed)).into_owned();
+                        let line =
+                            String::from_utf8_lossy(&std::mem::take(&mut typed)).into_owned();
                         let outcome = self.execute(&line, Vec::new())?;
                         status = outcome.status;
                         if line.split_whitespace().next() == Some("exit") {
                             channel.data_bytes("\r\n").await?;
                             return finish(&channel, status).await;
                         }
-                        let output = format!("\n{}{}", String::from_utf8_lossy(&outcome.stdout), outcome.stderr);
+                        let output = format!(
+                            "\n{}{}",
+                            String::from_utf8_lossy(&outcome.stdout),
+                            outcome.stderr
+                        );
                         (output.replace('\n', "\r\n") + &prompt).into_bytes()
                     }
                     _ => {

@@ -25,22 +25,41 @@ fn authorized_keys(user: &str) -> String {
 pub(super) fn reload(linux: &mut Linux) {
     if linux.files.get(HOST_KEY).is_none() {
         let seed = std::array::from_fn(|_| fastrand::u8(..));
-        if let Ok(key) = PrivateKey::from(Ed25519Keypair::from_seed(&seed)).to_openssh(LineEnding::LF) {
+        if let Ok(key) =
+            PrivateKey::from(Ed25519Keypair::from_seed(&seed)).to_openssh(LineEnding::LF)
+        {
             linux.files.put(HOST_KEY, key.as_bytes(), 0o600);
         }
     }
-    let included = linux.files.texts_in("/etc/ssh/sshd_config.d").filter(|(name, _)| name.ends_with(".conf"));
-    let files: Vec<&str> = included.map(|(_, text)| text).chain(linux.files.text("/etc/ssh/sshd_config")).collect();
+    let included = linux
+        .files
+        .texts_in("/etc/ssh/sshd_config.d")
+        .filter(|(name, _)| name.ends_with(".conf"));
+    let files: Vec<&str> = included
+        .map(|(_, text)| text)
+        .chain(linux.files.text("/etc/ssh/sshd_config"))
+        .collect();
     let setting = |wanted: &'static str| {
-        let pairs = files.iter().flat_map(|text| text.lines()).filter_map(|line| line.trim().split_once(' '));
-        pairs.filter(move |(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+        let pairs = files
+            .iter()
+            .flat_map(|text| text.lines())
+            .filter_map(|line| line.trim().split_once(' '));
+        pairs
+            .filter(move |(key, _)| key.eq_ignore_ascii_case(wanted))
+            .map(|(_, value)| value.trim())
     };
-    let mut ports: Vec<u16> = setting("Port").filter_map(|port| port.parse().ok()).collect();
+    let mut ports: Vec<u16> = setting("Port")
+        .filter_map(|port| port.parse().ok())
+        .collect();
     if ports.is_empty() {
         ports.push(22);
     }
     // sshd ignores a private key that others can read, and does not start without one.
-    if linux.files.get(HOST_KEY).is_none_or(|key| key.mode & 0o077 != 0) {
+    if linux
+        .files
+        .get(HOST_KEY)
+        .is_none_or(|key| key.mode & 0o077 != 0)
+    {
         ports.clear();
     }
     linux.sshd = Sshd {
@@ -65,9 +84,15 @@ pub(super) fn admits(linux: &Linux, user: &str, key: &PublicKey) -> bool {
     let path = authorized_keys(user);
     // The file is read with the user's rights, and must not be writable by others.
     let usable = linux.files.get(&path).is_some_and(|file| {
-        file.mode & 0o022 == 0 && (file.owner == user || (file.owner == ROOT && file.mode & 0o004 != 0))
+        file.mode & 0o022 == 0
+            && (file.owner == user || (file.owner == ROOT && file.mode & 0o004 != 0))
     });
-    let mut listed = linux.files.text(&path).unwrap_or_default().lines().filter_map(|line| PublicKey::from_openssh(line).ok());
+    let mut listed = linux
+        .files
+        .text(&path)
+        .unwrap_or_default()
+        .lines()
+        .filter_map(|line| PublicKey::from_openssh(line).ok());
     linux.users.contains_key(user)
         && usable
         && !(user == ROOT && linux.sshd.forbids_root)

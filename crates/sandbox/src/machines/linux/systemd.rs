@@ -11,7 +11,11 @@ use crate::machines::state::State;
 const UNIT_DIRECTORIES: &[&str] = &["/etc/systemd/system", "/usr/lib/systemd/system"];
 const SSH_UNITS: &[&str] = &["ssh.service", "sshd.service", "ssh.socket"];
 /// Units of the image that always run, and whose restart changes nothing here.
-const STOCK_UNITS: &[&str] = &["systemd-resolved.service", "systemd-networkd.service", "systemd-sysctl.service"];
+const STOCK_UNITS: &[&str] = &[
+    "systemd-resolved.service",
+    "systemd-networkd.service",
+    "systemd-sysctl.service",
+];
 const INACTIVE: u8 = 3;
 const NOT_FOUND: u8 = 5;
 
@@ -42,24 +46,41 @@ struct Definition(Vec<(String, String)>);
 
 impl Definition {
     fn read(linux: &Linux, name: &str) -> Option<Self> {
-        let text = UNIT_DIRECTORIES.iter().find_map(|directory| linux.files.text(&format!("{directory}/{name}")))?;
+        let text = UNIT_DIRECTORIES
+            .iter()
+            .find_map(|directory| linux.files.text(&format!("{directory}/{name}")))?;
         let text = text.replace("\\\n", " ");
         let settings = text.lines().filter_map(|line| line.split_once('='));
-        Some(Self(settings.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect()))
+        Some(Self(
+            settings
+                .map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
+                .collect(),
+        ))
     }
 
     fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
+        self.0
+            .iter()
+            .filter(move |(name, _)| name == key)
+            .map(|(_, value)| value.as_str())
     }
 
     fn is(&self, key: &str, values: &[&str]) -> bool {
-        self.all(key).last().is_some_and(|value| values.contains(&value))
+        self.all(key)
+            .last()
+            .is_some_and(|value| values.contains(&value))
     }
 }
 
 fn full_name(name: &str) -> String {
-    let typed = [".service", ".timer", ".socket"].iter().any(|suffix| name.ends_with(suffix));
-    if typed { name.to_owned() } else { format!("{name}.service") }
+    let typed = [".service", ".timer", ".socket"]
+        .iter()
+        .any(|suffix| name.ends_with(suffix));
+    if typed {
+        name.to_owned()
+    } else {
+        format!("{name}.service")
+    }
 }
 
 fn is_stock(name: &str) -> bool {
@@ -67,9 +88,19 @@ fn is_stock(name: &str) -> bool {
 }
 
 fn unit(process: &Process<'_>, name: &str) -> Unit {
-    let known = process.linux().ok().and_then(|linux| linux.units.get(name)).cloned();
-    let stock = || Unit { enabled: true, status: Status::Active, ..Unit::default() };
-    known.or_else(|| is_stock(name).then(stock)).unwrap_or_default()
+    let known = process
+        .linux()
+        .ok()
+        .and_then(|linux| linux.units.get(name))
+        .cloned();
+    let stock = || Unit {
+        enabled: true,
+        status: Status::Active,
+        ..Unit::default()
+    };
+    known
+        .or_else(|| is_stock(name).then(stock))
+        .unwrap_or_default()
 }
 
 fn update(process: &mut Process<'_>, name: &str, edit: impl FnOnce(&mut Unit)) -> Exit {
@@ -82,11 +113,17 @@ fn update(process: &mut Process<'_>, name: &str, edit: impl FnOnce(&mut Unit)) -
 }
 
 pub(super) fn forget_runs(linux: &mut Linux) {
-    linux.units.values_mut().for_each(|unit| unit.status = Status::Inactive);
+    linux
+        .units
+        .values_mut()
+        .for_each(|unit| unit.status = Status::Inactive);
 }
 
 pub(super) fn start_enabled(linux: &mut Linux) {
-    let idle = linux.units.values_mut().filter(|unit| unit.enabled && unit.status == Status::Inactive);
+    let idle = linux
+        .units
+        .values_mut()
+        .filter(|unit| unit.enabled && unit.status == Status::Inactive);
     idle.for_each(|unit| unit.status = Status::Starting(0));
 }
 
@@ -113,22 +150,41 @@ fn start(process: &mut Process<'_>, name: &str) -> Exit {
     };
     if let Some(stem) = name.strip_suffix(".timer") {
         update(process, name, |unit| unit.status = Status::Active)?;
-        return update(process, &full_name(stem), |unit| unit.status = Status::Starting(0));
+        return update(process, &full_name(stem), |unit| {
+            unit.status = Status::Starting(0)
+        });
     }
-    let caller = (take(&mut process.stdout), take(&mut process.stderr), replace(&mut process.is_service, true));
-    let mut commands = ["ExecStartPre", "ExecStart", "ExecStartPost"].into_iter().flat_map(|key| definition.all(key));
+    let caller = (
+        take(&mut process.stdout),
+        take(&mut process.stderr),
+        replace(&mut process.is_service, true),
+    );
+    let mut commands = ["ExecStartPre", "ExecStart", "ExecStartPost"]
+        .into_iter()
+        .flat_map(|key| definition.all(key));
     let succeeded = commands.all(|line| run_line(process, line));
     let log = String::from_utf8_lossy(&process.stdout).into_owned() + &process.stderr;
     (process.stdout, process.stderr, process.is_service) = caller;
 
     let status = match succeeded {
-        true if definition.is("Type", &["oneshot"]) && !definition.is("RemainAfterExit", &["yes", "true"]) => Status::Inactive,
+        true if definition.is("Type", &["oneshot"])
+            && !definition.is("RemainAfterExit", &["yes", "true"]) =>
+        {
+            Status::Inactive
+        }
         true => Status::Active,
         false if definition.is("Restart", &["always", "on-failure"]) => Status::Restarting,
         false => Status::Failed,
     };
-    let program = definition.all("ExecStart").flat_map(str::split_whitespace).next().map(name_of).unwrap_or_default();
-    update(process, name, |unit| (unit.status, unit.log, unit.program) = (status, log, program.to_owned()))?;
+    let program = definition
+        .all("ExecStart")
+        .flat_map(str::split_whitespace)
+        .next()
+        .map(name_of)
+        .unwrap_or_default();
+    update(process, name, |unit| {
+        (unit.status, unit.log, unit.program) = (status, log, program.to_owned())
+    })?;
     // systemd learns of a failure in time only where the unit says when it has started.
     if succeeded || !definition.is("Type", &["oneshot", "notify"]) {
         return Ok(());
@@ -137,17 +193,24 @@ fn start(process: &mut Process<'_>, name: &str) -> Exit {
 }
 
 fn run_line(process: &mut Process<'_>, line: &str) -> bool {
-    let command = line.trim_start_matches(['-', '+']).replace("$$", "$").replace("%%", "%");
+    let command = line
+        .trim_start_matches(['-', '+'])
+        .replace("$$", "$")
+        .replace("%%", "%");
     let status = shlex::split(&command).map(|words| programs::run(process, &words));
     status == Some(0) || line.starts_with('-')
 }
 
 fn stop(process: &mut Process<'_>, name: &str) -> Exit {
-    let Unit { status, program, .. } = unit(process, name);
+    let Unit {
+        status, program, ..
+    } = unit(process, name);
     match program.as_str() {
         _ if status != Status::Active => {}
         "k3s" => process.state.stop_kubernetes(process.id),
-        "kubelet" => process.state.edit_running(process.id, |running| running.kubelet = None),
+        "kubelet" => process
+            .state
+            .edit_running(process.id, |running| running.kubelet = None),
         _ => {}
     }
     update(process, name, |unit| unit.status = Status::Inactive)
@@ -161,14 +224,22 @@ pub(super) fn systemctl(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["p", "property"]);
     match arguments.operands[..] {
         ["daemon-reload"] | ["reset-failed", ..] => process.require_root(),
-        [verb @ ("reboot" | "poweroff")] => process.run_quietly(&[verb]).then_some(()).ok_or(Failure::silent(1)),
+        [verb @ ("reboot" | "poweroff")] => process
+            .run_quietly(&[verb])
+            .then_some(())
+            .ok_or(Failure::silent(1)),
         [verb @ ("is-active" | "is-enabled"), ref names @ ..] => {
-            let answers = names.iter().map(|name| query(process, verb, &full_name(name), &arguments));
+            let answers = names
+                .iter()
+                .map(|name| query(process, verb, &full_name(name), &arguments));
             answers.fold(Err(Failure::silent(INACTIVE)), Exit::or)
         }
         [verb, ref names @ ..] if !names.is_empty() => {
             process.require_root()?;
-            names.iter().map(|name| control(process, verb, &full_name(name), &arguments)).fold(Ok(()), Exit::and)
+            names
+                .iter()
+                .map(|name| control(process, verb, &full_name(name), &arguments))
+                .fold(Ok(()), Exit::and)
         }
         _ => Err(Failure::unsupported(words)),
     }
@@ -187,7 +258,11 @@ fn query(process: &mut Process<'_>, verb: &str, name: &str, arguments: &Argument
     if !arguments.has(&["q", "quiet"]) {
         process.print_line(answer);
     }
-    if matches!(answer, "enabled" | "active") { Ok(()) } else { Err(Failure::silent(INACTIVE)) }
+    if matches!(answer, "enabled" | "active") {
+        Ok(())
+    } else {
+        Err(Failure::silent(INACTIVE))
+    }
 }
 
 fn control(process: &mut Process<'_>, verb: &str, name: &str, arguments: &Arguments<'_>) -> Exit {
@@ -226,8 +301,14 @@ fn control(process: &mut Process<'_>, verb: &str, name: &str, arguments: &Argume
 
 pub(super) fn journalctl(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["u", "unit", "n", "o"]);
-    let name = arguments.value(&["u", "unit"]).ok_or_else(|| Failure::unsupported(words))?;
+    let name = arguments
+        .value(&["u", "unit"])
+        .ok_or_else(|| Failure::unsupported(words))?;
     let log = unit(process, &full_name(name)).log;
-    process.print_line(if log.is_empty() { "-- No entries --" } else { log.trim_end() });
+    process.print_line(if log.is_empty() {
+        "-- No entries --"
+    } else {
+        log.trim_end()
+    });
     Ok(())
 }

@@ -17,7 +17,9 @@ pub(super) fn apt_get(process: &mut Process<'_>, words: &[String]) -> Exit {
     process.require_root()?;
     match Arguments::parse(words, &["o"]).operands[..] {
         ["update"] => update(process),
-        ["install", ref packages @ ..] => packages.iter().try_for_each(|package| install(process, package)),
+        ["install", ref packages @ ..] => packages
+            .iter()
+            .try_for_each(|package| install(process, package)),
         _ => Err(Failure::unsupported(words)),
     }
 }
@@ -31,14 +33,25 @@ pub(super) fn apt_mark(process: &mut Process<'_>, words: &[String]) -> Exit {
 }
 
 /// What cloud-init does for its `packages`.
-pub(in crate::machines) fn install_packages(process: &mut Process<'_>, packages: &[String]) -> Exit {
+pub(in crate::machines) fn install_packages(
+    process: &mut Process<'_>,
+    packages: &[String],
+) -> Exit {
     update(process)?;
-    packages.iter().try_for_each(|package| install(process, package))
+    packages
+        .iter()
+        .try_for_each(|package| install(process, package))
 }
 
 fn require_way_out(process: &Process<'_>) -> Exit {
     let reachable = process.state.has_way_out(process.id);
-    if reachable { Ok(()) } else { Err(failure("Temporary failure resolving the package mirror".into())) }
+    if reachable {
+        Ok(())
+    } else {
+        Err(failure(
+            "Temporary failure resolving the package mirror".into(),
+        ))
+    }
 }
 
 fn update(process: &mut Process<'_>) -> Exit {
@@ -46,10 +59,16 @@ fn update(process: &mut Process<'_>) -> Exit {
     let files = &process.linux()?.files;
     let mut indexes = BTreeSet::new();
     for (_, source) in files.texts_in("/etc/apt/sources.list.d") {
-        let Some((_, path)) = source.split_once(KUBERNETES_REPOSITORY) else { continue };
-        let key = source.split_once("signed-by=").and_then(|(_, rest)| rest.split([']', ' ']).next());
+        let Some((_, path)) = source.split_once(KUBERNETES_REPOSITORY) else {
+            continue;
+        };
+        let key = source
+            .split_once("signed-by=")
+            .and_then(|(_, rest)| rest.split([']', ' ']).next());
         if key.and_then(|key| files.get(key)).is_none() {
-            return Err(failure("The repository 'https://pkgs.k8s.io' is not signed.".into()));
+            return Err(failure(
+                "The repository 'https://pkgs.k8s.io' is not signed.".into(),
+            ));
         }
         indexes.extend(path.split('/').next().map(str::to_owned));
     }
@@ -66,8 +85,13 @@ fn install(process: &mut Process<'_>, package: &str) -> Exit {
         "containerd" => CONTAINERD_VERSION.to_owned(),
         "kubeadm" | "kubelet" | "kubectl" => {
             let version = format!("v{}", wanted.split('-').next().unwrap_or(wanted));
-            if !version.rsplit_once('.').is_some_and(|(minor, _)| indexes.contains(minor)) {
-                return Err(failure(format!("Version '{wanted}' for '{name}' was not found")));
+            if !version
+                .rsplit_once('.')
+                .is_some_and(|(minor, _)| indexes.contains(minor))
+            {
+                return Err(failure(format!(
+                    "Version '{wanted}' for '{name}' was not found"
+                )));
             }
             version
         }
@@ -75,13 +99,25 @@ fn install(process: &mut Process<'_>, package: &str) -> Exit {
     };
     let architecture = process.guest()?.architecture();
     let files = &mut process.linux_mut()?.files;
-    let tools = if name == "containerd" { &["ctr"][..] } else { &[] };
+    let tools = if name == "containerd" {
+        &["ctr"][..]
+    } else {
+        &[]
+    };
     for program in tools.iter().chain([&name]) {
-        files.put(&format!("/usr/bin/{program}"), binary(program, &version, architecture).as_bytes(), 0o755);
+        files.put(
+            &format!("/usr/bin/{program}"),
+            binary(program, &version, architecture).as_bytes(),
+            0o755,
+        );
     }
     if matches!(name, "containerd" | "kubelet") {
         let unit = format!("[Service]\nExecStart=/usr/bin/{name}\nRestart=always\n");
-        files.put(&format!("/usr/lib/systemd/system/{name}.service"), unit.as_bytes(), 0o644);
+        files.put(
+            &format!("/usr/lib/systemd/system/{name}.service"),
+            unit.as_bytes(),
+            0o644,
+        );
     }
     if name == "containerd" {
         process.run_quietly(&["systemctl", "enable", "--now", name]);

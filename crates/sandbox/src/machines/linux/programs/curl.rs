@@ -5,8 +5,25 @@ use crate::machines::linux::{Arguments, Exit, Failure, Process, disks};
 use crate::machines::text::sha256;
 
 const CURL_VALUES: &[&str] = &[
-    "o", "output", "d", "data", "X", "H", "m", "max-time", "connect-timeout", "retry", "retry-delay",
-    "retry-max-time", "cacert", "cert", "key", "proto", "proto-redir", "speed-limit", "speed-time",
+    "o",
+    "output",
+    "d",
+    "data",
+    "X",
+    "H",
+    "m",
+    "max-time",
+    "connect-timeout",
+    "retry",
+    "retry-delay",
+    "retry-max-time",
+    "cacert",
+    "cert",
+    "key",
+    "proto",
+    "proto-redir",
+    "speed-limit",
+    "speed-time",
 ];
 const CANNOT_RESOLVE: u8 = 6;
 const HTTP_ERROR: u8 = 22;
@@ -15,7 +32,9 @@ const XZ: &str = "xz:";
 
 pub(super) fn curl(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, CURL_VALUES);
-    let [url] = arguments.operands[..] else { return Err(Failure::unsupported(words)) };
+    let [url] = arguments.operands[..] else {
+        return Err(Failure::unsupported(words));
+    };
     let body = download(process, url)?;
     deliver(process, arguments.value(&["o", "output"]), body.into())
 }
@@ -32,7 +51,11 @@ pub(super) fn wget(process: &mut Process<'_>, words: &[String]) -> Exit {
 /// Unpacks standard input.
 pub(super) fn xz(process: &mut Process<'_>, _: &[String]) -> Exit {
     let packed = process.read("-")?;
-    process.stdout.extend(packed.strip_prefix(XZ.as_bytes()).ok_or("(stdin): File format not recognized")?);
+    process.stdout.extend(
+        packed
+            .strip_prefix(XZ.as_bytes())
+            .ok_or("(stdin): File format not recognized")?,
+    );
     Ok(())
 }
 
@@ -49,25 +72,41 @@ fn download(process: &Process<'_>, url: &str) -> Exit<String> {
     let parts: Vec<&str> = decoded.split('/').skip(2).collect();
     if !process.state.has_way_out(process.id) {
         let host = parts.first().unwrap_or(&url);
-        return Err(Failure::with_status(CANNOT_RESOLVE, format!("(6) Could not resolve host: {host}")));
+        return Err(Failure::with_status(
+            CANNOT_RESOLVE,
+            format!("(6) Could not resolve host: {host}"),
+        ));
     }
     let body = match parts[..] {
         // Any host serves k3s, since a mirror may stand in for GitHub.
-        [.., version, file] if version.starts_with("v1.") && version.contains("+k3s") => k3s_release(version, file),
-        ["pkgs.k8s.io", "core:", "stable:", _, "deb", "Release.key"] => Some("simulated signing key\n".to_owned()),
-        [_, "image", _, _, file] if file.ends_with(".raw.xz") => Some(format!("{XZ}{}{url}", disks::DISK_IMAGE)),
+        [.., version, file] if version.starts_with("v1.") && version.contains("+k3s") => {
+            k3s_release(version, file)
+        }
+        ["pkgs.k8s.io", "core:", "stable:", _, "deb", "Release.key"] => {
+            Some("simulated signing key\n".to_owned())
+        }
+        [_, "image", _, _, file] if file.ends_with(".raw.xz") => {
+            Some(format!("{XZ}{}{url}", disks::DISK_IMAGE))
+        }
         _ => None,
     };
-    body.ok_or_else(|| Failure::with_status(HTTP_ERROR, "(22) The requested URL returned error: 404"))
+    body.ok_or_else(|| {
+        Failure::with_status(HTTP_ERROR, "(22) The requested URL returned error: 404")
+    })
 }
 
 fn k3s_release(version: &str, file: &str) -> Option<String> {
-    [("amd64", "k3s"), ("arm64", "k3s-arm64")].into_iter().find_map(|(architecture, name)| {
-        let program = binary("k3s", version, architecture);
-        if file == format!("sha256sum-{architecture}.txt") {
-            let images = sha256(architecture);
-            return Some(format!("{images}  k3s-airgap-images-{architecture}.tar\n{}  {name}\n", sha256(program)));
-        }
-        (file == name).then_some(program)
-    })
+    [("amd64", "k3s"), ("arm64", "k3s-arm64")]
+        .into_iter()
+        .find_map(|(architecture, name)| {
+            let program = binary("k3s", version, architecture);
+            if file == format!("sha256sum-{architecture}.txt") {
+                let images = sha256(architecture);
+                return Some(format!(
+                    "{images}  k3s-airgap-images-{architecture}.tar\n{}  {name}\n",
+                    sha256(program)
+                ));
+            }
+            (file == name).then_some(program)
+        })
 }

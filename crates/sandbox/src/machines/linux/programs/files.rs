@@ -14,11 +14,16 @@ fn parse_mode(text: &str) -> Exit<u32> {
 fn known_user(process: &Process<'_>, owner: &str) -> Exit<String> {
     let user = owner.split(':').next().unwrap_or(owner);
     let known = process.linux()?.users.contains_key(user);
-    known.then(|| user.to_owned()).ok_or_else(|| format!("invalid user '{user}'").into())
+    known
+        .then(|| user.to_owned())
+        .ok_or_else(|| format!("invalid user '{user}'").into())
 }
 
 /// The two operands of a copy or move. A target directory stands for the same name inside it.
-fn source_and_target<'a>(process: &Process<'_>, arguments: &Arguments<'a>) -> Exit<(&'a str, String)> {
+fn source_and_target<'a>(
+    process: &Process<'_>,
+    arguments: &Arguments<'a>,
+) -> Exit<(&'a str, String)> {
     match arguments.operands[..] {
         [source, target] if process.is_directory(target) && !arguments.has(&["T"]) => {
             Ok((source, format!("{target}/{}", name_of(source))))
@@ -29,7 +34,10 @@ fn source_and_target<'a>(process: &Process<'_>, arguments: &Arguments<'a>) -> Ex
 }
 
 fn change(process: &mut Process<'_>, path: &str, edit: impl FnOnce(&mut Entry)) -> Exit {
-    let mut entry = process.raw_entry(path).cloned().ok_or_else(|| missing(path))?;
+    let mut entry = process
+        .raw_entry(path)
+        .cloned()
+        .ok_or_else(|| missing(path))?;
     edit(&mut entry);
     process.place(path, entry)
 }
@@ -37,11 +45,16 @@ fn change(process: &mut Process<'_>, path: &str, edit: impl FnOnce(&mut Entry)) 
 pub(super) fn install(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["m", "o", "g"]);
     let mode = parse_mode(arguments.value(&["m", "mode"]).unwrap_or("755"))?;
-    let owner = known_user(process, arguments.value(&["o", "owner"]).unwrap_or(&process.user))?;
+    let owner = known_user(
+        process,
+        arguments.value(&["o", "owner"]).unwrap_or(&process.user),
+    )?;
     if arguments.has(&["d"]) {
         return arguments.operands.iter().try_for_each(|path| {
             process.make_directories(path)?;
-            change(process, path, |entry| (entry.mode, entry.owner) = (mode, owner.clone()))
+            change(process, path, |entry| {
+                (entry.mode, entry.owner) = (mode, owner.clone())
+            })
         });
     }
     let (source, target) = source_and_target(process, &arguments)?;
@@ -49,7 +62,14 @@ pub(super) fn install(process: &mut Process<'_>, words: &[String]) -> Exit {
     if arguments.has(&["D"]) {
         process.make_directories(parent_of(&process.absolute(&target)))?;
     }
-    process.place(&target, Entry { content, mode, owner })
+    process.place(
+        &target,
+        Entry {
+            content,
+            mode,
+            owner,
+        },
+    )
 }
 
 pub(super) fn dd(process: &mut Process<'_>, words: &[String]) -> Exit {
@@ -65,13 +85,26 @@ pub(super) fn dd(process: &mut Process<'_>, words: &[String]) -> Exit {
 pub(super) fn cp(process: &mut Process<'_>, words: &[String]) -> Exit {
     let (source, target) = source_and_target(process, &Arguments::parse(words, &[]))?;
     let content = Content::of(&process.read(source)?);
-    let mode = process.entry(&target).or(process.entry(source)).map_or(0o644, |entry| entry.mode);
-    process.place(&target, Entry { content, mode, owner: process.user.clone() })
+    let mode = process
+        .entry(&target)
+        .or(process.entry(source))
+        .map_or(0o644, |entry| entry.mode);
+    process.place(
+        &target,
+        Entry {
+            content,
+            mode,
+            owner: process.user.clone(),
+        },
+    )
 }
 
 pub(super) fn mv(process: &mut Process<'_>, words: &[String]) -> Exit {
     let (source, target) = source_and_target(process, &Arguments::parse(words, &[]))?;
-    let entry = process.raw_entry(source).cloned().ok_or_else(|| missing(source))?;
+    let entry = process
+        .raw_entry(source)
+        .cloned()
+        .ok_or_else(|| missing(source))?;
     process.place(&target, entry)?;
     let (files, path) = process.files_mut(source)?;
     for (rest, entry) in files.remove(&path) {
@@ -108,19 +141,40 @@ pub(super) fn mkdir(process: &mut Process<'_>, words: &[String]) -> Exit {
             None if arguments.has(&["p"]) => process.make_directories(path)?,
             None => {}
         }
-        process.place(path, Entry { content: Content::Directory, mode, owner: process.user.clone() })?;
+        process.place(
+            path,
+            Entry {
+                content: Content::Directory,
+                mode,
+                owner: process.user.clone(),
+            },
+        )?;
     }
     Ok(())
 }
 
 pub(super) fn touch(process: &mut Process<'_>, words: &[String]) -> Exit {
-    words.iter().try_for_each(|path| if process.entry(path).is_some() { Ok(()) } else { process.write(path, b"") })
+    words.iter().try_for_each(|path| {
+        if process.entry(path).is_some() {
+            Ok(())
+        } else {
+            process.write(path, b"")
+        }
+    })
 }
 
 pub(super) fn chmod(process: &mut Process<'_>, words: &[String]) -> Exit {
     let (mode, paths) = words.split_first().ok_or("missing operand")?;
-    let (kept, added) = if mode.ends_with("+x") { (u32::MAX, 0o111) } else { (0, parse_mode(mode)?) };
-    paths.iter().try_for_each(|path| change(process, path, |entry| entry.mode = (entry.mode & kept) | added))
+    let (kept, added) = if mode.ends_with("+x") {
+        (u32::MAX, 0o111)
+    } else {
+        (0, parse_mode(mode)?)
+    };
+    paths.iter().try_for_each(|path| {
+        change(process, path, |entry| {
+            entry.mode = (entry.mode & kept) | added
+        })
+    })
 }
 
 pub(super) fn chown(process: &mut Process<'_>, words: &[String]) -> Exit {
@@ -128,7 +182,9 @@ pub(super) fn chown(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &[]);
     let (owner, paths) = arguments.operands.split_first().ok_or("missing operand")?;
     let owner = known_user(process, owner)?;
-    paths.iter().try_for_each(|path| change(process, path, |entry| entry.owner.clone_from(&owner)))
+    paths
+        .iter()
+        .try_for_each(|path| change(process, path, |entry| entry.owner.clone_from(&owner)))
 }
 
 pub(super) fn ln(process: &mut Process<'_>, words: &[String]) -> Exit {
@@ -146,9 +202,16 @@ pub(super) fn ls(process: &mut Process<'_>, words: &[String]) -> Exit {
     let names = match process.entry(path) {
         _ if process.is_directory(path) => process.names_in(path),
         Some(_) => vec![path.to_owned()],
-        None => return Err(Failure { status: 2, ..missing(path) }),
+        None => {
+            return Err(Failure {
+                status: 2,
+                ..missing(path)
+            });
+        }
     };
-    let shown = names.iter().filter(|name| !name.starts_with('.') || arguments.has(&["a", "A"]));
+    let shown = names
+        .iter()
+        .filter(|name| !name.starts_with('.') || arguments.has(&["a", "A"]));
     shown.for_each(|name| process.print_line(name));
     Ok(())
 }
@@ -164,11 +227,15 @@ pub(super) fn cd(process: &mut Process<'_>, words: &[String]) -> Exit {
 
 pub(super) fn stat(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["c", "format"]);
-    let format = arguments.value(&["c", "format"]).ok_or_else(|| Failure::unsupported(words))?;
+    let format = arguments
+        .value(&["c", "format"])
+        .ok_or_else(|| Failure::unsupported(words))?;
     for path in &arguments.operands {
         let entry = process.entry(path).ok_or_else(|| missing(path))?;
         let size = entry.bytes().map_or(0, |bytes| bytes.len());
-        let line = format.replace("%a", &format!("{:o}", entry.mode)).replace("%U", &entry.owner);
+        let line = format
+            .replace("%a", &format!("{:o}", entry.mode))
+            .replace("%U", &entry.owner);
         process.print_line(line.replace("%s", &size.to_string()).replace("%n", path));
     }
     Ok(())
@@ -184,13 +251,18 @@ pub(super) fn test(process: &mut Process<'_>, words: &[String]) -> Exit {
 }
 
 fn evaluate(process: &Process<'_>, words: &[&str]) -> Option<bool> {
-    let size = |path| process.entry(path).and_then(Entry::bytes).map(|bytes| bytes.len());
+    let size = |path| {
+        process
+            .entry(path)
+            .and_then(Entry::bytes)
+            .map(|bytes| bytes.len())
+    };
     Some(match *words {
         [] => false,
         [left, "=", right] => left == right,
         [left, "!=", right] => left != right,
-        [left, "-eq", right] => left.parse::<i64>().ok()? == right.parse().ok()?,
-        [left, "-ne", right] => left.parse::<i64>().ok()? != right.parse().ok()?,
+        [left, "-eq", right] => left.parse::<i64>().ok()? == right.parse::<i64>().ok()?,
+        [left, "-ne", right] => left.parse::<i64>().ok()? != right.parse::<i64>().ok()?,
         [text] | ["-n", text] => !text.is_empty(),
         ["-z", text] => text.is_empty(),
         ["-e" | "-r", path] => process.entry(path).is_some() || disks::is_device(process, path),
@@ -198,8 +270,16 @@ fn evaluate(process: &Process<'_>, words: &[&str]) -> Option<bool> {
         ["-d", path] => process.is_directory(path),
         ["-f", path] => size(path).is_some(),
         ["-s", path] => size(path) > Some(0),
-        ["-x", path] => process.entry(path).is_some_and(|entry| entry.mode & 0o111 != 0),
-        ["-L" | "-h", path] => matches!(process.raw_entry(path), Some(Entry { content: Content::Link(_), .. })),
+        ["-x", path] => process
+            .entry(path)
+            .is_some_and(|entry| entry.mode & 0o111 != 0),
+        ["-L" | "-h", path] => matches!(
+            process.raw_entry(path),
+            Some(Entry {
+                content: Content::Link(_),
+                ..
+            })
+        ),
         ["!", ref rest @ ..] if rest.len() <= 3 => !evaluate(process, rest)?,
         _ => return None,
     })

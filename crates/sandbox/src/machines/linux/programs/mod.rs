@@ -14,7 +14,14 @@ use crate::machines::k3s;
 pub(super) use self::apt::install_packages;
 pub(in crate::machines) use self::network::links;
 
-const PATH: &[&str] = &["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+const PATH: &[&str] = &[
+    "/usr/local/sbin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/bin",
+    "/sbin",
+    "/bin",
+];
 /// Starts the file of a simulated program, followed by its name, version and architecture.
 const BINARY: &str = "simulated-binary";
 const DEEPEST_NESTING: u32 = 12;
@@ -78,18 +85,25 @@ fn stock(name: &str) -> Option<Program> {
         "wget" => curl::wget,
         "xz" | "unxz" | "xzcat" => curl::xz,
         // Nothing that these change or wait for is simulated.
-        ":" | "true" | "sleep" | "sync" | "modprobe" | "swapoff" | "udevadm" | "umask" => |_, _| Ok(()),
+        ":" | "true" | "sleep" | "sync" | "modprobe" | "swapoff" | "udevadm" | "umask" => {
+            |_, _| Ok(())
+        }
         _ => return None,
     })
 }
 
 /// Runs a program with its arguments and returns its exit status.
 pub(super) fn run(process: &mut Process<'_>, words: &[String]) -> u8 {
-    let Some((name, arguments)) = words.split_first() else { return 0 };
+    let Some((name, arguments)) = words.split_first() else {
+        return 0;
+    };
     process.fuel = process.fuel.saturating_sub(1);
     process.depth += 1;
     let exit = if process.fuel == 0 || process.depth > DEEPEST_NESTING {
-        Err(Failure::with_status(NOT_EXECUTABLE, "Resource temporarily unavailable"))
+        Err(Failure::with_status(
+            NOT_EXECUTABLE,
+            "Resource temporarily unavailable",
+        ))
     } else {
         start(process, name, arguments)
     };
@@ -98,7 +112,9 @@ pub(super) fn run(process: &mut Process<'_>, words: &[String]) -> u8 {
 }
 
 pub(super) fn report(process: &mut Process<'_>, program: &str, exit: Exit) -> u8 {
-    let Err(Failure { status, message }) = exit else { return 0 };
+    let Err(Failure { status, message }) = exit else {
+        return 0;
+    };
     if !message.is_empty() {
         process.stderr.push_str(&format!("{program}: {message}\n"));
     }
@@ -107,28 +123,40 @@ pub(super) fn report(process: &mut Process<'_>, program: &str, exit: Exit) -> u8
 
 /// Passes on the status of a program that has already said what went wrong.
 fn pass_on(status: u8) -> Exit {
-    if status == 0 { Ok(()) } else { Err(Failure::silent(status)) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(Failure::silent(status))
+    }
 }
 
 fn locate(process: &Process<'_>, name: &str) -> Option<String> {
     if name.contains('/') {
         return process.entry(name).map(|_| name.to_owned());
     }
-    PATH.iter().map(|directory| format!("{directory}/{name}")).find(|path| process.entry(path).is_some())
+    PATH.iter()
+        .map(|directory| format!("{directory}/{name}"))
+        .find(|path| process.entry(path).is_some())
 }
 
 fn start(process: &mut Process<'_>, name: &str, arguments: &[String]) -> Exit {
     let Some(path) = locate(process, name) else {
-        let program = stock(name_of(name)).ok_or_else(|| Failure::with_status(127, "command not found"))?;
+        let program =
+            stock(name_of(name)).ok_or_else(|| Failure::with_status(127, "command not found"))?;
         return program(process, arguments);
     };
-    if process.entry(&path).is_none_or(|entry| entry.mode & 0o111 == 0) {
+    if process
+        .entry(&path)
+        .is_none_or(|entry| entry.mode & 0o111 == 0)
+    {
         return Err(Failure::with_status(NOT_EXECUTABLE, "Permission denied"));
     }
     let content = process.read_text(&path)?;
     let architecture = process.guest()?.architecture();
     match content.split_whitespace().collect::<Vec<_>>()[..] {
-        [BINARY, _, _, built_for] if built_for != architecture => Err(Failure::with_status(NOT_EXECUTABLE, "Exec format error")),
+        [BINARY, _, _, built_for] if built_for != architecture => {
+            Err(Failure::with_status(NOT_EXECUTABLE, "Exec format error"))
+        }
         [BINARY, "k3s", version, _] => k3s::command(process, version, arguments),
         [BINARY, ..] => Err(Failure::unsupported(arguments)),
         _ => system::script(process, &path, &content, arguments),
@@ -141,7 +169,11 @@ fn binary(name: &str, version: &str, architecture: &str) -> String {
 
 /// Whether a command takes its data from standard input.
 pub(super) fn reads_input(words: &[String]) -> bool {
-    let words: Vec<&str> = words.iter().map(String::as_str).skip_while(|word| ["sudo", "-n"].contains(word)).collect();
+    let words: Vec<&str> = words
+        .iter()
+        .map(String::as_str)
+        .skip_while(|word| ["sudo", "-n"].contains(word))
+        .collect();
     match words[..] {
         ["sh" | "bash", "-c", script, ..] => shell::reads_input(script),
         ["cat" | "sh" | "bash"] | ["sh" | "bash", "-s", ..] | ["tee", ..] => true,

@@ -9,11 +9,19 @@ use crate::machines::linux::{Arguments, Exit, Failure, Process};
 pub(in crate::machines) fn links(process: &Process<'_>) -> Exit<Vec<(String, Vec<IpAddr>)>> {
     let (guest, linux) = (process.guest()?, process.linux()?);
     let public = Some(&guest.spec.public_addresses).filter(|addresses| !addresses.is_empty());
-    let mut links: Vec<_> = public.map(|addresses| ("eth0".to_owned(), addresses.clone())).into_iter().collect();
+    let mut links: Vec<_> = public
+        .map(|addresses| ("eth0".to_owned(), addresses.clone()))
+        .into_iter()
+        .collect();
     for (index, interface) in guest.spec.interfaces.iter().enumerate() {
         let named = linux.link_names.get(&interface.mac.to_lowercase()).cloned();
-        let own = guest.private_addresses().filter(|(network, _)| *network == interface.network);
-        links.push((named.unwrap_or_else(|| format!("enp{}s0", 7 + index)), own.map(|(_, address)| address).collect()));
+        let own = guest
+            .private_addresses()
+            .filter(|(network, _)| *network == interface.network);
+        links.push((
+            named.unwrap_or_else(|| format!("enp{}s0", 7 + index)),
+            own.map(|(_, address)| address).collect(),
+        ));
     }
     Ok(links)
 }
@@ -26,7 +34,14 @@ fn address_in(word: &str) -> Exit<IpAddr> {
 pub(super) fn ip(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &[]);
     match arguments.operands[..] {
-        ["route", "add" | "replace", "default" | "0.0.0.0/0", "via", gateway, ..] => {
+        [
+            "route",
+            "add" | "replace",
+            "default" | "0.0.0.0/0",
+            "via",
+            gateway,
+            ..,
+        ] => {
             address_in(gateway)?;
             if process.guest()?.private_addresses().next().is_none() {
                 return Err(Failure::with_status(2, "Nexthop has invalid gateway."));
@@ -34,19 +49,31 @@ pub(super) fn ip(process: &mut Process<'_>, words: &[String]) -> Exit {
             process.linux_mut()?.kernel.default_route = true;
         }
         ["route", "show", "default"] => {
-            if process.linux()?.kernel.default_route || process.guest()?.spec.way_out == WayOut::Direct {
+            if process.linux()?.kernel.default_route
+                || process.guest()?.spec.way_out == WayOut::Direct
+            {
                 let link = links(process)?.into_iter().next().unwrap_or_default().0;
                 process.print_line(format!("default via 172.31.1.1 dev {link}"));
             }
         }
         ["address" | "addr", "add" | "replace", address, "dev", "lo"] => {
-            process.linux_mut()?.kernel.local_addresses.insert(address_in(address)?);
+            process
+                .linux_mut()?
+                .kernel
+                .local_addresses
+                .insert(address_in(address)?);
         }
         ["address" | "addr", "del" | "delete", address, "dev", "lo"] => {
-            process.linux_mut()?.kernel.local_addresses.remove(&address_in(address)?);
+            process
+                .linux_mut()?
+                .kernel
+                .local_addresses
+                .remove(&address_in(address)?);
         }
         ["address" | "addr"] | ["address" | "addr", "show"] => show_addresses(process, None)?,
-        ["address" | "addr", "show", "to", address] => show_addresses(process, Some(address_in(address)?))?,
+        ["address" | "addr", "show", "to", address] => {
+            show_addresses(process, Some(address_in(address)?))?
+        }
         _ => return Err(Failure::unsupported(words)),
     }
     Ok(())
@@ -55,9 +82,16 @@ pub(super) fn ip(process: &mut Process<'_>, words: &[String]) -> Exit {
 /// In the form of `ip -o address`.
 fn show_addresses(process: &mut Process<'_>, only: Option<IpAddr>) -> Exit {
     for (index, (name, addresses)) in links(process)?.into_iter().enumerate() {
-        for address in addresses.into_iter().filter(|address| only.is_none_or(|only| only == *address)) {
+        for address in addresses
+            .into_iter()
+            .filter(|address| only.is_none_or(|only| only == *address))
+        {
             let family = if address.is_ipv4() { "inet" } else { "inet6" };
-            process.print_line(format!("{}: {name}    {family} {} scope global", index + 2, ipnet::IpNet::from(address)));
+            process.print_line(format!(
+                "{}: {name}    {family} {} scope global",
+                index + 2,
+                ipnet::IpNet::from(address)
+            ));
         }
     }
     Ok(())
@@ -65,8 +99,16 @@ fn show_addresses(process: &mut Process<'_>, only: Option<IpAddr>) -> Exit {
 
 pub(super) fn iptables(process: &mut Process<'_>, words: &[String]) -> Exit {
     let is_verb = |word: &&String| ["-A", "-I", "-C", "-D"].contains(&word.as_str());
-    let verb = words.iter().find(is_verb).ok_or_else(|| Failure::unsupported(words))?;
-    let rule = words.iter().filter(|word| !is_verb(word)).cloned().collect::<Vec<_>>().join(" ");
+    let verb = words
+        .iter()
+        .find(is_verb)
+        .ok_or_else(|| Failure::unsupported(words))?;
+    let rule = words
+        .iter()
+        .filter(|word| !is_verb(word))
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(" ");
     let rules = &mut process.linux_mut()?.kernel.packet_rules;
     let done = match verb.as_str() {
         "-C" => rules.contains(&rule),
@@ -76,12 +118,18 @@ pub(super) fn iptables(process: &mut Process<'_>, words: &[String]) -> Exit {
             true
         }
     };
-    if done { Ok(()) } else { Err("Bad rule (does a matching rule exist in that chain?).".into()) }
+    if done {
+        Ok(())
+    } else {
+        Err("Bad rule (does a matching rule exist in that chain?).".into())
+    }
 }
 
 pub(super) fn resolvectl(process: &mut Process<'_>, words: &[String]) -> Exit {
     match words {
-        [verb, _link, _server, ..] if verb == "dns" => process.linux_mut()?.kernel.link_resolver = true,
+        [verb, _link, _server, ..] if verb == "dns" => {
+            process.linux_mut()?.kernel.link_resolver = true
+        }
         _ => return Err(Failure::unsupported(words)),
     }
     Ok(())

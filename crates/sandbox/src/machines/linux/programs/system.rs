@@ -6,7 +6,11 @@ use super::{locate, pass_on, run, stock};
 use crate::machines::linux::{Arguments, Exit, Failure, Process, ROOT, shell};
 
 fn after_options(words: &[String]) -> Vec<String> {
-    words.iter().skip_while(|word| word.starts_with('-') || word.contains('=')).cloned().collect()
+    words
+        .iter()
+        .skip_while(|word| word.starts_with('-') || word.contains('='))
+        .cloned()
+        .collect()
 }
 
 pub(super) fn sudo(process: &mut Process<'_>, words: &[String]) -> Exit {
@@ -24,11 +28,16 @@ pub(super) fn env(process: &mut Process<'_>, words: &[String]) -> Exit {
 }
 
 pub(super) fn timeout(process: &mut Process<'_>, words: &[String]) -> Exit {
-    pass_on(run(process, after_options(words).get(1..).unwrap_or_default()))
+    pass_on(run(
+        process,
+        after_options(words).get(1..).unwrap_or_default(),
+    ))
 }
 
 pub(super) fn command(process: &mut Process<'_>, words: &[String]) -> Exit {
-    let [flag, name] = words else { return Err(Failure::unsupported(words)) };
+    let [flag, name] = words else {
+        return Err(Failure::unsupported(words));
+    };
     let found = locate(process, name).or_else(|| stock(name).map(|_| format!("/usr/bin/{name}")));
     process.print_line(found.filter(|_| flag == "-v").ok_or(Failure::silent(1))?);
     Ok(())
@@ -37,21 +46,43 @@ pub(super) fn command(process: &mut Process<'_>, words: &[String]) -> Exit {
 pub(super) fn sh(process: &mut Process<'_>, words: &[String]) -> Exit {
     let is_option = |word: &&String| word.starts_with('-') || *word == "pipefail";
     let (options, operands) = words.split_at(words.iter().take_while(is_option).count());
-    let has = |letter| options.iter().any(|option| option.starts_with('-') && option.contains(letter));
+    let has = |letter| {
+        options
+            .iter()
+            .any(|option| option.starts_with('-') && option.contains(letter))
+    };
     let (name, text, arguments) = match operands {
         [text, name, arguments @ ..] if has('c') => (name.as_str(), text.clone(), arguments),
         [text] if has('c') => ("sh", text.clone(), &[][..]),
         [path, arguments @ ..] if !has('s') => (path.as_str(), process.read_text(path)?, arguments),
         arguments => ("sh", process.read_text("-")?, arguments),
     };
-    script(process, name, &format!("set {}\n{text}", options.join(" ")), arguments)
+    script(
+        process,
+        name,
+        &format!("set {}\n{text}", options.join(" ")),
+        arguments,
+    )
 }
 
-pub(super) fn script(process: &mut Process<'_>, name: &str, text: &str, arguments: &[String]) -> Exit {
+pub(super) fn script(
+    process: &mut Process<'_>,
+    name: &str,
+    text: &str,
+    arguments: &[String],
+) -> Exit {
     let caller = process.variables.clone();
-    process.variables.retain(|name, _| name.parse::<u32>().is_err());
-    let positional = [name.to_owned()].into_iter().chain(arguments.iter().cloned());
-    process.variables.extend(positional.enumerate().map(|(index, value)| (index.to_string(), value)));
+    process
+        .variables
+        .retain(|name, _| name.parse::<u32>().is_err());
+    let positional = [name.to_owned()]
+        .into_iter()
+        .chain(arguments.iter().cloned());
+    process.variables.extend(
+        positional
+            .enumerate()
+            .map(|(index, value)| (index.to_string(), value)),
+    );
     let status = shell::run(process, text);
     process.variables = caller;
     pass_on(status)
@@ -69,8 +100,16 @@ pub(super) fn whoami(process: &mut Process<'_>, _: &[String]) -> Exit {
 }
 
 pub(super) fn uname(process: &mut Process<'_>, words: &[String]) -> Exit {
-    let machine = if process.guest()?.spec.arm { "aarch64" } else { "x86_64" };
-    process.print_line(if Arguments::parse(words, &[]).has(&["m"]) { machine } else { "Linux" });
+    let machine = if process.guest()?.spec.arm {
+        "aarch64"
+    } else {
+        "x86_64"
+    };
+    process.print_line(if Arguments::parse(words, &[]).has(&["m"]) {
+        machine
+    } else {
+        "Linux"
+    });
     Ok(())
 }
 
@@ -79,27 +118,64 @@ pub(super) fn cloud_init(process: &mut Process<'_>, words: &[String]) -> Exit {
     if arguments.operands != ["status"] {
         return Err(Failure::unsupported(words));
     }
-    let errors = process.linux()?.provisioning_errors.clone().unwrap_or_default();
-    process.print_line(if errors.is_empty() { "status: done" } else { "status: error" });
-    if errors.is_empty() { Ok(()) } else { Err(errors.join("; ").into()) }
+    let errors = process
+        .linux()?
+        .provisioning_errors
+        .clone()
+        .unwrap_or_default();
+    process.print_line(if errors.is_empty() {
+        "status: done"
+    } else {
+        "status: error"
+    });
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(errors.join("; ").into())
+    }
 }
 
 pub(super) fn sysctl(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &[]);
-    let mut settings: Vec<String> = arguments.operands.iter().map(|operand| (*operand).to_owned()).collect();
+    let mut settings: Vec<String> = arguments
+        .operands
+        .iter()
+        .map(|operand| (*operand).to_owned())
+        .collect();
     if arguments.has(&["system"]) {
-        let files = process.linux()?.files.texts_in("/etc/sysctl.d").filter(|(name, _)| name.ends_with(".conf"));
+        let files = process
+            .linux()?
+            .files
+            .texts_in("/etc/sysctl.d")
+            .filter(|(name, _)| name.ends_with(".conf"));
         settings = files.map(|(_, text)| text.to_owned()).collect();
     } else if arguments.has(&["p", "load"]) {
-        settings = settings.iter().map(|path| process.read_text(path)).collect::<Exit<_>>()?;
+        settings = settings
+            .iter()
+            .map(|path| process.read_text(path))
+            .collect::<Exit<_>>()?;
     }
     let lines = settings.iter().flat_map(|text| text.lines());
     for line in lines.filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
         if let Some((key, value)) = line.split_once('=') {
-            process.linux_mut()?.kernel.sysctls.insert(key.trim().to_owned(), value.trim().to_owned());
+            process
+                .linux_mut()?
+                .kernel
+                .sysctls
+                .insert(key.trim().to_owned(), value.trim().to_owned());
         } else {
-            let value = process.linux()?.kernel.sysctls.get(line).map_or("0", String::as_str).to_owned();
-            process.print_line(if arguments.has(&["n"]) { value } else { format!("{line} = {value}") });
+            let value = process
+                .linux()?
+                .kernel
+                .sysctls
+                .get(line)
+                .map_or("0", String::as_str)
+                .to_owned();
+            process.print_line(if arguments.has(&["n"]) {
+                value
+            } else {
+                format!("{line} = {value}")
+            });
         }
     }
     Ok(())

@@ -4,12 +4,23 @@ use crate::machines::linux::{Arguments, Exit, Failure, Process};
 use crate::machines::text::sha256;
 
 fn inputs<'a>(paths: &[&'a str]) -> Vec<&'a str> {
-    if paths.is_empty() { vec!["-"] } else { paths.to_vec() }
+    if paths.is_empty() {
+        vec!["-"]
+    } else {
+        paths.to_vec()
+    }
 }
 
 fn read_lines(process: &mut Process<'_>, paths: &[&str]) -> Exit<Vec<String>> {
-    let texts: Vec<String> = inputs(paths).iter().map(|path| process.read_text(path)).collect::<Exit<_>>()?;
-    Ok(texts.iter().flat_map(|text| text.lines()).map(str::to_owned).collect())
+    let texts: Vec<String> = inputs(paths)
+        .iter()
+        .map(|path| process.read_text(path))
+        .collect::<Exit<_>>()?;
+    Ok(texts
+        .iter()
+        .flat_map(|text| text.lines())
+        .map(str::to_owned)
+        .collect())
 }
 
 pub(super) fn cat(process: &mut Process<'_>, words: &[String]) -> Exit {
@@ -23,7 +34,11 @@ pub(super) fn cat(process: &mut Process<'_>, words: &[String]) -> Exit {
 pub(super) fn tee(process: &mut Process<'_>, words: &[String]) -> Exit {
     let (arguments, bytes) = (Arguments::parse(words, &[]), process.read("-")?);
     for path in &arguments.operands {
-        let before = if arguments.has(&["a"]) { process.read(path).unwrap_or_default() } else { Vec::new() };
+        let before = if arguments.has(&["a"]) {
+            process.read(path).unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         process.write(path, &[before.as_slice(), &bytes].concat())?;
     }
     process.stdout.extend(bytes);
@@ -43,7 +58,12 @@ pub(super) fn printf(process: &mut Process<'_>, words: &[String]) -> Exit {
     loop {
         for (index, piece) in format.split("%s").enumerate() {
             let value = if index > 0 { values.next() } else { None };
-            process.stdout.extend(value.map_or("", String::as_str).bytes().chain(piece.bytes()));
+            process.stdout.extend(
+                value
+                    .map_or("", String::as_str)
+                    .bytes()
+                    .chain(piece.bytes()),
+            );
         }
         if values.peek().is_none() || !format.contains("%s") {
             return Ok(());
@@ -57,7 +77,10 @@ pub(super) fn grep(process: &mut Process<'_>, words: &[String]) -> Exit {
     let (pattern, paths) = arguments.operands.split_first().ok_or("missing pattern")?;
     let text = pattern.trim_start_matches('^').trim_end_matches('$');
     let whole = arguments.has(&["x"]);
-    let matches = |line: &String| match (whole || pattern.starts_with('^'), whole || pattern.ends_with('$')) {
+    let matches = |line: &String| match (
+        whole || pattern.starts_with('^'),
+        whole || pattern.ends_with('$'),
+    ) {
         (true, true) => line == text,
         (true, false) => line.starts_with(text),
         (false, true) => line.ends_with(text),
@@ -68,22 +91,39 @@ pub(super) fn grep(process: &mut Process<'_>, words: &[String]) -> Exit {
     if !arguments.has(&["q"]) {
         lines.iter().for_each(|line| process.print_line(line));
     }
-    if lines.is_empty() { Err(Failure::silent(1)) } else { Ok(()) }
+    if lines.is_empty() {
+        Err(Failure::silent(1))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn head(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["n"]);
-    let count = arguments.value(&["n"]).and_then(|count| count.parse().ok()).unwrap_or(10);
-    read_lines(process, &arguments.operands)?.iter().take(count).for_each(|line| process.print_line(line));
+    let count = arguments
+        .value(&["n"])
+        .and_then(|count| count.parse().ok())
+        .unwrap_or(10);
+    read_lines(process, &arguments.operands)?
+        .iter()
+        .take(count)
+        .for_each(|line| process.print_line(line));
     Ok(())
 }
 
 pub(super) fn cut(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &["d", "f"]);
-    let index = arguments.value(&["f"]).and_then(field_index).ok_or_else(|| Failure::unsupported(words))?;
+    let index = arguments
+        .value(&["f"])
+        .and_then(field_index)
+        .ok_or_else(|| Failure::unsupported(words))?;
     let delimiter = arguments.value(&["d"]).unwrap_or("\t");
     for line in read_lines(process, &arguments.operands)? {
-        let field = if line.contains(delimiter) { line.split(delimiter).nth(index) } else { Some(line.as_str()) };
+        let field = if line.contains(delimiter) {
+            line.split(delimiter).nth(index)
+        } else {
+            Some(line.as_str())
+        };
         process.print_line(field.unwrap_or_default());
     }
     Ok(())
@@ -92,7 +132,9 @@ pub(super) fn cut(process: &mut Process<'_>, words: &[String]) -> Exit {
 /// Knows one program: `{print $N}`.
 pub(super) fn awk(process: &mut Process<'_>, words: &[String]) -> Exit {
     let program: String = words.concat().split_whitespace().collect();
-    let index = program.strip_prefix("{print$").and_then(|rest| field_index(rest.strip_suffix('}')?));
+    let index = program
+        .strip_prefix("{print$")
+        .and_then(|rest| field_index(rest.strip_suffix('}')?));
     let index = index.ok_or_else(|| Failure::unsupported(words))?;
     for line in read_lines(process, &[])? {
         process.print_line(line.split_whitespace().nth(index).unwrap_or_default());
@@ -122,12 +164,18 @@ pub(super) fn sha256sum(process: &mut Process<'_>, words: &[String]) -> Exit {
 fn check_sums(process: &mut Process<'_>, arguments: &Arguments<'_>) -> Exit {
     let mut verified = 0;
     for line in read_lines(process, &arguments.operands)? {
-        let Some((expected, path)) = line.split_once("  ") else { continue };
+        let Some((expected, path)) = line.split_once("  ") else {
+            continue;
+        };
         match process.read(path) {
             Err(_) if arguments.has(&["ignore-missing"]) => {}
             Ok(bytes) if sha256(&bytes) == expected => verified += 1,
             _ => return Err(format!("{path}: FAILED").into()),
         }
     }
-    if verified == 0 { Err("no file was verified".into()) } else { Ok(()) }
+    if verified == 0 {
+        Err("no file was verified".into())
+    } else {
+        Ok(())
+    }
 }

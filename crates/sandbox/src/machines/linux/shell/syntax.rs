@@ -11,9 +11,21 @@ pub(super) enum Command {
     Chain(Box<Command>, Vec<(WantsSuccess, Command)>),
     Pipeline(Vec<Command>),
     Not(Box<Command>),
-    If { condition: Box<Command>, then: Box<Command>, otherwise: Option<Box<Command>> },
-    Loop { condition: Box<Command>, goes_on: WantsSuccess, body: Box<Command> },
-    For { variable: String, values: Vec<Word>, body: Box<Command> },
+    If {
+        condition: Box<Command>,
+        then: Box<Command>,
+        otherwise: Option<Box<Command>>,
+    },
+    Loop {
+        condition: Box<Command>,
+        goes_on: WantsSuccess,
+        body: Box<Command>,
+    },
+    For {
+        variable: String,
+        values: Vec<Word>,
+        body: Box<Command>,
+    },
     Subshell(Box<Command>),
     Redirected(Box<Command>, Vec<Redirect>),
 }
@@ -23,7 +35,11 @@ pub(super) type WantsSuccess = bool;
 #[derive(Debug)]
 pub(super) enum Redirect {
     Input(Word),
-    Output { errors: bool, append: bool, file: Word },
+    Output {
+        errors: bool,
+        append: bool,
+        file: Word,
+    },
     ErrorsToOutput,
     OutputToErrors,
 }
@@ -40,9 +56,16 @@ pub(super) enum Part {
 type Parsed<T> = Result<T, String>;
 
 pub(super) fn parse(script: &str) -> Parsed<Command> {
-    let mut parser = Parser { rest: script, depth: 0 };
+    let mut parser = Parser {
+        rest: script,
+        depth: 0,
+    };
     let command = parser.sequence()?;
-    if parser.rest.is_empty() { Ok(command) } else { Err(parser.unexpected()) }
+    if parser.rest.is_empty() {
+        Ok(command)
+    } else {
+        Err(parser.unexpected())
+    }
 }
 
 struct Parser<'a> {
@@ -68,11 +91,16 @@ impl Parser<'_> {
     }
 
     fn take(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(text)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> String {
-        let (taken, rest) = self.rest.split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
+        let (taken, rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
         self.rest = rest;
         taken.to_owned()
     }
@@ -95,7 +123,9 @@ impl Parser<'_> {
 
     fn at_keyword(&mut self, keyword: &str) -> bool {
         self.skip_blanks();
-        self.rest.strip_prefix(keyword).is_some_and(|rest| rest.chars().next().is_none_or(ends_word))
+        self.rest
+            .strip_prefix(keyword)
+            .is_some_and(|rest| rest.chars().next().is_none_or(ends_word))
     }
 
     fn keyword(&mut self, keyword: &str) -> bool {
@@ -103,8 +133,16 @@ impl Parser<'_> {
     }
 
     fn require(&mut self, closer: &str) -> Parsed<()> {
-        let found = if closer == ")" { self.operator(closer) } else { self.keyword(closer) };
-        if found { Ok(()) } else { Err(self.unexpected()) }
+        let found = if closer == ")" {
+            self.operator(closer)
+        } else {
+            self.keyword(closer)
+        };
+        if found {
+            Ok(())
+        } else {
+            Err(self.unexpected())
+        }
     }
 
     fn block(&mut self, closer: &str) -> Parsed<Box<Command>> {
@@ -114,7 +152,11 @@ impl Parser<'_> {
 
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         self.depth += 1;
-        let parsed = if self.depth > DEEPEST_NESTING { Err("nested too deeply".into()) } else { parse(self) };
+        let parsed = if self.depth > DEEPEST_NESTING {
+            Err("nested too deeply".into())
+        } else {
+            parse(self)
+        };
         self.depth -= 1;
         parsed
     }
@@ -123,7 +165,10 @@ impl Parser<'_> {
         let mut commands = Vec::new();
         loop {
             self.skip_lines();
-            if self.rest.is_empty() || self.rest.starts_with(')') || CLOSERS.iter().any(|word| self.at_keyword(word)) {
+            if self.rest.is_empty()
+                || self.rest.starts_with(')')
+                || CLOSERS.iter().any(|word| self.at_keyword(word))
+            {
                 return Ok(Command::Sequence(commands));
             }
             commands.push(self.nested(Self::chain)?);
@@ -134,11 +179,18 @@ impl Parser<'_> {
     fn chain(&mut self) -> Parsed<Command> {
         let first = self.pipeline()?;
         let mut others = Vec::new();
-        while let Some(operator) = ["&&", "||"].into_iter().find(|operator| self.operator(operator)) {
+        while let Some(operator) = ["&&", "||"]
+            .into_iter()
+            .find(|operator| self.operator(operator))
+        {
             self.skip_lines();
             others.push((operator == "&&", self.pipeline()?));
         }
-        Ok(if others.is_empty() { first } else { Command::Chain(Box::new(first), others) })
+        Ok(if others.is_empty() {
+            first
+        } else {
+            Command::Chain(Box::new(first), others)
+        })
     }
 
     fn pipeline(&mut self) -> Parsed<Command> {
@@ -149,7 +201,11 @@ impl Parser<'_> {
             stages.push(self.command()?);
         }
         let pipeline = Command::Pipeline(stages);
-        Ok(if negated { Command::Not(Box::new(pipeline)) } else { pipeline })
+        Ok(if negated {
+            Command::Not(Box::new(pipeline))
+        } else {
+            pipeline
+        })
     }
 
     fn command(&mut self) -> Parsed<Command> {
@@ -158,7 +214,9 @@ impl Parser<'_> {
         loop {
             if let Some(redirect) = self.redirect()? {
                 redirects.push(redirect);
-            } else if compound.is_none() && let Some(word) = self.word()? {
+            } else if compound.is_none()
+                && let Some(word) = self.word()?
+            {
                 words.push(word);
             } else {
                 break;
@@ -168,14 +226,25 @@ impl Parser<'_> {
             return Err(self.unexpected());
         }
         let command = compound.unwrap_or(Command::Simple(words));
-        Ok(if redirects.is_empty() { command } else { Command::Redirected(Box::new(command), redirects) })
+        Ok(if redirects.is_empty() {
+            command
+        } else {
+            Command::Redirected(Box::new(command), redirects)
+        })
     }
 
     fn compound(&mut self) -> Parsed<Option<Command>> {
         let command = if self.keyword("if") {
             self.conditional()?
-        } else if let Some(keyword) = ["while", "until"].into_iter().find(|keyword| self.keyword(keyword)) {
-            Command::Loop { condition: self.block("do")?, goes_on: keyword == "while", body: self.block("done")? }
+        } else if let Some(keyword) = ["while", "until"]
+            .into_iter()
+            .find(|keyword| self.keyword(keyword))
+        {
+            Command::Loop {
+                condition: self.block("do")?,
+                goes_on: keyword == "while",
+                body: self.block("done")?,
+            }
         } else if self.keyword("for") {
             self.iteration()?
         } else if self.keyword("{") {
@@ -197,7 +266,11 @@ impl Parser<'_> {
         } else {
             self.require("fi").map(|()| None)?
         };
-        Ok(Command::If { condition, then, otherwise })
+        Ok(Command::If {
+            condition,
+            then,
+            otherwise,
+        })
     }
 
     fn iteration(&mut self) -> Parsed<Command> {
@@ -211,18 +284,28 @@ impl Parser<'_> {
         self.operator(";");
         self.skip_lines();
         self.require("do")?;
-        Ok(Command::For { variable, values, body: self.block("done")? })
+        Ok(Command::For {
+            variable,
+            values,
+            body: self.block("done")?,
+        })
     }
 
     fn redirect(&mut self) -> Parsed<Option<Redirect>> {
         const OPERATORS: &[&str] = &["2>&1", "1>&2", ">&2", "2>>", "2>", ">>", ">", "<"];
-        let Some(operator) = OPERATORS.iter().find(|operator| self.operator(operator)) else { return Ok(None) };
+        let Some(operator) = OPERATORS.iter().find(|operator| self.operator(operator)) else {
+            return Ok(None);
+        };
         let mut file = || self.word()?.ok_or_else(|| self.unexpected());
         Ok(Some(match *operator {
             "2>&1" => Redirect::ErrorsToOutput,
             "1>&2" | ">&2" => Redirect::OutputToErrors,
             "<" => Redirect::Input(file()?),
-            _ => Redirect::Output { errors: operator.starts_with('2'), append: operator.ends_with(">>"), file: file()? },
+            _ => Redirect::Output {
+                errors: operator.starts_with('2'),
+                append: operator.ends_with(">>"),
+                file: file()?,
+            },
         }))
     }
 
@@ -236,13 +319,19 @@ impl Parser<'_> {
             } else if self.take("\"") {
                 self.double_quoted(&mut parts)?;
             } else if self.take("\\") {
-                parts.extend(self.next().filter(|next| *next != '\n').map(|next| Part::Text(next.into())));
+                parts.extend(
+                    self.next()
+                        .filter(|next| *next != '\n')
+                        .map(|next| Part::Text(next.into())),
+                );
             } else if self.take("$") {
                 parts.push(self.expansion(false)?);
             } else if self.rest.starts_with('`') {
                 return Err(self.unexpected());
             } else {
-                parts.push(Part::Text(self.take_while(|c| !ends_word(c) && !"'\"\\$`".contains(c))));
+                parts.push(Part::Text(
+                    self.take_while(|c| !ends_word(c) && !"'\"\\$`".contains(c)),
+                ));
             }
         }
         Ok(Some(parts).filter(|parts| !parts.is_empty()))
@@ -250,11 +339,15 @@ impl Parser<'_> {
 
     fn double_quoted(&mut self, parts: &mut Word) -> Parsed<()> {
         loop {
-            parts.push(Part::Text(self.take_while(|character| !"\"\\$".contains(character))));
+            parts.push(Part::Text(
+                self.take_while(|character| !"\"\\$".contains(character)),
+            ));
             match self.next().ok_or("unterminated quoted string")? {
                 '"' => return Ok(()),
                 '$' => parts.push(self.expansion(true)?),
-                _ if self.rest.starts_with(['"', '\\', '$', '`']) => parts.extend(self.next().map(|next| Part::Text(next.into()))),
+                _ if self.rest.starts_with(['"', '\\', '$', '`']) => {
+                    parts.extend(self.next().map(|next| Part::Text(next.into())))
+                }
                 _ => parts.push(Part::Text("\\".into())),
             }
         }
@@ -262,10 +355,17 @@ impl Parser<'_> {
 
     fn expansion(&mut self, quoted: bool) -> Parsed<Part> {
         if self.take("(") {
-            return Ok(Part::Substitution { command: *self.block(")")?, quoted });
+            return Ok(Part::Substitution {
+                command: *self.block(")")?,
+                quoted,
+            });
         }
         let braced = self.take("{");
-        let name = if self.take("?") { "?".to_owned() } else { self.name() };
+        let name = if self.take("?") {
+            "?".to_owned()
+        } else {
+            self.name()
+        };
         match (braced, name.is_empty()) {
             (true, _) if !self.take("}") => Err(self.unexpected()),
             (_, true) => Ok(Part::Text("$".into())),

@@ -1,0 +1,130 @@
+use serde_json::{Value, json};
+
+use super::k3s::{AGENT, FOUNDER};
+use super::{Bench, Loose};
+
+const CHARTS: &str = "/apis/helm.cattle.io/v1/namespaces/kube-system/helmcharts";
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+fn chart(name: &str, bootstrap: bool) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"chart": name, "bootstrap": bootstrap}})
+}
+
+#[tokio::test]
+async fn nodes_wait_for_a_network_plugin_and_a_cloud_controller() {
+    let mut bench = Bench::new();
+    let config = format!("{FOUNDER}flannel-backend: none\nkubelet-arg: [cloud-provider=external]");
+    bench.k3s(1, "server", &config).await.unwrap();
+    let succeeded = |name: &str| {
+        bench.get(&format!(
+            "/apis/batch/v1/namespaces/kube-system/jobs/helm-install-{name}"
+        ))["status"]["succeeded"]
+            == 1
+    };
+    let taints = || {
+        bench.get("/api/v1/nodes/n1")["spec"]["taints"]
+            .items()
+            .len()
+    };
+
+    bench.call("POST", CHARTS, chart("hcloud-csi", false));
+    bench.call(
+        "POST",
+        CHARTS,
+        chart("hcloud-cloud-controller-manager", true),
+    );
+    assert_eq!((bench.ready_nodes().len(), taints()), (0, 2));
+    bench.call("POST", CHARTS, chart("cilium", true));
+    assert_eq!(
+        (bench.ready_nodes().len(), taints(), succeeded("hcloud-csi")),
+        (1, 1, false)
+    );
+    bench.call(
+        "POST",
+        "/api/v1/namespaces/kube-system/secrets",
+        json!({"metadata": {"name": "hcloud"}}),
+    );
+    assert_eq!((taints(), succeeded("hcloud-csi")), (0, true));
+
+    bench.call("DELETE", &format!("{CHARTS}/cilium"), json!({}));
+    assert_eq!(bench.ready_nodes().len(), 0);
+}
+
+#[tokio::test]
+async fn a_budget_blocks_an_eviction_and_a_drained_node_may_go() {
+    let mut bench = Bench::new();
+    bench.k3s(1, "server", FOUNDER).await.unwrap();
+    bench.k3s(2, "agent", AGENT).await.unwrap();
+    let budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+    bench.call(
+        "POST",
+        PODS,
+        json!({"metadata": {"name": "db", "labels": {"app": "db"}}, "spec": {"nodeName": "n2"}}),
+    );
+    bench.call("POST", budgets, json!({"metadata": {"name": "db"}, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}}}));
+    bench.call(
+        "PATCH",
+        "/api/v1/nodes/n2",
+        json!({"spec": {"unschedulable": true}}),
+    );
+    let evict = || {
+        bench
+            .call("POST", &format!("{PODS}/db/eviction"), json!({}))
+            .0
+    };
+
+    assert_eq!(evict(), 429);
+    bench.call("DELETE", &format!("{budgets}/db"), json!({}));
+    assert_eq!(evict(), 201);
+    assert_eq!(
+        bench.get("/api/v1/pods?fieldSelector=spec.nodeName%3Dn2")["items"],
+        json!([])
+    );
+    bench.call("DELETE", "/api/v1/nodes/n2", json!({}));
+    bench.destroy("n2").await;
+    assert_eq!(bench.violations(), []);
+}
+
+#[tokio::test]
+async fn bad_writes_are_refused() {
+    let mut bench = Bench::new();
+    bench.k3s(1, "server", FOUNDER).await.unwrap();
+    let named = |name: &str| json!({"metadata": {"name": name}});
+    assert_eq!(
+        bench
+            .call("POST", "/api/v1/namespaces/absent/secrets", named("a"))
+            .0,
+        404
+    );
+    assert_eq!(
+        bench
+            .call("POST", "/apis/unknown.io/v1/things", named("a"))
+            .0,
+        404
+    );
+    assert_eq!(bench.call("POST", PODS, named("Not_A_Name")).0, 422);
+    assert_eq!(
+        bench.call("POST", "/api/v1/namespaces", named("default")).0,
+        409
+    );
+    assert_eq!(
+        bench
+            .call(
+                "PATCH",
+                "/api/v1/nodes/n1",
+                json!({"metadata": {"resourceVersion": "0"}})
+            )
+            .0,
+        409
+    );
+    assert_eq!(
+        bench
+            .call(
+                "POST",
+                PODS,
+                json!({"metadata": {"name": "odd"}, "spec": 3, "status": []})
+            )
+            .0,
+        201
+    );
+}
