@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod attachments;
+mod azure_names;
 mod cluster;
 pub mod limits;
 mod problem;
@@ -12,6 +13,7 @@ mod validate;
 mod value;
 
 pub use attachments::{Attachment, AttachmentKind, Attachments};
+pub use azure_names::AzureNames;
 pub use cluster::{ApiFront, Cluster, Installation, Node, NodePatch, Pool, WayIn};
 pub use problem::{KeyPath, Problem, Problems, Severity};
 pub use read::{Location, Source};
