@@ -19,7 +19,10 @@ impl Cluster {
     /// The names of its Azure resources, if it is on Azure.
     pub fn azure_names(&self) -> Option<AzureNames<'_>> {
         match self.provider() {
-            Provider::Azure(settings) => Some(AzureNames { cluster: self, settings }),
+            Provider::Azure(settings) => Some(AzureNames {
+                cluster: self,
+                settings,
+            }),
             _ => None,
         }
     }
@@ -36,7 +39,9 @@ impl<'a> AzureNames<'a> {
 
     /// What every name starts with.
     pub fn prefix(&self) -> &'a str {
-        self.cluster.installation().map_or(self.cluster.name(), |installation| &installation.infra_id)
+        self.cluster
+            .installation()
+            .map_or(self.cluster.name(), |installation| &installation.infra_id)
     }
 
     /// The name of something that the cluster has one of.
@@ -51,13 +56,19 @@ impl<'a> AzureNames<'a> {
 
     /// The resource group, made or borrowed.
     pub fn group(&self) -> String {
-        let named = self.settings.existing_resource_group.as_ref().or(self.settings.resource_group.as_ref());
+        let named = self
+            .settings
+            .existing_resource_group
+            .as_ref()
+            .or(self.settings.resource_group.as_ref());
         named.cloned().unwrap_or_else(|| self.global("rg"))
     }
 
     /// The network that is borrowed in a region, if one is.
     pub fn borrowed_network(&self, region: &str) -> Option<&'a AzureNetwork> {
-        let is_here = |network: &&AzureNetwork| network.location.as_ref().unwrap_or(&self.settings.location) == region;
+        let is_here = |network: &&AzureNetwork| {
+            network.location.as_ref().unwrap_or(&self.settings.location) == region
+        };
         self.settings.existing_networks.iter().find(is_here)
     }
 
@@ -71,14 +82,21 @@ impl<'a> AzureNames<'a> {
 
     /// The resource group that holds a region's virtual network.
     pub fn network_group(&self, region: &str) -> String {
-        self.borrowed_network(region).map_or_else(|| self.group(), |network| network.resource_group.clone())
+        self.borrowed_network(region)
+            .map_or_else(|| self.group(), |network| network.resource_group.clone())
     }
 
     /// A pool's subnet, made or borrowed. The pool may have left the cluster file.
     pub fn subnet(&self, pool: &str) -> String {
         match self.cluster.pool(pool) {
-            Some(Pool { existing_subnet: Some(name), .. }) => name.clone(),
-            Some(Pool { role: Role::ControlPlane, .. }) if self.cluster.installation().is_some() => self.global("master-subnet"),
+            Some(Pool {
+                existing_subnet: Some(name),
+                ..
+            }) => name.clone(),
+            Some(Pool {
+                role: Role::ControlPlane,
+                ..
+            }) if self.cluster.installation().is_some() => self.global("master-subnet"),
             _ => self.global(&format!("{pool}-subnet")),
         }
     }
@@ -123,7 +141,9 @@ fn fitted(name: String, longest: usize) -> String {
         return name;
     }
     // FNV-1a, spelled out because these names must never change.
-    let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
     let start: String = name.chars().take(longest - 9).collect();
     format!("{start}-{hash:08x}")
 }
@@ -135,7 +155,10 @@ mod tests {
     #[test]
     fn long_names_are_cut_to_length_and_stay_apart() {
         let [first, second] = ["a", "b"].map(|end| fitted("x".repeat(70) + end, LONGEST_NETWORK));
-        assert_eq!((first.len(), second.len()), (LONGEST_NETWORK, LONGEST_NETWORK));
+        assert_eq!(
+            (first.len(), second.len()),
+            (LONGEST_NETWORK, LONGEST_NETWORK)
+        );
         assert_ne!(first, second);
         assert_eq!(fitted("prod-vnet".into(), LONGEST_NETWORK), "prod-vnet");
     }

@@ -4,13 +4,14 @@ use keelwright_model::{Attachments, Cluster, Distribution, Problem};
 use keelwright_netplan::Lock;
 
 use crate::files::Files;
-use crate::{File, Inputs, Operator, Result, addons, cloud_init, k3s, kubeadm};
+use crate::{File, Inputs, Operator, Result, addons, cloud_init, k3s, kubeadm, openshift};
 
 /// Everything about a cluster that its distribution or add-ons cannot do.
-pub fn check(cluster: &Cluster, _attachments: &Attachments) -> Vec<Problem> {
+pub fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
     let mut problems = match cluster.distribution() {
         Distribution::K3s(settings) => k3s::check(cluster, settings),
         Distribution::Kubeadm(settings) => kubeadm::check(settings),
+        Distribution::OpenShift(_) => openshift::check(cluster, attachments),
         _ => Vec::new(),
     };
     problems.extend(addons::check(cluster));
@@ -39,6 +40,7 @@ pub(crate) fn files<'a>(inputs: Inputs<'a>, _operator: Operator<'a>) -> Files<'a
     match inputs.cluster.distribution() {
         Distribution::K3s(_) => k3s::files(inputs),
         Distribution::Kubeadm(_) => kubeadm::files(inputs),
+        Distribution::OpenShift(_) => openshift::files(inputs),
         _ => Box::new(std::iter::empty()),
     }
 }

@@ -2,7 +2,7 @@
 
 use keelwright_pki::CertifiedKey;
 
-use crate::{File, Inputs, Result, access, cloud_init, distribution};
+use crate::{File, Inputs, Result, access, azure, cloud_init, distribution};
 
 pub(crate) type Files<'a> = Box<dyn Iterator<Item = Result<File>> + 'a>;
 
@@ -36,6 +36,7 @@ pub fn files<'a>(
 ) -> impl Iterator<Item = Result<File>> + 'a {
     distribution::files(inputs, operator)
         .chain(cloud_init::files(inputs))
+        .chain(azure::files(inputs.cluster, inputs.lock))
         .chain(lazily(move || access::files(inputs, operator)))
 }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod addons;
+mod azure;
 mod cloud_init;
 mod digest;
 mod distribution;
@@ -13,6 +14,7 @@ mod inputs;
 pub mod k3s;
 mod kube_vip;
 pub mod kubeadm;
+pub mod openshift;
 mod settings;
 mod yaml;
 

@@ -1,6 +1,6 @@
 //! Azure's cloud controller and disk driver. They sign in with the machines' managed identity.
 
-use keelwright_model::DistributionKind;
+use keelwright_model::{AzureNames, DistributionKind};
 use serde_json::{Value, json};
 
 use super::helm::Release;
@@ -8,7 +8,7 @@ use super::objects::{self, SYSTEM_NAMESPACE};
 use super::{CloudCredentials, Drivers, Pin};
 use crate::inputs::comma_separated;
 use crate::settings::CONTROL_PLANE_ROLE;
-use crate::{Inputs, Result};
+use crate::{Inputs, Result, azure};
 
 const CONTROLLER_REPOSITORY: &str =
     "https://raw.githubusercontent.com/kubernetes-sigs/cloud-provider-azure/master/helm/repo";
@@ -21,12 +21,16 @@ pub(super) const DRIVERS: Drivers = Drivers {
     release,
 };
 
-fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Result<Release> {
-    let config = super::credential(credentials, pin, "AZURE_CLOUD_CONFIG")?;
+fn release(inputs: Inputs<'_>, _: &CloudCredentials, pin: Pin) -> Result<Release> {
+    let config = azure::cloud_config(
+        inputs.cluster,
+        inputs.lock,
+        inputs.cluster.provider().location(),
+    )?;
     let secret = objects::secret(
         SYSTEM_NAMESPACE,
         DRIVERS.secret,
-        &[("cloud-config", config)],
+        &[("cloud-config", &config)],
     );
     Ok(if pin == DRIVERS.controller {
         let release = Release::built_in(
@@ -41,16 +45,22 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
             ..release
         }
     } else {
-        let values = json!({"controller": {"replicas": 1}, "windows": {"enabled": false}});
+        // Only control planes carry the identity.
+        let controller = json!({"replicas": 1, "nodeSelector": on_control_planes(inputs), "tolerations": objects::tolerate_start_up()});
+        let values = json!({"controller": controller, "windows": {"enabled": false}});
         Release {
-            prerequisites: vec![secret, storage_class()],
+            prerequisites: vec![secret, storage_class(inputs)],
             ..Release::built_in(pin, inputs.lock, STORAGE_REPOSITORY, values)
         }
     })
 }
 
-fn controller_values(inputs: Inputs<'_>) -> Value {
+fn on_control_planes(inputs: Inputs<'_>) -> Value {
     let is_k3s = inputs.cluster.distribution_kind() == DistributionKind::K3s;
+    json!({CONTROL_PLANE_ROLE: if is_k3s { "true" } else { "" }})
+}
+
+fn controller_values(inputs: Inputs<'_>) -> Value {
     json!({
         "infra": {"clusterName": inputs.cluster.name()},
         "cloudControllerManager": {
@@ -62,14 +72,14 @@ fn controller_values(inputs: Inputs<'_>) -> Value {
             "allocateNodeCidrs": "false",
             "configureCloudRoutes": "false",
             "clusterCIDR": comma_separated(inputs.lock.addresses.pods()),
-            "nodeSelector": {CONTROL_PLANE_ROLE: if is_k3s { "true" } else { "" }},
+            "nodeSelector": on_control_planes(inputs),
             "tolerations": objects::tolerate_start_up(),
         },
     })
 }
 
 /// The chart makes none.
-fn storage_class() -> Value {
+fn storage_class(inputs: Inputs<'_>) -> Value {
     json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "StorageClass",
@@ -79,7 +89,7 @@ fn storage_class() -> Value {
             "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
         },
         "provisioner": "disk.csi.azure.com",
-        "parameters": {"skuName": "StandardSSD_LRS"},
+        "parameters": {"skuName": "StandardSSD_LRS", "tags": format!("{}={}", AzureNames::MADE_FOR, inputs.lock.id)},
         "volumeBindingMode": "WaitForFirstConsumer",
         "allowVolumeExpansion": true,
     })
