@@ -24,5 +24,5 @@ fn main() -> Result<(), Box<dyn Error>> {
     let company =
         NetworkRequest::divided("company", ranges, [site("oslo"), site("turin")]).reserve([vpn]);
     let plan = Request::new([company]).plan(&Plan::default())?;
-    Ok(stdout().write_all(plan.to_yaml()?.as_bytes())?)
+    Ok(stdout().write_all(plan.to_json()?.as_bytes())?)
 }

@@ -8,6 +8,7 @@ use std::ops::Not;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::file::unique_keys;
 use crate::span::{Family, number};
 use crate::{Gateway, Rules, Span};
 
@@ -15,6 +16,7 @@ use crate::{Gateway, Rules, Span};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Plan {
+    #[serde(deserialize_with = "unique_keys")]
     pub(crate) networks: BTreeMap<String, Network>,
 }
 
@@ -38,10 +40,18 @@ pub struct Network {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reserved: Vec<Span>,
     /// Its blocks and subnets at every depth, by name.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "unique_keys"
+    )]
     pub blocks: BTreeMap<String, Block>,
     /// Its hosts, by name.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "unique_keys"
+    )]
     pub hosts: BTreeMap<String, Host>,
 }
 

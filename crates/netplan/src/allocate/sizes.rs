@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use crate::request::Contents;
 use crate::span::{Family, number};
-use crate::{BlockKind, BlockRequest, Network, Span};
+use crate::{BlockKind, BlockRequest, Network, Rules, Span};
 
 const USUAL_IPV6_SUBNET: u8 = 64;
 
@@ -32,21 +32,29 @@ impl Sizes {
         }
         let needed = Self::of_contents(block, parent, network);
         let is_subnet = block.kind != BlockKind::Container;
+        let pins = needed.anchor.filter(|_| is_subnet);
+        let usable = pins
+            .and_then(|pins| prefix_around(pins, network.rules))
+            .unwrap_or(u8::MAX);
         let exactly = |prefix| Self {
             wished: prefix,
             smallest: prefix,
             ..needed
         };
-        let up_to = |prefix: u8| Self {
-            wished: prefix.min(needed.wished),
-            ..needed
+        let up_to = |prefix: u8| {
+            let wished = prefix.min(needed.wished);
+            Self {
+                wished,
+                smallest: needed.smallest.min(usable).max(wished),
+                ..needed
+            }
         };
         match (block.prefix(family), family, network.rules.ipv6_prefix) {
             (_, Family::V6, Some(only)) if is_subnet => exactly(only),
             (Some(prefix), ..) if !block.elastic => exactly(prefix),
             (Some(prefix), ..) => up_to(prefix),
             (None, Family::V6, _) if is_subnet => up_to(USUAL_IPV6_SUBNET),
-            (None, ..) => needed,
+            (None, ..) => up_to(usable),
         }
     }
 
@@ -80,7 +88,7 @@ impl Sizes {
                     .flat_map(|host| &host.pins)
                     .filter(|pin| parent.contains(*pin));
                 let anchor = pins.map(|pin| Span::from(*pin)).reduce(Span::hull);
-                let prefix = subnet_prefix(hosts.len(), anchor, family, network);
+                let prefix = subnet_prefix(hosts.len(), family, network);
                 (prefix, prefix, anchor)
             }
         };
@@ -98,25 +106,26 @@ impl Sizes {
     }
 }
 
-/// The smallest subnet that holds so many hosts and leaves the pinned addresses usable.
-fn subnet_prefix(hosts: usize, pins: Option<Span>, family: Family, network: &Network) -> u8 {
+/// The smallest subnet that holds so many hosts.
+fn subnet_prefix(hosts: usize, family: Family, network: &Network) -> u8 {
     let rules = network.rules;
-    let (before, after) = (rules.first_offset(), u128::from(rules.lost_at_end));
     let gateway = u128::from(family.address_in(&network.gateways).is_some());
-    let by_count = family.prefix_holding(hosts as u128 + before + after + gateway);
-    let padded = pins.and_then(|pins| {
-        let (first, last) = (number(pins.first()), number(pins.last()));
-        Span::between(
-            family,
-            first.saturating_sub(before),
-            last.saturating_add(after),
-        )
-    });
-    let by_pins = padded.map_or(u8::MAX, |span| span.enclosing().prefix_len());
+    let lost = rules.first_offset() + u128::from(rules.lost_at_end) + gateway;
     let by_rule = if family == Family::V4 {
         rules.longest_ipv4_prefix
     } else {
         u8::MAX
     };
-    by_count.min(by_pins).min(by_rule)
+    family.prefix_holding(hosts as u128 + lost).min(by_rule)
+}
+
+/// The smallest subnet in which the pinned addresses are usable.
+fn prefix_around(pins: Span, rules: Rules) -> Option<u8> {
+    let first = number(pins.first()).saturating_sub(rules.first_offset());
+    let last = number(pins.last()).saturating_add(rules.lost_at_end.into());
+    Some(
+        Span::between(pins.family(), first, last)?
+            .enclosing()
+            .prefix_len(),
+    )
 }

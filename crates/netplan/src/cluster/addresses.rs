@@ -128,9 +128,14 @@ impl AddressPlan {
         interface(PRIMARY_NETWORK, self.primary()?, names::BASTION)
     }
 
-    /// The ranges of that bastion's own subnet on Hetzner.
+    /// The ranges of that bastion's own subnet, if it has one.
     pub fn bastion_subnet(&self) -> &[IpNet] {
         self.block(names::BASTION)
+    }
+
+    /// The pool whose subnet holds that bastion on Azure, unless its region has no pool.
+    pub fn bastion_pool(&self) -> Option<&str> {
+        names::pool_of_subnet(self.subnet_holding(names::BASTION)?)
     }
 
     /// The addresses of OpenShift's bootstrap machine, in the first control-plane pool's subnet.

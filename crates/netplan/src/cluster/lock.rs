@@ -10,16 +10,15 @@ use super::{AddressPlan, ClusterId, Observed};
 use crate::Entry;
 use crate::file::{self, FileError};
 
-const NOTICE: &str = "\
-# Written by Keelwright. It records what must not change under a running cluster.
-# Keep it in version control, and do not edit it. It holds no secrets.
-";
+const NOTICE: &str = "Written by Keelwright. Keep it in version control and do not edit it.";
 
 /// The record that keeps a cluster's addresses and resolved defaults stable.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Lock {
+    #[serde(default)]
+    notice: String,
     version: u32,
     /// The cluster's random id, part of its ownership mark.
     pub id: ClusterId,
@@ -27,12 +26,20 @@ pub struct Lock {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets_fingerprint: Option<String>,
     /// Defaults that were resolved once. Each writer gives its keys a prefix of its own.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "file::unique_keys"
+    )]
     pub resolved: BTreeMap<String, String>,
     /// The address plan.
     pub addresses: AddressPlan,
     /// Nodes, a dedicated bastion and a bootstrap machine, by machine name.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "file::unique_keys"
+    )]
     pub machines: BTreeMap<String, Machine>,
     /// What the cloud assigned.
     #[serde(default, skip_serializing_if = "Observed::is_empty")]
@@ -90,6 +97,7 @@ impl Lock {
     /// The lock of a cluster for which nothing has been planned.
     pub fn new(id: ClusterId) -> Self {
         Self {
+            notice: NOTICE.to_owned(),
             version: file::VERSION,
             id,
             secrets_fingerprint: None,
@@ -101,13 +109,13 @@ impl Lock {
     }
 
     /// Reads a lock file and audits its addresses.
-    pub fn from_yaml(text: &str) -> Result<Self, FileError> {
+    pub fn from_json(text: &str) -> Result<Self, FileError> {
         file::read(text, |lock: &Self| (lock.version, &lock.addresses.0))
     }
 
     /// The text of the lock file. Equal locks give equal text.
-    pub fn to_yaml(&self) -> Result<String, FileError> {
-        Ok(NOTICE.to_owned() + &file::write(self)?)
+    pub fn to_json(&self) -> Result<String, FileError> {
+        file::write(self)
     }
 
     /// The location of a machine.

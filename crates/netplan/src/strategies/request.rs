@@ -240,7 +240,7 @@ fn cidr(address: IpAddr, prefix: u8) -> IpNet {
     Family::of(address).cidr(number(address), prefix)
 }
 
-pub(super) fn pick<T>(index: Index, items: &mut [T]) -> Option<&mut T> {
+fn pick<T>(index: Index, items: &mut [T]) -> Option<&mut T> {
     items.get_mut(index.index(items.len().max(1)))
 }
 

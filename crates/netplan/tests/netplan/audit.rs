@@ -2,32 +2,42 @@
 
 use keelwright_netplan::{FileError, Plan};
 
-const SOUND: &str = "\
-version: 1
-addresses:
-  net:
-    cidrs: [10.0.0.0/16]
-    gateways: [10.0.0.1]
-    reserved: [10.0.8.0/21, 10.0.9.1]
-    blocks:
-      site: {kind: container, cidrs: [10.0.0.0/20]}
-      a: {kind: subnet, within: site, cidrs: [10.0.0.0/24]}
-      b: {kind: subnet, within: site, cidrs: [10.0.1.0/24]}
-    hosts:
-      a1: {within: a, addresses: [10.0.0.2]}
-      a2: {within: a, addresses: [10.0.0.3]}
-  other:
-    cidrs: [10.1.0.0/24]
-";
+const SOUND: &str = r#"{
+  "version": 1,
+  "addresses": {
+    "net": {
+      "cidrs": ["10.0.0.0/16"],
+      "gateways": ["10.0.0.1"],
+      "reserved": ["10.0.8.0/21", "10.0.9.1"],
+      "blocks": {
+        "a": {"kind": "subnet", "within": "site", "cidrs": ["10.0.0.0/24"]},
+        "b": {"kind": "subnet", "within": "site", "cidrs": ["10.0.1.0/24"]},
+        "site": {"kind": "container", "cidrs": ["10.0.0.0/20"]}
+      },
+      "hosts": {
+        "a1": {"within": "a", "addresses": ["10.0.0.2"]},
+        "a2": {"within": "a", "addresses": ["10.0.0.3"]}
+      }
+    },
+    "other": {
+      "cidrs": ["10.1.0.0/24"]
+    }
+  }
+}
+"#;
+
+#[test]
+fn each_entry_is_written_on_one_line() {
+    assert_eq!(Plan::from_json(SOUND).unwrap().to_json().unwrap(), SOUND);
+}
 
 fn after_edit(from: &str, to: &str) -> FileError {
     assert!(SOUND.contains(from));
-    Plan::from_yaml(&SOUND.replace(from, to)).unwrap_err()
+    Plan::from_json(&SOUND.replace(from, to)).unwrap_err()
 }
 
 #[test]
 fn each_kind_of_damage_is_named() {
-    assert!(Plan::from_yaml(SOUND).is_ok());
     for (from, to, finding) in [
         (
             "10.0.0.3",
@@ -51,7 +61,7 @@ fn each_kind_of_damage_is_named() {
         ),
         (
             "10.0.0.3",
-            "10.0.0.3, 10.0.0.4",
+            r#"10.0.0.3", "10.0.0.4"#,
             "`a2` must have an IPv4 entry",
         ),
         (
@@ -76,23 +86,23 @@ fn each_kind_of_damage_is_named() {
             "network `net` (10.0.0.0/16) overlaps network `other`",
         ),
         (
-            "a2: {within: a",
-            "a2: {within: gone",
+            r#"a2": {"within": "a"#,
+            r#"a2": {"within": "gone"#,
             "`a2` cannot lie within `gone`",
         ),
         (
-            "a2: {within: a",
-            "a2: {within: site",
+            r#"a2": {"within": "a"#,
+            r#"a2": {"within": "site"#,
             "`a2` cannot lie within `site`",
         ),
         (
-            "a: {kind",
-            "a: {retired: true, kind",
+            r#""a": {"#,
+            r#""a": {"retired": true, "#,
             "`a1` cannot lie within `a`",
         ),
         (
-            "site: {kind",
-            "site: {within: site, kind",
+            r#""site": {"#,
+            r#""site": {"within": "site", "#,
             "subnet `site` cannot lie within `site`",
         ),
     ] {
@@ -107,26 +117,23 @@ fn each_kind_of_damage_is_named() {
 #[test]
 fn a_merge_conflict_is_located() {
     assert_eq!(
-        after_edit("  other:", "<<<<<<< HEAD\n  other:"),
-        FileError::Conflict(14)
+        after_edit("    \"other", "<<<<<<< HEAD\n    \"other"),
+        FileError::Conflict(18)
     );
 }
 
 #[test]
 fn a_name_that_a_merge_doubled_is_refused() {
     assert!(
-        matches!(after_edit("a2:", "a1:"), FileError::Malformed(message) if message.contains("a1"))
+        matches!(after_edit("a2", "a1"), FileError::Malformed(message) if message.contains("a1"))
     );
 }
 
 #[test]
 fn a_later_format_is_refused_by_its_version_whatever_its_shape() {
+    assert_eq!(after_edit(": 1,", ": 2,"), FileError::Version(2));
     assert_eq!(
-        after_edit("version: 1", "version: 2"),
-        FileError::Version(2)
-    );
-    assert_eq!(
-        Plan::from_yaml("version: 7\nlayout: []"),
+        Plan::from_json(r#"{"version": 7, "layout": []}"#),
         Err(FileError::Version(7))
     );
 }
@@ -135,7 +142,7 @@ fn a_later_format_is_refused_by_its_version_whatever_its_shape() {
 fn line_endings_and_a_byte_order_mark_change_nothing() {
     let as_windows_saves_it = format!("\u{feff}{}", SOUND.replace('\n', "\r\n"));
     assert_eq!(
-        Plan::from_yaml(&as_windows_saves_it),
-        Plan::from_yaml(SOUND)
+        Plan::from_json(&as_windows_saves_it),
+        Plan::from_json(SOUND)
     );
 }

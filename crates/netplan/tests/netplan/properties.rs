@@ -132,6 +132,6 @@ proptest! {
     #[test]
     fn a_plan_survives_being_stored(history in histories(usize::MAX)) {
         let (_, plan) = history.last().unwrap();
-        prop_assert_eq!(&Plan::from_yaml(&plan.to_yaml().unwrap()).unwrap(), plan);
+        prop_assert_eq!(&Plan::from_json(&plan.to_json().unwrap()).unwrap(), plan);
     }
 }

@@ -1,6 +1,10 @@
 //! The providers' layouts and the lock.
 
+mod azure;
+mod flat;
 mod hetzner;
+mod lock;
+mod properties;
 
 use keelwright_model::{Cluster, Problem};
 use keelwright_netplan::{ClusterId, Lock, plan};

@@ -1,9 +1,15 @@
-//! Plans and locks as versioned YAML.
+//! Plans and locks as versioned JSON, which reads many times faster than YAML.
+
+mod layout;
+mod unique;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Serializer;
 
 use crate::{Finding, Plan};
+use layout::Layout;
+pub(crate) use unique::unique_keys;
 
 pub(crate) const VERSION: u32 = 1;
 const MAX_BYTES: usize = 16 << 20;
@@ -26,7 +32,7 @@ pub enum FileError {
         "the lock has an unresolved merge conflict at line {0}; take the side that was applied last"
     )]
     Conflict(usize),
-    /// It is not YAML of the expected shape.
+    /// It is not JSON of the expected shape.
     #[error("the lock is malformed: {0}; restore it from version control")]
     Malformed(String),
     /// Its addresses contradict each other.
@@ -58,8 +64,8 @@ struct Versioned {
 }
 
 impl Plan {
-    /// Reads a plan that [`Plan::to_yaml`] wrote, and audits it.
-    pub fn from_yaml(text: &str) -> Result<Self, FileError> {
+    /// Reads a plan that [`Plan::to_json`] wrote, and audits it.
+    pub fn from_json(text: &str) -> Result<Self, FileError> {
         let stored = read(text, |stored: &Stored<Self>| {
             (stored.version, &stored.addresses)
         })?;
@@ -67,7 +73,7 @@ impl Plan {
     }
 
     /// The plan as text that diffs well. Equal plans give equal text.
-    pub fn to_yaml(&self) -> Result<String, FileError> {
+    pub fn to_json(&self) -> Result<String, FileError> {
         write(&Stored {
             version: VERSION,
             addresses: self,
@@ -76,7 +82,15 @@ impl Plan {
 }
 
 pub(crate) fn write(document: &impl Serialize) -> Result<String, FileError> {
-    serde_saphyr::to_string(document).map_err(|error| FileError::Malformed(error.to_string()))
+    let mut text = Vec::new();
+    document
+        .serialize(&mut Serializer::with_formatter(
+            &mut text,
+            Layout::default(),
+        ))
+        .map_err(malformed)?;
+    text.push(b'\n');
+    String::from_utf8(text).map_err(malformed)
 }
 
 pub(crate) fn read<T: DeserializeOwned>(
@@ -86,14 +100,7 @@ pub(crate) fn read<T: DeserializeOwned>(
     if text.len() > MAX_BYTES {
         return Err(FileError::TooLarge);
     }
-    if let Some(index) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
-        return Err(FileError::Conflict(index + 1));
-    }
-    // A later format need not have this one's shape, so its version explains more than the error.
-    let document: T = parse(text).map_err(|error| match parse(text) {
-        Ok(Versioned { version }) if version != VERSION => FileError::Version(version),
-        _ => error,
-    })?;
+    let document: T = parse(text).map_err(|error| likely_cause(text).unwrap_or(error))?;
     let (version, plan) = version_and_plan(&document);
     if version != VERSION {
         return Err(FileError::Version(version));
@@ -106,11 +113,19 @@ pub(crate) fn read<T: DeserializeOwned>(
     }
 }
 
+/// What explains an unreadable file better than the parser can.
+fn likely_cause(text: &str) -> Option<FileError> {
+    if let Some(index) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
+        return Some(FileError::Conflict(index + 1));
+    }
+    let Versioned { version } = parse(text).ok()?;
+    (version != VERSION).then_some(FileError::Version(version))
+}
+
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
-    // A lock has no aliases, so its size in bytes bounds the work.
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_aliases: 0 },
-    };
-    serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| FileError::Malformed(error.without_snippet().to_string()))
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(malformed)
+}
+
+fn malformed(error: impl ToString) -> FileError {
+    FileError::Malformed(error.to_string())
 }
