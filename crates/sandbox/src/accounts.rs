@@ -1,30 +1,41 @@
 //! The state of all services, as it is stored.
 
+use std::io;
+
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
 use crate::cloud::Cloud;
 use crate::factory::Factory;
-use crate::fixtures::Fixtures;
+use crate::fixtures::{ExistingBastion, Fixtures};
 use crate::folder::Folder;
 use crate::machines::{Backend, World};
-use crate::{Error, Resource, Service, hetzner};
+use crate::premises::Premises;
+use crate::{Error, Resource, Service, hetzner, proxmox, store};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Accounts {
-    pub(crate) hetzner: hetzner::Project,
+    hetzner: hetzner::Project,
+    proxmox: proxmox::Datacenter,
+    premises: Premises,
     pub(crate) factory: Factory,
 }
 
 pub(crate) fn credentials() -> impl Iterator<Item = (&'static str, &'static str)> {
-    [("HCLOUD_TOKEN", hetzner::TOKEN)].into_iter()
+    [
+        ("HCLOUD_TOKEN", hetzner::TOKEN),
+        ("PROXMOX_VE_API_TOKEN", proxmox::TOKEN),
+    ]
+    .into_iter()
 }
 
 impl Accounts {
     pub(crate) fn service_at(&self, host: &str, port: u16) -> Option<Service> {
         if (host, port) == (Service::Hetzner.usual_host(), 443) {
             Some(Service::Hetzner)
+        } else if self.proxmox.is_at(host, port) {
+            Some(Service::Proxmox)
         } else {
             self.factory.is_at(host, port).then_some(Service::Factory)
         }
@@ -33,16 +44,17 @@ impl Accounts {
     pub(crate) fn cloud(&mut self, service: Service) -> &mut dyn Cloud {
         match service {
             Service::Hetzner => &mut self.hetzner,
+            Service::Proxmox => &mut self.proxmox,
             _ => &mut self.factory,
         }
     }
 
-    fn clouds(&self) -> [&dyn Cloud; 1] {
-        [&self.hetzner]
+    fn clouds(&self) -> [&dyn Cloud; 2] {
+        [&self.hetzner, &self.proxmox]
     }
 
-    fn clouds_mut(&mut self) -> [&mut dyn Cloud; 1] {
-        [&mut self.hetzner]
+    fn clouds_mut(&mut self) -> [&mut dyn Cloud; 2] {
+        [&mut self.hetzner, &mut self.proxmox]
     }
 
     pub(crate) fn advance(&mut self, now: Time) -> bool {
@@ -56,6 +68,7 @@ impl Accounts {
         for cloud in self.clouds() {
             cloud.describe(&mut world);
         }
+        self.premises.describe(&mut world);
         world
     }
 
@@ -73,6 +86,7 @@ impl Accounts {
         self.clouds_mut()
             .into_iter()
             .any(|cloud| cloud.remove(resource))
+            || (resource.kind == "machine" && self.premises.remove(&resource.name))
     }
 
     pub(crate) fn inspect_disks(&mut self, backend: &dyn Backend) {
@@ -80,7 +94,49 @@ impl Accounts {
             .inspect_disks(backend, |url| self.factory.is_downloadable(url));
     }
 
-    pub(crate) fn furnish(&mut self, _: Fixtures, _: &Folder) -> Result<(), Error> {
+    pub(crate) fn furnish(&mut self, fixtures: Fixtures, folder: &Folder) -> Result<(), Error> {
+        self.hetzner.operator_inside = fixtures.operator_inside;
+        self.factory.schematics.extend(fixtures.schematics);
+        self.factory.mirrors.extend(fixtures.factory);
+        self.factory.downloads.extend(fixtures.downloads);
+        if let Some(site) = fixtures.proxmox {
+            self.proxmox.furnish(site);
+        }
+        fixtures
+            .hosts
+            .into_iter()
+            .try_for_each(|host| self.premises.add_host(host))
+            .map_err(Error::Machines)?;
+        fixtures
+            .bastion
+            .iter()
+            .try_for_each(|bastion| self.add_bastion(bastion))
+            .map_err(Error::Machines)?;
+
+        let known_hosts = self.premises.known_hosts();
+        if !known_hosts.is_empty() {
+            let identity = self.premises.identity().map_err(Error::Machines)?;
+            for (path, text) in [
+                (folder.identity(), identity),
+                (folder.known_hosts(), known_hosts),
+            ] {
+                store::write(&path, text.as_bytes()).map_err(Error::at(&path))?;
+            }
+        }
         Ok(())
+    }
+
+    fn add_bastion(&mut self, bastion: &ExistingBastion) -> io::Result<()> {
+        let Some((name, location)) = &bastion.server else {
+            return self.premises.add_bastion(bastion, None);
+        };
+        let given = bastion.host.as_ref().and_then(|host| host.parse().ok());
+        let address = self.hetzner.furnish_server(
+            name,
+            location,
+            self.premises.user_data(name, &bastion.login)?,
+            given,
+        );
+        self.premises.add_bastion(bastion, address.map(Into::into))
     }
 }

@@ -60,6 +60,11 @@ impl Clock {
     }
 }
 
+/// How long a simulated span really takes, at `speed` simulated seconds a second.
+pub(crate) fn real(simulated: Duration, speed: f64) -> Duration {
+    Duration::try_from_secs_f64(simulated.as_secs_f64() / speed).unwrap_or(simulated)
+}
+
 /// A rate limit: a bucket that starts full and refills evenly.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Bucket {

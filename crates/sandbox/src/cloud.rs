@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Time;
+use crate::clock::{self, Time};
+use crate::factory::Factory;
 use crate::faults::Injector;
 use crate::machines::World;
 use crate::wire::{Request, Response};
@@ -60,6 +61,8 @@ pub(crate) struct Context<'a> {
     pub(crate) delay: Duration,
     pub(crate) speed: f64,
     pub(crate) faults: &'a mut Injector,
+    /// What a simulated host can download.
+    pub(crate) factory: Factory,
     /// The account's owner is acting, who needs no credentials and has no rate limit.
     pub(crate) is_owner: bool,
 }
@@ -72,7 +75,7 @@ impl Context<'_> {
 
     /// How long a span on a service's own clock really takes.
     pub(crate) fn real(&self, simulated: Duration) -> Duration {
-        Duration::try_from_secs_f64(simulated.as_secs_f64() / self.speed).unwrap_or(simulated)
+        clock::real(simulated, self.speed)
     }
 
     /// Whether lists have caught up with something made at `created`.

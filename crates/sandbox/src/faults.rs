@@ -20,6 +20,8 @@ pub struct Faults {
     pub failing_operations: Vec<String>,
     /// How many machines an account may have.
     pub machine_quota: Option<usize>,
+    /// Proxmox privileges that the token lacks, such as `VM.Allocate`.
+    pub withheld_privileges: Vec<String>,
 }
 
 /// Seeded random trouble.
@@ -194,6 +196,13 @@ impl Injector {
 
     pub(crate) fn token_uses(&self) -> Option<u32> {
         self.faults.weather.as_ref()?.token_uses
+    }
+
+    pub(crate) fn grants(&self, privilege: &str) -> bool {
+        self.faults
+            .withheld_privileges
+            .iter()
+            .all(|withheld| withheld != privilege)
     }
 
     pub(crate) fn allows_machines(&self, count: usize) -> bool {

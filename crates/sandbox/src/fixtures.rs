@@ -1,12 +1,110 @@
-//! What a cluster file names as existing.
+//! What a cluster file names as existing, in a form that can be sent to the serving process.
 
+use std::collections::BTreeSet;
+
+use keelwright_model::{Bastion, Cluster, Distribution, Provider};
 use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::factory::PLAIN_SCHEMATIC;
+use crate::machines::Image;
+use crate::premises::{Host, Login};
+use crate::proxmox;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Fixtures {}
+pub(crate) struct Fixtures {
+    pub(crate) operator_inside: bool,
+    pub(crate) schematics: BTreeSet<String>,
+    pub(crate) factory: Option<Url>,
+    pub(crate) downloads: BTreeSet<Url>,
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) bastion: Option<ExistingBastion>,
+    pub(crate) proxmox: Option<proxmox::Site>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ExistingBastion {
+    /// Its name and location, if it is a server of the Hetzner project.
+    pub(crate) server: Option<(String, String)>,
+    pub(crate) host: Option<String>,
+    pub(crate) login: Login,
+}
 
 impl Fixtures {
-    pub(crate) fn of<C>(_: &C) -> Self {
-        Self {}
+    pub(crate) fn of(cluster: &Cluster) -> Self {
+        let nodes = cluster.nodes();
+        let mut fixtures = Self {
+            operator_inside: cluster.access().internal,
+            schematics: nodes
+                .iter()
+                .filter_map(|node| node.talos.schematic.clone())
+                .collect(),
+            downloads: nodes
+                .iter()
+                .filter_map(|node| node.machine.image.as_ref()?.parse().ok())
+                .collect(),
+            bastion: ExistingBastion::of(cluster),
+            ..Self::default()
+        };
+        match cluster.distribution() {
+            Distribution::Talos(talos) => {
+                fixtures.factory = talos.factory_url.as_ref().and_then(|url| url.parse().ok())
+            }
+            Distribution::OpenShift(openshift) => {
+                fixtures.downloads.extend(openshift.image.parse().ok())
+            }
+            _ => {}
+        }
+        match cluster.provider() {
+            Provider::Proxmox(settings) => {
+                fixtures.proxmox = Some(proxmox::Site::of(cluster, settings))
+            }
+            Provider::Existing(_) => {
+                fixtures.hosts = nodes.iter().map(|node| Host::of(cluster, node)).collect()
+            }
+            _ => {}
+        }
+        fixtures
+    }
+}
+
+impl ExistingBastion {
+    fn of(cluster: &Cluster) -> Option<Self> {
+        let Some(Bastion::Existing(bastion)) = &cluster.access().bastion else {
+            return None;
+        };
+        let server = match cluster.provider() {
+            Provider::Hetzner(hetzner) => bastion
+                .name
+                .clone()
+                .map(|name| (name, hetzner.location.clone())),
+            _ => None,
+        };
+        Some(Self {
+            server,
+            host: bastion.host.clone(),
+            login: Login {
+                user: bastion.user().to_owned(),
+                port: bastion.port(),
+            },
+        })
+    }
+}
+
+/// What an operator would have put on a machine or template for this cluster.
+pub(crate) fn installed_image(cluster: &Cluster) -> Image {
+    match cluster.distribution() {
+        Distribution::Talos(talos) => {
+            let platform = if matches!(cluster.provider(), Provider::Existing(_)) {
+                "metal"
+            } else {
+                "nocloud"
+            };
+            Image::Url(format!(
+                "https://factory.talos.dev/image/{PLAIN_SCHEMATIC}/{}/{platform}-amd64.iso",
+                talos.version
+            ))
+        }
+        _ => Image::Stock("ubuntu-24.04".to_owned()),
     }
 }

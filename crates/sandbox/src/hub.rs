@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::accounts::Accounts;
-use crate::clock::Clock;
+use crate::clock::{self, Clock};
 use crate::cloud::Context;
 use crate::control::Command;
 use crate::faults::{Delivery, Injector};
@@ -132,7 +132,7 @@ impl Hub {
             }
             Delivery::Truncated => Outcome::Truncated(response),
             Delivery::Reset => Outcome::Reset,
-            Delivery::Stall => Outcome::Stall(self.context(&mut state.faults).real(STALL)),
+            Delivery::Stall => Outcome::Stall(clock::real(STALL, self.speed)),
         };
         let status = match &outcome {
             Outcome::Reply(response) => Some(response.status),
@@ -145,16 +145,6 @@ impl Hub {
         Ok(outcome)
     }
 
-    fn context<'a>(&self, faults: &'a mut Injector) -> Context<'a> {
-        Context {
-            now: self.clock.now(),
-            delay: self.delay,
-            speed: self.speed,
-            faults,
-            is_owner: false,
-        }
-    }
-
     async fn handle(
         &self,
         state: &mut State,
@@ -165,13 +155,17 @@ impl Hub {
         self.advance(state).await?;
         state.accounts.inspect_disks(&*self.backend);
         let mut no_faults = Injector::new(crate::Faults::default());
-        let mut context = match is_owner {
-            true => Context {
-                delay: Duration::ZERO,
-                is_owner,
-                ..self.context(&mut no_faults)
+        let mut context = Context {
+            now: self.clock.now(),
+            delay: if is_owner { Duration::ZERO } else { self.delay },
+            speed: self.speed,
+            faults: if is_owner {
+                &mut no_faults
+            } else {
+                &mut state.faults
             },
-            false => self.context(&mut state.faults),
+            factory: state.accounts.factory.clone(),
+            is_owner,
         };
         let response = state.accounts.cloud(service).handle(request, &mut context);
         if !request.is_read() {

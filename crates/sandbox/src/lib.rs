@@ -16,6 +16,8 @@ mod log;
 pub mod machines;
 mod multipart;
 mod options;
+mod premises;
+mod proxmox;
 mod sandbox;
 mod server;
 mod store;

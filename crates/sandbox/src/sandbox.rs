@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelwright_model::Cluster;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -99,7 +100,7 @@ impl Sandbox {
 
     /// Puts into the account what `cluster` names as existing: hosts, storages, bridges, zones, a
     /// bastion, machines. What is already there is left as it is.
-    pub async fn furnish<C>(&self, cluster: &C) -> Result<(), Error> {
+    pub async fn furnish(&self, cluster: &Cluster) -> Result<(), Error> {
         self.run(Command::Furnish(Box::new(Fixtures::of(cluster))))
             .await
     }

@@ -29,6 +29,8 @@ const COMPRESSIONS: [&str; 3] = [".gz", ".xz", ".zst"];
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Factory {
     pub(crate) schematics: BTreeSet<String>,
+    /// Other hosts that run the factory.
+    pub(crate) mirrors: BTreeSet<Url>,
     /// Images on other hosts.
     pub(crate) downloads: BTreeSet<Url>,
 }
@@ -37,7 +39,8 @@ impl Factory {
     pub(crate) fn is_at(&self, host: &str, port: u16) -> bool {
         let is_there =
             |url: &Url| url.host_str() == Some(host) && url.port_or_known_default() == Some(port);
-        (host, port) == (Service::Factory.usual_host(), 443) || self.downloads.iter().any(is_there)
+        (host, port) == (Service::Factory.usual_host(), 443)
+            || self.mirrors.iter().chain(&self.downloads).any(is_there)
     }
 
     /// Whether a simulated host could download `url`. Hosts other than the factory have everything.
@@ -74,14 +77,12 @@ impl Factory {
 
     fn download(&self, request: &Request) -> Response {
         let url = format!("https://{}{}", request.host(), request.path);
-        let is_known = match request.host() == Service::Factory.usual_host() {
-            true => self.has_image(&request.path),
-            false => self
+        if !self.has_image(&request.path)
+            && self
                 .downloads
                 .iter()
-                .any(|known| known.path() == request.path),
-        };
-        if !is_known {
+                .all(|known| known.path() != request.path)
+        {
             return Response::text(404, "not found");
         }
         let mut image = vhd::of(&url);

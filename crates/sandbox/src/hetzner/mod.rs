@@ -85,6 +85,7 @@ impl Project {
         name: &str,
         location: &str,
         user_data: String,
+        address: Option<Ipv4Addr>,
     ) -> Option<Ipv4Addr> {
         if self.servers.named(name).is_none() {
             let server = Server {
@@ -95,7 +96,7 @@ impl Project {
                 disk: 80,
                 contents: Image::Stock("ubuntu-24.04".to_owned()),
                 user_data,
-                ipv4: Some(self.public_addresses().0),
+                ipv4: Some(address.unwrap_or_else(|| self.public_addresses().0)),
                 ..Server::default()
             };
             let id = self

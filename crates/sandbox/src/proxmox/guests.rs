@@ -1,0 +1,195 @@
+//! Starting and stopping VMs, and what their guests then see.
+
+use super::Datacenter;
+use super::config::{is_cdrom, volid};
+use super::error::{Result, ensure};
+use super::options::NIC_MODELS;
+use super::params::Properties;
+use super::vms::Vm;
+use crate::machines::{Disk, Image, Interface, Machine, Network, World};
+
+impl Vm {
+    /// The slot of the first disk in the boot order.
+    pub(super) fn boot_slot(&self) -> Option<String> {
+        let is_disk = |slot: &&str| self.disks().any(|(key, _)| key == slot);
+        let order = self
+            .option("boot")
+            .and_then(|boot| Properties::parse(boot, "legacy").take("order"));
+        order
+            .as_deref()
+            .unwrap_or("ide0;scsi0;virtio0;sata0")
+            .split(';')
+            .find(is_disk)
+            .map(str::to_owned)
+    }
+
+    /// The default processor lacks instructions that Talos needs.
+    fn can_run(&self, image: &Image) -> bool {
+        let cpu = Properties::parse(self.option("cpu").unwrap_or("kvm64"), "cputype");
+        let is_talos = matches!(image, Image::Url(url) if url.contains("/image/") && url.contains("/nocloud-"));
+        !is_talos || !matches!(cpu.get("cputype"), Some("kvm64" | "qemu64"))
+    }
+}
+
+impl Datacenter {
+    pub(super) fn boot(&mut self, vmid: u32) -> Result<()> {
+        let mut vm = self.vm(vmid)?.clone();
+        vm.check_unlocked()?;
+        ensure(!vm.is_template(), "you can't start a vm if it's a template")?;
+        ensure(!vm.running, format!("VM {vmid} already running"))?;
+        vm.config = vm.with_pending();
+        vm.pending.clear();
+        self.check_hardware(&vm)?;
+        let discs = vm.config.values().filter(|drive| is_cdrom(drive));
+        let seed = discs
+            .filter_map(|drive| self.volume(&vm.node, &volid(drive)).ok())
+            .find_map(|volume| volume.seed.clone());
+        vm.seed = Some(seed.or(vm.seed).unwrap_or_default());
+        vm.running = true;
+        self.vms.insert(vmid, vm);
+        Ok(())
+    }
+
+    /// These are checked only when a VM starts.
+    fn check_hardware(&self, vm: &Vm) -> Result<()> {
+        for (_, nic) in vm.numbered("net") {
+            let bridge = Properties::parse(nic, "model")
+                .take("bridge")
+                .unwrap_or_default();
+            ensure(
+                self.bridges.contains(&bridge),
+                format!("bridge '{bridge}' does not exist"),
+            )?;
+        }
+        for (_, device) in vm.numbered("hostpci") {
+            let device = Properties::parse(device, "host");
+            let mapping = device.get("mapping").unwrap_or_default();
+            ensure(
+                self.mappings.contains(mapping),
+                format!("PCI device mapping not found for '{mapping}'"),
+            )?;
+            let is_q35 = vm
+                .option("machine")
+                .is_some_and(|machine| machine.contains("q35"));
+            ensure(
+                is_q35 || device.get("pcie") != Some("1"),
+                "q35 machine model is not enabled",
+            )?;
+        }
+        let discs = vm.config.values().filter(|drive| is_cdrom(drive));
+        let volids = vm
+            .disks()
+            .map(|(_, drive)| drive)
+            .chain(discs)
+            .map(|drive| volid(drive));
+        volids
+            .filter(|volid| volid != "none")
+            .try_for_each(|volid| self.volume(&vm.node, &volid).map(drop))
+    }
+
+    pub(super) fn halt(&mut self, vmid: u32) -> Result<()> {
+        let vm = self.vm_mut(vmid)?;
+        vm.check_unlocked()?;
+        vm.config = vm.with_pending();
+        vm.pending.clear();
+        vm.running = false;
+        Ok(())
+    }
+
+    pub(super) fn reboot(&mut self, vmid: u32) -> Result<()> {
+        ensure(self.vm(vmid)?.running, format!("VM {vmid} not running"))?;
+        self.halt(vmid)?;
+        self.vm_mut(vmid)?.reboots += 1;
+        self.boot(vmid)
+    }
+
+    pub(super) fn add_to(&self, world: &mut World) {
+        for machine in self
+            .vms
+            .iter()
+            .filter_map(|(vmid, vm)| self.machine(*vmid, vm))
+        {
+            for Interface { network, .. } in &machine.interfaces {
+                if world.networks.iter().all(|known| known.id != *network) {
+                    world.networks.push(Network {
+                        id: network.clone(),
+                        flat: true,
+                        operator_inside: true,
+                        ..Network::default()
+                    });
+                }
+            }
+            world.machines.push(machine);
+        }
+    }
+
+    fn machine(&self, vmid: u32, vm: &Vm) -> Option<Machine> {
+        let seed = vm.seed.clone()?;
+        let boot_slot = vm.boot_slot();
+        let boot_disk = boot_slot
+            .as_ref()
+            .and_then(|slot| self.volume(&vm.node, &volid(vm.option(slot)?)).ok());
+        let data_disks = vm.disks().filter(|(slot, _)| {
+            Some(*slot) != boot_slot.as_ref() && *slot != "efidisk0" && *slot != "tpmstate0"
+        });
+        Some(Machine {
+            id: format!("proxmox-{}", vm.uid),
+            name: seed.host_name.unwrap_or_else(|| vm.name(vmid)),
+            provider_id: format!("proxmox://sandbox/{vmid}"),
+            running: vm.running,
+            reboots: vm.reboots,
+            image: boot_disk
+                .map(|volume| volume.image.clone())
+                .filter(|image| vm.can_run(image))
+                .unwrap_or_default(),
+            user_data: seed.user_data,
+            network_config: seed.network_config,
+            interfaces: vm.numbered("net").map(|(_, nic)| interface(nic)).collect(),
+            boot_disk_size: boot_disk.map_or(0, |volume| volume.size),
+            disks: data_disks
+                .filter_map(|(slot, drive)| self.disk(&vm.node, slot, drive))
+                .collect(),
+            ..Machine::default()
+        })
+    }
+
+    fn disk(&self, node: &str, slot: &str, drive: &str) -> Option<Disk> {
+        let volume = self.volume(node, &volid(drive)).ok()?;
+        let name = match (
+            Properties::parse(drive, "file").get("serial"),
+            slot.starts_with("scsi"),
+        ) {
+            (Some(serial), true) => Some(format!("scsi-0QEMU_QEMU_HARDDISK_{serial}")),
+            (None, true) => Some(format!("scsi-0QEMU_QEMU_HARDDISK_drive-{slot}")),
+            (serial, false) => serial.map(|serial| format!("virtio-{serial}")),
+        };
+        let paths = name
+            .into_iter()
+            .map(|name| format!("/dev/disk/by-id/{name}"))
+            .collect();
+        Some(Disk {
+            id: format!("proxmox-{}", volume.uid),
+            paths,
+            size: volume.size,
+            format: None,
+        })
+    }
+}
+
+/// Each VLAN of each bridge is a network of its own, across all hosts.
+fn interface(nic: &str) -> Interface {
+    let nic = Properties::parse(nic, "model");
+    Interface {
+        network: format!(
+            "proxmox-{}.{}",
+            nic.get("bridge").unwrap_or_default(),
+            nic.get("tag").unwrap_or("0")
+        ),
+        mac: NIC_MODELS
+            .iter()
+            .find_map(|model| nic.get(model))
+            .unwrap_or_default()
+            .to_lowercase(),
+        addresses: Vec::new(),
+    }
+}
