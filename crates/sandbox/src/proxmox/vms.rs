@@ -67,10 +67,10 @@ impl Vm {
     }
 
     pub(super) fn summary(&self, vmid: u32) -> Value {
-        let number = |key, default| {
+        let number = |key, default: u64| {
             self.option(key)
                 .and_then(|text| text.parse().ok())
-                .unwrap_or::<u64>(default)
+                .unwrap_or(default)
         };
         let status = if self.running { "running" } else { "stopped" };
         let mut summary = json!({

@@ -3,10 +3,12 @@
 #![cfg(test)]
 
 mod hetzner;
+mod proxmox;
 mod root;
 
 use std::time::Duration;
 
+use keelwright_model::Cluster;
 use keelwright_sandbox::{Options, Sandbox};
 use reqwest::{Certificate, Client, Proxy, RequestBuilder};
 use serde_json::Value;
@@ -44,6 +46,13 @@ impl Rig {
             client,
             folder,
         }
+    }
+
+    async fn furnish(&self, file: &str) {
+        self.sandbox
+            .furnish(&Cluster::from_yaml(file).unwrap())
+            .await
+            .unwrap();
     }
 
     /// A request with a JSON body, unless that is null.
