@@ -1,0 +1,138 @@
+//! What a graph is built from, and what a provider needs from inside machines.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+use keelwright_model::Cluster;
+use keelwright_netplan::{Lock, Observed};
+
+use crate::{Error, Result};
+
+/// A cluster, its addresses, and what its distribution asks of the cloud.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Blueprint {
+    /// The validated cluster file.
+    pub cluster: Cluster,
+    /// The lock, with addresses planned for `cluster`.
+    pub lock: Lock,
+    /// What the distribution asks for.
+    pub needs: Needs,
+}
+
+impl Blueprint {
+    /// Puts the three together. To destroy a cluster, the default needs will do.
+    pub fn new(cluster: Cluster, lock: Lock, needs: Needs) -> Self {
+        Self { cluster, lock, needs }
+    }
+
+    /// The mark that the cluster's resources carry.
+    pub fn owner(&self) -> Owner {
+        Owner { name: self.cluster.name().to_string(), id: self.lock.id.to_string() }
+    }
+
+    /// What the machine called `name` boots from.
+    ///
+    /// # Errors
+    /// If the needs do not mention it.
+    pub fn boot(&self, name: &str) -> Result<&Boot> {
+        let boot = self.needs.machines.get(name);
+        boot.ok_or_else(|| Error::permanent(format!("no image was chosen for machine {name}")))
+    }
+}
+
+/// The ownership mark. Two clusters may share a name, never an id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Owner {
+    /// The cluster's name.
+    pub name: String,
+    /// The cluster's random id, from its lock.
+    pub id: String,
+}
+
+/// What a distribution asks of the cloud, as data, so that no provider matches on distributions.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Needs {
+    /// Keelwright's own OpenSSH public key.
+    pub ssh_public_key: String,
+    /// The TCP ports that operators dial on control planes: SSH or the Talos API, and Kubernetes.
+    pub control_plane_ports: Vec<u16>,
+    /// The TCP ports that operators dial on workers.
+    pub worker_ports: Vec<u16>,
+    /// What each machine boots from, by name: nodes, a dedicated bastion, the bootstrap machine.
+    pub machines: BTreeMap<String, Boot>,
+    /// Whether the bootstrap machine should exist now.
+    pub bootstrap: bool,
+}
+
+/// What one machine boots from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Boot {
+    /// The image of a new machine.
+    pub image: Image,
+    /// A digest of the settings that a running machine cannot change. Another one replaces it.
+    pub digest: String,
+}
+
+impl Boot {
+    /// A machine that boots from `image`, with settings that hash to the hexadecimal `digest`.
+    pub fn new(image: Image, digest: impl Into<String>) -> Self {
+        Self { image, digest: digest.into() }
+    }
+
+    /// The digest, short enough for any cloud's labels.
+    pub fn short_digest(&self) -> String {
+        self.digest.chars().take(32).collect()
+    }
+}
+
+/// Where a machine's system disk comes from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Image {
+    /// The cloud-init image that the cluster file names, or the provider's default.
+    Stock,
+    /// A disk image to import once. A new one replaces no running machine.
+    Disk {
+        /// Tells images apart: at most 48 lower-case letters, digits, dots and hyphens.
+        id: String,
+        /// Where to download it, in the form that the provider takes: `.raw.xz` on Hetzner,
+        /// `.qcow2` on Proxmox, a VHD on Azure.
+        url: String,
+    },
+}
+
+/// What a machine reads at its first boot.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct BootData {
+    /// The user data. Empty for a machine that is configured over its API.
+    pub user_data: Vec<u8>,
+    /// A cloud-init network configuration, where the cloud does not hand out addresses.
+    pub network_config: Option<Vec<u8>>,
+}
+
+impl BootData {
+    /// Boot data of these two parts.
+    pub fn new(user_data: Vec<u8>, network_config: Option<Vec<u8>>) -> Self {
+        Self { user_data, network_config }
+    }
+}
+
+/// What a provider needs from inside machines. Whoever drives the engine implements it.
+#[async_trait]
+pub trait Guests: Send + Sync {
+    /// What `machine` reads at its first boot. Asked before each attempt to create it, once its
+    /// dependencies exist.
+    async fn boot_data(&self, machine: &str, observed: &Observed) -> Result<BootData>;
+
+    /// Waits until the bastion forwards traffic. Asked before a node behind it is powered on.
+    async fn await_way_out(&self, observed: &Observed) -> Result<()>;
+
+    /// Runs a shell command as root in the rescue system that is starting at `address`, logging
+    /// in with Keelwright's SSH key once port 22 answers.
+    async fn run_in_rescue(&self, address: IpAddr, command: &str) -> Result<()>;
+}

@@ -1,0 +1,151 @@
+//! What a resource's calls can see of the run that they are part of.
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use keelwright_netplan::Observed;
+use tokio::sync::{OwnedMutexGuard, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::Engine;
+use crate::{
+    Blueprint, BootData, Error, Found, Graph, Guests, Inventory, Key, Owner, Pace, Provider, Ref,
+    Resource, Result,
+};
+
+/// The state that the steps of one apply share.
+pub(super) struct Run<'a> {
+    pub(super) engine: &'a Engine,
+    pub(super) blueprint: &'a Blueprint,
+    pub(super) graph: &'a Graph,
+    pub(super) guests: &'a dyn Guests,
+    pub(super) inventory: &'a Mutex<Inventory>,
+    /// The resources that this run has yet to finish.
+    pub(super) unfinished: watch::Sender<BTreeSet<Key>>,
+    /// Fires on cancellation and on the first failure.
+    pub(super) stopping: CancellationToken,
+    pub(super) turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One resource within a run.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub(super) run: &'a Run<'a>,
+    pub(super) key: &'a Key,
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn typed<P: Provider>(self) -> Result<Context<'a, P>> {
+        let provider: &dyn Any = &*self.run.engine.provider;
+        let provider = provider.downcast_ref();
+        let provider = provider.ok_or_else(|| Error::permanent("it belongs to another provider"))?;
+        Ok(Context { provider, run: self.run, key: self.key })
+    }
+}
+
+/// What one resource's calls have to work with.
+pub struct Context<'a, P> {
+    provider: &'a P,
+    run: &'a Run<'a>,
+    key: &'a Key,
+}
+
+/// The sole right to change something, until it is dropped.
+#[must_use = "the turn ends when this is dropped"]
+pub struct Turn {
+    _guard: OwnedMutexGuard<()>,
+}
+
+impl<'a, P: Provider> Context<'a, P> {
+    /// The provider, with its client.
+    pub fn provider(&self) -> &'a P {
+        self.provider
+    }
+
+    /// The name of the resource being worked on.
+    pub fn name(&self) -> &'a str {
+        &self.key.name
+    }
+
+    /// What the graph was built from.
+    pub fn blueprint(&self) -> &'a Blueprint {
+        self.run.blueprint
+    }
+
+    /// The mark to put on the resource.
+    pub fn owner(&self) -> Owner {
+        self.run.blueprint.owner()
+    }
+
+    /// The scale of pauses and deadlines.
+    pub fn pace(&self) -> Pace {
+        self.run.engine.pace
+    }
+
+    /// The way into machines.
+    pub fn guests(&self) -> &'a dyn Guests {
+        self.run.guests
+    }
+
+    /// What the cloud has assigned so far.
+    pub fn observed(&self) -> Observed {
+        locked(self.run.inventory).observed()
+    }
+
+    /// The outputs of a resource that this one refers to.
+    ///
+    /// # Errors
+    /// If it does not exist.
+    pub fn output<R: Resource>(&self, reference: &Ref<R>) -> Result<R::Output> {
+        let inventory = locked(self.run.inventory);
+        let output = inventory.get::<R>(reference.name()).map(|found| found.output.clone());
+        output.ok_or_else(|| Error::permanent(format!("{} does not exist", reference.key())))
+    }
+
+    /// What `machine` reads at its first boot.
+    ///
+    /// # Errors
+    /// Those of [`Guests::boot_data`].
+    pub async fn boot_data(&self, machine: &str) -> Result<BootData> {
+        self.run.guests.boot_data(machine, &self.observed()).await
+    }
+
+    /// Waits for the turn on `subject`, for services that take one change at a time per network
+    /// or per storage. Turns are given in the order of asking.
+    pub async fn turn(&self, subject: &str) -> Turn {
+        let mutex = locked(&self.run.turns).entry(subject.to_owned()).or_default().clone();
+        Turn { _guard: mutex.lock_owned().await }
+    }
+
+    /// Waits until this run has finished a resource that only the last part of a call needs.
+    /// Waiting takes up one of [`Provider::concurrency`]'s places.
+    ///
+    /// # Errors
+    /// If the run stops first.
+    pub async fn finished<R: Resource>(&self, reference: &Ref<R>) -> Result<()> {
+        let key = reference.key();
+        let mut unfinished = self.run.unfinished.subscribe();
+        let finished = async { unfinished.wait_for(|keys| !keys.contains(&key)).await.is_ok() };
+        match self.run.stopping.run_until_cancelled(finished).await {
+            Some(true) => Ok(()),
+            _ => Err(Error::permanent(format!("stopped while waiting for {key}")).with_code(STOPPED)),
+        }
+    }
+
+    /// Takes the inventory again and picks this resource from it.
+    pub(crate) async fn find_in_inventory<R: Resource>(&self) -> Result<Option<Found<R>>> {
+        let inventory = self.provider.inventory(self.run.blueprint).await?;
+        match (inventory.get(self.name()), inventory.foreign.get(self.key)) {
+            (None, Some(holder)) => Err(Error::permanent(format!("the name is held by {holder}"))),
+            (found, _) => Ok(found.cloned()),
+        }
+    }
+}
+
+/// The code of a step that gave up because the run was stopping, which is no failure of its own.
+pub(super) const STOPPED: &str = "stopped";

@@ -1,0 +1,91 @@
+//! Typed resources behind object-safe traits, so that one graph holds every kind.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use keelwright_netplan::Observed;
+
+use super::context::Scope;
+use super::{Reason, fields};
+use crate::{Effect, Error, Found, Key, Resource, Result, Retention};
+
+pub(crate) type Shared = Arc<dyn AnyFound>;
+
+#[async_trait]
+pub(crate) trait AnySpec: Send + Sync {
+    fn references(&self) -> BTreeSet<Key>;
+    /// The fields that differ from `found`'s, or that refer to something in `renewed`.
+    fn differences(&self, found: &dyn AnyFound, renewed: &BTreeSet<Key>) -> Vec<Reason>;
+    async fn create_in(&self, scope: Scope<'_>) -> Result<Shared>;
+    async fn update_in(&self, found: &dyn AnyFound, scope: Scope<'_>) -> Result<Shared>;
+    async fn find_in(&self, scope: Scope<'_>) -> Result<Option<Shared>>;
+}
+
+#[async_trait]
+pub(crate) trait AnyFound: Any + Send + Sync {
+    fn retention(&self) -> Retention;
+    fn observe(&self, name: &str, observed: &mut Observed);
+    async fn delete_in(&self, scope: Scope<'_>) -> Result<()>;
+    async fn find_in(&self, scope: Scope<'_>) -> Result<Option<Shared>>;
+}
+
+impl dyn AnyFound {
+    pub(crate) fn downcast<R: Resource>(&self) -> Option<&Found<R>> {
+        (self as &dyn Any).downcast_ref()
+    }
+}
+
+#[async_trait]
+impl<R: Resource> AnySpec for R {
+    fn references(&self) -> BTreeSet<Key> {
+        fields::references(&fields::of(self))
+    }
+
+    fn differences(&self, found: &dyn AnyFound, renewed: &BTreeSet<Key>) -> Vec<Reason> {
+        let Some(found) = found.downcast::<R>() else {
+            return vec![Reason::note("type", "is another", Effect::Replace)];
+        };
+        let effect = |field: &str| self.effect(field, found);
+        fields::compare(&fields::of(&found.spec), &fields::of(self), renewed, effect)
+    }
+
+    async fn create_in(&self, scope: Scope<'_>) -> Result<Shared> {
+        let output = self.create(&scope.typed()?).await?;
+        Ok(Arc::new(Found { spec: self.clone(), output }))
+    }
+
+    async fn update_in(&self, found: &dyn AnyFound, scope: Scope<'_>) -> Result<Shared> {
+        let found = found.downcast().ok_or_else(|| Error::permanent("it is of another type"))?;
+        let output = self.update(found, &scope.typed()?).await?;
+        Ok(Arc::new(Found { spec: self.clone(), output }))
+    }
+
+    async fn find_in(&self, scope: Scope<'_>) -> Result<Option<Shared>> {
+        find::<R>(scope).await
+    }
+}
+
+#[async_trait]
+impl<R: Resource> AnyFound for Found<R> {
+    fn retention(&self) -> Retention {
+        R::RETENTION
+    }
+
+    fn observe(&self, name: &str, observed: &mut Observed) {
+        R::observe(name, self, observed);
+    }
+
+    async fn delete_in(&self, scope: Scope<'_>) -> Result<()> {
+        R::delete(self, &scope.typed()?).await
+    }
+
+    async fn find_in(&self, scope: Scope<'_>) -> Result<Option<Shared>> {
+        find::<R>(scope).await
+    }
+}
+
+async fn find<R: Resource>(scope: Scope<'_>) -> Result<Option<Shared>> {
+    Ok(R::find(&scope.typed()?).await?.map(|found| Arc::new(found) as Shared))
+}

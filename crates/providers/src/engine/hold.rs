@@ -1,0 +1,105 @@
+//! A mark in the cloud that keeps a second operator out.
+
+use std::time::{Duration, SystemTime};
+
+use sha2::{Digest, Sha256};
+
+use super::{Engine, EngineError};
+use crate::{Blueprint, Error, ErrorClass, optional};
+
+const MOST_ATTEMPTS: u32 = 8;
+const LONGEST_HOLDER: usize = 63;
+
+/// Who is changing a cluster, and since when. Each field fits any cloud's labels.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Hold {
+    /// A name for people to read, such as `ada.laptop`.
+    pub holder: String,
+    /// Tells checkouts apart, so that a crashed run does not block its own rerun.
+    pub token: String,
+    /// Seconds since the Unix epoch.
+    pub since: u64,
+}
+
+impl Hold {
+    /// A hold for `holder`, working in the checkout that `checkout` identifies.
+    pub fn new(holder: &str, checkout: &str, now: SystemTime) -> Self {
+        let words = holder.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+        let holder = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(".");
+        let holder: String = holder.chars().take(LONGEST_HOLDER).collect();
+        Self {
+            holder: holder.trim_matches(['.', '-']).to_owned(),
+            token: hex::encode(Sha256::digest(checkout)).chars().take(32).collect(),
+            since: now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
+        }
+    }
+
+    /// How long it has been held.
+    pub fn age(&self, now: SystemTime) -> Duration {
+        let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        Duration::from_secs(now.saturating_sub(self.since))
+    }
+}
+
+impl Engine {
+    /// Takes the hold on a cluster, or takes over one with the same token.
+    ///
+    /// # Errors
+    /// [`EngineError::Held`] if someone else has it.
+    pub async fn take_hold(&self, blueprint: &Blueprint, hold: &Hold) -> Result<(), EngineError> {
+        let mut failures = 0;
+        loop {
+            let error = match self.provider.read_hold(blueprint).await? {
+                Some(held) if held.token == hold.token => return Ok(()),
+                Some(held) => return Err(EngineError::Held(held)),
+                None => match self.provider.place_hold(blueprint, hold).await {
+                    Ok(()) => return Ok(()),
+                    Err(error) => error,
+                },
+            };
+            self.pause_after(error, &mut failures).await?;
+        }
+    }
+
+    /// Gives the hold back, unless it has since passed to someone else.
+    ///
+    /// # Errors
+    /// If the cloud cannot be read or written.
+    pub async fn release_hold(&self, blueprint: &Blueprint, hold: &Hold) -> Result<(), EngineError> {
+        self.clear_hold(blueprint, |held| held.token == hold.token).await.map(drop)
+    }
+
+    /// Removes anyone's hold, and says whose it was.
+    ///
+    /// # Errors
+    /// If the cloud cannot be read or written.
+    pub async fn break_hold(&self, blueprint: &Blueprint) -> Result<Option<Hold>, EngineError> {
+        self.clear_hold(blueprint, |_| true).await
+    }
+
+    async fn clear_hold(
+        &self,
+        blueprint: &Blueprint,
+        may_clear: impl Fn(&Hold) -> bool,
+    ) -> Result<Option<Hold>, EngineError> {
+        let (mut failures, mut cleared) = (0, None);
+        while let Some(held) = self.provider.read_hold(blueprint).await?.filter(&may_clear) {
+            cleared = Some(held);
+            match optional(self.provider.clear_hold(blueprint).await) {
+                Ok(_) => break,
+                Err(error) => self.pause_after(error, &mut failures).await?,
+            }
+        }
+        Ok(cleared)
+    }
+
+    async fn pause_after(&self, error: Error, failures: &mut u32) -> Result<(), Error> {
+        *failures += 1;
+        let worth_a_look = matches!(error.class(), ErrorClass::Uncertain | ErrorClass::AlreadyExists);
+        if !worth_a_look || *failures >= MOST_ATTEMPTS {
+            return Err(error);
+        }
+        self.pace.back_off(*failures, error.retry_after()).await;
+        Ok(())
+    }
+}

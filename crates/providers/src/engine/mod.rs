@@ -1,0 +1,170 @@
+//! The one loop that diffs, orders and applies resources for every provider.
+
+mod change;
+pub(crate) mod context;
+mod diff;
+pub(crate) mod erased;
+mod fields;
+mod hold;
+mod order;
+mod run;
+mod survey;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use self::change::{Action, Change, Event, Goal, Kept, Reason};
+use self::context::{Run, locked};
+pub use self::context::{Context, Turn};
+pub use self::hold::Hold;
+pub use self::survey::Survey;
+use crate::{Blueprint, Error, Graph, Guests, Key, Pace, Provider};
+
+/// Surveys a provider's cloud, and applies what it found to be missing.
+#[derive(Clone)]
+pub struct Engine {
+    provider: Arc<dyn Provider>,
+    pace: Pace,
+    listener: Arc<dyn Fn(Event) + Send + Sync>,
+    cancellation: CancellationToken,
+}
+
+/// Why a survey, an apply or a hold did not succeed.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum EngineError {
+    /// A call outside any one change failed.
+    #[error(transparent)]
+    Provider(#[from] Error),
+    /// Nothing was written, for these reasons.
+    #[error("{}", .0.join("\n"))]
+    Refused(Vec<String>),
+    /// These changes failed. What was made stays, and another run goes on from there.
+    #[error("{}", lines(.0))]
+    Failed(Vec<Failure>),
+    /// These resources wait for one another, which is a fault in the provider's graph.
+    #[error("these resources wait for one another:\n{}", lines(.0))]
+    Cycle(Vec<Key>),
+    /// Someone else is changing the cluster.
+    #[error("the cluster is held by {}", .0.holder)]
+    Held(Hold),
+    /// The run was cancelled. What was under way has ended.
+    #[error("interrupted; run the same command again to finish")]
+    Cancelled,
+}
+
+fn lines(items: &[impl ToString]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+}
+
+/// A change that failed for good.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("cannot {action} {key}: {error}")]
+#[non_exhaustive]
+pub struct Failure {
+    /// What was tried.
+    pub action: Action,
+    /// The resource.
+    pub key: Key,
+    /// The last error.
+    pub error: Error,
+}
+
+impl Engine {
+    /// An engine that tells no one of its progress and is never cancelled.
+    pub fn new(provider: Arc<dyn Provider>, pace: Pace) -> Self {
+        Self { provider, pace, listener: Arc::new(drop), cancellation: CancellationToken::new() }
+    }
+
+    /// Tells `listener` of progress.
+    #[must_use]
+    pub fn on_event(mut self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        self.listener = Arc::new(listener);
+        self
+    }
+
+    /// Starts nothing new once `cancellation` fires.
+    #[must_use]
+    pub fn cancelled_by(mut self, cancellation: CancellationToken) -> Self {
+        self.cancellation = cancellation;
+        self
+    }
+
+    /// The provider that it drives.
+    pub fn provider(&self) -> &Arc<dyn Provider> {
+        &self.provider
+    }
+
+    /// Lists, compares and checks, and writes nothing. See [`Survey::verdict`] for the result.
+    ///
+    /// # Errors
+    /// If the cloud cannot be read, or the provider cannot build the graph.
+    pub async fn survey(&self, blueprint: Blueprint, goal: Goal) -> Result<Survey, EngineError> {
+        let inventory = self.provider.inventory(&blueprint).await?;
+        if goal.destroy {
+            return Ok(Survey::new(blueprint, goal, Graph::default(), inventory));
+        }
+        let graph = self.provider.graph(&blueprint, &inventory)?;
+        if !graph.duplicates.is_empty() {
+            let twice = graph.duplicates.iter().map(|key| format!("{key} is wanted twice; rename one"));
+            return Err(EngineError::Refused(twice.collect()));
+        }
+        let mut survey = Survey::new(blueprint, goal, graph, inventory);
+        let inventory = std::mem::take(&mut *locked(&survey.inventory));
+        survey.preflight =
+            self.provider.preflight(&survey.blueprint, &inventory, survey.changes()).await?;
+        survey.inventory = Mutex::new(inventory);
+        Ok(survey)
+    }
+
+    /// Makes the changes that `choose` picks, as many at once as their dependencies allow, and
+    /// returns the ones made. One that cannot do without a change that was not picked stays in
+    /// [`Survey::changes`].
+    ///
+    /// # Errors
+    /// The survey's verdict, before any write; or the failures, once all work under way has ended.
+    pub async fn apply(
+        &self,
+        survey: &mut Survey,
+        choose: impl Fn(&Change) -> bool,
+        guests: &dyn Guests,
+    ) -> Result<Vec<Change>, EngineError> {
+        survey.verdict()?;
+        let changes: BTreeMap<_, _> =
+            survey.changes().iter().map(|change| (change.key(), change.clone())).collect();
+        let chosen = changes.values().filter(|change| choose(change)).map(Change::key).collect();
+        let steps = order::steps(&survey.graph, &locked(&survey.inventory), &changes, chosen);
+        let unfinished: BTreeSet<_> = steps.keys().map(|step| step.key().clone()).collect();
+        let run = Run {
+            engine: self,
+            blueprint: &survey.blueprint,
+            graph: &survey.graph,
+            guests,
+            inventory: &survey.inventory,
+            unfinished: watch::Sender::new(unfinished),
+            stopping: self.cancellation.child_token(),
+            turns: Mutex::default(),
+        };
+        let outcome = run.execute(&changes, steps).await;
+        for change in outcome.made.iter().filter(|change| change.creates()) {
+            survey.forced.remove(&change.key());
+        }
+        survey.replan();
+        if !outcome.failures.is_empty() {
+            Err(EngineError::Failed(outcome.failures))
+        } else if outcome.left.is_empty() {
+            Ok(outcome.made)
+        } else if self.cancellation.is_cancelled() {
+            Err(EngineError::Cancelled)
+        } else {
+            Err(EngineError::Cycle(outcome.left.into_iter().collect()))
+        }
+    }
+
+    fn emit(&self, event: Event) {
+        (self.listener)(event);
+    }
+}

@@ -1,0 +1,114 @@
+//! What was found, and what remains to be done about it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+use keelwright_model::{Problem, Severity};
+use keelwright_netplan::{Lock, Observed};
+
+use super::context::locked;
+use super::diff::{Diff, Plan};
+use super::{Change, EngineError, Goal, Kept};
+use crate::{Blueprint, Graph, Inventory, Key, Preflight, Price, kind};
+
+/// The cloud as it was found, held against a goal. Applying it keeps it up to date.
+pub struct Survey {
+    pub(super) blueprint: Blueprint,
+    pub(super) graph: Graph,
+    pub(super) inventory: Mutex<Inventory>,
+    pub(super) forced: BTreeSet<Key>,
+    pub(super) preflight: Preflight,
+    goal: Goal,
+    plan: Plan,
+}
+
+impl Survey {
+    pub(super) fn new(blueprint: Blueprint, goal: Goal, graph: Graph, inventory: Inventory) -> Self {
+        let mut survey = Self {
+            blueprint,
+            graph,
+            inventory: Mutex::new(inventory),
+            forced: BTreeSet::new(),
+            preflight: Preflight::default(),
+            goal,
+            plan: Plan::default(),
+        };
+        survey.replan();
+        survey
+    }
+
+    pub(super) fn replan(&mut self) {
+        let inventory = locked(&self.inventory);
+        let diff =
+            Diff { graph: &self.graph, inventory: &inventory, goal: self.goal, forced: &self.forced };
+        self.plan = diff.plan();
+    }
+
+    /// The changes that have yet to be made, in stage order.
+    pub fn changes(&self) -> &[Change] {
+        &self.plan.changes
+    }
+
+    /// What is no longer wanted but stays.
+    pub fn kept(&self) -> &[Kept] {
+        &self.plan.kept
+    }
+
+    /// What the provider found amiss with the cluster file, errors and warnings alike.
+    pub fn problems(&self) -> &[Problem] {
+        &self.preflight.problems
+    }
+
+    /// Why the changes cannot be made: name clashes, impossible changes, data that would be lost.
+    pub fn refusals(&self) -> &[String] {
+        &self.plan.refusals
+    }
+
+    /// Whether an apply would be let through.
+    ///
+    /// # Errors
+    /// Every refusal, and every problem that is an error.
+    pub fn verdict(&self) -> Result<(), EngineError> {
+        let errors = self.problems().iter().filter(|it| it.severity == Severity::Error);
+        let errors = errors.map(ToString::to_string);
+        let reasons: Vec<_> = errors.chain(self.refusals().iter().cloned()).collect();
+        if reasons.is_empty() { Ok(()) } else { Err(EngineError::Refused(reasons)) }
+    }
+
+    /// What the cluster will cost, where the API says.
+    pub fn price(&self) -> Option<&Price> {
+        self.preflight.price.as_ref()
+    }
+
+    /// Defaults that the provider chose, for the lock to record before the first write.
+    pub fn resolved(&self) -> &BTreeMap<String, String> {
+        &self.preflight.resolved
+    }
+
+    /// What the cloud has assigned.
+    pub fn observed(&self) -> Observed {
+        locked(&self.inventory).observed()
+    }
+
+    /// The names of the machines that exist, wanted or not, whole or half made.
+    pub fn machines(&self) -> BTreeSet<String> {
+        let machines = self.resources().into_iter().filter(|key| key.kind == kind::MACHINE);
+        machines.map(|key| key.name).collect()
+    }
+
+    /// Every resource that exists.
+    pub fn resources(&self) -> Vec<Key> {
+        locked(&self.inventory).records.keys().cloned().collect()
+    }
+
+    /// Has a machine replaced although nothing about it differs. A missing one is simply created.
+    pub fn force_replace(&mut self, machine: &str) {
+        self.forced.insert(Key::new(kind::MACHINE, machine));
+        self.replan();
+    }
+
+    /// Hands later calls a newer lock. The graph stays as it was built.
+    pub fn set_lock(&mut self, lock: Lock) {
+        self.blueprint.lock = lock;
+    }
+}

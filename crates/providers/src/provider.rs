@@ -1,0 +1,110 @@
+//! What a cloud implements.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+use keelwright_model::{Cluster, Problem};
+use secrecy::SecretString;
+use serde::Serialize;
+
+use crate::{Blueprint, Change, Graph, Hold, Inventory, Owner, Result};
+
+/// A cloud. It makes calls and classifies their errors; the [`Engine`](crate::Engine) decides.
+#[async_trait]
+pub trait Provider: Any + Send + Sync {
+    /// Lists what carries the cluster's mark, and who else holds names that it could want.
+    async fn inventory(&self, blueprint: &Blueprint) -> Result<Inventory>;
+
+    /// The resources that the cluster should have, worked out with no I/O.
+    ///
+    /// # Errors
+    /// If the blueprint asks for something that the cloud does not have.
+    fn graph(&self, blueprint: &Blueprint, inventory: &Inventory) -> Result<Graph>;
+
+    /// Finds out, by reading alone, what would make `changes` fail. Not asked before a destroy.
+    async fn preflight(
+        &self,
+        _blueprint: &Blueprint,
+        _inventory: &Inventory,
+        _changes: &[Change],
+    ) -> Result<Preflight> {
+        Ok(Preflight::default())
+    }
+
+    /// The hold on the cluster, if there is one.
+    async fn read_hold(&self, blueprint: &Blueprint) -> Result<Option<Hold>>;
+
+    /// Records a hold. If there is one, it must stay, and this should fail as "already exists".
+    async fn place_hold(&self, blueprint: &Blueprint, hold: &Hold) -> Result<()>;
+
+    /// Removes the hold, whoever has it.
+    async fn clear_hold(&self, blueprint: &Blueprint) -> Result<()>;
+
+    /// The clusters of this name that have resources here, for rebuilding a lost lock.
+    async fn discover(&self, _cluster: &Cluster) -> Result<Vec<Trace>> {
+        Ok(Vec::new())
+    }
+
+    /// What the cloud controller and the CSI driver need, by the name of its variable.
+    fn addon_credentials(&self) -> BTreeMap<String, SecretString> {
+        BTreeMap::new()
+    }
+
+    /// How many resources may be worked on at once.
+    fn concurrency(&self) -> usize {
+        32
+    }
+
+    /// How many API requests have been made.
+    fn requests(&self) -> u64;
+}
+
+/// What reading ahead of the first write has shown.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Preflight {
+    /// Errors, which stop an apply, and warnings.
+    pub problems: Vec<Problem>,
+    /// What the cluster will cost, where the API says.
+    pub price: Option<Price>,
+    /// Defaults that were chosen, for the lock to record.
+    pub resolved: BTreeMap<String, String>,
+}
+
+/// A cluster's monthly price, without tax and traffic.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Price {
+    /// The amount per month.
+    pub monthly: f64,
+    /// The currency's ISO 4217 code.
+    pub currency: String,
+}
+
+/// What the cloud remembers of a cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trace {
+    /// The mark on its resources.
+    pub owner: Owner,
+    /// Its machines, by name.
+    pub machines: BTreeMap<String, MachineTrace>,
+}
+
+impl Trace {
+    /// A trace with no machines yet.
+    pub fn new(owner: Owner) -> Self {
+        Self { owner, machines: BTreeMap::new() }
+    }
+}
+
+/// What the cloud remembers of a machine.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MachineTrace {
+    /// Its private addresses.
+    pub addresses: Vec<IpAddr>,
+    /// Its location, region or host.
+    pub location: Option<String>,
+}
