@@ -24,12 +24,19 @@ pub struct Blueprint {
 impl Blueprint {
     /// Puts the three together. To destroy a cluster, the default needs will do.
     pub fn new(cluster: Cluster, lock: Lock, needs: Needs) -> Self {
-        Self { cluster, lock, needs }
+        Self {
+            cluster,
+            lock,
+            needs,
+        }
     }
 
     /// The mark that the cluster's resources carry.
     pub fn owner(&self) -> Owner {
-        Owner { name: self.cluster.name().to_string(), id: self.lock.id.to_string() }
+        Owner {
+            name: self.cluster.name().to_string(),
+            id: self.lock.id.to_string(),
+        }
     }
 
     /// What the machine called `name` boots from.
@@ -80,7 +87,10 @@ pub struct Boot {
 impl Boot {
     /// A machine that boots from `image`, with settings that hash to the hexadecimal `digest`.
     pub fn new(image: Image, digest: impl Into<String>) -> Self {
-        Self { image, digest: digest.into() }
+        Self {
+            image,
+            digest: digest.into(),
+        }
     }
 
     /// The digest, short enough for any cloud's labels.
@@ -118,7 +128,10 @@ pub struct BootData {
 impl BootData {
     /// Boot data of these two parts.
     pub fn new(user_data: Vec<u8>, network_config: Option<Vec<u8>>) -> Self {
-        Self { user_data, network_config }
+        Self {
+            user_data,
+            network_config,
+        }
     }
 }
 

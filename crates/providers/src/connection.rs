@@ -30,7 +30,10 @@ pub struct Transport {
 impl Connection {
     /// A connection with these variables, the default transport and a real cloud's pace.
     pub fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self { variables: variables.into_iter().collect(), ..Self::default() }
+        Self {
+            variables: variables.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
     /// A connection with this process's environment.
@@ -56,7 +59,10 @@ impl Connection {
 
     /// A variable's trimmed value, unless it is unset or blank.
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        self.variables
+            .get(name)
+            .map(|value| value.trim())
+            .filter(|value| !value.is_empty())
     }
 
     /// A variable that must be set; `holds` says what belongs in it.

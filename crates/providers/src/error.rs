@@ -37,13 +37,21 @@ pub struct Error {
 }
 
 fn suffix(before: &str, text: &Option<String>, after: &str) -> String {
-    text.as_ref().map(|text| format!("{before}{text}{after}")).unwrap_or_default()
+    text.as_ref()
+        .map(|text| format!("{before}{text}{after}"))
+        .unwrap_or_default()
 }
 
 impl Error {
     /// A failure of the given class. The message must hold no secret.
     pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
-        Self { class, message: message.into(), code: None, fix: None, retry_after: None }
+        Self {
+            class,
+            message: message.into(),
+            code: None,
+            fix: None,
+            retry_after: None,
+        }
     }
 
     /// A failure that repeating cannot help.

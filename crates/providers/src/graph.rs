@@ -126,7 +126,9 @@ impl Inventory {
             stale: false,
         };
         let entry = self.records.entry(Key::new(R::KIND, name));
-        InventoryEntry { record: entry.insert_entry(record).into_mut() }
+        InventoryEntry {
+            record: entry.insert_entry(record).into_mut(),
+        }
     }
 
     /// Notes a name that something without our mark holds; `holder` describes that thing.

@@ -42,5 +42,7 @@ pub fn connect(
     _attachments: &Attachments,
     _connection: &Connection,
 ) -> Result<Arc<dyn Provider>> {
-    Err(Error::permanent("this build has no support for the cluster's provider"))
+    Err(Error::permanent(
+        "this build has no support for the cluster's provider",
+    ))
 }

@@ -25,7 +25,10 @@ impl Default for Pace {
 
 impl Pace {
     /// Times as they suit a real cloud.
-    pub const REAL: Self = Self { pauses: 1.0, deadlines: 1.0 };
+    pub const REAL: Self = Self {
+        pauses: 1.0,
+        deadlines: 1.0,
+    };
 
     /// Multiplies pauses and deadlines, each by its own factor: a busy machine can poll sooner,
     /// but does not finish sooner.
@@ -51,8 +54,11 @@ impl Pace {
     /// Sleeps after the given number of failures: doubling, with jitter, and at least as long as
     /// the service asked.
     pub async fn back_off(self, failures: u32, asked: Option<Duration>) {
-        let doubled = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
-        let jittered = doubled.min(LONGEST_BACK_OFF).mul_f64(0.75 + fastrand::f64() / 2.0);
+        let doubled =
+            FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+        let jittered = doubled
+            .min(LONGEST_BACK_OFF)
+            .mul_f64(0.75 + fastrand::f64() / 2.0);
         self.sleep(jittered.max(asked.unwrap_or_default())).await;
     }
 

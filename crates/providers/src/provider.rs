@@ -95,7 +95,10 @@ pub struct Trace {
 impl Trace {
     /// A trace with no machines yet.
     pub fn new(owner: Owner) -> Self {
-        Self { owner, machines: BTreeMap::new() }
+        Self {
+            owner,
+            machines: BTreeMap::new(),
+        }
     }
 }
 

@@ -34,7 +34,10 @@ pub struct Key {
 impl Key {
     /// The key of the resource with this kind and name.
     pub fn new(kind: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { kind: kind.into(), name: name.into() }
+        Self {
+            kind: kind.into(),
+            name: name.into(),
+        }
     }
 }
 
@@ -142,7 +145,10 @@ pub struct Ref<R> {
 impl<R: Resource> Ref<R> {
     /// A reference to the resource of this type called `name`.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), kind: PhantomData }
+        Self {
+            name: name.into(),
+            kind: PhantomData,
+        }
     }
 
     /// The name referred to.
@@ -167,7 +173,10 @@ impl<R: Resource> Serialize for Ref<R> {
 // Deriving these would demand the same traits of `R`.
 impl<R> Clone for Ref<R> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), kind: PhantomData }
+        Self {
+            name: self.name.clone(),
+            kind: PhantomData,
+        }
     }
 }
 

@@ -20,9 +20,15 @@ pub struct Goal {
 
 impl Goal {
     /// What the blueprint describes.
-    pub const APPLY: Self = Self { destroy: false, delete_volumes: false };
+    pub const APPLY: Self = Self {
+        destroy: false,
+        delete_volumes: false,
+    };
     /// Nothing but data volumes and caches.
-    pub const DESTROY: Self = Self { destroy: true, delete_volumes: false };
+    pub const DESTROY: Self = Self {
+        destroy: true,
+        delete_volumes: false,
+    };
 
     /// Sets whether unwanted data volumes are deleted.
     #[must_use]
@@ -115,7 +121,12 @@ pub struct Reason {
 
 impl Reason {
     pub(super) fn note(field: &str, remark: &str, effect: Effect) -> Self {
-        Self { field: field.to_owned(), from: None, to: remark.to_owned(), effect }
+        Self {
+            field: field.to_owned(),
+            from: None,
+            to: remark.to_owned(),
+            effect,
+        }
     }
 }
 

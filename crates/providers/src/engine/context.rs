@@ -43,8 +43,13 @@ impl<'a> Scope<'a> {
     pub(super) fn typed<P: Provider>(self) -> Result<Context<'a, P>> {
         let provider: &dyn Any = &*self.run.engine.provider;
         let provider = provider.downcast_ref();
-        let provider = provider.ok_or_else(|| Error::permanent("it belongs to another provider"))?;
-        Ok(Context { provider, run: self.run, key: self.key })
+        let provider =
+            provider.ok_or_else(|| Error::permanent("it belongs to another provider"))?;
+        Ok(Context {
+            provider,
+            run: self.run,
+            key: self.key,
+        })
     }
 }
 
@@ -103,8 +108,24 @@ impl<'a, P: Provider> Context<'a, P> {
     /// If it does not exist.
     pub fn output<R: Resource>(&self, reference: &Ref<R>) -> Result<R::Output> {
         let inventory = locked(self.run.inventory);
-        let output = inventory.get::<R>(reference.name()).map(|found| found.output.clone());
+        let output = inventory
+            .get::<R>(reference.name())
+            .map(|found| found.output.clone());
         output.ok_or_else(|| Error::permanent(format!("{} does not exist", reference.key())))
+    }
+
+    /// This resource's wanted spec or, if it is not wanted, the one last found.
+    pub fn spec<R: Resource>(&self) -> Option<R> {
+        let wanted = self.run.graph.wanted.get(self.key);
+        let wanted = wanted.and_then(|wanted| (&*wanted.spec as &dyn Any).downcast_ref().cloned());
+        wanted.or_else(|| {
+            Some(
+                locked(self.run.inventory)
+                    .get::<R>(self.name())?
+                    .spec
+                    .clone(),
+            )
+        })
     }
 
     /// What `machine` reads at its first boot.
@@ -118,8 +139,13 @@ impl<'a, P: Provider> Context<'a, P> {
     /// Waits for the turn on `subject`, for services that take one change at a time per network
     /// or per storage. Turns are given in the order of asking.
     pub async fn turn(&self, subject: &str) -> Turn {
-        let mutex = locked(&self.run.turns).entry(subject.to_owned()).or_default().clone();
-        Turn { _guard: mutex.lock_owned().await }
+        let mutex = locked(&self.run.turns)
+            .entry(subject.to_owned())
+            .or_default()
+            .clone();
+        Turn {
+            _guard: mutex.lock_owned().await,
+        }
     }
 
     /// Waits until this run has finished a resource that only the last part of a call needs.
@@ -130,10 +156,17 @@ impl<'a, P: Provider> Context<'a, P> {
     pub async fn finished<R: Resource>(&self, reference: &Ref<R>) -> Result<()> {
         let key = reference.key();
         let mut unfinished = self.run.unfinished.subscribe();
-        let finished = async { unfinished.wait_for(|keys| !keys.contains(&key)).await.is_ok() };
+        let finished = async {
+            unfinished
+                .wait_for(|keys| !keys.contains(&key))
+                .await
+                .is_ok()
+        };
         match self.run.stopping.run_until_cancelled(finished).await {
             Some(true) => Ok(()),
-            _ => Err(Error::permanent(format!("stopped while waiting for {key}")).with_code(STOPPED)),
+            _ => {
+                Err(Error::permanent(format!("stopped while waiting for {key}")).with_code(STOPPED))
+            }
         }
     }
 

@@ -30,13 +30,23 @@ impl Diff<'_> {
         let doomed = self.unwanted().filter(|(key, _)| !kept.contains(key));
         changes.extend(doomed.map(|(key, record)| deletion(key, record)));
         changes.sort_by_key(|change| change.stage);
-        let kept = self.unwanted().filter(|(key, _)| kept.contains(key)).map(|(key, record)| Kept {
-            kind: key.kind.clone(),
-            name: key.name.clone(),
-            leftover: record.leftover,
-        });
-        let refusals = changes.iter().flat_map(|change| self.refusals(change)).collect();
-        Plan { kept: kept.collect(), changes, refusals }
+        let kept = self
+            .unwanted()
+            .filter(|(key, _)| kept.contains(key))
+            .map(|(key, record)| Kept {
+                kind: key.kind.clone(),
+                name: key.name.clone(),
+                leftover: record.leftover,
+            });
+        let refusals = changes
+            .iter()
+            .flat_map(|change| self.refusals(change))
+            .collect();
+        Plan {
+            kept: kept.collect(),
+            changes,
+            refusals,
+        }
     }
 
     /// Making a resource anew changes what refers to it, so this repeats until nothing more is.
@@ -44,10 +54,16 @@ impl Diff<'_> {
         let mut renewed = BTreeSet::new();
         loop {
             let wanted = self.graph.wanted.iter();
-            let changes: Vec<_> =
-                wanted.filter_map(|(key, wanted)| self.change(key, wanted, &renewed)).collect();
+            let changes: Vec<_> = wanted
+                .filter_map(|(key, wanted)| self.change(key, wanted, &renewed))
+                .collect();
             let known = renewed.len();
-            renewed.extend(changes.iter().filter(|change| change.creates()).map(Change::key));
+            renewed.extend(
+                changes
+                    .iter()
+                    .filter(|change| change.creates())
+                    .map(Change::key),
+            );
             if renewed.len() == known {
                 return changes;
             }
@@ -71,14 +87,24 @@ impl Diff<'_> {
         };
         change.reasons = wanted.spec.differences(&*record.found, renewed);
         if self.forced.contains(key) {
-            change.reasons.push(Reason::note("replace", "asked for", Effect::Replace));
+            change
+                .reasons
+                .push(Reason::note("replace", "asked for", Effect::Replace));
         }
         if record.stale && change.reasons.is_empty() {
-            change.reasons.push(Reason::note("references", "were made anew", Effect::InPlace));
+            change.reasons.push(Reason::note(
+                "references",
+                "were made anew",
+                Effect::InPlace,
+            ));
         }
         let takes = |effect| change.reasons.iter().any(|reason| reason.effect == effect);
         let (replaces, restarts) = (takes(Effect::Replace), takes(Effect::Restart));
-        change.action = if replaces { Action::Replace } else { Action::Update };
+        change.action = if replaces {
+            Action::Replace
+        } else {
+            Action::Update
+        };
         change.restarts = restarts && !replaces;
         change.loses_data = replaces && record.found.retention() == Retention::Data;
         (!change.reasons.is_empty()).then_some(change)
@@ -97,16 +123,23 @@ impl Diff<'_> {
 
     /// What is retained, and all that it depends on: deleting a group would take its disks along.
     fn kept(&self) -> BTreeSet<&Key> {
-        let retained = self.unwanted().filter(|(_, record)| match record.found.retention() {
-            Retention::Disposable => false,
-            Retention::Data => !self.goal.delete_volumes,
-            Retention::Cache => true,
-        });
+        let retained = self
+            .unwanted()
+            .filter(|(_, record)| match record.found.retention() {
+                Retention::Disposable => false,
+                Retention::Data => !self.goal.delete_volumes,
+                Retention::Cache => true,
+            });
         let mut open: Vec<&Key> = retained.map(|(key, _)| key).collect();
         let mut kept = BTreeSet::new();
         while let Some(key) = open.pop() {
             if let (true, Some(record)) = (kept.insert(key), self.inventory.records.get(key)) {
-                open.extend(record.dependencies.iter().filter(|key| key.kind != kind::MACHINE));
+                open.extend(
+                    record
+                        .dependencies
+                        .iter()
+                        .filter(|key| key.kind != kind::MACHINE),
+                );
             }
         }
         kept

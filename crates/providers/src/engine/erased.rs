@@ -14,7 +14,7 @@ use crate::{Effect, Error, Found, Key, Resource, Result, Retention};
 pub(crate) type Shared = Arc<dyn AnyFound>;
 
 #[async_trait]
-pub(crate) trait AnySpec: Send + Sync {
+pub(crate) trait AnySpec: Any + Send + Sync {
     fn references(&self) -> BTreeSet<Key>;
     /// The fields that differ from `found`'s, or that refer to something in `renewed`.
     fn differences(&self, found: &dyn AnyFound, renewed: &BTreeSet<Key>) -> Vec<Reason>;
@@ -53,13 +53,21 @@ impl<R: Resource> AnySpec for R {
 
     async fn create_in(&self, scope: Scope<'_>) -> Result<Shared> {
         let output = self.create(&scope.typed()?).await?;
-        Ok(Arc::new(Found { spec: self.clone(), output }))
+        Ok(Arc::new(Found {
+            spec: self.clone(),
+            output,
+        }))
     }
 
     async fn update_in(&self, found: &dyn AnyFound, scope: Scope<'_>) -> Result<Shared> {
-        let found = found.downcast().ok_or_else(|| Error::permanent("it is of another type"))?;
+        let found = found
+            .downcast()
+            .ok_or_else(|| Error::permanent("it is of another type"))?;
         let output = self.update(found, &scope.typed()?).await?;
-        Ok(Arc::new(Found { spec: self.clone(), output }))
+        Ok(Arc::new(Found {
+            spec: self.clone(),
+            output,
+        }))
     }
 
     async fn find_in(&self, scope: Scope<'_>) -> Result<Option<Shared>> {
@@ -87,5 +95,7 @@ impl<R: Resource> AnyFound for Found<R> {
 }
 
 async fn find<R: Resource>(scope: Scope<'_>) -> Result<Option<Shared>> {
-    Ok(R::find(&scope.typed()?).await?.map(|found| Arc::new(found) as Shared))
+    Ok(R::find(&scope.typed()?)
+        .await?
+        .map(|found| Arc::new(found) as Shared))
 }

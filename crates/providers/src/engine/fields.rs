@@ -44,12 +44,21 @@ pub(super) fn compare(
     let names: BTreeSet<&String> = objects.flat_map(Map::keys).collect();
     let reason = |field: &String| {
         let [old, new] = [found, wanted].map(|spec| spec.get(field).unwrap_or(&Value::Null));
-        let changed = (old != new).then(|| effect(field)).filter(|it| *it != Effect::Ignore);
+        let changed = (old != new)
+            .then(|| effect(field))
+            .filter(|it| *it != Effect::Ignore);
         if let Some(effect) = changed {
             let (from, to) = (Some(only_in(old, new)), only_in(new, old));
-            return Some(Reason { field: field.clone(), from, to, effect });
+            return Some(Reason {
+                field: field.clone(),
+                from,
+                to,
+                effect,
+            });
         }
-        let key = references(new).into_iter().find(|key| renewed.contains(key))?;
+        let key = references(new)
+            .into_iter()
+            .find(|key| renewed.contains(key))?;
         let reason = Reason::note(field, &format!("{key} is made anew"), effect(field));
         (reason.effect != Effect::Ignore).then_some(reason)
     };
@@ -59,9 +68,13 @@ pub(super) fn compare(
 /// Shows `value`, leaving out the list items and map entries that `other` has too.
 fn only_in(value: &Value, other: &Value) -> String {
     match (value, other) {
-        (Value::Array(items), Value::Array(others)) => {
-            show(&items.iter().filter(|item| !others.contains(item)).cloned().collect())
-        }
+        (Value::Array(items), Value::Array(others)) => show(
+            &items
+                .iter()
+                .filter(|item| !others.contains(item))
+                .cloned()
+                .collect(),
+        ),
         (Value::Object(fields), Value::Object(others)) => {
             let mut fields = fields.clone();
             fields.retain(|name, field| others.get(name) != Some(field));
@@ -78,10 +91,15 @@ fn show(value: &Value) -> String {
     match value {
         Value::Null => "none".to_owned(),
         Value::String(text) => text.escape_debug().to_string(),
-        Value::Array(items) => format!("[{}]", items.iter().map(show).collect::<Vec<_>>().join(", ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(show).collect::<Vec<_>>().join(", ")
+        ),
         Value::Object(fields) => {
             let set = fields.iter().filter(|(_, field)| !field.is_null());
-            let shown: Vec<_> = set.map(|(name, field)| format!("{name}: {}", show(field))).collect();
+            let shown: Vec<_> = set
+                .map(|(name, field)| format!("{name}: {}", show(field)))
+                .collect();
             format!("{{{}}}", shown.join(", "))
         }
         Value::Bool(_) | Value::Number(_) => value.to_string(),

@@ -25,18 +25,30 @@ impl Hold {
     /// A hold for `holder`, working in the checkout that `checkout` identifies.
     pub fn new(holder: &str, checkout: &str, now: SystemTime) -> Self {
         let words = holder.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-        let holder = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(".");
+        let holder = words
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(".");
         let holder: String = holder.chars().take(LONGEST_HOLDER).collect();
         Self {
             holder: holder.trim_matches(['.', '-']).to_owned(),
-            token: hex::encode(Sha256::digest(checkout)).chars().take(32).collect(),
-            since: now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
+            token: hex::encode(Sha256::digest(checkout))
+                .chars()
+                .take(32)
+                .collect(),
+            since: now
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_secs(),
         }
     }
 
     /// How long it has been held.
     pub fn age(&self, now: SystemTime) -> Duration {
-        let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let now = now
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs();
         Duration::from_secs(now.saturating_sub(self.since))
     }
 }
@@ -65,8 +77,14 @@ impl Engine {
     ///
     /// # Errors
     /// If the cloud cannot be read or written.
-    pub async fn release_hold(&self, blueprint: &Blueprint, hold: &Hold) -> Result<(), EngineError> {
-        self.clear_hold(blueprint, |held| held.token == hold.token).await.map(drop)
+    pub async fn release_hold(
+        &self,
+        blueprint: &Blueprint,
+        hold: &Hold,
+    ) -> Result<(), EngineError> {
+        self.clear_hold(blueprint, |held| held.token == hold.token)
+            .await
+            .map(drop)
     }
 
     /// Removes anyone's hold, and says whose it was.
@@ -95,7 +113,10 @@ impl Engine {
 
     async fn pause_after(&self, error: Error, failures: &mut u32) -> Result<(), Error> {
         *failures += 1;
-        let worth_a_look = matches!(error.class(), ErrorClass::Uncertain | ErrorClass::AlreadyExists);
+        let worth_a_look = matches!(
+            error.class(),
+            ErrorClass::Uncertain | ErrorClass::AlreadyExists
+        );
         if !worth_a_look || *failures >= MOST_ATTEMPTS {
             return Err(error);
         }

@@ -17,8 +17,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::change::{Action, Change, Event, Goal, Kept, Reason};
-use self::context::{Run, locked};
 pub use self::context::{Context, Turn};
+use self::context::{Run, locked};
 pub use self::hold::Hold;
 pub use self::survey::Survey;
 use crate::{Blueprint, Error, Graph, Guests, Key, Pace, Provider};
@@ -57,7 +57,11 @@ pub enum EngineError {
 }
 
 fn lines(items: &[impl ToString]) -> String {
-    items.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+    items
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// A change that failed for good.
@@ -76,7 +80,12 @@ pub struct Failure {
 impl Engine {
     /// An engine that tells no one of its progress and is never cancelled.
     pub fn new(provider: Arc<dyn Provider>, pace: Pace) -> Self {
-        Self { provider, pace, listener: Arc::new(drop), cancellation: CancellationToken::new() }
+        Self {
+            provider,
+            pace,
+            listener: Arc::new(drop),
+            cancellation: CancellationToken::new(),
+        }
     }
 
     /// Tells `listener` of progress.
@@ -109,13 +118,18 @@ impl Engine {
         }
         let graph = self.provider.graph(&blueprint, &inventory)?;
         if !graph.duplicates.is_empty() {
-            let twice = graph.duplicates.iter().map(|key| format!("{key} is wanted twice; rename one"));
+            let twice = graph
+                .duplicates
+                .iter()
+                .map(|key| format!("{key} is wanted twice; rename one"));
             return Err(EngineError::Refused(twice.collect()));
         }
         let mut survey = Survey::new(blueprint, goal, graph, inventory);
         let inventory = std::mem::take(&mut *locked(&survey.inventory));
-        survey.preflight =
-            self.provider.preflight(&survey.blueprint, &inventory, survey.changes()).await?;
+        survey.preflight = self
+            .provider
+            .preflight(&survey.blueprint, &inventory, survey.changes())
+            .await?;
         survey.inventory = Mutex::new(inventory);
         Ok(survey)
     }
@@ -133,9 +147,16 @@ impl Engine {
         guests: &dyn Guests,
     ) -> Result<Vec<Change>, EngineError> {
         survey.verdict()?;
-        let changes: BTreeMap<_, _> =
-            survey.changes().iter().map(|change| (change.key(), change.clone())).collect();
-        let chosen = changes.values().filter(|change| choose(change)).map(Change::key).collect();
+        let changes: BTreeMap<_, _> = survey
+            .changes()
+            .iter()
+            .map(|change| (change.key(), change.clone()))
+            .collect();
+        let chosen = changes
+            .values()
+            .filter(|change| choose(change))
+            .map(Change::key)
+            .collect();
         let steps = order::steps(&survey.graph, &locked(&survey.inventory), &changes, chosen);
         let unfinished: BTreeSet<_> = steps.keys().map(|step| step.key().clone()).collect();
         let run = Run {

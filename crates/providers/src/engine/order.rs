@@ -31,7 +31,9 @@ pub(super) fn steps(
 ) -> BTreeMap<Step, BTreeSet<Step>> {
     let edges = edges(graph, inventory, changes);
     loop {
-        let blocked = edges.iter().filter(|edge| edge.vital && !chosen.contains(edge.first.key()));
+        let blocked = edges
+            .iter()
+            .filter(|edge| edge.vital && !chosen.contains(edge.first.key()));
         let blocked: Vec<_> = blocked.map(|edge| edge.then.key()).collect();
         let before = chosen.len();
         for key in blocked {
@@ -42,8 +44,10 @@ pub(super) fn steps(
         }
     }
     let chosen = chosen.iter().filter_map(|key| changes.get(key));
-    let mut steps: BTreeMap<_, _> =
-        chosen.flat_map(halves).map(|step| (step, BTreeSet::new())).collect();
+    let mut steps: BTreeMap<_, _> = chosen
+        .flat_map(halves)
+        .map(|step| (step, BTreeSet::new()))
+        .collect();
     for edge in edges {
         if let (true, Some(waits)) = (steps.contains_key(&edge.first), steps.get_mut(&edge.then)) {
             waits.insert(edge.first);
@@ -73,7 +77,11 @@ fn edges(graph: &Graph, inventory: &Inventory, changes: &BTreeMap<Key, Change>) 
     for (key, change) in changes {
         let (remove, converge) = (Step::Remove(key.clone()), Step::Converge(key.clone()));
         let mut add = |first: &Step, then: &Step, vital| {
-            edges.push(Edge { first: first.clone(), then: then.clone(), vital });
+            edges.push(Edge {
+                first: first.clone(),
+                then: then.clone(),
+                vital,
+            });
         };
         if change.action == Action::Replace {
             add(&remove, &converge, true);
@@ -89,7 +97,12 @@ fn edges(graph: &Graph, inventory: &Inventory, changes: &BTreeMap<Key, Change>) 
                 add(&Step::Converge(needed.clone()), &converge, vital);
             }
         }
-        for used in inventory.records.get(key).iter().flat_map(|record| &record.dependencies) {
+        for used in inventory
+            .records
+            .get(key)
+            .iter()
+            .flat_map(|record| &record.dependencies)
+        {
             let free = Step::Remove(used.clone());
             match (change.action, action(used)) {
                 (Action::Update, Some(Action::Delete)) => add(&converge, &free, true),

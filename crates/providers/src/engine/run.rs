@@ -38,16 +38,27 @@ impl Run<'_> {
         let mut began = BTreeMap::new();
         let mut running = FuturesUnordered::new();
         loop {
-            let free = if self.stopping.is_cancelled() { 0 } else { places - running.len() };
-            for (step, _) in waiting.extract_if(.., |_, waits| waits.is_empty()).take(free) {
-                let Some(change) = changes.get(step.key()) else { continue };
+            let free = if self.stopping.is_cancelled() {
+                0
+            } else {
+                places - running.len()
+            };
+            for (step, _) in waiting
+                .extract_if(.., |_, waits| waits.is_empty())
+                .take(free)
+            {
+                let Some(change) = changes.get(step.key()) else {
+                    continue;
+                };
                 began.entry(change.key()).or_insert_with(|| {
                     self.engine.emit(Event::Started(change.clone()));
                     Instant::now()
                 });
                 running.push(async move { (self.step(&step, change).await, step, change) });
             }
-            let Some((result, step, change)) = running.next().await else { break };
+            let Some((result, step, change)) = running.next().await else {
+                break;
+            };
             if let Err(error) = result {
                 self.fail(change, error, &mut outcome);
                 continue;
@@ -56,8 +67,12 @@ impl Run<'_> {
                 waits.remove(&step);
             }
             if change.action != Action::Replace || matches!(step, Step::Converge(_)) {
-                let took = began.get(step.key()).map(Instant::elapsed).unwrap_or_default();
-                self.unfinished.send_if_modified(|keys| keys.remove(step.key()));
+                let took = began
+                    .get(step.key())
+                    .map(Instant::elapsed)
+                    .unwrap_or_default();
+                self.unfinished
+                    .send_if_modified(|keys| keys.remove(step.key()));
                 self.engine.emit(Event::Finished(change.clone(), took));
                 outcome.made.push(change.clone());
             }
@@ -68,20 +83,31 @@ impl Run<'_> {
 
     fn fail(&self, change: &Change, error: Error, outcome: &mut Outcome) {
         self.stopping.cancel();
-        self.engine.emit(Event::Failed(change.clone(), error.clone()));
+        self.engine
+            .emit(Event::Failed(change.clone(), error.clone()));
         if error.code() != Some(STOPPED) {
-            outcome.failures.push(Failure { action: change.action, key: change.key(), error });
+            outcome.failures.push(Failure {
+                action: change.action,
+                key: change.key(),
+                error,
+            });
         }
     }
 
     async fn step(&self, step: &Step, change: &Change) -> Result<()> {
         let pace = self.engine.pace;
-        let attempts = tokio::time::timeout(pace.deadline(STEP_DEADLINE), self.persist(step, change));
-        attempts.await.unwrap_or_else(|_| Err(pace.timed_out("it", STEP_DEADLINE)))
+        let attempts =
+            tokio::time::timeout(pace.deadline(STEP_DEADLINE), self.persist(step, change));
+        attempts
+            .await
+            .unwrap_or_else(|_| Err(pace.timed_out("it", STEP_DEADLINE)))
     }
 
     async fn persist(&self, step: &Step, change: &Change) -> Result<()> {
-        let scope = Scope { run: self, key: step.key() };
+        let scope = Scope {
+            run: self,
+            key: step.key(),
+        };
         let mut failures = 0;
         loop {
             let result = match (step, self.graph.wanted.get(step.key())) {
@@ -96,7 +122,8 @@ impl Run<'_> {
             if failures >= most_attempts(error.class()) {
                 return Err(error);
             }
-            self.engine.emit(Event::Retrying(change.clone(), error.clone()));
+            self.engine
+                .emit(Event::Retrying(change.clone(), error.clone()));
             let pause = self.engine.pace.back_off(failures, error.retry_after());
             if self.stopping.run_until_cancelled(pause).await.is_none() {
                 return Err(error.with_code(STOPPED));
@@ -122,8 +149,10 @@ impl Run<'_> {
             Some(found) => update(scope, wanted, change, found).await?,
             // It was to be changed, not made: making it could found what should have joined.
             None if !change.creates() => {
-                return Err(Error::new(ErrorClass::NotFound, "it vanished during the run")
-                    .with_fix("run the command again to make it anew"));
+                return Err(
+                    Error::new(ErrorClass::NotFound, "it vanished during the run")
+                        .with_fix("run the command again to make it anew"),
+                );
             }
             None => wanted.spec.create_in(scope).await?,
         };
@@ -132,9 +161,15 @@ impl Run<'_> {
     }
 
     async fn remove(&self, scope: Scope<'_>, in_doubt: bool) -> Result<()> {
-        let Some(record) = self.record(scope.key) else { return Ok(()) };
+        let Some(record) = self.record(scope.key) else {
+            return Ok(());
+        };
         // A list that lags may already omit it, so only the delete's own "not found" is believed.
-        let fresh = if in_doubt { record.found.find_in(scope).await? } else { None };
+        let fresh = if in_doubt {
+            record.found.find_in(scope).await?
+        } else {
+            None
+        };
         optional(fresh.unwrap_or(record.found).delete_in(scope).await)?;
         locked(self.inventory).records.remove(scope.key);
         Ok(())
@@ -148,7 +183,12 @@ impl Run<'_> {
         let mut inventory = locked(self.inventory);
         if is_new {
             let renewed = BTreeSet::from([key.clone()]);
-            for (user, spec) in self.graph.wanted.iter().filter(|(_, it)| it.references.contains(key)) {
+            for (user, spec) in self
+                .graph
+                .wanted
+                .iter()
+                .filter(|(_, it)| it.references.contains(key))
+            {
                 if let Some(record) = inventory.records.get_mut(user) {
                     record.stale |= !spec.spec.differences(&*record.found, &renewed).is_empty();
                 }
@@ -165,7 +205,12 @@ impl Run<'_> {
     }
 }
 
-async fn update(scope: Scope<'_>, wanted: &Wanted, change: &Change, found: Shared) -> Result<Shared> {
+async fn update(
+    scope: Scope<'_>,
+    wanted: &Wanted,
+    change: &Change,
+    found: Shared,
+) -> Result<Shared> {
     let reasons = wanted.spec.differences(&*found, &BTreeSet::new());
     if reasons.is_empty() {
         return Ok(found);
@@ -176,8 +221,10 @@ async fn update(scope: Scope<'_>, wanted: &Wanted, change: &Change, found: Share
         Effect::Ignore | Effect::InPlace => false,
     });
     match unplanned {
-        Some(reason) => Err(Error::uncertain(format!("it differs from the plan in {reason}"))
-            .with_fix("run the command again to plan afresh")),
+        Some(reason) => Err(
+            Error::uncertain(format!("it differs from the plan in {reason}"))
+                .with_fix("run the command again to plan afresh"),
+        ),
         None => wanted.spec.update_in(&*found, scope).await,
     }
 }

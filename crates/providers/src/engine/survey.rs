@@ -23,7 +23,12 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub(super) fn new(blueprint: Blueprint, goal: Goal, graph: Graph, inventory: Inventory) -> Self {
+    pub(super) fn new(
+        blueprint: Blueprint,
+        goal: Goal,
+        graph: Graph,
+        inventory: Inventory,
+    ) -> Self {
         let mut survey = Self {
             blueprint,
             graph,
@@ -39,8 +44,12 @@ impl Survey {
 
     pub(super) fn replan(&mut self) {
         let inventory = locked(&self.inventory);
-        let diff =
-            Diff { graph: &self.graph, inventory: &inventory, goal: self.goal, forced: &self.forced };
+        let diff = Diff {
+            graph: &self.graph,
+            inventory: &inventory,
+            goal: self.goal,
+            forced: &self.forced,
+        };
         self.plan = diff.plan();
     }
 
@@ -69,10 +78,17 @@ impl Survey {
     /// # Errors
     /// Every refusal, and every problem that is an error.
     pub fn verdict(&self) -> Result<(), EngineError> {
-        let errors = self.problems().iter().filter(|it| it.severity == Severity::Error);
+        let errors = self
+            .problems()
+            .iter()
+            .filter(|it| it.severity == Severity::Error);
         let errors = errors.map(ToString::to_string);
         let reasons: Vec<_> = errors.chain(self.refusals().iter().cloned()).collect();
-        if reasons.is_empty() { Ok(()) } else { Err(EngineError::Refused(reasons)) }
+        if reasons.is_empty() {
+            Ok(())
+        } else {
+            Err(EngineError::Refused(reasons))
+        }
     }
 
     /// What the cluster will cost, where the API says.
@@ -92,7 +108,10 @@ impl Survey {
 
     /// The names of the machines that exist, wanted or not, whole or half made.
     pub fn machines(&self) -> BTreeSet<String> {
-        let machines = self.resources().into_iter().filter(|key| key.kind == kind::MACHINE);
+        let machines = self
+            .resources()
+            .into_iter()
+            .filter(|key| key.kind == kind::MACHINE);
         machines.map(|key| key.name).collect()
     }
 

@@ -69,7 +69,10 @@ impl Http {
     /// If the certificates to trust cannot be read.
     pub fn new(connection: &Connection, trust: Trust) -> Result<Self> {
         let transport = &connection.transport;
-        let trust = transport.trusted_roots.clone().map_or(trust, |pem| Trust::Roots(pem.into()));
+        let trust = transport
+            .trusted_roots
+            .clone()
+            .map_or(trust, |pem| Trust::Roots(pem.into()));
         let mut builder = trusting(Client::builder(), trust)?
             .user_agent(concat!("keelwright/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -79,7 +82,11 @@ impl Http {
             builder = builder.proxy(Proxy::all(format!("http://{proxy}")).map_err(unusable)?);
         }
         let client = builder.build().map_err(unusable)?;
-        Ok(Self { client, pace: connection.pace, requests: Arc::default() })
+        Ok(Self {
+            client,
+            pace: connection.pace,
+            requests: Arc::default(),
+        })
     }
 
     /// Starts a request, to be passed to [`send`](Self::send) or [`call`](Self::call).
@@ -115,11 +122,32 @@ impl Http {
         build: impl Fn() -> RequestBuilder,
         read: impl Fn(Reply) -> Result<T>,
     ) -> Result<T> {
+        self.persist(build, read, Method::is_safe).await
+    }
+
+    /// As [`call`](Self::call), for a request that does no harm when it takes effect twice.
+    ///
+    /// # Errors
+    /// The last failure.
+    pub async fn call_idempotent<T>(
+        &self,
+        build: impl Fn() -> RequestBuilder,
+        read: impl Fn(Reply) -> Result<T>,
+    ) -> Result<T> {
+        self.persist(build, read, |_| true).await
+    }
+
+    async fn persist<T>(
+        &self,
+        build: impl Fn() -> RequestBuilder,
+        read: impl Fn(Reply) -> Result<T>,
+        is_repeatable: fn(&Method) -> bool,
+    ) -> Result<T> {
         let started = Instant::now();
         let (mut attempts, mut failures) = (0, 0);
         loop {
             let request = build().build().map_err(unusable)?;
-            let only_reads = request.method().is_safe();
+            let repeatable = is_repeatable(request.method());
             let error = match self.execute(request).await.and_then(&read) {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
@@ -129,7 +157,7 @@ impl Http {
             let again = match error.class() {
                 ErrorClass::Busy => started.elapsed() < self.pace.deadline(BUSY_PATIENCE),
                 ErrorClass::Unreachable => failures < MOST_FAILURES,
-                ErrorClass::Uncertain => only_reads && failures < MOST_FAILURES,
+                ErrorClass::Uncertain => repeatable && failures < MOST_FAILURES,
                 _ => false,
             };
             if !again {
@@ -149,7 +177,9 @@ impl Http {
         let milliseconds = started.elapsed().as_millis();
         match &reply {
             Ok(reply) => {
-                let id = reply.header("x-correlation-id").or(reply.header("x-ms-request-id"));
+                let id = reply
+                    .header("x-correlation-id")
+                    .or(reply.header("x-ms-request-id"));
                 tracing::debug!(status = reply.status.as_u16(), milliseconds, id, "{call}");
             }
             Err(error) => tracing::debug!(milliseconds, "{error}"),
@@ -164,7 +194,9 @@ impl Http {
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             if body.len() + chunk.len() > LARGEST_REPLY {
                 let limit = LARGEST_REPLY >> 20;
-                return Err(Error::permanent(format!("{call}: the reply exceeds {limit} MiB")));
+                return Err(Error::permanent(format!(
+                    "{call}: the reply exceeds {limit} MiB"
+                )));
             }
             body.extend_from_slice(&chunk);
         }
@@ -216,7 +248,9 @@ impl Reply {
 /// If the value holds characters that a header cannot carry.
 pub fn secret_header(value: &str, variable: &str) -> Result<HeaderValue> {
     let mut header = HeaderValue::from_str(value).map_err(|_| {
-        Error::permanent(format!("{variable} holds a line break or another control character"))
+        Error::permanent(format!(
+            "{variable} holds a line break or another control character"
+        ))
     })?;
     header.set_sensitive(true);
     Ok(header)
@@ -234,7 +268,10 @@ fn trusting(builder: ClientBuilder, trust: Trust) -> Result<ClientBuilder> {
 }
 
 fn unusable(error: reqwest::Error) -> Error {
-    Error::permanent(format!("cannot make a request: {}", root_cause(&error.without_url())))
+    Error::permanent(format!(
+        "cannot make a request: {}",
+        root_cause(&error.without_url())
+    ))
 }
 
 fn transport_error(call: &str, error: reqwest::Error) -> Error {
@@ -253,5 +290,7 @@ fn transport_error(call: &str, error: reqwest::Error) -> Error {
 
 fn root_cause(error: &reqwest::Error) -> String {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+    causes
+        .last()
+        .map_or_else(|| error.to_string(), ToString::to_string)
 }

@@ -12,7 +12,10 @@ use crate::{Error, Result};
 
 pub(super) fn config(digest: [u8; 32]) -> Result<ClientConfig> {
     let provider = crypto::aws_lc_rs::default_provider();
-    let pinned = Pinned { digest, algorithms: provider.signature_verification_algorithms };
+    let pinned = Pinned {
+        digest,
+        algorithms: provider.signature_verification_algorithms,
+    };
     Ok(ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .map_err(|error| Error::permanent(format!("cannot set up TLS: {error}")))?
