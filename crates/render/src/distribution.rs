@@ -4,13 +4,14 @@ use keelwright_model::{Attachments, Cluster, Distribution, Problem};
 use keelwright_netplan::Lock;
 
 use crate::files::Files;
-use crate::{File, Inputs, Operator, Result, addons, cloud_init, k3s, kubeadm, openshift};
+use crate::{File, Inputs, Operator, Result, addons, cloud_init, k3s, kubeadm, openshift, talos};
 
 /// Everything about a cluster that its distribution or add-ons cannot do.
 pub fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
     let mut problems = match cluster.distribution() {
         Distribution::K3s(settings) => k3s::check(cluster, settings),
         Distribution::Kubeadm(settings) => kubeadm::check(settings),
+        Distribution::Talos(settings) => talos::check(cluster, settings, attachments),
         Distribution::OpenShift(_) => openshift::check(cluster, attachments),
         _ => Vec::new(),
     };
@@ -21,25 +22,35 @@ pub fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
 /// Records in the lock each default that it does not hold yet, so that a later release of
 /// Keelwright changes nothing in a running cluster.
 pub fn resolve(cluster: &Cluster, lock: &mut Lock) {
+    if let Distribution::Talos(settings) = cluster.distribution() {
+        talos::resolve(settings, lock);
+    }
     addons::resolve(cluster, lock);
 }
 
 /// What a node or the dedicated bastion boots with. It holds no authority's key and no token.
 pub fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
+    if talos::is_node(inputs.cluster, machine) {
+        return Ok(talos::user_data(inputs.cluster, machine));
+    }
     cloud_init::user_data(inputs, machine)
 }
 
 /// A digest of the settings that a machine takes only at its first boot: when it changes, the
 /// machine must be built anew. No key, rendered text or assigned address is part of it.
 pub fn boot_digest(cluster: &Cluster, machine: &str) -> Result<String> {
+    if talos::is_node(cluster, machine) {
+        return talos::boot_digest();
+    }
     cloud_init::boot_digest(cluster, machine)
 }
 
 /// The distribution's own files.
-pub(crate) fn files<'a>(inputs: Inputs<'a>, _operator: Operator<'a>) -> Files<'a> {
+pub(crate) fn files<'a>(inputs: Inputs<'a>, operator: Operator<'a>) -> Files<'a> {
     match inputs.cluster.distribution() {
         Distribution::K3s(_) => k3s::files(inputs),
         Distribution::Kubeadm(_) => kubeadm::files(inputs),
+        Distribution::Talos(_) => talos::files(inputs, operator),
         Distribution::OpenShift(_) => openshift::files(inputs),
         _ => Box::new(std::iter::empty()),
     }

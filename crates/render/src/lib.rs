@@ -16,6 +16,7 @@ mod kube_vip;
 pub mod kubeadm;
 pub mod openshift;
 mod settings;
+pub mod talos;
 mod yaml;
 
 pub use access::kubeconfig;

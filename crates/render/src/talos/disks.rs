@@ -1,0 +1,191 @@
+//! Which disk Talos lives on, and which hold data.
+
+use std::collections::BTreeMap;
+
+use keelwright_model::{Node, ProviderKind, Volume};
+use keelwright_netplan::Lock;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::document::Document;
+use super::groups::STORAGE;
+
+/// Hyper-V's SCSI controllers have fixed ids: one for the boot disk and one for data disks.
+const AZURE_BOOT_DISK: &str = "*f8b3781a-1e82-4818-a1c3-63d806ec15bb/*:0:0:0";
+const AZURE_DATA_CONTROLLER: &str = "vmbus-f8b3781b1e824818a1c363d806ec15bb";
+
+/// Serialises under talhelper's names.
+#[derive(Serialize)]
+pub(super) enum InstallDisk {
+    #[serde(rename = "installDisk")]
+    Device(String),
+    #[serde(rename = "installDiskSelector")]
+    Selector(BTreeMap<String, String>),
+}
+
+impl InstallDisk {
+    /// Linux numbers disks in the order that they answer, so `/dev/sda` is safe only when alone.
+    pub(super) fn of(provider: ProviderKind, node: &Node) -> Self {
+        let selector = |key: &str, value: &str| Self::Selector([(key.into(), value.into())].into());
+        if let Some(device) = &node.talos.install_disk {
+            return Self::Device(device.clone());
+        }
+        if !node.talos.install_disk_selector.is_empty() {
+            return Self::Selector(node.talos.install_disk_selector.clone());
+        }
+        match (provider, node.volumes.is_empty()) {
+            (ProviderKind::Proxmox, false) => {
+                Self::Device("/dev/disk/by-id/scsi-0QEMU_QEMU_HARDDISK_drive-scsi0".into())
+            }
+            (ProviderKind::Hetzner, false) => selector("model", "QEMU HARDDISK"),
+            (ProviderKind::Azure, false) => selector("busPath", AZURE_BOOT_DISK),
+            _ => Self::Device("/dev/sda".into()),
+        }
+    }
+
+    /// Its part of `machine.install`.
+    pub(super) fn fields(&self) -> Value {
+        match self {
+            Self::Device(device) => json!({"disk": device}),
+            Self::Selector(selector) => json!({"diskSelector": selector}),
+        }
+    }
+}
+
+/// Why the install disk that the cluster file gives `node` might be `volume`, if it might.
+pub(super) fn ambiguity(
+    provider: ProviderKind,
+    node: &Node,
+    volume: &Volume,
+) -> Option<&'static str> {
+    let selector = &node.talos.install_disk_selector;
+    match &node.talos.install_disk {
+        Some(device) if volume.device.as_ref() == Some(device) => Some("both are the same device"),
+        Some(device) if !device.starts_with("/dev/disk/") && !is_other_bus(device, volume) => {
+            Some("such device names are handed out anew at each boot")
+        }
+        Some(_) => None,
+        None if selector.is_empty() => {
+            (provider == ProviderKind::Existing).then_some("none is named")
+        }
+        None => (!excludes(selector, volume)).then_some("the selector does not tell them apart"),
+    }
+}
+
+/// `/dev/sda` can swap places with `/dev/sdb`, but not with `/dev/nvme0n1`.
+fn is_other_bus(device: &str, volume: &Volume) -> bool {
+    let bus = |path: &str| {
+        ["/dev/sd", "/dev/vd", "/dev/nvme", "/dev/mmcblk"]
+            .into_iter()
+            .find(|it| path.starts_with(it))
+    };
+    let buses = bus(device).zip(volume.device.as_deref().and_then(bus));
+    buses.is_some_and(|(ours, theirs)| ours != theirs)
+}
+
+fn excludes(selector: &BTreeMap<String, String>, volume: &Volume) -> bool {
+    let names_another = |id: &String| {
+        let is_the_volume = volume
+            .device
+            .as_ref()
+            .is_some_and(|device| device.ends_with(id));
+        !id.contains('*') && !is_the_volume
+    };
+    let mut identities = ["serial", "wwid", "uuid", "busPath"]
+        .into_iter()
+        .filter_map(|key| selector.get(key));
+    let size = selector
+        .get("size")
+        .and_then(|condition| size_matches(condition, volume.size.bytes()));
+    identities.any(names_another) || size == Some(false)
+}
+
+/// Evaluates a condition such as `<= 64GB`, in which `GB` is decimal, as it is to Talos.
+fn size_matches(condition: &str, bytes: u64) -> Option<bool> {
+    let (operator, size) = condition.split_at(condition.find(|it: char| it.is_ascii_digit())?);
+    let (number, unit) = size.split_at(size.find(char::is_alphabetic).unwrap_or(size.len()));
+    let unit: u64 = match unit.trim().to_ascii_lowercase().trim_end_matches('b') {
+        "" => 1,
+        "m" => 1_000_000,
+        "g" => 1_000_000_000,
+        "t" => 1_000_000_000_000,
+        "mi" => 1 << 20,
+        "gi" => 1 << 30,
+        "ti" => 1 << 40,
+        _ => return None,
+    };
+    let order = (bytes as f64).partial_cmp(&(number.trim().parse::<f64>().ok()? * unit as f64))?;
+    match operator.trim() {
+        "" | "==" => Some(order.is_eq()),
+        "<" => Some(order.is_lt()),
+        "<=" => Some(order.is_le()),
+        ">" => Some(order.is_gt()),
+        ">=" => Some(order.is_ge()),
+        _ => None,
+    }
+}
+
+/// The volumes that Talos formats and mounts. The others stay raw.
+pub(super) fn mounted(node: &Node) -> impl Iterator<Item = &Volume> {
+    node.volumes
+        .iter()
+        .filter(|volume| volume.format.is_some() || node.has_tag(STORAGE))
+}
+
+/// Where the volume appears on the node, once that is known.
+pub(super) fn device<'a>(lock: &'a Lock, node: &Node, volume: &'a Volume) -> Option<&'a str> {
+    let observed = || {
+        lock.observed
+            .machines
+            .get(&node.name)?
+            .volumes
+            .get(&volume.name)
+    };
+    volume.device.as_ref().or_else(observed).map(String::as_str)
+}
+
+pub(super) fn user_volume(volume: &Volume, device: Option<&str>) -> Document {
+    let disk = device.map_or_else(
+        || format!("disk.size == {}u", volume.size.bytes()),
+        matching,
+    );
+    let body = json!({
+        "name": volume.name,
+        "provisioning": {
+            "diskSelector": {"match": format!("!system_disk && {disk}")},
+            // With no upper limit, the volume fills its disk.
+            "minSize": "100MiB",
+            "grow": true,
+        },
+        "filesystem": volume.format.map(|format| json!({"type": format.as_str()})),
+    });
+    Document::extra("UserVolumeConfig", body)
+}
+
+/// A CEL condition for the disk at `device`. A JSON string is a CEL string too.
+fn matching(device: &str) -> String {
+    // Talos lacks the udev rules that make Azure's own links.
+    if let Some(lun) = device.strip_prefix("/dev/disk/azure/scsi1/lun") {
+        let ending = json!(format!("{AZURE_DATA_CONTROLLER}-lun-{lun}"));
+        format!("disk.symlinks.exists(link, link.endsWith({ending}))")
+    } else if device.starts_with("/dev/disk/") {
+        format!("{} in disk.symlinks", json!(device))
+    } else {
+        format!("disk.dev_path == {}", json!(device))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn size_conditions_use_talos_units() {
+        let disk = 64 << 30;
+        assert_eq!(size_matches("<= 64GB", disk), Some(false));
+        assert_eq!(size_matches("<=64GiB", disk), Some(true));
+        assert_eq!(size_matches("> 0.05 TB", disk), Some(true));
+        assert_eq!(size_matches("64GiB", disk), Some(true));
+        assert_eq!(size_matches("about 64GiB", disk), None);
+    }
+}

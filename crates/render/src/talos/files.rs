@@ -1,0 +1,117 @@
+//! The files that `render` writes for a Talos cluster.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use keelwright_model::{Node, WayIn};
+use keelwright_pki::CertifiedKey;
+use serde::Serialize;
+
+use super::groups::NodeGroups;
+use super::{Generator, talhelper};
+use crate::files::{Files, lazily, node_path};
+use crate::{Error, File, Inputs, Operator, Result, yaml};
+
+pub(crate) fn files<'a>(inputs: Inputs<'a>, operator: Operator<'a>) -> Files<'a> {
+    let generator = match Generator::new(inputs) {
+        Ok(generator) => Rc::new(generator),
+        Err(error) => return Box::new(std::iter::once(Err(error))),
+    };
+    let for_nodes = Rc::clone(&generator);
+    let configs = inputs.cluster.nodes().iter().map(move |node| {
+        let config = for_nodes.machine_config(node)?;
+        let file = File::secret(
+            node_path(&node.name, "machineconfig.yaml"),
+            config.to_yaml()?,
+        );
+        Ok(file.provisional_if(config.is_provisional()))
+    });
+    Box::new(configs.chain(lazily(move || cluster_files(inputs, operator, &generator))))
+}
+
+fn cluster_files(
+    inputs: Inputs<'_>,
+    operator: Operator<'_>,
+    generator: &Generator<'_>,
+) -> Result<Vec<File>> {
+    let nodes = inputs.cluster.nodes();
+    let groups = serde_json::to_string_pretty(&NodeGroups::new(inputs.cluster, inputs.lock))
+        .map_err(Error::encoding)?;
+    let talconfig = File {
+        // Patches are where registry passwords and the like are kept.
+        secret: nodes.iter().any(|node| !node.patches.is_empty()),
+        ..File::public("talconfig.yaml", talhelper::talconfig(inputs, generator)?)
+    };
+    let mut files = vec![
+        talconfig.provisional_if(nodes.iter().any(|node| generator.is_provisional(node))),
+        File::secret(
+            "talsecret.yaml",
+            inputs.secrets.talos()?.to_bundle()?.expose(),
+        ),
+        File::public("node-groups.json", groups + "\n"),
+    ];
+    files.extend(
+        operator
+            .talos_admin
+            .map(|admin| talosconfig(inputs, admin))
+            .transpose()?,
+    );
+    Ok(files)
+}
+
+#[derive(Serialize)]
+struct TalosConfig<'a> {
+    context: &'a str,
+    contexts: BTreeMap<&'a str, Context>,
+}
+
+#[derive(Serialize)]
+struct Context {
+    endpoints: Vec<IpAddr>,
+    ca: String,
+    crt: String,
+    key: String,
+}
+
+/// Its endpoints are the control planes themselves: the VIP is gone just when talosctl is needed.
+fn talosconfig(inputs: Inputs<'_>, admin: &CertifiedKey) -> Result<File> {
+    let is_public = inputs.cluster.way_in() == WayIn::Public;
+    let public = |node: &Node| {
+        inputs
+            .lock
+            .observed
+            .public_addresses(&node.name)
+            .first()
+            .copied()
+            .filter(|_| is_public)
+    };
+    let endpoint = |node: &Node| {
+        node.reach_at
+            .or(public(node))
+            .map_or_else(|| inputs.address(&node.name), Ok)
+    };
+    let context = Context {
+        endpoints: inputs
+            .cluster
+            .control_planes()
+            .map(endpoint)
+            .collect::<Result<_>>()?,
+        ca: STANDARD.encode(inputs.secrets.talos()?.os_ca.certificate.pem()),
+        crt: STANDARD.encode(admin.certificate.pem()),
+        key: STANDARD.encode(admin.key.expose_pem()),
+    };
+    let name = inputs.cluster.name();
+    let text = yaml::document(&TalosConfig {
+        context: name,
+        contexts: [(name, context)].into(),
+    })?;
+    let is_provisional = is_public
+        && inputs
+            .cluster
+            .control_planes()
+            .any(|node| public(node).is_none());
+    Ok(File::secret("talosconfig", text).provisional_if(is_provisional))
+}

@@ -1,0 +1,269 @@
+//! Puts a node's machine configuration together: stock settings, the cluster file's, then patches.
+
+use json_patch::merge;
+use keelwright_model::{Cluster, Node, ProviderKind, Role, Talos};
+use keelwright_netplan::Lock;
+use keelwright_pki::TalosSecrets;
+use serde_json::{Value, json};
+
+use super::disks::{self, InstallDisk};
+use super::document::{Document, non_empty, without_nulls};
+use super::network::Networking;
+use super::patches::Patches;
+use super::release::Shape;
+use super::{Image, MachineConfig, additions, stock};
+use crate::{Endpoints, Inputs, Result};
+
+const LINK_KINDS: &[&str] = &[
+    "LinkConfig",
+    "BondConfig",
+    "BridgeConfig",
+    "VLANConfig",
+    "DHCPv4Config",
+];
+
+/// Makes the machine configurations of one cluster. What nodes share is worked out once.
+pub struct Generator<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) lock: &'a Lock,
+    pub(super) talos: &'a Talos,
+    pub(super) endpoints: Endpoints,
+    shape: Shape,
+    patches: Patches<'a>,
+    control_plane: Value,
+    worker: Value,
+}
+
+impl<'a> Generator<'a> {
+    /// Fails if the cluster does not run a known release of Talos, or a patch cannot be read.
+    pub fn new(inputs: Inputs<'a>) -> Result<Self> {
+        let talos = super::settings(inputs.cluster)?;
+        let release = super::release(talos)?;
+        let (patches, problems) = Patches::read(inputs.cluster, inputs.attachments, release);
+        if let Some(problem) = problems.into_iter().next() {
+            return Err(problem.into());
+        }
+        let shape = super::recorded_shape(inputs.lock, release)?;
+        Self::assemble(
+            inputs.cluster,
+            inputs.lock,
+            shape,
+            patches,
+            Some(inputs.secrets.talos()?),
+        )
+    }
+
+    /// Without secrets, the configurations serve only to try patches on.
+    pub(super) fn assemble(
+        cluster: &'a Cluster,
+        lock: &'a Lock,
+        shape: Shape,
+        patches: Patches<'a>,
+        secrets: Option<&TalosSecrets>,
+    ) -> Result<Self> {
+        let talos = super::settings(cluster)?;
+        let endpoints = Endpoints::of(cluster, lock)?;
+        let identity = json!({"cluster": {
+            "clusterName": cluster.name(),
+            "controlPlane": {"endpoint": additions::endpoint(cluster, &endpoints)},
+            "network": {
+                "cni": additions::cni(cluster, lock, talos),
+                "dnsDomain": cluster.network().cluster_domain(),
+                "podSubnets": lock.addresses.pods(),
+                "serviceSubnets": lock.addresses.services(),
+            },
+        }});
+        let of_role = |role| -> Result<Value> {
+            let mut main = stock::settings(role, shape, &talos.kubernetes);
+            let secrets = secrets.map(|secrets| stock::secrets(role, secrets));
+            for part in [&identity, &additions::of_role(cluster, role)?]
+                .into_iter()
+                .chain(&secrets)
+            {
+                merge(&mut main, part);
+            }
+            if cluster.control_planes_take_workloads() && cluster.cloud_controller() {
+                // Otherwise a service's load balancer would have no node to send to.
+                merge(
+                    &mut main,
+                    &json!({"machine": {"nodeLabels": {stock::NO_LOAD_BALANCERS: null}}}),
+                );
+            }
+            Ok(main)
+        };
+        let (control_plane, worker) = (of_role(Role::ControlPlane)?, of_role(Role::Worker)?);
+        Ok(Self {
+            cluster,
+            lock,
+            talos,
+            endpoints,
+            shape,
+            patches,
+            control_plane,
+            worker,
+        })
+    }
+
+    /// The configuration of one of the cluster's nodes. Fails if a patch does not apply to it.
+    pub fn machine_config(&self, node: &Node) -> Result<MachineConfig> {
+        let mut main = if node.is_control_plane() {
+            &self.control_plane
+        } else {
+            &self.worker
+        }
+        .clone();
+        for part in [
+            additions::of_node(self.cluster, self.lock, node),
+            self.names(node),
+            self.install(node),
+        ] {
+            merge(&mut main, &part);
+        }
+        let mut extra = Vec::new();
+        self.add_network(node, &mut main, &mut extra);
+        self.add_mirrors(node, &mut main, &mut extra);
+        extra.extend(self.user_volumes(node));
+
+        let mut documents = vec![Document(main)];
+        documents.append(&mut extra);
+        self.patches.apply(node, &mut documents)?;
+        Ok(MachineConfig {
+            documents,
+            provisional: self.is_provisional(node),
+        })
+    }
+
+    pub(super) fn is_provisional(&self, node: &Node) -> bool {
+        let lacks_address = if node.is_control_plane() {
+            self.endpoints.lacks_sans_of(self.lock, node)
+        } else {
+            node.public_ip && self.lock.observed.public_addresses(&node.name).is_empty()
+        };
+        lacks_address
+            || disks::mounted(node).any(|volume| disks::device(self.lock, node, volume).is_none())
+    }
+
+    /// The names in the node's certificates, besides the addresses that it finds on its links.
+    pub(super) fn sans(&self, node: &Node) -> Vec<String> {
+        let mut sans = if node.is_control_plane() {
+            self.endpoints.sans_of(self.lock, node)
+        } else {
+            self.lock
+                .observed
+                .public_addresses(&node.name)
+                .iter()
+                .map(ToString::to_string)
+                .collect()
+        };
+        let reached_at = node.reach_at.map(|address| address.to_string());
+        sans.extend(reached_at.filter(|address| !sans.contains(address)));
+        sans
+    }
+
+    fn names(&self, node: &Node) -> Value {
+        let sans = self.sans(node);
+        if node.is_control_plane() {
+            json!({"machine": {"certSANs": sans}, "cluster": {"apiServer": {"certSANs": sans}}})
+        } else {
+            json!({"machine": {"certSANs": sans}})
+        }
+    }
+
+    fn install(&self, node: &Node) -> Value {
+        let provider = self.cluster.provider_kind();
+        let mut install = InstallDisk::of(provider, node).fields();
+        install["image"] = Image::of(self.talos, provider, node).installer.into();
+        // Talos refuses arguments here while GRUB takes the image's.
+        let is_patched = self.patches.set(node, "/machine/install/extraKernelArgs");
+        if self.shape.image_command_line && is_patched {
+            install["grubUseUKICmdline"] = false.into();
+        }
+        if !self.shape.image_command_line || is_patched {
+            install["extraKernelArgs"] = json!(non_empty(node.talos.kernel_args.clone()));
+        }
+        json!({"machine": {"install": install}})
+    }
+
+    /// The node's links and resolvers. An existing machine's are its patches' alone if they say anything.
+    pub(super) fn networking(&self, node: &Node) -> Networking {
+        let mut networking = Networking::of(self.cluster, self.lock, node);
+        let is_patched = self.patches.set(node, "/machine/network/interfaces")
+            || self.patches.write(node, LINK_KINDS);
+        if is_patched && self.cluster.provider_kind() == ProviderKind::Existing {
+            networking.links.clear();
+        }
+        networking
+    }
+
+    /// Talos refuses a setting that is given in both forms, so ours takes the form that a patch uses.
+    fn as_document(&self, node: &Node, kinds: &[&str], fields: &[&str]) -> bool {
+        let as_field = fields.iter().any(|pointer| self.patches.set(node, pointer));
+        !as_field && (self.shape.split_documents || self.patches.write(node, kinds))
+    }
+
+    fn add_network(&self, node: &Node, main: &mut Value, extra: &mut Vec<Document>) {
+        let networking = self.networking(node);
+        let mut fields = json!({});
+
+        let hostname_fields = [
+            "/machine/network/hostname",
+            "/machine/features/stableHostname",
+        ];
+        if self.as_document(node, &["HostnameConfig"], &hostname_fields) {
+            extra.push(Document::extra(
+                "HostnameConfig",
+                json!({"auto": "off", "hostname": node.name}),
+            ));
+            merge(
+                main,
+                &json!({"machine": {"features": {"stableHostname": null}}}),
+            );
+        } else {
+            fields["hostname"] = node.name.as_str().into();
+        }
+
+        if self.as_document(node, &[], &["/machine/network/interfaces"]) {
+            extra.extend(networking.link_documents());
+        } else {
+            fields["interfaces"] = json!(non_empty(networking.interfaces()));
+        }
+
+        let resolver_fields = [
+            "/machine/network/nameservers",
+            "/machine/network/searchDomains",
+            "/machine/network/disableSearchDomain",
+        ];
+        if let Some(nameservers) = non_empty(networking.nameservers) {
+            if self.as_document(node, &["ResolverConfig"], &resolver_fields) {
+                let nameservers: Vec<Value> = nameservers
+                    .iter()
+                    .map(|it| json!({"address": it}))
+                    .collect();
+                extra.push(Document::extra(
+                    "ResolverConfig",
+                    json!({"nameservers": nameservers}),
+                ));
+            } else {
+                fields["nameservers"] = json!(nameservers);
+            }
+        }
+
+        let fields = without_nulls(fields);
+        if fields != json!({}) {
+            merge(main, &json!({"machine": {"network": fields}}));
+        }
+    }
+
+    fn add_mirrors(&self, node: &Node, main: &mut Value, extra: &mut Vec<Document>) {
+        if self.as_document(node, &[], &["/machine/registries/mirrors"]) {
+            extra.extend(additions::mirror_documents(self.cluster));
+        } else if let Some(mirrors) = additions::mirrors(self.cluster) {
+            merge(main, &mirrors);
+        }
+    }
+
+    pub(super) fn user_volumes(&self, node: &Node) -> Vec<Document> {
+        let document = |volume| disks::user_volume(volume, disks::device(self.lock, node, volume));
+        disks::mounted(node).map(document).collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! Talos machine configurations and images.
+
+mod additions;
+mod check;
+mod config;
+mod difference;
+mod disks;
+mod document;
+mod files;
+mod generator;
+mod groups;
+mod image;
+mod network;
+mod patch;
+mod patches;
+mod release;
+mod schematic;
+mod stock;
+mod talhelper;
+#[cfg(test)]
+mod tests;
+
+use keelwright_model::{
+    Cluster, Distribution, DistributionKind, Problem, ProviderKind, Talos, Version,
+};
+use keelwright_netplan::Lock;
+
+pub(crate) use self::check::check;
+pub use self::config::MachineConfig;
+pub(crate) use self::files::files;
+pub use self::generator::Generator;
+pub use self::image::{Image, factory_url};
+use self::release::{Release, Shape};
+use crate::files::node_path;
+use crate::{Error, File, Result, digest};
+
+/// The lock's record of the release in whose shape configurations are written.
+const SHAPE_KEY: &str = "talos.configShape";
+
+/// The Talos settings of a cluster. Fails if it runs something else.
+pub fn settings(cluster: &Cluster) -> Result<&Talos> {
+    match cluster.distribution() {
+        Distribution::Talos(talos) => Ok(talos),
+        _ => Err(Error::OtherDistribution(DistributionKind::Talos)),
+    }
+}
+
+/// Whether a version of Talos is known to run a version of Kubernetes.
+pub fn runs_kubernetes(talos: &Version, kubernetes: &Version) -> bool {
+    Release::find(talos.major(), talos.minor())
+        .is_some_and(|release| release.runs_kubernetes(kubernetes.major(), kubernetes.minor()))
+}
+
+/// Records the shape of a new cluster. Until it has machines, it may still go back to an earlier one.
+pub(crate) fn resolve(talos: &Talos, lock: &mut Lock) {
+    let Ok(release) = release(talos) else { return };
+    let recorded = lock
+        .resolved
+        .entry(SHAPE_KEY.to_owned())
+        .or_insert_with(|| release.name());
+    let is_later = Release::named(recorded).is_some_and(|recorded| recorded.minor > release.minor);
+    if is_later && lock.observed.is_empty() {
+        *recorded = release.name();
+    }
+}
+
+pub(crate) fn is_node(cluster: &Cluster, machine: &str) -> bool {
+    cluster.distribution_kind() == DistributionKind::Talos && cluster.node(machine).is_some()
+}
+
+/// No configuration, so that the node waits in maintenance mode: user data stays readable, and a
+/// configuration holds keys. Proxmox's seed disc needs the file, and Talos passes over cloud-init's.
+pub(crate) fn user_data(cluster: &Cluster, node: &str) -> File {
+    let text = if cluster.provider_kind() == ProviderKind::Proxmox {
+        "#cloud-config\n"
+    } else {
+        ""
+    };
+    File::public(node_path(node, "user-data"), text)
+}
+
+/// Always the same: every setting, and the image too, can be changed on a running node.
+pub(crate) fn boot_digest() -> Result<String> {
+    digest::of(&"talos")
+}
+
+fn release(talos: &Talos) -> Result<&'static Release, Problem> {
+    Release::find(talos.version.major(), talos.version.minor()).ok_or_else(|| {
+        Problem::error(
+            "distribution.talos.version",
+            format!(
+                "Talos {} cannot be rendered or applied: this Keelwright knows {}",
+                talos.version,
+                Release::known()
+            ),
+            "choose one of those, or a Keelwright that knows this release",
+        )
+    })
+}
+
+fn recorded_shape(lock: &Lock, release: &Release) -> Result<Shape, Problem> {
+    let Some(name) = lock.resolved.get(SHAPE_KEY) else {
+        return Ok(release.shape);
+    };
+    let readable = |recorded: &Release| {
+        if recorded.minor < release.minor {
+            recorded.shape
+        } else {
+            release.shape
+        }
+    };
+    Release::named(name).map(readable).ok_or_else(|| {
+        Problem::error(
+            "distribution.talos.version",
+            format!(
+                "the lock's {SHAPE_KEY} is {name}, and this Keelwright knows {}",
+                Release::known()
+            ),
+            "use the Keelwright that wrote the lock",
+        )
+    })
+}

@@ -1,0 +1,334 @@
+//! A node's links, decided once and written in either shape.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use keelwright_model::{Cluster, Node, ProviderKind};
+use keelwright_netplan::{Interface, Lock};
+use serde_json::{Value, json};
+
+use super::document::{Document, non_empty, without_nulls};
+
+const HETZNER_RESOLVERS: [[u8; 4]; 2] = [[185, 12, 64, 1], [185, 12, 64, 2]];
+
+pub(super) struct Networking {
+    pub links: Vec<Link>,
+    pub nameservers: Vec<IpAddr>,
+}
+
+pub(super) struct Link {
+    port: Port,
+    settings: Settings,
+    vlans: Vec<(u16, Settings)>,
+}
+
+/// How a link is found.
+enum Port {
+    Named(String),
+    /// By hardware address, since names depend on the kernel and the order of devices.
+    Mac(String),
+    /// The machine's one physical link.
+    Only,
+}
+
+#[derive(Default)]
+struct Settings {
+    dhcp: bool,
+    addresses: Vec<IpNet>,
+    default_gateways: Vec<IpAddr>,
+    mtu: Option<u16>,
+    vip: Option<IpAddr>,
+}
+
+impl Networking {
+    pub(super) fn of(cluster: &Cluster, lock: &Lock, node: &Node) -> Self {
+        let mut nameservers = cluster.network().nameservers.to_vec();
+        let links = match cluster.provider_kind() {
+            ProviderKind::Hetzner => {
+                if nameservers.is_empty() && !node.public_ip {
+                    nameservers.extend(HETZNER_RESOLVERS.map(IpAddr::from));
+                }
+                hetzner(lock, node)
+            }
+            ProviderKind::Azure => azure(lock, node),
+            ProviderKind::Proxmox => proxmox(cluster, lock, node),
+            _ => existing(cluster, lock, node),
+        };
+        Self { links, nameservers }
+    }
+
+    /// The items of `machine.network.interfaces`.
+    pub(super) fn interfaces(&self) -> Vec<Value> {
+        self.links.iter().map(Link::interface).collect()
+    }
+
+    /// The documents that stand for them from Talos 1.12.
+    pub(super) fn link_documents(&self) -> Vec<Document> {
+        self.links
+            .iter()
+            .enumerate()
+            .flat_map(|(index, link)| link.documents(index))
+            .collect()
+    }
+}
+
+/// Hetzner's metadata describes the public link only.
+fn hetzner(lock: &Lock, node: &Node) -> Vec<Link> {
+    let dhcp = || Settings {
+        dhcp: true,
+        ..Settings::default()
+    };
+    if node.public_ip {
+        return vec![Link::named("eth0", dhcp()), Link::named("eth1", dhcp())];
+    }
+    vec![Link::named(
+        "eth0",
+        Settings {
+            default_gateways: lock.addresses.gateways().to_vec(),
+            ..dhcp()
+        },
+    )]
+}
+
+/// Azure drops what a machine sends to itself through an internal load balancer, so a control
+/// plane answers for the frontend itself.
+fn azure(lock: &Lock, node: &Node) -> Vec<Link> {
+    let addresses: Vec<IpNet> = own_frontend(lock, node)
+        .iter()
+        .copied()
+        .map(IpNet::from)
+        .collect();
+    if addresses.is_empty() {
+        return Vec::new();
+    }
+    vec![
+        Link::named(
+            "eth0",
+            Settings {
+                dhcp: true,
+                ..Settings::default()
+            },
+        ),
+        Link::named(
+            "lo",
+            Settings {
+                addresses,
+                ..Settings::default()
+            },
+        ),
+    ]
+}
+
+fn own_frontend<'a>(lock: &'a Lock, node: &Node) -> &'a [IpAddr] {
+    let region = lock
+        .location(&node.name)
+        .filter(|_| node.is_control_plane());
+    region.map_or(&[], |region| lock.addresses.api_frontend(region))
+}
+
+/// The hypervisor tags VLANs, so the guest sees plain links.
+fn proxmox(cluster: &Cluster, lock: &Lock, node: &Node) -> Vec<Link> {
+    let link = |interface: Interface| {
+        let port = Port::Mac(lock.id.mac(&node.name, &interface.network).to_string());
+        Link {
+            port,
+            settings: planned(cluster, lock, node, interface).1,
+            vlans: Vec::new(),
+        }
+    };
+    lock.addresses
+        .interfaces(&node.name)
+        .into_iter()
+        .map(link)
+        .collect()
+}
+
+/// A running machine has its address already. It is made static only if the file says enough:
+/// which link it is on, and the gateway.
+fn existing(cluster: &Cluster, lock: &Lock, node: &Node) -> Vec<Link> {
+    let named = node.interface.clone().map(Port::Named);
+    let port = node
+        .mac
+        .clone()
+        .map(Port::Mac)
+        .or(named)
+        .unwrap_or(Port::Only);
+    let is_static = !matches!(port, Port::Only) && !cluster.network().gateway.is_empty();
+    let mut link = Link {
+        port,
+        settings: Settings::default(),
+        vlans: Vec::new(),
+    };
+    let mut is_needed = is_static;
+    for (index, interface) in lock
+        .addresses
+        .interfaces(&node.name)
+        .into_iter()
+        .enumerate()
+    {
+        let (vlan, mut settings) = planned(cluster, lock, node, interface);
+        if index == 0 && !is_static {
+            settings = Settings {
+                dhcp: true,
+                mtu: settings.mtu,
+                vip: settings.vip,
+                ..Settings::default()
+            };
+        }
+        is_needed |=
+            vlan.is_some() || (index == 0 && (settings.vip.is_some() || settings.mtu.is_some()));
+        match vlan {
+            Some(vlan) => link.vlans.push((vlan, settings)),
+            None if index == 0 => link.settings = settings,
+            None => {}
+        }
+    }
+    // A VLAN's packets must fit through its parent.
+    let largest = link
+        .vlans
+        .iter()
+        .filter_map(|(_, settings)| settings.mtu)
+        .filter(|mtu| *mtu > 1500)
+        .max();
+    link.settings.mtu = link.settings.mtu.max(largest);
+    if is_needed { vec![link] } else { Vec::new() }
+}
+
+/// The VLAN and the static settings of one planned interface.
+fn planned(
+    cluster: &Cluster,
+    lock: &Lock,
+    node: &Node,
+    interface: Interface,
+) -> (Option<u16>, Settings) {
+    let network = cluster.network();
+    let settings = Settings {
+        addresses: interface.addresses,
+        ..Settings::default()
+    };
+    if let Some(extra) = network
+        .extra
+        .iter()
+        .find(|extra| extra.name == interface.network)
+    {
+        return (
+            extra.vlan,
+            Settings {
+                mtu: extra.mtu,
+                ..settings
+            },
+        );
+    }
+    let vip = lock.addresses.vip().filter(|_| node.is_control_plane());
+    (
+        network.vlan,
+        Settings {
+            default_gateways: interface.gateways,
+            mtu: network.mtu,
+            vip,
+            ..settings
+        },
+    )
+}
+
+/// The filter by which the kubelet and etcd pick the node's planned address among its others.
+pub(super) fn address_filter(lock: &Lock, node: &Node) -> Vec<String> {
+    let primary = lock.addresses.interfaces(&node.name).into_iter().take(1);
+    let subnets = primary
+        .flat_map(|interface| interface.addresses)
+        .map(|address| address.trunc().to_string());
+    let borrowed = own_frontend(lock, node)
+        .iter()
+        .map(|&address| format!("!{}", IpNet::from(address)));
+    subnets.chain(borrowed).collect()
+}
+
+impl Link {
+    fn named(name: &str, settings: Settings) -> Self {
+        Self {
+            port: Port::Named(name.to_owned()),
+            settings,
+            vlans: Vec::new(),
+        }
+    }
+
+    fn interface(&self) -> Value {
+        let port = match &self.port {
+            Port::Named(name) => json!({"interface": name}),
+            Port::Mac(mac) => json!({"deviceSelector": {"hardwareAddr": mac, "physical": true}}),
+            Port::Only => json!({"deviceSelector": {"physical": true}}),
+        };
+        let mut interface = self.settings.beside(port);
+        let vlans: Vec<Value> = self
+            .vlans
+            .iter()
+            .map(|(id, it)| it.beside(json!({"vlanId": id})))
+            .collect();
+        json_patch::merge(&mut interface, &json!({"vlans": non_empty(vlans)}));
+        interface
+    }
+
+    fn documents(&self, index: usize) -> Vec<Document> {
+        let alias = format!("net{index}");
+        let aliased = |condition: String| {
+            Document::extra(
+                "LinkAliasConfig",
+                json!({"name": alias, "selector": {"match": condition}}),
+            )
+        };
+        let (name, mut documents) = match &self.port {
+            Port::Named(name) => (name, Vec::new()),
+            Port::Mac(mac) => (
+                &alias,
+                vec![aliased(format!(
+                    "mac(link.hardware_addr) == {}",
+                    json!(mac)
+                ))],
+            ),
+            Port::Only => (&alias, vec![aliased("true".into())]),
+        };
+        documents.extend(self.settings.documents("LinkConfig", name, json!({})));
+        for (id, settings) in &self.vlans {
+            let identity = json!({"vlanID": id, "parent": name});
+            documents.extend(settings.documents("VLANConfig", &format!("vlan{id}"), identity));
+        }
+        documents
+    }
+}
+
+impl Settings {
+    fn beside(&self, mut identity: Value) -> Value {
+        let route = |gateway: &IpAddr| json!({"network": if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" }, "gateway": gateway});
+        let fields = json!({
+            "dhcp": self.dhcp.then_some(true),
+            "addresses": non_empty(self.addresses.clone()),
+            "routes": non_empty(self.default_gateways.iter().map(route).collect()),
+            "mtu": self.mtu,
+            "vip": self.vip.map(|ip| json!({"ip": ip})),
+        });
+        json_patch::merge(&mut identity, &fields);
+        identity
+    }
+
+    fn documents(&self, kind: &str, name: &str, identity: Value) -> Vec<Document> {
+        let mut body = without_nulls(json!({
+            "name": name,
+            "up": true,
+            "mtu": self.mtu,
+            "addresses": non_empty(self.addresses.iter().map(|it| json!({"address": it})).collect()),
+            "routes": non_empty(self.default_gateways.iter().map(|it| json!({"gateway": it})).collect()),
+        }));
+        json_patch::merge(&mut body, &identity);
+        // One link document switches off Talos's fallback DHCP on every link.
+        let dhcp = self
+            .dhcp
+            .then(|| Document::extra("DHCPv4Config", json!({"name": name})));
+        let vip = self
+            .vip
+            .map(|ip| Document::extra("Layer2VIPConfig", json!({"name": ip, "link": name})));
+        [Some(Document::extra(kind, body)), dhcp, vip]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}

@@ -1,0 +1,146 @@
+//! The patches of a cluster file, each read once.
+
+use std::collections::HashMap;
+
+use keelwright_model::{self as model, Attachments, Cluster, KeyPath, Node, NodePatch, Problem};
+
+use super::document::Document;
+use super::patch::Patch;
+use super::release::Release;
+
+pub(super) struct Patches<'a>(HashMap<&'a KeyPath, Patch>);
+
+impl<'a> Patches<'a> {
+    /// Reads every patch, and returns those that are sound beside the problems of the others.
+    pub(super) fn read(
+        cluster: &'a Cluster,
+        attachments: &Attachments,
+        release: &Release,
+    ) -> (Self, Vec<Problem>) {
+        let mut read = HashMap::new();
+        let mut problems = Vec::new();
+        for declared in cluster.nodes().iter().flat_map(|node| &node.patches) {
+            read.entry(&declared.path).or_insert_with(|| {
+                parse(declared, attachments, release)
+                    .map_err(|problem| problems.push(problem))
+                    .ok()
+            });
+        }
+        (
+            Self(
+                read.into_iter()
+                    .filter_map(|(path, patch)| Some((path, patch?)))
+                    .collect(),
+            ),
+            problems,
+        )
+    }
+
+    fn of<'s>(&'s self, node: &'s Node) -> impl Iterator<Item = (&'s NodePatch, &'s Patch)> {
+        node.patches
+            .iter()
+            .filter_map(|declared| Some((&**declared, self.0.get(&declared.path)?)))
+    }
+
+    /// Whether a patch of `node` sets something at or below `pointer` in the main document.
+    pub(super) fn set(&self, node: &Node, pointer: &str) -> bool {
+        self.of(node).any(|(_, patch)| patch.sets(pointer))
+    }
+
+    /// Whether a patch of `node` writes to a document of one of these kinds.
+    pub(super) fn write(&self, node: &Node, kinds: &[&str]) -> bool {
+        let documents = self.of(node).flat_map(|(_, patch)| patch.merged());
+        documents
+            .filter_map(Document::kind)
+            .any(|kind| kinds.contains(&kind))
+    }
+
+    pub(super) fn apply(&self, node: &Node, documents: &mut Vec<Document>) -> Result<(), Problem> {
+        self.of(node).try_for_each(|(declared, patch)| {
+            patch.apply(documents).map_err(|error| {
+                let cause = format!(
+                    "{} does not apply to {}: {error}",
+                    subject(declared),
+                    node.name
+                );
+                Problem::error(
+                    &declared.path,
+                    cause,
+                    "correct it, or give it only to the nodes that it fits",
+                )
+            })
+        })
+    }
+}
+
+fn parse(
+    declared: &NodePatch,
+    attachments: &Attachments,
+    release: &Release,
+) -> Result<Patch, Problem> {
+    let parsed = match &declared.patch {
+        model::Patch::Inline(value) => Patch::from_value(value.clone()),
+        _ => Patch::parse(&text(declared, attachments)?),
+    };
+    let unusable = |cause: String, fix: String| {
+        Problem::error(
+            &declared.path,
+            format!("{} cannot be used: {cause}", subject(declared)),
+            fix,
+        )
+    };
+    let patch = parsed.map_err(|error| {
+        unusable(
+            error.to_string(),
+            "write it as for `talosctl machineconfig patch`".into(),
+        )
+    })?;
+    if let Some(kind) = patch
+        .merged()
+        .filter_map(Document::kind)
+        .find(|kind| !release.reads(kind))
+    {
+        let fix = match Release::introducing(kind) {
+            Some(first) => format!("upgrade to Talos {} first", first.name()),
+            None => {
+                "check its `kind`; Kubernetes objects belong in `cluster.inlineManifests`".into()
+            }
+        };
+        return Err(unusable(
+            format!("Talos {} has no document `{kind}`", release.name()),
+            fix,
+        ));
+    }
+    Ok(patch)
+}
+
+/// A patch as YAML, however the cluster file gives it.
+pub(super) fn text(declared: &NodePatch, attachments: &Attachments) -> Result<String, Problem> {
+    let unreadable = |cause: &str, fix| {
+        Problem::error(
+            &declared.path,
+            format!("{} {cause}", subject(declared)),
+            fix,
+        )
+    };
+    match &declared.patch {
+        model::Patch::Text(text) => Ok(text.clone()),
+        model::Patch::Inline(value) => {
+            Ok(crate::yaml::document(value).unwrap_or_else(|_| value.to_string()))
+        }
+        model::Patch::File(path) => {
+            let bytes = attachments
+                .get(path)
+                .ok_or_else(|| unreadable("was not read", "check its path"))?;
+            String::from_utf8(bytes.to_vec())
+                .map_err(|_| unreadable("is not UTF-8", "save it as UTF-8"))
+        }
+    }
+}
+
+fn subject(declared: &NodePatch) -> String {
+    match &declared.patch {
+        model::Patch::File(path) => format!("the patch {path}"),
+        _ => "the patch".to_owned(),
+    }
+}
