@@ -2,7 +2,7 @@
 
 use keelwright_pki::CertifiedKey;
 
-use crate::{File, Inputs, Result, access, azure, cloud_init, distribution};
+use crate::{File, Inputs, Result, access, azure, cloud_init, distribution, export};
 
 pub(crate) type Files<'a> = Box<dyn Iterator<Item = Result<File>> + 'a>;
 
@@ -38,6 +38,7 @@ pub fn files<'a>(
         .chain(cloud_init::files(inputs))
         .chain(azure::files(inputs.cluster, inputs.lock))
         .chain(lazily(move || access::files(inputs, operator)))
+        .chain(lazily(move || export::files(inputs, operator)))
 }
 
 /// The files that `make` returns, or its error, once they are asked for.

@@ -8,6 +8,7 @@ mod digest;
 mod distribution;
 mod endpoints;
 mod error;
+mod export;
 mod file;
 mod files;
 mod inputs;

@@ -6,7 +6,7 @@ mod openssh;
 
 pub use self::kubeconfig::kubeconfig;
 pub(crate) use self::kubeconfig::token_kubeconfig;
-pub(crate) use self::logins::Logins;
+pub(crate) use self::logins::{Login, Logins};
 use crate::{Endpoints, File, Inputs, Operator, Result};
 
 const CLIENT_KEY: &str = "pki/id_ed25519";

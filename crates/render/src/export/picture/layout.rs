@@ -37,7 +37,11 @@ pub(super) struct Laid<'a> {
 }
 
 pub(super) fn page_width(hosts: usize) -> usize {
-    if hosts > HOSTS_ON_A_NARROW_PAGE { WIDE_PAGE_WIDTH } else { PAGE_WIDTH }
+    if hosts > HOSTS_ON_A_NARROW_PAGE {
+        WIDE_PAGE_WIDTH
+    } else {
+        PAGE_WIDTH
+    }
 }
 
 /// The width of text at the picture's 12 pixels, with room for the wider monospaced fonts.
@@ -46,41 +50,89 @@ pub(super) fn text_width(text: &str) -> usize {
 }
 
 pub(super) fn card_size(title: &str, lines: &[String]) -> Size {
-    let widest = lines.iter().map(|line| text_width(line)).fold(text_width(title), usize::max);
-    Size { width: widest + 2 * TEXT_INSET, height: (lines.len() + 1) * LINE + GAP }
+    let widest = lines
+        .iter()
+        .map(|line| text_width(line))
+        .fold(text_width(title), usize::max);
+    Size {
+        width: widest + 2 * TEXT_INSET,
+        height: (lines.len() + 1) * LINE + GAP,
+    }
 }
 
 /// Doors stand in one row, so that no arrow crosses a card.
 pub(super) fn doors(doors: &[Door]) -> (Vec<Frame>, Size) {
-    flow(doors.iter().map(|door| card_size(&door.title, &door.lines)), usize::MAX, GAP)
+    flow(
+        doors.iter().map(|door| card_size(&door.title, &door.lines)),
+        usize::MAX,
+        GAP,
+    )
 }
 
 pub(super) fn group(group: &Group, limit: usize) -> Laid<'_> {
     let inner = limit.saturating_sub(2 * PADDING);
     let top = HEADER_HEIGHT + group.usage.map_or(0, |_| GAUGE_HEIGHT);
 
-    let cards = group.hosts.iter().map(|host| card_size(&host.name, &host.lines));
-    let card_width = cards.clone().map(|size| size.width).max().unwrap_or_default();
-    let (host_frames, hosts_size) = flow(cards.map(|size| Size { width: card_width, ..size }), inner, HOST_GAP);
-    let hosts = group.hosts.iter().zip(host_frames.into_iter().map(|frame| frame.moved(PADDING, top)));
+    let cards = group
+        .hosts
+        .iter()
+        .map(|host| card_size(&host.name, &host.lines));
+    let card_width = cards
+        .clone()
+        .map(|size| size.width)
+        .max()
+        .unwrap_or_default();
+    let (host_frames, hosts_size) = flow(
+        cards.map(|size| Size {
+            width: card_width,
+            ..size
+        }),
+        inner,
+        HOST_GAP,
+    );
+    let hosts = group.hosts.iter().zip(
+        host_frames
+            .into_iter()
+            .map(|frame| frame.moved(PADDING, top)),
+    );
 
-    let mut groups: Vec<Laid<'_>> = group.groups.iter().map(|child| self::group(child, inner)).collect();
+    let mut groups: Vec<Laid<'_>> = group
+        .groups
+        .iter()
+        .map(|child| self::group(child, inner))
+        .collect();
     let (frames, groups_size) = flow(groups.iter().map(|child| child.frame.size), inner, GAP);
-    let between = if group.hosts.is_empty() || groups.is_empty() { 0 } else { GAP };
+    let between = if group.hosts.is_empty() || groups.is_empty() {
+        0
+    } else {
+        GAP
+    };
     for (child, frame) in groups.iter_mut().zip(frames) {
         child.frame = frame.moved(PADDING, top + hosts_size.height + between);
     }
 
     let size = Size {
-        width: header_width(group).max(hosts_size.width).max(groups_size.width) + 2 * PADDING,
+        width: header_width(group)
+            .max(hosts_size.width)
+            .max(groups_size.width)
+            + 2 * PADDING,
         height: top + hosts_size.height + between + groups_size.height + PADDING,
     };
-    Laid { group, frame: Frame { x: 0, y: 0, size }, groups, hosts: hosts.collect() }
+    Laid {
+        group,
+        frame: Frame { x: 0, y: 0, size },
+        groups,
+        hosts: hosts.collect(),
+    }
 }
 
 fn header_width(group: &Group) -> usize {
-    let gauge = group.usage.map_or(0, |usage| GAUGE_WIDTH + GAP + text_width(&usage.caption()));
-    text_width(&group.title).max(text_width(&group.ranges)).max(gauge)
+    let gauge = group
+        .usage
+        .map_or(0, |usage| GAUGE_WIDTH + GAP + text_width(&usage.caption()));
+    text_width(&group.title)
+        .max(text_width(&group.ranges))
+        .max(gauge)
 }
 
 /// Places boxes like words on lines, and makes those of one line equally tall.
@@ -100,7 +152,11 @@ fn flow(sizes: impl Iterator<Item = Size>, limit: usize, gap: usize) -> (Vec<Fra
     let mut whole = Size::default();
     let mut y = 0;
     for row in &mut rows {
-        let height = row.iter().map(|frame| frame.size.height).max().unwrap_or_default();
+        let height = row
+            .iter()
+            .map(|frame| frame.size.height)
+            .max()
+            .unwrap_or_default();
         for frame in row {
             frame.y = y;
             frame.size.height = height;
@@ -114,7 +170,11 @@ fn flow(sizes: impl Iterator<Item = Size>, limit: usize, gap: usize) -> (Vec<Fra
 
 impl Frame {
     pub(super) fn moved(self, right: usize, down: usize) -> Self {
-        Self { x: self.x + right, y: self.y + down, ..self }
+        Self {
+            x: self.x + right,
+            y: self.y + down,
+            ..self
+        }
     }
 }
 
@@ -126,7 +186,10 @@ mod tests {
     fn boxes_wrap_at_the_limit_and_share_their_row_height() {
         let sizes = [(40, 10), (40, 30), (40, 20)].map(|(width, height)| Size { width, height });
         let (frames, whole) = flow(sizes.into_iter(), 100, 5);
-        let placed: Vec<_> = frames.iter().map(|frame| (frame.x, frame.y, frame.size.height)).collect();
+        let placed: Vec<_> = frames
+            .iter()
+            .map(|frame| (frame.x, frame.y, frame.size.height))
+            .collect();
         assert_eq!(placed, [(0, 0, 30), (45, 0, 30), (0, 35, 20)]);
         assert_eq!((whole.width, whole.height), (85, 55));
     }

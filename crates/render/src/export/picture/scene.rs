@@ -70,6 +70,9 @@ impl Usage {
 
 impl Group {
     pub(super) fn all_hosts(&self) -> Vec<&Host> {
-        self.hosts.iter().chain(self.groups.iter().flat_map(Self::all_hosts)).collect()
+        self.hosts
+            .iter()
+            .chain(self.groups.iter().flat_map(Self::all_hosts))
+            .collect()
     }
 }

@@ -1,0 +1,165 @@
+//! Sorts hosts into subnets, subnets into regions, and regions into networks, all by address.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use keelwright_model::Role;
+use keelwright_netplan::{RangeReport, Report, SubnetReport};
+
+use super::listed;
+use super::scene::{Group, Host, Kind, Level, Usage};
+use crate::Inputs;
+
+/// Something with addresses, not yet placed in a subnet.
+struct Resident {
+    kind: Kind,
+    name: String,
+    addresses: Vec<IpAddr>,
+    note: Option<String>,
+}
+
+pub(super) fn of(inputs: Inputs<'_>, report: &Report) -> Vec<Group> {
+    let residents = residents(inputs, report);
+    report
+        .networks
+        .iter()
+        .map(|network| network_group(network, report, &residents))
+        .collect()
+}
+
+fn network_group(network: &RangeReport, report: &Report, residents: &[Resident]) -> Group {
+    let title = format!("network {}", network.name);
+    let subnets: Vec<&SubnetReport> = report
+        .subnets
+        .iter()
+        .filter(|subnet| lies_in(&subnet.cidrs, &network.cidrs))
+        .collect();
+    if let [flat] = subnets.as_slice()
+        && flat.cidrs == network.cidrs
+    {
+        return Group {
+            level: Level::Network,
+            title,
+            ..subnet_group(flat, residents)
+        };
+    }
+    let regions = report
+        .regions
+        .iter()
+        .filter(|region| lies_in(&region.cidrs, &network.cidrs))
+        .map(|region| {
+            let inside = subnets
+                .iter()
+                .filter(|subnet| lies_in(&subnet.cidrs, &region.cidrs));
+            let groups = inside
+                .map(|subnet| subnet_group(subnet, residents))
+                .collect();
+            container(
+                Level::Region,
+                format!("region {}", region.name),
+                &region.cidrs,
+                groups,
+            )
+        });
+    let in_no_region = subnets.iter().filter(|subnet| {
+        !report
+            .regions
+            .iter()
+            .any(|region| lies_in(&subnet.cidrs, &region.cidrs))
+    });
+    let groups = regions
+        .chain(in_no_region.map(|subnet| subnet_group(subnet, residents)))
+        .collect();
+    container(Level::Network, title, &network.cidrs, groups)
+}
+
+fn container(level: Level, title: String, ranges: &[IpNet], groups: Vec<Group>) -> Group {
+    Group {
+        level,
+        title,
+        ranges: listed(ranges),
+        usage: None,
+        groups,
+        hosts: Vec::new(),
+    }
+}
+
+fn subnet_group(subnet: &SubnetReport, residents: &[Resident]) -> Group {
+    let hosts = residents.iter().filter_map(|resident| {
+        let here = resident
+            .addresses
+            .iter()
+            .filter(|address| subnet.cidrs.iter().any(|range| range.contains(*address)));
+        let mut lines: Vec<String> = here.map(IpAddr::to_string).collect();
+        let first = lines.first_mut()?;
+        first.extend(resident.note.iter().map(|note| format!(" · {note}")));
+        Some(Host {
+            kind: resident.kind,
+            name: resident.name.clone(),
+            lines,
+        })
+    });
+    Group {
+        usage: Some(Usage {
+            used: subnet.usage.used,
+            size: subnet.usage.capacity,
+        }),
+        hosts: hosts.collect(),
+        ..container(
+            Level::Subnet,
+            subnet.name.clone(),
+            &subnet.cidrs,
+            Vec::new(),
+        )
+    }
+}
+
+fn residents(inputs: Inputs<'_>, report: &Report) -> Vec<Resident> {
+    let (cluster, lock) = (inputs.cluster, inputs.lock);
+    let plain = |kind, name: &str, addresses: &[IpAddr]| Resident {
+        kind,
+        name: name.to_owned(),
+        addresses: addresses.to_vec(),
+        note: None,
+    };
+    // Regions are drawn as boxes; other locations are worth a note where they differ.
+    let spread = report.regions.is_empty() && cluster.locations().len() > 1;
+    let nodes = report.nodes.iter().map(|node| {
+        let kind = if node.role == Role::ControlPlane {
+            Kind::ControlPlane
+        } else {
+            Kind::Worker
+        };
+        let zone = lock.zone(&node.name).map(|zone| format!("zone {zone}"));
+        let location = lock
+            .location(&node.name)
+            .filter(|_| spread)
+            .map(str::to_owned);
+        Resident {
+            note: zone.or(location),
+            ..plain(kind, &node.name, &node.addresses)
+        }
+    });
+    let vip = report
+        .vip
+        .map(|address| plain(Kind::Balancer, "virtual IP", &[address]));
+    let balancers = report
+        .load_balancers
+        .iter()
+        .map(|host| plain(Kind::Balancer, "load balancer", &host.addresses));
+    let bastion = report
+        .bastion
+        .as_ref()
+        .map(|host| plain(Kind::Bastion, &cluster.bastion_name(), &host.addresses));
+    vip.into_iter()
+        .chain(balancers)
+        .chain(bastion)
+        .chain(nodes)
+        .collect()
+}
+
+fn lies_in(inner: &[IpNet], outer: &[IpNet]) -> bool {
+    inner
+        .first()
+        .is_some_and(|range| outer.iter().any(|around| around.contains(range)))
+}

@@ -1,0 +1,75 @@
+use insta::assert_snapshot;
+use keelwright_render::kubeadm::{self, Part};
+
+use crate::site::{HETZNER, KUBEADM, PROXMOX, Site};
+
+#[test]
+fn the_founder_and_a_joining_control_plane() {
+    let arguments = "distribution: {kubeadm: {version: v1.34.3, apiServerArgs: {audit-log-maxage: '30'}, kubeletArgs: {max-pods: '200'}}}";
+    let site = Site::new(&[HETZNER, arguments]).built();
+    assert_snapshot!("founder", site.text("nodes/shop-control-01/kubeadm.yaml"));
+    assert_snapshot!("joiner", site.text("nodes/shop-control-02/kubeadm.yaml"));
+}
+
+fn changed_parts(node: &str, edit: &str) -> Vec<Part> {
+    let [before, after] = [
+        Site::new(&[PROXMOX, KUBEADM]),
+        Site::new(&[PROXMOX, KUBEADM, edit]),
+    ]
+    .map(|site| {
+        kubeadm::settings(site.inputs(), site.node(node))
+            .unwrap()
+            .content
+    });
+    kubeadm::changes(&before, &after)
+        .into_iter()
+        .map(|change| change.part)
+        .collect()
+}
+
+#[test]
+fn an_edit_renews_only_the_part_that_it_concerns() {
+    let sans = "api: {vip: 192.168.10.20, sans: [new.example.com]}";
+    assert_eq!(changed_parts("lab-control-01", sans), [Part::Certificate]);
+    assert_eq!(changed_parts("lab-worker-01", sans), []);
+    let upgrade = "distribution: {kubeadm: {version: v1.35.0, kubeletArgs: {v: '2'}}}";
+    assert_eq!(
+        changed_parts("lab-worker-01", upgrade),
+        [Part::Version, Part::Kubelet]
+    );
+    assert_eq!(
+        changed_parts("lab-worker-01", "api: {vip: 192.168.10.21}"),
+        [Part::Fixed]
+    );
+}
+
+#[test]
+fn a_dns_address_of_the_users_choice_gets_a_service() {
+    assert_eq!(
+        kubeadm::dns_service(Site::new(&[HETZNER, KUBEADM]).inputs()),
+        None
+    );
+    let site = Site::new(&[
+        HETZNER,
+        KUBEADM,
+        "network: {services: 10.96.0.0/16, clusterDns: 10.96.0.53}",
+    ]);
+    assert_eq!(
+        kubeadm::dns_service(site.inputs()).unwrap()["spec"]["clusterIP"],
+        "10.96.0.53"
+    );
+}
+
+#[test]
+fn mirrors_become_containerd_host_files() {
+    let files = kubeadm::host_files(Site::new(&[PROXMOX, KUBEADM]).inputs()).unwrap();
+    let mirror = files
+        .iter()
+        .find(|file| file.path == "/etc/containerd/certs.d/docker.io/hosts.toml")
+        .unwrap();
+    assert!(
+        mirror
+            .content
+            .starts_with("[host.\"http://192.168.10.5:5000\"]\n")
+    );
+}

@@ -1,0 +1,10 @@
+//! The rendered files, as their readers get them.
+#![cfg(test)]
+
+mod access;
+mod addons;
+mod cloud_init;
+mod export;
+mod k3s;
+mod kubeadm;
+mod site;
