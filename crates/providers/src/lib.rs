@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(feature = "azure")]
+mod azure;
 mod blueprint;
 mod connection;
 mod engine;
@@ -13,7 +15,7 @@ mod resource;
 use std::sync::Arc;
 
 pub use async_trait::async_trait;
-use keelwright_model::{Attachments, Cluster, Problem};
+use keelwright_model::{Attachments, Cluster, Problem, ProviderKind};
 use keelwright_netplan::Lock;
 
 pub use self::blueprint::{Blueprint, Boot, BootData, Guests, Image, Needs, Owner};
@@ -29,8 +31,12 @@ pub use self::provider::{MachineTrace, Preflight, Price, Provider, Trace};
 pub use self::resource::{Effect, Found, Key, Ref, Resource, Retention, kind};
 
 /// What the cluster's provider would refuse, as far as can be told offline.
-pub fn check(_cluster: &Cluster, _lock: &Lock) -> Vec<Problem> {
-    Vec::new()
+pub fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
+    match cluster.provider_kind() {
+        #[cfg(feature = "azure")]
+        ProviderKind::Azure => azure::check(cluster, lock),
+        _ => Vec::new(),
+    }
 }
 
 /// The provider that the cluster file names. Nothing is sent yet.
@@ -38,11 +44,15 @@ pub fn check(_cluster: &Cluster, _lock: &Lock) -> Vec<Problem> {
 /// # Errors
 /// If a credential is missing, or the provider's Cargo feature is off.
 pub fn connect(
-    _cluster: &Cluster,
+    cluster: &Cluster,
     _attachments: &Attachments,
-    _connection: &Connection,
+    connection: &Connection,
 ) -> Result<Arc<dyn Provider>> {
-    Err(Error::permanent(
-        "this build has no support for the cluster's provider",
-    ))
+    match cluster.provider_kind() {
+        #[cfg(feature = "azure")]
+        ProviderKind::Azure => Ok(Arc::new(azure::Azure::connect(cluster, connection)?)),
+        _ => Err(Error::permanent(
+            "this build has no support for the cluster's provider",
+        )),
+    }
 }

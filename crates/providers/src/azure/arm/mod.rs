@@ -1,0 +1,243 @@
+//! A client for Azure Resource Manager's REST API.
+
+mod failure;
+mod id;
+mod operation;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use secrecy::ExposeSecret as _;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub(super) use self::id::{Api, Id};
+pub(super) use self::operation::State;
+use super::credential::Tokens;
+use super::document::text;
+use crate::http::{Http, Method, Reply, Url};
+use crate::{Error, Result, optional};
+
+const MOST_TOKENS: usize = 3;
+const MOST_PAGES: usize = 10_000;
+
+pub(super) struct Arm {
+    http: Http,
+    origin: Url,
+    tokens: Tokens,
+}
+
+/// What must hold for a write to go through.
+#[derive(Clone, Copy)]
+pub(super) enum Condition<'a> {
+    None,
+    Absent,
+    /// The resource is still as in this document, if that has an etag.
+    Unchanged(&'a Value),
+}
+
+struct Request<'a> {
+    method: Method,
+    url: Url,
+    body: Option<&'a Value>,
+    condition: Condition<'a>,
+}
+
+impl Request<'_> {
+    fn new(method: Method, url: Url) -> Self {
+        Self {
+            method,
+            url,
+            body: None,
+            condition: Condition::None,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<T> {
+    value: Option<Vec<T>>,
+    next_link: Option<String>,
+}
+
+impl Arm {
+    pub(super) fn new(http: Http, origin: Url, tokens: Tokens) -> Self {
+        Self {
+            http,
+            origin,
+            tokens,
+        }
+    }
+
+    pub(super) fn http(&self) -> &Http {
+        &self.http
+    }
+
+    pub(super) async fn get(&self, id: &Id, api: Api) -> Result<Option<Value>> {
+        optional(
+            self.send(&Request::new(Method::GET, self.url(id, api)), |reply| {
+                reply.json()
+            })
+            .await,
+        )
+    }
+
+    /// Everything in a collection; nothing if its parent does not exist.
+    pub(super) async fn list(&self, collection: &Id, api: Api) -> Result<Vec<Value>> {
+        Ok(optional(self.search(collection, api, None).await)?.unwrap_or_default())
+    }
+
+    pub(super) async fn search<T: DeserializeOwned>(
+        &self,
+        collection: &Id,
+        api: Api,
+        filter: Option<&str>,
+    ) -> Result<Vec<T>> {
+        let mut url = self.url(collection, api);
+        url.query_pairs_mut()
+            .extend_pairs(filter.map(|filter| ("$filter", filter)));
+        let (mut items, mut seen) = (Vec::new(), BTreeSet::new());
+        while seen.len() < MOST_PAGES && seen.insert(url.clone()) {
+            let page: Page<T> = self
+                .send(&Request::new(Method::GET, url), |reply| reply.json())
+                .await?;
+            items.extend(page.value.into_iter().flatten());
+            match page.next_link.filter(|link| !link.is_empty()) {
+                Some(link) => url = self.link(&link)?,
+                None => return Ok(items),
+            }
+        }
+        Err(Error::permanent(format!(
+            "Azure's list of {} has no end",
+            collection.name()
+        )))
+    }
+
+    /// Sends a PUT or PATCH, and returns the resource once Azure has finished it.
+    pub(super) async fn write(
+        &self,
+        method: Method,
+        id: &Id,
+        api: Api,
+        body: &Value,
+        condition: Condition<'_>,
+    ) -> Result<Value> {
+        let request = Request {
+            method,
+            url: self.url(id, api),
+            body: Some(body),
+            condition,
+        };
+        let accepted = match self.send(&request, Ok).await {
+            Err(error) if error.code() == Some(failure::UNREGISTERED) => {
+                self.register(id, api.namespace).await?;
+                self.send(&request, Ok).await?
+            }
+            sent => sent?,
+        };
+        self.outcome(id, api, &accepted).await
+    }
+
+    /// Deletes a resource, and waits until it is gone.
+    pub(super) async fn delete(&self, id: &Id, api: Api) -> Result<()> {
+        if let Some(accepted) = optional(
+            self.send(&Request::new(Method::DELETE, self.url(id, api)), Ok)
+                .await,
+        )? {
+            self.follow(&accepted).await?;
+        }
+        Ok(())
+    }
+
+    /// Calls an action that answers at once.
+    pub(super) async fn post(&self, action: &Id, api: Api, body: Option<&Value>) -> Result<Value> {
+        let request = Request {
+            body,
+            ..Request::new(Method::POST, self.url(action, api))
+        };
+        self.send(&request, |reply| reply.json()).await
+    }
+
+    /// A subscription must opt in to each resource provider before its first use.
+    async fn register(&self, resource: &Id, namespace: &str) -> Result<()> {
+        let provider = Id::subscription(resource.segments().nth(1).unwrap_or_default())
+            .child("providers", namespace);
+        let mut registration = self
+            .post(&provider.join("register"), Api::GROUPS, None)
+            .await?;
+        let mut patience = self.patience();
+        while !text(&registration, "/registrationState").eq_ignore_ascii_case("registered") {
+            patience.pause(None).await?;
+            registration = self.get(&provider, Api::GROUPS).await?.unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    fn url(&self, id: &Id, api: Api) -> Url {
+        let mut url = self.origin.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.clear().extend(id.segments());
+        }
+        url.query_pairs_mut()
+            .append_pair("api-version", api.version);
+        url
+    }
+
+    /// A link from a reply. Following it sends our token along, so it must not lead elsewhere.
+    fn link(&self, link: &str) -> Result<Url> {
+        let url = Url::parse(link)
+            .ok()
+            .filter(|url| url.origin() == self.origin.origin());
+        url.ok_or_else(|| {
+            Error::permanent(format!(
+                "Azure's reply links to somewhere other than {}",
+                self.origin
+            ))
+        })
+    }
+
+    async fn send<T>(&self, request: &Request<'_>, read: impl Fn(Reply) -> Result<T>) -> Result<T> {
+        let read = |reply: Reply| {
+            if reply.status.is_success() {
+                read(reply)
+            } else {
+                Err(failure::of_reply(&reply))
+            }
+        };
+        let mut tokens_tried = 0;
+        loop {
+            let token = self.tokens.current().await?;
+            let build = || {
+                let builder = self
+                    .http
+                    .request(request.method.clone(), request.url.clone())
+                    .bearer_auth(token.expose_secret());
+                let builder = match request.condition {
+                    Condition::Absent => builder.header("if-none-match", "*"),
+                    Condition::Unchanged(found) if found["etag"].is_string() => {
+                        builder.header("if-match", text(found, "/etag"))
+                    }
+                    Condition::Unchanged(_) | Condition::None => builder,
+                };
+                match request.body {
+                    Some(body) => builder.json(body),
+                    None if request.method == Method::POST => builder.header("content-length", "0"),
+                    None => builder,
+                }
+            };
+            tokens_tried += 1;
+            match self.http.call(build, &read).await {
+                Err(error)
+                    if error.code() == Some(failure::UNAUTHENTICATED)
+                        && tokens_tried < MOST_TOKENS =>
+                {
+                    self.tokens.forget(&token).await;
+                }
+                result => return result,
+            }
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Access tokens for ARM, from a client secret, a federated token, the az CLI or a managed identity.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use keelwright_model::AzureCredentials;
+use secrecy::{ExposeSecret as _, SecretString};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::process::Command;
+use tokio::sync::Mutex;
+
+use super::cloud::{Cloud, parse_url};
+use crate::http::{Http, Method, Reply, Url};
+use crate::{Connection, Error, ErrorClass, Result};
+
+const RENEW_EARLY: Duration = Duration::from_secs(5 * 60);
+const CLI_DEADLINE: Duration = Duration::from_secs(60);
+const METADATA_SERVICE: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
+const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+const SECRET: &str = "AZURE_CLIENT_SECRET";
+const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
+
+/// Where tokens come from.
+pub(super) enum Source {
+    Application {
+        endpoint: Url,
+        client: String,
+        proof: Proof,
+    },
+    Cli {
+        program: PathBuf,
+        subscription: String,
+    },
+    ManagedIdentity {
+        endpoint: Url,
+        client: Option<String>,
+    },
+}
+
+pub(super) enum Proof {
+    Secret(SecretString),
+    /// Its issuer rotates the token, so the file is read each time.
+    TokenFile(PathBuf),
+}
+
+impl Source {
+    /// The credential that the cluster file names, or else the first that the variables allow.
+    /// The metadata service is asked only on request: elsewhere, anyone may answer at its address.
+    pub(super) fn choose(
+        asked: AzureCredentials,
+        subscription: &str,
+        cloud: Cloud,
+        connection: &Connection,
+    ) -> Result<Self> {
+        let chosen = match asked {
+            AzureCredentials::Auto if connection.variable(SECRET).is_some() => {
+                AzureCredentials::ClientSecret
+            }
+            AzureCredentials::Auto if connection.variable(TOKEN_FILE).is_some() => {
+                AzureCredentials::WorkloadIdentity
+            }
+            asked => asked,
+        };
+        let proof = match chosen {
+            AzureCredentials::ClientSecret => Proof::Secret(
+                connection
+                    .required(SECRET, "the application's client secret")?
+                    .into(),
+            ),
+            AzureCredentials::WorkloadIdentity => Proof::TokenFile(
+                connection
+                    .required(TOKEN_FILE, "the path of the federated token")?
+                    .into(),
+            ),
+            AzureCredentials::ManagedIdentity => {
+                let client = connection.variable("AZURE_CLIENT_ID").map(str::to_owned);
+                return Ok(Self::ManagedIdentity {
+                    endpoint: parse_url(METADATA_SERVICE)?,
+                    client,
+                });
+            }
+            _ => {
+                let program = if cfg!(windows) { "az.cmd" } else { "az" };
+                return Ok(Self::Cli {
+                    program: program.into(),
+                    subscription: subscription.to_owned(),
+                });
+            }
+        };
+        let tenant =
+            connection.required("AZURE_TENANT_ID", "the id of the application's tenant")?;
+        let client = connection
+            .required("AZURE_CLIENT_ID", "the application's client id")?
+            .to_owned();
+        let mut endpoint = parse_url(cloud.authority)?;
+        if let Ok(mut path) = endpoint.path_segments_mut() {
+            path.clear().extend([tenant, "oauth2", "v2.0", "token"]);
+        }
+        Ok(Self::Application {
+            endpoint,
+            client,
+            proof,
+        })
+    }
+}
+
+/// Keeps one token, and renews it ahead of its expiry.
+pub(super) struct Tokens {
+    source: Source,
+    audience: &'static str,
+    http: Http,
+    held: Mutex<Option<Token>>,
+}
+
+struct Token {
+    secret: SecretString,
+    renew_at: SystemTime,
+}
+
+/// The sources differ in spelling, and in whether a number is quoted.
+#[derive(Deserialize)]
+struct Grant {
+    #[serde(alias = "accessToken")]
+    access_token: String,
+    #[serde(default)]
+    expires_in: Value,
+    #[serde(default)]
+    expires_on: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Denial {
+    error: String,
+    error_description: String,
+}
+
+impl Tokens {
+    pub(super) fn new(source: Source, audience: &'static str, http: Http) -> Self {
+        Self {
+            source,
+            audience,
+            http,
+            held: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn current(&self) -> Result<SecretString> {
+        let mut held = self.held.lock().await;
+        let token = match held.take() {
+            Some(token) if SystemTime::now() < token.renew_at => token,
+            _ => self.fetch().await?.into_token(SystemTime::now()),
+        };
+        Ok(held.insert(token).secret.clone())
+    }
+
+    /// Drops a token that ARM refused, unless another call has already replaced it.
+    pub(super) async fn forget(&self, refused: &SecretString) {
+        self.held
+            .lock()
+            .await
+            .take_if(|token| token.secret.expose_secret() == refused.expose_secret());
+    }
+
+    async fn fetch(&self) -> Result<Grant> {
+        match &self.source {
+            Source::Application {
+                endpoint,
+                client,
+                proof,
+            } => self.ask_authority(endpoint, client, proof).await,
+            Source::Cli {
+                program,
+                subscription,
+            } => self.ask_cli(Command::new(program), subscription).await,
+            Source::ManagedIdentity { endpoint, client } => {
+                let query = [
+                    ("api-version", Some("2018-02-01")),
+                    ("resource", Some(self.audience)),
+                    ("client_id", client.as_deref()),
+                ];
+                let build = || {
+                    self.http
+                        .request(Method::GET, endpoint.clone())
+                        .header("metadata", "true")
+                        .query(&query)
+                };
+                // The service answers 404 and 410 while it is being updated.
+                self.http
+                    .call(build, |reply| {
+                        granted(&reply, matches!(reply.status.as_u16(), 404 | 410))
+                    })
+                    .await
+            }
+        }
+    }
+
+    async fn ask_authority(&self, endpoint: &Url, client: &str, proof: &Proof) -> Result<Grant> {
+        let scope = format!("{}/.default", self.audience);
+        let assertion;
+        let mut form = vec![
+            ("grant_type", "client_credentials"),
+            ("client_id", client),
+            ("scope", &scope),
+        ];
+        match proof {
+            Proof::Secret(secret) => form.push(("client_secret", secret.expose_secret())),
+            Proof::TokenFile(path) => {
+                let unreadable = |error| {
+                    Error::permanent(format!(
+                        "cannot read {TOKEN_FILE} at {}: {error}",
+                        path.display()
+                    ))
+                };
+                assertion = tokio::fs::read_to_string(path).await.map_err(unreadable)?;
+                form.extend([
+                    ("client_assertion_type", ASSERTION_TYPE),
+                    ("client_assertion", assertion.trim()),
+                ]);
+            }
+        }
+        let build = || {
+            self.http
+                .request(Method::POST, endpoint.clone())
+                .form(&form)
+        };
+        self.http
+            .call_idempotent(build, |reply| granted(&reply, false))
+            .await
+    }
+
+    async fn ask_cli(&self, mut az: Command, subscription: &str) -> Result<Grant> {
+        let failed = |cause: &str| {
+            Error::permanent(format!("the az CLI gave no token: {}", cause.trim())).with_fix(
+                format!("run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and {SECRET}"),
+            )
+        };
+        az.args([
+            "account",
+            "get-access-token",
+            "--output",
+            "json",
+            "--resource",
+            self.audience,
+            "--subscription",
+            subscription,
+        ]);
+        let output = tokio::time::timeout(CLI_DEADLINE, az.kill_on_drop(true).output()).await;
+        let output = output
+            .map_err(|_| failed("it did not answer"))?
+            .map_err(|error| failed(&error.to_string()))?;
+        if !output.status.success() {
+            return Err(failed(&String::from_utf8_lossy(&output.stderr)));
+        }
+        serde_json::from_slice(&output.stdout).map_err(|_| failed("its output cannot be read"))
+    }
+}
+
+fn granted(reply: &Reply, passing: bool) -> Result<Grant> {
+    if reply.status.is_success() {
+        return reply
+            .json()
+            .map_err(|_| Error::uncertain("the reply with Azure's token cannot be read"));
+    }
+    let denial: Denial = reply.json().unwrap_or_default();
+    let cause = denial
+        .error_description
+        .lines()
+        .next()
+        .unwrap_or(reply.status.as_str());
+    let class = match reply.class() {
+        _ if passing => ErrorClass::Uncertain,
+        // Nobody may take this for the absence of the resource that the token was wanted for.
+        ErrorClass::NotFound => ErrorClass::Permanent,
+        class => class,
+    };
+    let error = Error::new(class, format!("Azure gave no token: {cause}"))
+        .with_retry_after(reply.retry_after().unwrap_or_default());
+    let error = error.with_fix("check the AZURE_* variables, and provider.azure.environment");
+    Err(if denial.error.is_empty() {
+        error
+    } else {
+        error.with_code(denial.error)
+    })
+}
+
+impl Grant {
+    fn into_token(self, now: SystemTime) -> Token {
+        let seconds = |value: &Value| {
+            value
+                .as_u64()
+                .or_else(|| value.as_str()?.parse().ok())
+                .map(Duration::from_secs)
+        };
+        let until = |expiry| {
+            SystemTime::UNIX_EPOCH
+                .checked_add(expiry)?
+                .duration_since(now)
+                .ok()
+        };
+        let life = seconds(&self.expires_in)
+            .or_else(|| until(seconds(&self.expires_on)?))
+            .unwrap_or(RENEW_EARLY);
+        let renew_at = now
+            .checked_add(life.saturating_sub(RENEW_EARLY).max(life / 2))
+            .unwrap_or(now);
+        Token {
+            secret: self.access_token.into(),
+            renew_at,
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The hold on a cluster: an empty application security group, which costs nothing and which ARM
+//! can be told to create only if it is absent.
+
+use serde_json::json;
+
+use super::arm::{Api, Arm, Condition, Id};
+use super::document::Ours;
+use super::graph::tags;
+use super::layout::Layout;
+use super::mark::{Marked, tag};
+use crate::http::Method;
+use crate::{Blueprint, Hold, Result};
+
+const API: Api = Api::network("applicationSecurityGroups");
+const HOLDER: &str = "keelwright-holder";
+const TOKEN: &str = "keelwright-token";
+const SINCE: &str = "keelwright-since";
+
+pub(super) fn id(layout: &Layout<'_>) -> Id {
+    layout
+        .group
+        .resource(API, &format!("keelwright-hold-{}", layout.lock.id))
+}
+
+pub(super) async fn read(arm: &Arm, blueprint: &Blueprint) -> Result<Option<Hold>> {
+    let found = arm.get(&id(&Layout::of(blueprint)?), API).await?;
+    Ok(found.map(|document| {
+        let [holder, token, since] =
+            [HOLDER, TOKEN, SINCE].map(|key| tag(&document, key).unwrap_or_default().to_owned());
+        Hold {
+            holder,
+            token,
+            since: since.parse().unwrap_or_default(),
+        }
+    }))
+}
+
+/// The first run makes the group for it. Where the group is someone else's, or a borrowed one is
+/// missing, nothing of ours exists or can be made, so there is nothing to hold.
+pub(super) async fn place(arm: &Arm, blueprint: &Blueprint, hold: &Hold) -> Result<()> {
+    let (layout, owner) = (Layout::of(blueprint)?, blueprint.owner());
+    let mark = Marked::Tags.document(&owner, &tags(&layout), None, &json!({}));
+    let body = Ours::SHARED.merge(&mark, &json!({"location": layout.home()}));
+    match arm.settled(&layout.group, Api::GROUPS).await? {
+        None if layout.owns_group() => drop(
+            arm.write(
+                Method::PUT,
+                &layout.group,
+                Api::GROUPS,
+                &body,
+                Condition::None,
+            )
+            .await?,
+        ),
+        Some(group) if !layout.owns_group() || Marked::Tags.is_ours(&group, &owner) => {}
+        _ => return Ok(()),
+    }
+    let holder =
+        json!({"tags": {HOLDER: hold.holder, TOKEN: hold.token, SINCE: hold.since.to_string()}});
+    arm.write(
+        Method::PUT,
+        &id(&layout),
+        API,
+        &Ours::SHARED.merge(&holder, &body),
+        Condition::Absent,
+    )
+    .await
+    .map(drop)
+}
+
+pub(super) async fn clear(arm: &Arm, blueprint: &Blueprint) -> Result<()> {
+    arm.delete(&id(&Layout::of(blueprint)?), API).await
+}

@@ -1,0 +1,350 @@
+//! Lists what exists, one kind at a time, and sorts it into ours, the cluster's own and others'.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use keelwright_model::AzureNames;
+use serde_json::Value;
+
+use super::arm::{Api, Arm, Id};
+use super::document::{Ours, entry_name, list};
+use super::layout::Layout;
+use super::mark::{self, Marked};
+use super::spec::{
+    AvailabilitySet, BootstrapRule, Container, Disk, DiskImage, Group, Identity, Interface, Link,
+    LoadBalancer, Machine, Managed, NatGateway, Network, Peering, PrivateRecord, PrivateZone,
+    PublicIp, PublicRecord, RegistryStore, Role, RouteTable, SecurityGroup, Spec, StorageAccount,
+    Stranger, StrayDisk, Subnet, ZoneLink,
+};
+use super::{hold, leftover};
+use crate::{Blueprint, Inventory, InventoryEntry, Key, Owner, Result};
+
+/// The kinds that are listed in the cluster's group.
+const IN_GROUP: [Api; 14] = [
+    Network::API,
+    SecurityGroup::API,
+    RouteTable::API,
+    NatGateway::API,
+    PublicIp::API,
+    LoadBalancer::API,
+    Interface::API,
+    PrivateZone::API,
+    AvailabilitySet::API,
+    DiskImage::API,
+    Machine::API,
+    Disk::API,
+    Identity::API,
+    StorageAccount::API,
+];
+
+/// The kind under which the inventory notes a network that someone else has linked to our zone.
+const LINKED_NETWORK: &str = "linkedNetwork";
+
+pub(super) fn is_linked_by_others(inventory: &Inventory, network: &Link<Network>) -> bool {
+    inventory.foreign.contains_key(&Key::new(
+        LINKED_NETWORK,
+        network.id.to_string().to_lowercase(),
+    ))
+}
+
+/// The documents in the cluster's group.
+#[derive(Default)]
+struct Listing(Vec<Vec<Value>>);
+
+impl Listing {
+    fn of<S: Spec>(&self) -> &[Value] {
+        IN_GROUP
+            .iter()
+            .zip(&self.0)
+            .find(|(api, _)| **api == S::API)
+            .map_or(&[], |(_, documents)| documents)
+    }
+}
+
+struct Sorter<'a> {
+    arm: &'a Arm,
+    blueprint: &'a Blueprint,
+    layout: Layout<'a>,
+    owner: Owner,
+    inventory: Inventory,
+    /// The ids, in lower case, of what is ours or the cluster's.
+    claimed: BTreeSet<String>,
+}
+
+pub(super) async fn take(arm: &Arm, blueprint: &Blueprint) -> Result<Inventory> {
+    let layout = Layout::of(blueprint)?;
+    let group = arm.get(&layout.group, Api::GROUPS).await?;
+    let claimed = BTreeSet::from([hold::id(&layout).to_string().to_lowercase()]);
+    let mut sorter = Sorter {
+        arm,
+        blueprint,
+        layout,
+        owner: blueprint.owner(),
+        inventory: Inventory::default(),
+        claimed,
+    };
+    let is_open =
+        group.is_some_and(|group| !sorter.layout.owns_group() || sorter.sort::<Group>(&group));
+    let mut listing = Listing::default();
+    if is_open {
+        let group = &sorter.layout.group;
+        listing.0 =
+            try_join_all(IN_GROUP.map(|api| async move { arm.list(&group.all(api), api).await }))
+                .await?;
+    }
+    sorter.networks(&listing);
+    sorter.machines(&listing);
+    sorter.storage(&listing).await?;
+    sorter.dns(&listing).await?;
+    sorter.roles(&listing, is_open).await?;
+    if is_open && sorter.layout.owns_group() {
+        sorter.strangers().await?;
+    }
+    Ok(sorter.inventory)
+}
+
+impl Sorter<'_> {
+    fn networks(&mut self, listing: &Listing) {
+        let subnet_prefix = AzureNames::fit(format!("{}-", self.layout.names.prefix()));
+        for network in self.sort_all::<Network>(listing) {
+            for subnet in Ours(&subnet_prefix).among(network, "/properties/subnets") {
+                self.sort::<Subnet>(subnet);
+            }
+            for peering in Ours::SHARED.among(network, "/properties/virtualNetworkPeerings") {
+                self.sort::<Peering>(peering);
+            }
+        }
+        for group in self.sort_all::<SecurityGroup>(listing) {
+            for rule in list(group, "/properties/securityRules")
+                .iter()
+                .filter(|rule| entry_name(rule) == BootstrapRule::NAME)
+            {
+                self.record_for_bootstrap::<BootstrapRule>(rule);
+            }
+        }
+        self.sort_all::<RouteTable>(listing);
+        self.sort_all::<NatGateway>(listing);
+        self.sort_all::<Interface>(listing);
+        for balancer in listing.of::<LoadBalancer>() {
+            self.sort_shared::<LoadBalancer>(balancer);
+        }
+        for address in listing.of::<PublicIp>() {
+            self.sort_shared::<PublicIp>(address);
+        }
+    }
+
+    fn machines(&mut self, listing: &Listing) {
+        self.sort_all::<AvailabilitySet>(listing);
+        self.sort_all::<DiskImage>(listing);
+        let (system_disks, data_disks): (Vec<_>, Vec<_>) = listing
+            .of::<Disk>()
+            .iter()
+            .partition(|disk| entry_name(disk).to_lowercase().ends_with("_osdisk"));
+        for document in listing.of::<Machine>() {
+            if !self.is_ours::<Machine>(document) {
+                continue;
+            }
+            let (mut machine, disk) = (
+                Managed::<Machine>::read(document),
+                Machine::system_disk(&Id::of(document)),
+            );
+            let is_tagged = |disk: &&Value| {
+                Marked::Tags.is_ours(disk, &self.owner) && mark::user_tags(disk) == machine.tags
+            };
+            machine.spec.system_disk_tagged = system_disks
+                .iter()
+                .find(|other| Id::of(other) == disk)
+                .is_some_and(is_tagged);
+            self.claimed.insert(disk.to_string().to_lowercase());
+            self.record(machine, document);
+        }
+        for disk in system_disks
+            .into_iter()
+            .filter(|disk| Marked::Tags.is_ours(disk, &self.owner))
+            .collect::<Vec<_>>()
+        {
+            // A machine that is to be made anew clears its own.
+            let awaited = mark::tag(disk, mark::MACHINE)
+                .is_some_and(|machine| self.blueprint.needs.machines.contains_key(machine));
+            if self.claimed.insert(Id::of(disk).to_string().to_lowercase()) && !awaited {
+                self.sort::<StrayDisk>(disk);
+            }
+        }
+        for disk in data_disks {
+            self.sort_shared::<Disk>(disk);
+        }
+    }
+
+    async fn storage(&mut self, listing: &Listing) -> Result<()> {
+        for account in listing.of::<StorageAccount>() {
+            if leftover::is_made_by(self.blueprint, account) {
+                self.sort_shared::<RegistryStore>(account);
+            } else if self.sort::<StorageAccount>(account) {
+                for container in self
+                    .arm
+                    .list(&Container::all(&Id::of(account)), Container::API)
+                    .await?
+                {
+                    match entry_name(&container) {
+                        Container::IGNITION => self.record_for_bootstrap::<Container>(&container),
+                        name if name.starts_with("image-") => {
+                            self.sort::<Container>(&container);
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn dns(&mut self, listing: &Listing) -> Result<()> {
+        let own: Vec<Id> = self
+            .sort_all::<PrivateZone>(listing)
+            .into_iter()
+            .map(Id::of)
+            .collect();
+        let named = self.layout.private_zone().map(|zone| zone.id);
+        let borrowed = named.clone().filter(|_| self.layout.borrows_private_zone());
+        for zone in own.into_iter().chain(borrowed) {
+            let [links, records] =
+                [ZoneLink::API, PrivateRecord::API].map(|api| zone.join(api.collection));
+            let (links, records) = futures::try_join!(
+                self.arm.list(&links, ZoneLink::API),
+                self.arm.list(&records, PrivateRecord::API)
+            )?;
+            for link in &links {
+                if !self.sort::<ZoneLink>(link) && named.as_ref() == Some(&zone) {
+                    self.inventory.foreign(
+                        LINKED_NETWORK,
+                        ZoneLink::read(link).network.id.to_string().to_lowercase(),
+                        mark::holder(link),
+                    );
+                }
+            }
+            for record in &records {
+                self.sort::<PrivateRecord>(record);
+            }
+        }
+        if let Some(zone) = self.layout.public_zone() {
+            for record in self
+                .arm
+                .list(&zone.join(PublicRecord::API.collection), PublicRecord::API)
+                .await?
+            {
+                self.sort::<PublicRecord>(&record);
+            }
+        }
+        Ok(())
+    }
+
+    async fn roles(&mut self, listing: &Listing, group_is_open: bool) -> Result<()> {
+        self.sort_all::<Identity>(listing);
+        let layout = &self.layout;
+        let networks = layout.names.settings().existing_networks.iter();
+        let networks = networks.map(|network| {
+            layout
+                .network(network.location.as_deref().unwrap_or(layout.home()))
+                .id
+        });
+        let group = Link::<Group>::new(layout.group.clone());
+        for scope in networks.chain(group_is_open.then(|| layout.group.clone())) {
+            for document in self.arm.list(&scope.all(Role::API), Role::API).await? {
+                if let Some(role) =
+                    Role::read(&document, &scope, &self.owner, listing.of::<Identity>())
+                {
+                    self.inventory
+                        .add(role.label(), role, Id::of(&document))
+                        .deleted_before(&group.reference());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deleting the group would delete these too.
+    async fn strangers(&mut self) -> Result<()> {
+        for document in self
+            .arm
+            .list(&self.layout.group.join("resources"), Api::GROUPS)
+            .await?
+        {
+            let is_known = self
+                .claimed
+                .contains(&Id::of(&document).to_string().to_lowercase());
+            // This list lags, and may still show what we have deleted.
+            if !is_known
+                && !Marked::Tags.is_ours(&document, &self.owner)
+                && !Id::of(&document).label().contains('/')
+            {
+                self.record(Managed::<Stranger>::read(&document), &document)
+                    .leftover();
+            }
+        }
+        Ok(())
+    }
+
+    /// Sorts every document of a kind, and returns those that are ours.
+    fn sort_all<'l, S: Spec>(&mut self, listing: &'l Listing) -> Vec<&'l Value> {
+        listing
+            .of::<S>()
+            .iter()
+            .filter(|document| self.sort::<S>(document))
+            .collect()
+    }
+
+    /// Records a resource if it is ours, and says whether it is.
+    fn sort<S: Spec>(&mut self, document: &Value) -> bool {
+        let is_ours = self.is_ours::<S>(document);
+        if is_ours {
+            self.record(Managed::<S>::read(document), document);
+        }
+        is_ours
+    }
+
+    /// For the kinds that the cluster makes for itself too.
+    fn sort_shared<S: Spec>(&mut self, document: &Value) {
+        if leftover::is_made_by(self.blueprint, document) {
+            self.record(Managed::<S>::read(document), document)
+                .leftover();
+        } else {
+            self.sort::<S>(document);
+        }
+    }
+
+    /// Notes who holds the name of a resource that is not ours.
+    fn is_ours<S: Spec>(&mut self, document: &Value) -> bool {
+        let is_ours = S::MARKED.is_ours(document, &self.owner);
+        if !is_ours {
+            self.inventory
+                .foreign(S::KIND, S::label(&Id::of(document)), mark::holder(document));
+        }
+        is_ours
+    }
+
+    /// For what belongs to the bootstrap machine, but has no tag to say so.
+    fn record_for_bootstrap<S: Spec>(&mut self, document: &Value) {
+        let mut resource = Managed::<S>::read(document);
+        resource.machine = Some(self.layout.names.bootstrap());
+        self.record(resource, document);
+    }
+
+    fn record<S: Spec>(&mut self, resource: Managed<S>, document: &Value) -> InventoryEntry<'_> {
+        let (id, machine) = (resource.id.clone(), resource.machine.clone());
+        self.claimed.insert(id.to_string().to_lowercase());
+        let mut entry = S::also_uses(
+            document,
+            self.inventory
+                .add(S::label(&id), resource, Arc::new(document.clone())),
+        );
+        if id != self.layout.group {
+            entry =
+                entry.deleted_before(&Link::<Group>::new(self.layout.group.clone()).reference());
+        }
+        match machine {
+            Some(machine) => entry.machine(machine),
+            None => entry,
+        }
+    }
+}

@@ -1,0 +1,380 @@
+//! Finds out by reading what would make the planned changes fail.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use keelwright_model::{KeyPath, Outbound, Pool, Problem};
+use serde_json::Value;
+
+use super::Azure;
+use super::arm::{Api, Id};
+use super::catalogue::{Catalogue, Sku, Usage};
+use super::document::{entry_name, list, one_or_more};
+use super::layout::{Host, Layout, STANDARD_DISK};
+use super::os_image::{OsImage, Source, Urn};
+use super::spec::{Machine, Managed, Network, PrivateZone, PublicRecord, Spec};
+use crate::{Action, Blueprint, Change, Inventory, Preflight, Result, kind};
+
+const LOCATIONS: Api = Api::compute("locations");
+const MOST_ALTERNATIVES: usize = 5;
+
+struct Inspection<'a> {
+    azure: &'a Azure,
+    layout: Layout<'a>,
+    findings: Preflight,
+}
+
+pub(super) async fn run(
+    azure: &Azure,
+    blueprint: &Blueprint,
+    inventory: &Inventory,
+    changes: &[Change],
+) -> Result<Preflight> {
+    let mut inspection = Inspection {
+        azure,
+        layout: Layout::of(blueprint)?,
+        findings: Preflight::default(),
+    };
+    let planned = || {
+        changes
+            .iter()
+            .filter(|change| change.action != Action::Delete)
+    };
+    if planned().next().is_none() {
+        return Ok(inspection.findings);
+    }
+    inspection.borrowed_things().await?;
+    let changed: BTreeSet<&str> = planned()
+        .filter(|change| change.kind == kind::MACHINE)
+        .map(|change| &*change.name)
+        .collect();
+    let mut hosts = inspection.layout.hosts();
+    hosts.retain(|host| changed.contains(&*host.name));
+    let regions: BTreeSet<&str> = hosts.iter().map(|host| host.region).collect();
+    let offers = futures::future::try_join_all(regions.iter().map(|region| async {
+        futures::try_join!(
+            azure.catalogue(region),
+            Usage::read(&azure.arm, &azure.subscription, region)
+        )
+    }));
+    for (region, (catalogue, usages)) in regions.iter().zip(offers.await?) {
+        let here: Vec<&Host<'_>> = hosts.iter().filter(|host| host.region == *region).collect();
+        for host in &here {
+            inspection.size(host, &catalogue);
+        }
+        inspection.quota(region, &here, inventory, &catalogue, &usages);
+    }
+    let mut images = BTreeMap::new();
+    for host in &hosts {
+        if let Some(Source::Azure(OsImage::Marketplace(urn))) =
+            Source::of(&host.machine, &blueprint.boot(&host.name)?.image)
+        {
+            images.entry(urn).or_insert(host);
+        }
+    }
+    for (urn, host) in images {
+        inspection.image(&urn, host).await?;
+    }
+    Ok(inspection.findings)
+}
+
+fn machine_key(host: &Host<'_>, key: &str) -> KeyPath {
+    host.node.map_or_else(
+        || "access.bastion".into(),
+        |node| node.path.key("machine").key(key),
+    )
+}
+
+impl Inspection<'_> {
+    /// The nodes of a pool all have the same fault, which is said once.
+    fn refuse(&mut self, path: impl Into<KeyPath>, cause: String, fix: impl Into<String>) {
+        let problem = Problem::error(path.into(), cause, fix.into());
+        if !self.findings.problems.contains(&problem) {
+            self.findings.problems.push(problem);
+        }
+    }
+
+    async fn require(&mut self, id: &Id, api: Api, key: &str) -> Result<Option<Value>> {
+        let found = self.azure.arm.get(id, api).await?;
+        if found.is_none() {
+            self.refuse(
+                key,
+                format!("{id} does not exist"),
+                "correct the name, or create it first",
+            );
+        }
+        Ok(found)
+    }
+
+    async fn borrowed_things(&mut self) -> Result<()> {
+        if !self.layout.owns_group() {
+            self.require(
+                &self.layout.group.clone(),
+                Api::GROUPS,
+                "provider.azure.existingResourceGroup",
+            )
+            .await?;
+        }
+        if let Some(zone) = self
+            .layout
+            .private_zone()
+            .filter(|_| self.layout.borrows_private_zone())
+        {
+            self.require(&zone.id, PrivateZone::API, "dns.privateZone")
+                .await?;
+        }
+        if let Some(zone) = self.layout.public_zone() {
+            self.require(&zone, PublicRecord::ZONES, "dns.publicZone")
+                .await?;
+        }
+        for region in self.layout.regions() {
+            if self.layout.names.borrowed_network(region).is_some()
+                && let Some(network) = self
+                    .require(
+                        &self.layout.network(region).id,
+                        Network::API,
+                        "provider.azure.existingNetworks",
+                    )
+                    .await?
+            {
+                for pool in self.layout.pools_in(region) {
+                    self.borrowed_subnet(region, pool, &network);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn borrowed_subnet(&mut self, region: &str, pool: &Pool, network: &Value) {
+        let (name, path) = (
+            self.layout.names.subnet(&pool.name),
+            pool.path.key("existingSubnet"),
+        );
+        let subnets = list(network, "/properties/subnets");
+        let Some(subnet) = subnets
+            .iter()
+            .find(|subnet| entry_name(subnet).eq_ignore_ascii_case(&name))
+        else {
+            let names: Vec<&str> = subnets.iter().map(entry_name).collect();
+            return self.refuse(
+                path,
+                format!("{} has no subnet {name}", entry_name(network)),
+                format!("use one of: {}", names.join(", ")),
+            );
+        };
+        if !Managed::<Network>::read(network)
+            .region()
+            .eq_ignore_ascii_case(region)
+        {
+            self.refuse(
+                path.clone(),
+                format!("{} is not in {region}", entry_name(network)),
+                "correct its location",
+            );
+        }
+        let prefixes = one_or_more(&subnet["properties"], "addressPrefix", "addressPrefixes");
+        let ranges: Vec<IpNet> = prefixes
+            .iter()
+            .filter_map(|prefix| prefix.parse().ok())
+            .collect();
+        for planned in self.layout.subnet_ranges(region, &pool.name) {
+            if !ranges.iter().any(|range| range.contains(planned)) {
+                let cause = format!(
+                    "{planned} lies outside subnet {name}, which has {}",
+                    prefixes.join(" and ")
+                );
+                self.refuse(
+                    pool.path.key("subnet"),
+                    cause,
+                    "set `subnet` to that range, or to a part of it",
+                );
+            }
+        }
+        // A borrowed subnet is never changed, so it must bring its own way out.
+        let (property, what) = match self.layout.names.settings().outbound {
+            Outbound::NatGateway => ("natGateway", "NAT gateway"),
+            Outbound::UserDefinedRouting => ("routeTable", "route table"),
+            _ => return,
+        };
+        if subnet["properties"][property].is_null() && subnet["properties"]["natGateway"].is_null()
+        {
+            self.refuse(
+                path,
+                format!("subnet {name} has no {what}, so its nodes would have no way out"),
+                "attach one, or use `outbound: loadBalancer`",
+            );
+        }
+    }
+
+    fn size(&mut self, host: &Host<'_>, catalogue: &Catalogue) {
+        let (name, region) = (host.machine.type_name(), host.region);
+        let Some(size) = catalogue.size(name).filter(|size| size.is_offered()) else {
+            let cause = format!("{region} does not offer {name} to this subscription");
+            return self.refuse(
+                machine_key(host, "type"),
+                cause,
+                alternatives(name, catalogue),
+            );
+        };
+        let zones = size.zones();
+        if let Some(zone) = host.zone.as_deref().filter(|zone| !zones.contains(zone)) {
+            let fix = if zones.is_empty() {
+                "remove `zones`".to_owned()
+            } else {
+                format!("use the zones {}", zones.join(", "))
+            };
+            self.refuse(
+                machine_key(host, "zones"),
+                format!("zone {zone} of {region} does not offer {name}"),
+                fix,
+            );
+        }
+        let volumes = host.node.map_or(&[][..], |node| &node.volumes);
+        let mut disk_types = volumes
+            .iter()
+            .filter_map(|volume| volume.disk_type.as_deref())
+            .chain([host.disk_type()]);
+        if size.capability("PremiumIO") == Some("False")
+            && disk_types.any(|disk_type| disk_type.starts_with("Premium"))
+        {
+            let fix =
+                format!("use a size with an `s` in its name, or set diskType to {STANDARD_DISK}");
+            self.refuse(
+                machine_key(host, "type"),
+                format!("{name} takes no premium disks"),
+                fix,
+            );
+        }
+        if let Some(most) = size
+            .count("MaxDataDiskCount")
+            .filter(|most| *most < volumes.len() as u64)
+        {
+            self.refuse(
+                machine_key(host, "type"),
+                format!("{name} takes at most {most} volumes"),
+                "use a larger size",
+            );
+        }
+    }
+
+    /// A machine that is resized or replaced gives its present cores back first.
+    fn quota(
+        &mut self,
+        region: &str,
+        hosts: &[&Host<'_>],
+        inventory: &Inventory,
+        catalogue: &Catalogue,
+        usages: &[Usage],
+    ) {
+        let mut needed: BTreeMap<&str, i64> = BTreeMap::new();
+        for host in hosts {
+            let present = inventory
+                .get::<Managed<Machine>>(&host.name)
+                .filter(|found| found.spec.region() == region);
+            for (size, sign) in [
+                (Some(host.machine.type_name()), 1),
+                (present.map(|found| &*found.spec.spec.size), -1),
+            ] {
+                let Some(size) = size.and_then(|size| catalogue.size(size)) else {
+                    continue;
+                };
+                let cores = size
+                    .count("vCPUs")
+                    .and_then(|cores| i64::try_from(cores).ok())
+                    .unwrap_or_default();
+                for quota in size.family.as_deref().into_iter().chain(["cores"]) {
+                    *needed.entry(quota).or_default() += sign * cores;
+                }
+            }
+        }
+        for (quota, cores) in needed {
+            if let Some(left) = Usage::left(usages, quota).filter(|left| cores > 0 && cores > *left)
+            {
+                let cause = format!(
+                    "this needs {cores} more vCPUs in {region}, and the quota `{quota}` has {left} left"
+                );
+                self.refuse(
+                    "pools",
+                    cause,
+                    "ask Azure to raise that quota, or use fewer or smaller machines",
+                );
+            }
+        }
+    }
+
+    /// Sees that a marketplace image exists, and settles what `latest` means.
+    async fn image(&mut self, urn: &Urn, host: &Host<'_>) -> Result<()> {
+        let Urn {
+            publisher,
+            offer,
+            sku,
+            ..
+        } = urn;
+        let path = format!(
+            "publishers/{publisher}/artifacttypes/vmimage/offers/{offer}/skus/{sku}/versions"
+        );
+        let listed = self
+            .azure
+            .arm
+            .get(
+                &self
+                    .azure
+                    .subscription
+                    .resource(LOCATIONS, host.region)
+                    .join(&path),
+                LOCATIONS,
+            )
+            .await?
+            .unwrap_or_default();
+        let mut versions = list(&listed, "").iter().map(entry_name);
+        let pinned = urn.pinned(self.layout.lock);
+        let numbers = |version: &&str| {
+            version
+                .split('.')
+                .map(|part| part.parse::<u64>().ok())
+                .collect::<Vec<_>>()
+        };
+        match pinned.map_or_else(
+            || versions.clone().max_by_key(numbers),
+            |pinned| versions.clone().find(|version| *version == pinned),
+        ) {
+            Some(newest) if pinned.is_none() => drop(
+                self.findings
+                    .resolved
+                    .insert(urn.lock_key(), newest.to_owned()),
+            ),
+            Some(_) => {}
+            None => {
+                let cause = format!(
+                    "{} has no image {publisher}:{offer}:{sku}:{}",
+                    host.region,
+                    pinned.unwrap_or("latest")
+                );
+                let fix = match versions.next_back() {
+                    Some(other) => format!(
+                        "name a version that it has, such as {other}; or delete {} from the lock",
+                        urn.lock_key()
+                    ),
+                    None => "look the name up with `az vm image list`".to_owned(),
+                };
+                self.refuse(machine_key(host, "image"), cause, fix);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn alternatives(name: &str, catalogue: &Catalogue) -> String {
+    let mut offered: Vec<&Sku> = catalogue.sizes().filter(|size| size.is_offered()).collect();
+    offered.sort_by_cached_key(|size| strsim::levenshtein(name, &size.name));
+    let nearest: Vec<&str> = offered
+        .iter()
+        .take(MOST_ALTERNATIVES)
+        .map(|size| &*size.name)
+        .collect();
+    if nearest.is_empty() {
+        "check the region's name".to_owned()
+    } else {
+        format!("use another, such as {}", nearest.join(", "))
+    }
+}

@@ -1,0 +1,121 @@
+//! A machine's network interface.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Link, LoadBalancer, PublicIp, SecurityGroup, Spec, Subnet, family, sorted_by_key};
+use crate::Effect;
+use crate::azure::arm::{Api, Id};
+use crate::azure::document::{Ours, list, text};
+
+/// A place in a load balancer's backend pool.
+#[derive(Clone, Serialize)]
+pub(in crate::azure) struct Membership {
+    pub(in crate::azure) balancer: Link<LoadBalancer>,
+    pub(in crate::azure) pool: String,
+    #[serde(skip)]
+    pub(in crate::azure) ipv6: bool,
+}
+
+impl Membership {
+    fn id(&self) -> Id {
+        self.balancer.id.child("backendAddressPools", &self.pool)
+    }
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(in crate::azure) struct Interface {
+    pub(in crate::azure) subnet: Option<Link<Subnet>>,
+    /// IPv4 first.
+    pub(in crate::azure) addresses: Vec<IpAddr>,
+    /// One for each address, or none.
+    pub(in crate::azure) public_ip: Vec<Link<PublicIp>>,
+    pub(in crate::azure) pools: Vec<Membership>,
+    /// Only in a subnet that is not ours to attach it to.
+    pub(in crate::azure) security_group: Option<Link<SecurityGroup>>,
+}
+
+impl Spec for Interface {
+    const KIND: &'static str = "networkInterface";
+    const API: Api = Api::network("networkInterfaces");
+
+    fn read(document: &Value) -> Self {
+        let is_ipv6 = |configuration: &Value| {
+            text(configuration, "/properties/privateIPAddress").contains(':')
+        };
+        let configurations = sorted_by_key(
+            list(document, "/properties/ipConfigurations"),
+            |configuration| is_ipv6(configuration),
+        );
+        let pools = configurations.iter().flat_map(|configuration| {
+            let pools = list(configuration, "/properties/loadBalancerBackendAddressPools")
+                .iter()
+                .map(Id::of);
+            pools.map(move |pool| Membership {
+                balancer: Link::new(pool.parent()),
+                pool: pool.name().to_owned(),
+                ipv6: is_ipv6(configuration),
+            })
+        });
+        Self {
+            subnet: configurations
+                .first()
+                .and_then(|first| Link::at(first, "/properties/subnet")),
+            addresses: configurations
+                .iter()
+                .filter_map(|it| text(it, "/properties/privateIPAddress").parse().ok())
+                .collect(),
+            public_ip: configurations
+                .iter()
+                .filter_map(|it| Link::at(it, "/properties/publicIPAddress"))
+                .collect(),
+            pools: pools.collect(),
+            security_group: Link::at(document, "/properties/networkSecurityGroup"),
+        }
+    }
+
+    fn document(&self, _id: &Id, _found: &Value) -> Value {
+        let configurations = self.addresses.iter().enumerate().map(|(index, address)| {
+            let pools = self.pools.iter().filter(|pool| pool.ipv6 == address.is_ipv6());
+            json!({
+                // OpenShift's machine API expects these names.
+                "name": if address.is_ipv4() { "pipConfig" } else { "pipConfig-v6" },
+                "properties": {
+                    "primary": address.is_ipv4(),
+                    "subnet": self.subnet.as_ref().map(Link::to_json),
+                    "privateIPAllocationMethod": "Static",
+                    "privateIPAddress": address,
+                    "privateIPAddressVersion": family(address.is_ipv6()),
+                    "publicIPAddress": self.public_ip.get(index).map(Link::to_json),
+                    "loadBalancerBackendAddressPools": pools.map(|pool| json!({"id": pool.id()})).collect::<Vec<_>>(),
+                },
+            })
+        });
+        json!({"properties": {
+            "ipConfigurations": configurations.collect::<Vec<_>>(),
+            "networkSecurityGroup": self.security_group.as_ref().map(Link::to_json),
+        }})
+    }
+
+    fn effect(&self, field: &str, found: &Self) -> Option<Effect> {
+        let within = |pool: &Membership, pools: &[Membership]| {
+            pools.iter().any(|other| other.id() == pool.id())
+        };
+        match field {
+            "subnet" | "addresses" => Some(Effect::Replace),
+            // The cloud controller puts nodes into pools of its own.
+            "pools" => {
+                let joined = self.pools.iter().all(|pool| within(pool, &found.pools));
+                let left = found
+                    .pools
+                    .iter()
+                    .all(|pool| !Ours::SHARED.owns(&pool.pool) || within(pool, &self.pools));
+                (joined && left).then_some(Effect::Ignore)
+            }
+            _ => None,
+        }
+    }
+}

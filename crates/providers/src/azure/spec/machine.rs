@@ -1,0 +1,291 @@
+//! Virtual machines. A PUT makes one; since it would need the boot data again, a PATCH changes one.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use keelwright_netplan::Observed;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    AvailabilitySet, Container, Cx, Disk, Identity, Interface, Link, Managed, Spec, sorted_by_key,
+    zone_of,
+};
+use crate::azure::arm::{Api, Condition, Id};
+use crate::azure::document::{Ours, entry_name, list, number, text};
+use crate::azure::ignition;
+use crate::azure::mark::{self, tag};
+use crate::azure::os_image::OsImage;
+use crate::http::Method;
+use crate::{Effect, Error, InventoryEntry, Result, kind};
+
+const BOOT: &str = "keelwright-boot";
+const IMAGE: &str = "keelwright-image";
+const DATA_DISKS: &str = "/properties/storageProfile/dataDisks";
+const MOST_CUSTOM_DATA: usize = 65_535;
+/// Azure insists on an administrator. The user data decides who can really log in.
+const ADMINISTRATOR: &str = "keelwright";
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(in crate::azure) struct Machine {
+    #[serde(rename = "type")]
+    pub(in crate::azure) size: String,
+    pub(in crate::azure) zone: Option<String>,
+    /// The system disk's size in GiB.
+    pub(in crate::azure) disk: u64,
+    pub(in crate::azure) disk_type: String,
+    /// The cluster file's image setting, short enough for a tag.
+    pub(in crate::azure) image: String,
+    pub(in crate::azure) boot_settings: String,
+    pub(in crate::azure) interface: Option<Link<Interface>>,
+    pub(in crate::azure) availability_set: Option<Link<AvailabilitySet>>,
+    pub(in crate::azure) identity: Option<Link<Identity>>,
+    /// By name.
+    pub(in crate::azure) volumes: Vec<Link<Disk>>,
+    /// The system disk inherits no tags, and gets them in a second call.
+    pub(in crate::azure) system_disk_tagged: bool,
+    #[serde(skip)]
+    pub(in crate::azure) launch: Option<Launch>,
+}
+
+/// What matters only when a machine is made.
+#[derive(Clone)]
+pub(in crate::azure) struct Launch {
+    pub(in crate::azure) image: OsImage,
+    /// Whether the image runs Azure's guest agent.
+    pub(in crate::azure) agent: bool,
+    /// Where to put boot data that is too large and too secret for the machine's own record.
+    pub(in crate::azure) boot_container: Option<Link<Container>>,
+}
+
+impl Machine {
+    pub(in crate::azure) fn system_disk(machine: &Id) -> Id {
+        machine
+            .group()
+            .resource(Disk::API, &format!("{}_OSDisk", machine.name()))
+    }
+
+    /// What the names of a machine's data disks start with. No node's name holds an underscore.
+    pub(in crate::azure) fn volume_prefix(machine: &str) -> String {
+        format!("{machine}_")
+    }
+
+    fn data_disks(&self) -> Value {
+        let disks = self.volumes.iter().map(|disk| {
+            json!({"name": disk.id.name(), "createOption": "Attach", "deleteOption": "Detach", "caching": "None", "managedDisk": disk.to_json()})
+        });
+        json!({"dataDisks": disks.collect::<Vec<_>>()})
+    }
+
+    fn identity_document(&self) -> Option<Value> {
+        let identity = self.identity.as_ref()?;
+        Some(
+            json!({"type": "UserAssigned", "userAssignedIdentities": {identity.id.to_string(): {}}}),
+        )
+    }
+}
+
+#[async_trait]
+impl Spec for Machine {
+    const KIND: &'static str = kind::MACHINE;
+    const API: Api = Api::compute("virtualMachines");
+
+    fn read(document: &Value) -> Self {
+        let id = Id::of(document);
+        let prefix = Self::volume_prefix(id.name());
+        let volumes = Ours(&prefix)
+            .among(document, DATA_DISKS)
+            .filter_map(|disk| Link::<Disk>::at(disk, "/managedDisk"));
+        let identities = document["identity"]["userAssignedIdentities"]
+            .as_object()
+            .into_iter()
+            .flat_map(|all| all.keys());
+        let is_ours = |identity: &Id| identity.group() == id.group();
+        Self {
+            size: text(document, "/properties/hardwareProfile/vmSize").to_owned(),
+            zone: zone_of(document),
+            disk: number(document, "/properties/storageProfile/osDisk/diskSizeGB"),
+            disk_type: text(
+                document,
+                "/properties/storageProfile/osDisk/managedDisk/storageAccountType",
+            )
+            .to_owned(),
+            image: tag(document, IMAGE).unwrap_or_default().to_owned(),
+            boot_settings: tag(document, BOOT).unwrap_or_default().to_owned(),
+            interface: Link::at(document, "/properties/networkProfile/networkInterfaces/0"),
+            availability_set: Link::at(document, "/properties/availabilitySet"),
+            identity: identities.map(Id::new).find(is_ours).map(Link::new),
+            volumes: sorted_by_key(volumes, |disk| disk.id.label()),
+            system_disk_tagged: false,
+            launch: None,
+        }
+    }
+
+    fn document(&self, id: &Id, _found: &Value) -> Value {
+        let interfaces = self.interface.iter().map(|interface| json!({"id": interface.id, "properties": {"primary": true, "deleteOption": "Detach"}}));
+        json!({
+            "tags": {BOOT: self.boot_settings, IMAGE: self.image},
+            "zones": self.zone.as_ref().map(|zone| [zone]),
+            "identity": self.identity_document(),
+            "properties": {
+                "hardwareProfile": {"vmSize": self.size},
+                "availabilitySet": self.availability_set.as_ref().map(Link::to_json),
+                "networkProfile": {"networkInterfaces": interfaces.collect::<Vec<_>>()},
+                "diagnosticsProfile": {"bootDiagnostics": {"enabled": true}},
+                "storageProfile": {
+                    "dataDisks": self.data_disks()["dataDisks"],
+                    "osDisk": {
+                        "name": Self::system_disk(id).name(),
+                        "createOption": "FromImage",
+                        "deleteOption": "Delete",
+                        "caching": "ReadOnly",
+                        "diskSizeGB": self.disk,
+                        "managedDisk": {"storageAccountType": self.disk_type},
+                    },
+                },
+            },
+        })
+    }
+
+    fn effect(&self, field: &str, found: &Self) -> Option<Effect> {
+        Some(match field {
+            "type" if self.size.eq_ignore_ascii_case(&found.size) => Effect::Ignore,
+            "type" => Effect::Restart,
+            // Azure does not describe the system disk of a machine that is deallocated or half made.
+            "disk" if found.disk == 0 => Effect::Ignore,
+            "diskType" if found.disk_type.is_empty() => Effect::Ignore,
+            "zone" | "disk" | "diskType" | "image" | "bootSettings" | "interface"
+            | "availabilitySet" => Effect::Replace,
+            _ => return None,
+        })
+    }
+
+    fn also_uses<'a>(document: &Value, entry: InventoryEntry<'a>) -> InventoryEntry<'a> {
+        let disks = list(document, DATA_DISKS)
+            .iter()
+            .filter_map(|disk| Link::<Disk>::at(disk, "/managedDisk"));
+        disks.fold(entry, |entry, disk| entry.deleted_before(&disk.reference()))
+    }
+
+    fn observe(&self, document: &Value, observed: &mut Observed) {
+        let id = Id::of(document);
+        let (name, group) = (id.label(), id.group());
+        let prefix = Self::volume_prefix(&name);
+        let volumes = Ours(&prefix)
+            .among(document, DATA_DISKS)
+            .filter_map(|disk| {
+                let volume = entry_name(disk).get(prefix.len()..)?.to_lowercase();
+                Some((
+                    volume,
+                    format!("/dev/disk/azure/scsi1/lun{}", number::<u8>(disk, "/lun")),
+                ))
+            });
+        let volumes: BTreeMap<_, _> = volumes.collect();
+        // The cloud controller spells the group in lower case.
+        let canonical = group
+            .parent()
+            .child("resourceGroups", &group.label())
+            .resource(Self::API, &name);
+        let machine = observed.machines.entry(name).or_default();
+        machine.id = document["properties"]["vmId"].as_str().map(str::to_owned);
+        machine.provider_id = Some(format!("azure://{canonical}"));
+        machine.volumes = volumes;
+    }
+
+    async fn write(wanted: &Managed<Self>, found: &Value, cx: &Cx<'_>) -> Result<Value> {
+        let machine = match &wanted.spec.launch {
+            Some(launch) if found.is_null() => wanted.launch(launch, cx).await?,
+            _ => wanted.patch(found, cx).await?,
+        };
+        let (arm, disk) = (&cx.provider().arm, Self::system_disk(&wanted.id));
+        if let Some(found) = arm.settled(&disk, Disk::API).await? {
+            let tags = Ours::SHARED.merge(&wanted.marked(&found, cx), &Value::Null);
+            arm.write(Method::PATCH, &disk, Disk::API, &tags, Condition::None)
+                .await?;
+        }
+        Ok(machine)
+    }
+}
+
+impl Managed<Machine> {
+    async fn launch(&self, launch: &Launch, cx: &Cx<'_>) -> Result<Value> {
+        self.clear_stray_disk(cx).await?;
+        // The user data mounts the volumes, so it is told where they are going to be.
+        let (body, mut observed) = (self.body(&Value::Null, cx), cx.observed());
+        self.spec.observe(
+            &Ours::SHARED.merge(&json!({"id": self.id}), &body),
+            &mut observed,
+        );
+        let mut custom_data = cx
+            .guests()
+            .boot_data(self.id.name(), &observed)
+            .await?
+            .user_data;
+        if let Some(container) = &launch.boot_container {
+            custom_data = ignition::publish(cx.provider(), &container.id, custom_data).await?;
+        }
+        if custom_data.len() > MOST_CUSTOM_DATA {
+            let error = Error::permanent(format!(
+                "its user data has {} bytes, and Azure takes {MOST_CUSTOM_DATA}",
+                custom_data.len()
+            ));
+            return Err(error.with_fix("shorten os.commands or os.packages"));
+        }
+        let key = json!({"path": format!("/home/{ADMINISTRATOR}/.ssh/authorized_keys"), "keyData": cx.blueprint().needs.ssh_public_key});
+        let first_boot = json!({"properties": {
+            "storageProfile": {"imageReference": launch.image.reference(&cx.blueprint().lock)},
+            "osProfile": {
+                "computerName": self.id.name(),
+                "adminUsername": ADMINISTRATOR,
+                "customData": (!custom_data.is_empty()).then(|| BASE64_STANDARD.encode(&custom_data)),
+                "allowExtensionOperations": launch.agent,
+                "linuxConfiguration": {"disablePasswordAuthentication": true, "provisionVMAgent": launch.agent, "ssh": {"publicKeys": [key]}},
+            },
+        }});
+        self.put(&Ours::SHARED.merge(&first_boot, &body), &Value::Null, cx)
+            .await
+    }
+
+    /// A system disk left by an earlier machine of this name would keep the new one from its own.
+    async fn clear_stray_disk(&self, cx: &Cx<'_>) -> Result<()> {
+        let (arm, disk) = (&cx.provider().arm, Machine::system_disk(&self.id));
+        match arm.settled(&disk, Disk::API).await? {
+            None => Ok(()),
+            Some(found) if Disk::MARKED.is_ours(&found, &cx.owner()) => {
+                arm.delete(&disk, Disk::API).await
+            }
+            Some(found) => Err(Error::permanent(format!(
+                "its disk's name is held by {}",
+                mark::holder(&found)
+            ))
+            .with_fix("remove that disk")),
+        }
+    }
+
+    async fn patch(&self, found: &Value, cx: &Cx<'_>) -> Result<Value> {
+        let (spec, prefix) = (&self.spec, Machine::volume_prefix(self.id.name()));
+        let attached = json!({"dataDisks": list(found, DATA_DISKS)});
+        let mut body = json!({
+            "tags": self.body(found, cx)["tags"],
+            "properties": {"hardwareProfile": {"vmSize": spec.size}, "storageProfile": Ours(&prefix).merge(&spec.data_disks(), &attached)},
+        });
+        if spec.identity.is_some() || Machine::read(found).identity.is_some() {
+            body["identity"] = spec
+                .identity_document()
+                .unwrap_or_else(|| json!({"type": "None"}));
+        }
+        cx.provider()
+            .arm
+            .write(
+                Method::PATCH,
+                &self.id,
+                Machine::API,
+                &body,
+                Condition::Unchanged(found),
+            )
+            .await
+    }
+}
