@@ -24,6 +24,14 @@ struct InitConfiguration<'a> {
     #[serde(rename = "localAPIEndpoint")]
     local_api_endpoint: LocalEndpoint,
     node_registration: Registration<'a>,
+    timeouts: Timeouts,
+}
+
+/// A new load balancer may take longer than kubeadm's one minute to find its first target healthy.
+#[derive(Serialize)]
+struct Timeouts {
+    #[serde(rename = "kubernetesAPICall")]
+    kubernetes_api_call: &'static str,
 }
 
 /// kubeadm insists on making a token at `init`. Nothing joins with it, so it lapses early.
@@ -131,6 +139,9 @@ pub fn settings(inputs: Inputs<'_>, node: &Node) -> Result<NodeFile> {
         bootstrap_tokens: [UnusedToken { ttl: "15m" }],
         local_api_endpoint: LocalEndpoint::of(inputs, node)?,
         node_registration: Registration::of(inputs, node),
+        timeouts: Timeouts {
+            kubernetes_api_call: "3m",
+        },
     };
     let kubelet = KubeletConfiguration {
         api_version: "kubelet.config.k8s.io/v1beta1",

@@ -1,14 +1,17 @@
 //! Packages, containerd and kernel settings of a Debian or Ubuntu host.
 
-use keelwright_model::{Kubeadm, Version};
+use ipnet::IpNet;
+use keelwright_model::{Kubeadm, Node, Version};
 use serde_json::Value;
 
-use crate::{Error, Inputs, NodeFile, Result};
+use crate::{Endpoints, Error, Inputs, NodeFile, Result};
 
 /// The kernel settings, for `sysctl -p`.
 pub const SYSCTL: &str = "/etc/sysctl.d/90-kubernetes.conf";
+/// The name of [`loopback_unit`].
+pub const LOOPBACK_UNIT: &str = "keelwright-api-loopback.service";
 /// Where containerd looks up each registry's mirrors, at every pull.
-pub const MIRRORS_FOLDER: &str = "/etc/containerd/certs.d";
+const MIRRORS_FOLDER: &str = "/etc/containerd/certs.d";
 
 /// The apt repository of one Kubernetes minor release.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,6 +97,35 @@ pub fn host_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
         files.push(mirror_file(registry, endpoints)?);
     }
     Ok(files)
+}
+
+/// A unit that makes a control plane answer at the shared address itself, where calling the load
+/// balancer would hang. It must not run before the node's own API server does, except on the founder.
+pub fn loopback_unit(inputs: Inputs<'_>, node: &Node) -> Result<Option<NodeFile>> {
+    let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
+    let unusable = endpoints
+        .shared
+        .filter(|_| endpoints.shared_for(inputs.cluster, node).is_none());
+    Ok(unusable.map(|address| {
+        let address = IpNet::from(address);
+        let text = format!(
+            "\
+[Unit]
+Description=The API's shared address on the loopback link
+Before=kubelet.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=ip address replace {address} dev lo
+ExecStop=ip address delete {address} dev lo
+
+[Install]
+WantedBy=multi-user.target
+"
+        );
+        NodeFile::public(format!("/etc/systemd/system/{LOOPBACK_UNIT}"), text)
+    }))
 }
 
 fn mirror_file(registry: &str, endpoints: &[String]) -> Result<NodeFile> {

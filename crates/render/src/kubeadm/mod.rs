@@ -8,7 +8,9 @@ use keelwright_model::{Cluster, Distribution, DistributionKind, KeyPath, Kubeadm
 use serde_json::{Value, json};
 
 pub use self::config::{Change, Part, changes, settings};
-pub use self::host::{MIRRORS_FOLDER, PackageSource, SYSCTL, containerd_config, host_files};
+pub use self::host::{
+    LOOPBACK_UNIT, PackageSource, SYSCTL, containerd_config, host_files, loopback_unit,
+};
 pub use self::joining::{discovery, join_config, token_secret};
 use crate::files::{Files, lazily, node_path};
 use crate::{Endpoints, Entry, Error, Inputs, NodeFile, Result, kube_vip};
