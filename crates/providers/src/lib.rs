@@ -6,6 +6,7 @@ mod blueprint;
 mod connection;
 mod engine;
 mod error;
+mod existing;
 mod graph;
 pub mod http;
 mod pace;
@@ -35,6 +36,7 @@ pub fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
     match cluster.provider_kind() {
         #[cfg(feature = "azure")]
         ProviderKind::Azure => azure::check(cluster, lock),
+        ProviderKind::Existing => existing::check(cluster, lock),
         _ => Vec::new(),
     }
 }
@@ -51,6 +53,7 @@ pub fn connect(
     match cluster.provider_kind() {
         #[cfg(feature = "azure")]
         ProviderKind::Azure => Ok(Arc::new(azure::Azure::connect(cluster, connection)?)),
+        ProviderKind::Existing => Ok(Arc::new(existing::Existing)),
         _ => Err(Error::permanent(
             "this build has no support for the cluster's provider",
         )),
