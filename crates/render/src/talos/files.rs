@@ -21,15 +21,19 @@ pub(crate) fn files<'a>(inputs: Inputs<'a>, operator: Operator<'a>) -> Files<'a>
         Err(error) => return Box::new(std::iter::once(Err(error))),
     };
     let for_nodes = Rc::clone(&generator);
-    let configs = inputs.cluster.nodes().iter().map(move |node| {
-        let config = for_nodes.machine_config(node)?;
-        let file = File::secret(
-            node_path(&node.name, "machineconfig.yaml"),
-            config.to_yaml()?,
-        );
-        Ok(file.provisional_if(config.is_provisional()))
+    let nodes = inputs.cluster.nodes().iter();
+    let configs = nodes.flat_map(move |node| {
+        let generator = Rc::clone(&for_nodes);
+        lazily(move || node_files(inputs, &generator, node))
     });
     Box::new(configs.chain(lazily(move || cluster_files(inputs, operator, &generator))))
+}
+
+fn node_files(inputs: Inputs<'_>, generator: &Generator<'_>, node: &Node) -> Result<Vec<File>> {
+    let config = generator.machine_config(node)?;
+    let file = File::secret(node_path(&node.name, "machineconfig.yaml"), config.to_yaml()?);
+    let seed = crate::network_config(inputs, &node.name)?;
+    Ok(std::iter::once(file.provisional_if(config.is_provisional())).chain(seed).collect())
 }
 
 fn cluster_files(
