@@ -1,15 +1,16 @@
 //! One machine: its power, its operating system and the parts of Kubernetes that run on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Machine;
 use super::cluster::Seat;
 use super::kube::Kubelet;
 use super::linux::Linux;
+use super::talos::{self, Talos};
 use super::tls::Serving;
+use super::{Disk, Machine};
 
 pub(super) const API_PORT: u16 = 6443;
 
@@ -28,6 +29,8 @@ pub(super) struct Guest {
     pub(super) doomed: bool,
     /// The addresses that the guest gave itself, by MAC address in lower case.
     pub(super) static_addresses: BTreeMap<String, Vec<IpAddr>>,
+    /// Addresses that it put on its loopback link.
+    pub(super) loopback: BTreeSet<IpAddr>,
     pub(super) running: Running,
     pub(super) enrolment: Option<Enrolment>,
 }
@@ -59,6 +62,7 @@ pub(super) enum System {
     #[default]
     Blank,
     Linux(Box<Linux>),
+    Talos(Box<Talos>),
 }
 
 /// What stops with the machine.
@@ -95,6 +99,7 @@ pub(super) struct Enrolment {
 pub(super) enum Service {
     Ssh,
     Kubernetes,
+    Talos,
 }
 
 impl Guest {
@@ -118,6 +123,29 @@ impl Guest {
             System::Linux(linux) => Some(linux),
             _ => None,
         }
+    }
+
+    pub(super) fn talos(&self) -> Option<&Talos> {
+        match &self.system {
+            System::Talos(talos) => Some(talos),
+            _ => None,
+        }
+    }
+
+    pub(super) fn talos_mut(&mut self) -> Option<&mut Talos> {
+        match &mut self.system {
+            System::Talos(talos) => Some(talos),
+            _ => None,
+        }
+    }
+
+    /// The attached data disk at a device path.
+    pub(super) fn disk(&self, device: &str) -> Option<&Disk> {
+        let mut disks = self.spec.disks.iter().zip('b'..='z');
+        let found = disks.find(|(disk, letter)| {
+            disk.paths.iter().any(|path| path == device) || device == format!("/dev/sd{letter}")
+        });
+        found.map(|(disk, _)| disk)
     }
 
     pub(super) fn architecture(&self) -> &'static str {
@@ -151,6 +179,7 @@ impl Guest {
         match self.parked.as_ref().unwrap_or(&self.system) {
             System::Blank => None,
             System::Linux(linux) => linux.etcd_data(),
+            System::Talos(talos) => talos.etcd_data.clone(),
         }
     }
 
@@ -163,6 +192,9 @@ impl Guest {
             _ if !self.is_up() => None,
             _ if port == API_PORT => self.api().map(|_| Service::Kubernetes),
             System::Linux(linux) if linux.sshd.ports.contains(&port) => Some(Service::Ssh),
+            System::Talos(node) if port == talos::PORT && node.apid.is_some() => {
+                Some(Service::Talos)
+            }
             _ => None,
         }
     }
@@ -171,7 +203,13 @@ impl Guest {
     pub(super) fn instance(&self, service: Service) -> Option<&str> {
         match service {
             Service::Kubernetes => self.api().map(|api| api.instance.as_str()),
-            _ => self.is_up().then_some(&self.boot_id),
+            _ if !self.is_up() => None,
+            Service::Talos => self
+                .talos()?
+                .apid
+                .as_ref()
+                .map(|apid| apid.instance.as_str()),
+            Service::Ssh => Some(&self.boot_id),
         }
     }
 }

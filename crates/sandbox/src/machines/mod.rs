@@ -9,12 +9,14 @@ mod guest;
 mod journal;
 mod k3s;
 mod kube;
+mod kubeadm;
 mod linux;
 mod network;
 mod network_config;
 mod simulated;
 mod state;
 mod table;
+mod talos;
 #[cfg(test)]
 mod tests;
 mod text;

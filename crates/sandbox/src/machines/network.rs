@@ -68,6 +68,7 @@ impl State {
         };
         let routed = match &guest.system {
             System::Linux(linux) => linux.has_route_and_resolver(),
+            System::Talos(talos) => talos.has_route_and_resolver(),
             _ => false,
         };
         routed
@@ -91,7 +92,7 @@ impl State {
 
     fn route_to(&self, origin: Origin<'_>, address: IpAddr, port: u16) -> Result<Arrival<'_>> {
         if let Some(own) = self.guest_at(origin)
-            && address.is_loopback()
+            && (address.is_loopback() || own.loopback.contains(&address))
         {
             return Ok((own, port));
         }

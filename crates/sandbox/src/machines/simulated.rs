@@ -18,7 +18,7 @@ use super::journal::Journal;
 use super::network::Origin;
 use super::state::State;
 use super::tls::Serving;
-use super::{Backend, Stream, Violation, World, kube, linux};
+use super::{Backend, Stream, Violation, World, kube, linux, talos};
 
 const PIPE_CAPACITY: usize = 64 * 1024;
 
@@ -166,6 +166,7 @@ impl Simulated {
         match connection.link.service {
             Service::Ssh => tokio::spawn(linux::serve_ssh(connection, far)),
             Service::Kubernetes => tokio::spawn(kube::serve(connection, far)),
+            Service::Talos => tokio::spawn(talos::serve(connection, far)),
         };
         Ok(near)
     }

@@ -10,6 +10,7 @@ use super::guest::{Guest, Power, Running, System};
 use super::kube::{self, Store};
 use super::linux::{self, Files, Linux};
 use super::table::Table;
+use super::talos::{self, Talos};
 use super::text::random_uuid;
 use super::watch::Finding;
 use super::{Image, LoadBalancer, Machine, Network, World};
@@ -203,6 +204,7 @@ impl State {
             .map(|guest| &guest.system)
         {
             Some(System::Linux(_)) => linux::advance(self, id),
+            Some(System::Talos(_)) => talos::advance(self, id),
             Some(System::Blank) | None => {}
         }
     }
@@ -213,6 +215,7 @@ impl State {
         };
         guest.power = Power::Up;
         guest.boot_id = random_uuid();
+        guest.loopback.clear();
         if let Some(installed) = guest.parked.take() {
             guest.system = installed;
         }
@@ -225,6 +228,7 @@ impl State {
         }
         match guest.system {
             System::Linux(_) => linux::boot(self, id),
+            System::Talos(_) => talos::boot(self, id),
             System::Blank => {}
         }
     }
@@ -233,6 +237,9 @@ impl State {
 fn install(image: &Image) -> System {
     match image {
         Image::Blank => System::Blank,
+        Image::Url(url) if let Some(talos) = Talos::from_image(url) => {
+            System::Talos(Box::new(talos))
+        }
         Image::Stock(name) | Image::Url(name) => System::Linux(Box::new(Linux::stock(name))),
     }
 }

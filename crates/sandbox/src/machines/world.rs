@@ -43,6 +43,8 @@ pub struct Machine {
     pub rescue: Option<Vec<String>>,
     /// User data as the guest gets it; empty for none.
     pub user_data: String,
+    /// What the cloud's own storage serves for a link in the user data, if that link is valid.
+    pub linked_file: Option<String>,
     /// The `network-config` file of a NoCloud disk.
     pub network_config: Option<String>,
     /// OpenSSH public keys that the cloud's metadata offers to the image's default user.

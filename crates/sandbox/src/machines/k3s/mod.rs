@@ -67,7 +67,7 @@ fn kubelet(process: &Process<'_>, config: &Config, version: &str) -> Exit<Kubele
         kubelet.flag(flag, &config.values(key).join(","))?;
     }
     for argument in config.values("kubelet-arg") {
-        let (name, value) = argument.split_once('=').unwrap_or((&argument, "true"));
+        let (name, value) = argument.split_once('=').unwrap_or((argument, "true"));
         kubelet.flag(name, value)?;
     }
     kubelet.bind(process.guest()?)?;

@@ -15,7 +15,13 @@ use crate::machines::text::{Loose, short_digest, timestamp, yaml};
 const CHART: &str = "sandbox.keelwright.dev/chart";
 const NEEDS_SECRET: &str = "sandbox.keelwright.dev/needs-secret";
 const HELM_CHART: &str = "helmcharts.helm.cattle.io/chart";
-const NETWORK_PLUGINS: &[&str] = &["flannel", "cilium", "calico", "tigera-operator"];
+const NETWORK_PLUGINS: &[&str] = &[
+    "flannel",
+    "cilium",
+    "calico",
+    "tigera-operator",
+    "custom-cni",
+];
 const FLAGS_WITH_VALUES: &[&str] = &[
     "--namespace",
     "-n",

@@ -32,7 +32,7 @@ const SELF_LABELS: &[&str] = &[
     "topology.kubernetes.io/zone",
 ];
 
-#[derive(Clone, Debug, Default, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(in crate::machines) struct Kubelet {
     pub(in crate::machines) cluster: String,
     pub(in crate::machines) name: String,
@@ -49,7 +49,7 @@ pub(in crate::machines) struct Kubelet {
     pub(in crate::machines) registered: bool,
 }
 
-#[derive(Clone, Debug, Default, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub(in crate::machines) struct Taint {
     key: String,

@@ -37,7 +37,7 @@ pub(in crate::machines) fn secret_value(secret: &Value, key: &str) -> Option<Str
 }
 
 /// Whether the object has a condition of this type that is true.
-pub(super) fn has_condition(object: &Value, kind: &str) -> bool {
+pub(in crate::machines) fn has_condition(object: &Value, kind: &str) -> bool {
     let mut conditions = object["status"]["conditions"].items().iter();
     conditions.any(|condition| condition["type"] == kind && condition["status"] == "True")
 }

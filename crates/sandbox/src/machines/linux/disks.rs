@@ -12,20 +12,21 @@ const MOUNT_FAILED: u8 = 32;
 
 /// The attached data disk that a device path or `LABEL=` stands for.
 fn find<'a>(process: &'a Process<'_>, device: &str) -> Option<(&'a Disk, &'a Volume)> {
-    let disks = process.guest().ok()?.spec.disks.iter().zip('b'..='z');
-    let mut known = disks
-        .filter_map(|(disk, letter)| Some((disk, process.state.volumes.get(&disk.id)?, letter)));
-    let (disk, volume, _) =
-        known.find(
-            |(disk, volume, letter)| match device.strip_prefix("LABEL=") {
-                Some(label) => volume.label.as_deref() == Some(label),
-                None => {
-                    disk.paths.iter().any(|path| path == device)
-                        || device == format!("/dev/sd{letter}")
-                }
-            },
-        )?;
-    Some((disk, volume))
+    let (guest, volumes) = (process.guest().ok()?, &process.state.volumes);
+    let has_label = |disk: &Disk, label| {
+        volumes
+            .get(&disk.id)
+            .is_some_and(|volume| volume.label.as_deref() == Some(label))
+    };
+    let disk = match device.strip_prefix("LABEL=") {
+        Some(label) => guest
+            .spec
+            .disks
+            .iter()
+            .find(|disk| has_label(disk, label))?,
+        None => guest.disk(device)?,
+    };
+    Some((disk, volumes.get(&disk.id)?))
 }
 
 pub(super) fn is_device(process: &Process<'_>, path: &str) -> bool {

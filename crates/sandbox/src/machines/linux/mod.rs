@@ -23,8 +23,8 @@ use self::sshd::Sshd;
 use self::systemd::Unit;
 pub(super) use self::systemd::advance;
 use super::cluster::Seat;
-use super::k3s;
 use super::state::State;
+use super::{k3s, kubeadm};
 
 pub(super) const ROOT: &str = "root";
 
@@ -73,8 +73,7 @@ pub(super) struct Linux {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Kernel {
     pub(super) sysctls: BTreeMap<String, String>,
-    /// Addresses that were added to the loopback link.
-    pub(super) local_addresses: BTreeSet<std::net::IpAddr>,
+
     default_route: bool,
     link_resolver: bool,
     packet_rules: BTreeSet<String>,
@@ -123,7 +122,12 @@ impl Linux {
     }
 
     pub(super) fn etcd_data(&self) -> Option<Seat> {
-        serde_json::from_str(self.files.text(k3s::DATABASE)?).ok()
+        serde_json::from_str(
+            self.files
+                .text(k3s::DATABASE)
+                .or(self.files.text(kubeadm::DATABASE))?,
+        )
+        .ok()
     }
 
     pub(super) fn forwards(&self) -> bool {
@@ -154,7 +158,9 @@ impl Linux {
     }
 
     fn holds_kubelet_credentials(&self) -> bool {
-        self.files.get(k3s::KUBELET_CERTIFICATE).is_some()
+        [k3s::KUBELET_CERTIFICATE, kubeadm::KUBELET_CREDENTIALS]
+            .iter()
+            .any(|path| self.files.get(path).is_some())
     }
 }
 
@@ -220,6 +226,7 @@ fn follow_files(state: &mut State, id: &str) {
     if lost_data {
         state.edit_running(id, |running| (running.etcd, running.api) = (None, None));
     }
-    state.watch(id);
+    kubeadm::run_static_pods(state, id);
     k3s::follow_manifests(state, id);
+    state.watch(id);
 }

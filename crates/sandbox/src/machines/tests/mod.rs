@@ -1,9 +1,11 @@
 //! The machines, driven the way that a cloud and an operator drive them.
 
 mod k3s;
+mod kubeadm;
 mod kubernetes;
 mod linux;
 mod network;
+mod talos;
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use crate::machines::linux::{Arguments, Exit, Failure, Process};
 
 const APT_ERROR: u8 = 100;
 const KUBERNETES_REPOSITORY: &str = "https://pkgs.k8s.io/core:/stable:/";
+const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 const CONTAINERD_VERSION: &str = "1.7.28";
 
 fn failure(message: String) -> Failure {
@@ -120,6 +121,9 @@ fn install(process: &mut Process<'_>, package: &str) -> Exit {
         );
     }
     if name == "containerd" {
+        if files.get(CONTAINERD_CONFIG).is_none() {
+            files.put(CONTAINERD_CONFIG, b"version = 2\n", 0o644);
+        }
         process.run_quietly(&["systemctl", "enable", "--now", name]);
     }
     Ok(())

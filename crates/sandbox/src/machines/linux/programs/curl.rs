@@ -1,6 +1,7 @@
 //! Downloads, from the few sites that provisioning needs.
 
 use super::binary;
+use crate::machines::kubeadm;
 use crate::machines::linux::{Arguments, Exit, Failure, Process, disks};
 use crate::machines::text::sha256;
 
@@ -25,6 +26,7 @@ const CURL_VALUES: &[&str] = &[
     "speed-limit",
     "speed-time",
 ];
+const LOCAL_ETCD: &str = "https://127.0.0.1:2379";
 const CANNOT_RESOLVE: u8 = 6;
 const HTTP_ERROR: u8 = 22;
 /// Marks a stream as compressed.
@@ -35,7 +37,10 @@ pub(super) fn curl(process: &mut Process<'_>, words: &[String]) -> Exit {
     let [url] = arguments.operands[..] else {
         return Err(Failure::unsupported(words));
     };
-    let body = download(process, url)?;
+    let body = match url.strip_prefix(LOCAL_ETCD) {
+        Some(path) => kubeadm::gateway(process, path, &arguments)?,
+        None => download(process, url)?,
+    };
     deliver(process, arguments.value(&["o", "output"]), body.into())
 }
 

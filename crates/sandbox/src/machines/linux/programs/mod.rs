@@ -9,7 +9,7 @@ mod text;
 
 use super::files::name_of;
 use super::{Exit, Failure, Process, disks, shell, systemd};
-use crate::machines::k3s;
+use crate::machines::{k3s, kubeadm};
 
 pub(super) use self::apt::install_packages;
 pub(in crate::machines) use self::network::links;
@@ -158,6 +158,10 @@ fn start(process: &mut Process<'_>, name: &str, arguments: &[String]) -> Exit {
             Err(Failure::with_status(NOT_EXECUTABLE, "Exec format error"))
         }
         [BINARY, "k3s", version, _] => k3s::command(process, version, arguments),
+        [BINARY, "kubeadm", version, _] => kubeadm::command(process, version, arguments),
+        [BINARY, "kubelet", version, _] => kubeadm::kubelet(process, version, arguments),
+        [BINARY, "containerd", version, _] => kubeadm::containerd(process, version, arguments),
+        [BINARY, "ctr", _, _] => kubeadm::ctr(process, arguments),
         [BINARY, ..] => Err(Failure::unsupported(arguments)),
         _ => system::script(process, &path, &content, arguments),
     }

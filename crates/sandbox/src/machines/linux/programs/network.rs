@@ -56,19 +56,27 @@ pub(super) fn ip(process: &mut Process<'_>, words: &[String]) -> Exit {
                 process.print_line(format!("default via 172.31.1.1 dev {link}"));
             }
         }
-        ["address" | "addr", "add" | "replace", address, "dev", "lo"] => {
-            process
-                .linux_mut()?
-                .kernel
-                .local_addresses
-                .insert(address_in(address)?);
-        }
-        ["address" | "addr", "del" | "delete", address, "dev", "lo"] => {
-            process
-                .linux_mut()?
-                .kernel
-                .local_addresses
-                .remove(&address_in(address)?);
+        [
+            "address" | "addr",
+            verb @ ("add" | "replace" | "del" | "delete"),
+            address,
+            "dev",
+            "lo",
+            ..,
+        ] => {
+            process.require_root()?;
+            let (address, guest) = (
+                address_in(address)?,
+                process
+                    .state
+                    .guests
+                    .get_mut(process.id)
+                    .ok_or("the machine is gone")?,
+            );
+            guest.loopback.remove(&address);
+            guest
+                .loopback
+                .extend((!verb.starts_with("del")).then_some(address));
         }
         ["address" | "addr"] | ["address" | "addr", "show"] => show_addresses(process, None)?,
         ["address" | "addr", "show", "to", address] => {

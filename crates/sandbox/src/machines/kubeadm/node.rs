@@ -1,0 +1,129 @@
+//! The kubelet, and the static pods that it runs from their files.
+
+use serde_json::Value;
+
+use super::{KUBELET_CREDENTIALS, MANIFESTS, PKI};
+use crate::machines::guest::ApiServer;
+use crate::machines::kube::{self, Kubelet};
+use crate::machines::linux::{Exit, Failure, Files, Process};
+use crate::machines::state::State;
+use crate::machines::text::{Loose, sha256, yaml};
+use crate::machines::tls::{Authority, Clients, Serving};
+
+pub(super) const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub(super) const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+pub(super) const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+/// Holds the certificate's names, one on each line.
+pub(super) const API_CERTIFICATE: &str = "/etc/kubernetes/pki/apiserver.crt";
+
+pub(in crate::machines) fn kubelet(
+    process: &mut Process<'_>,
+    version: &str,
+    words: &[String],
+) -> Exit {
+    match words {
+        [] if process.is_service => start(process, version),
+        [flag] if flag == "--version" => {
+            process.print_line(format!("Kubernetes {version}"));
+            Ok(())
+        }
+        _ => Err(Failure::unsupported(words)),
+    }
+}
+
+fn start(process: &mut Process<'_>, version: &str) -> Exit {
+    let mut kubelet: Kubelet = serde_json::from_slice(&process.read(FLAGS)?)
+        .map_err(|_| "failed to parse the kubelet's flags")?;
+    require_runtime(process)?;
+    kubelet.cluster = process.read_text(KUBELET_CREDENTIALS)?;
+    kubelet.version = version.to_owned();
+    kubelet.own_cni = process
+        .linux()?
+        .files
+        .texts_in("/etc/cni/net.d")
+        .next()
+        .is_some();
+    kubelet.bind(process.guest()?)?;
+    process.state.start_kubelet(process.id, kubelet);
+    run_static_pods(process.state, process.id);
+    Ok(())
+}
+
+pub(super) fn require_runtime(process: &mut Process<'_>) -> Exit {
+    let runs = process.guest()?.is_sound()
+        && process.run_quietly(&["systemctl", "is-active", "--quiet", "containerd"]);
+    if runs {
+        Ok(())
+    } else {
+        Err("[ERROR CRI]: container runtime is not running".into())
+    }
+}
+
+/// Makes etcd, the API server and kube-vip follow their files. They outlive a stopped kubelet.
+pub(in crate::machines) fn run_static_pods(state: &mut State, id: &str) {
+    let Some(guest) = state
+        .guests
+        .get(id)
+        .filter(|guest| guest.running.kubelet.is_some())
+    else {
+        return;
+    };
+    let Some(linux) = guest
+        .linux()
+        .filter(|linux| linux.files.get(KUBELET_CREDENTIALS).is_some())
+    else {
+        return;
+    };
+    let files = &linux.files;
+    let etcd = linux
+        .etcd_data()
+        .filter(|seat| files.get(ETCD_MANIFEST).is_some() && state.is_member(seat));
+    let api = etcd
+        .as_ref()
+        .and_then(|seat| api_server(files, &seat.cluster, &guest.boot_id));
+    let pods = files
+        .texts_in(MANIFESTS)
+        .filter(|(name, _)| name.ends_with(".yaml"));
+    let vips = pods
+        .flat_map(|(_, text)| kube::announced_addresses(&yaml(text).unwrap_or_default()))
+        .collect();
+    state.edit_running(id, |running| {
+        // A running server keeps the certificate that it has loaded while the file is away.
+        let kept = running.api.take().filter(|_| etcd.is_some());
+        (running.api, running.etcd, running.vips) = (api.or(kept), etcd, vips);
+    });
+}
+
+fn api_server(files: &Files, cluster: &str, boot_id: &str) -> Option<ApiServer> {
+    let manifest = files.text(API_MANIFEST)?;
+    let authority = authority(files, "ca")?;
+    let clients = Clients::Optional(authority.certificate.clone());
+    Some(ApiServer {
+        cluster: cluster.to_owned(),
+        version: serde_json::from_str::<Value>(manifest).ok()?["version"]
+            .text()
+            .to_owned(),
+        tls: Serving {
+            authority,
+            names: files
+                .text(API_CERTIFICATE)?
+                .lines()
+                .map(str::to_owned)
+                .collect(),
+            clients,
+        },
+        instance: sha256([manifest, boot_id].concat()),
+    })
+}
+
+pub(super) fn authority(files: &Files, name: &str) -> Option<Authority> {
+    let read = |extension| {
+        files
+            .text(&format!("{PKI}/{name}.{extension}"))
+            .map(str::to_owned)
+    };
+    Some(Authority {
+        certificate: read("crt")?,
+        key: read("key")?,
+    })
+}

@@ -1,0 +1,165 @@
+//! The phases of `kubeadm init` that can be run alone, and upgrades.
+
+use serde_json::json;
+
+use super::config::{CONFIG_MAP, Config};
+use super::node::{self, API_CERTIFICATE, API_MANIFEST, ETCD_MANIFEST, FLAGS};
+use super::{KUBELET_CREDENTIALS, PKI};
+use crate::machines::kube::{self, SYSTEM};
+use crate::machines::linux::{Exit, Process};
+use crate::machines::text::{Loose, minor};
+
+/// The endpoint that this node's kubeconfig files point at.
+pub(super) const ENDPOINT: &str = "/var/lib/kubelet/endpoint";
+
+pub(super) fn put(process: &mut Process<'_>, path: &str, content: &str) -> Exit {
+    process
+        .linux_mut()?
+        .files
+        .put(path, content.as_bytes(), 0o600);
+    Ok(())
+}
+
+pub(super) fn pull_images(process: &mut Process<'_>) -> Exit {
+    node::require_runtime(process)?;
+    let reachable = process.state.has_way_out(process.id);
+    if reachable {
+        Ok(())
+    } else {
+        Err("[ERROR ImagePull]: failed to pull image: the registry cannot be reached".into())
+    }
+}
+
+/// Keeps a certificate that exists, and fails if that lacks a name.
+pub(super) fn api_certificate(process: &mut Process<'_>, config: &Config) -> Exit {
+    let names = config.api_names(process)?;
+    let files = &process.linux()?.files;
+    node::authority(files, "ca").ok_or("couldn't load the certificate authority ca")?;
+    let Some(existing) = files.text(API_CERTIFICATE) else {
+        put(process, &format!("{PKI}/apiserver.key"), "")?;
+        return put(process, API_CERTIFICATE, &names.join("\n"));
+    };
+    match names
+        .iter()
+        .find(|name| !existing.lines().any(|listed| listed == *name))
+    {
+        Some(name) => Err(format!(
+            "certificate apiserver is invalid: x509: certificate is not valid for {name}"
+        )
+        .into()),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn control_plane(process: &mut Process<'_>, config: &Config) -> Exit {
+    put(
+        process,
+        API_MANIFEST,
+        &json!({"version": config.version(), "args": config.cluster["apiServer"]["extraArgs"]})
+            .to_string(),
+    )
+}
+
+/// A changed manifest restarts etcd.
+pub(super) fn etcd(process: &mut Process<'_>, config: &Config) -> Exit {
+    let manifest =
+        json!({"release": minor(config.version()), "settings": config.cluster["etcd"]}).to_string();
+    if process.linux()?.files.text(ETCD_MANIFEST) != Some(&manifest) {
+        process
+            .state
+            .edit_running(process.id, |running| running.etcd = None);
+        process.state.watch(process.id);
+        put(process, ETCD_MANIFEST, &manifest)?;
+        node::run_static_pods(process.state, process.id);
+    }
+    Ok(())
+}
+
+pub(super) fn start_kubelet(process: &mut Process<'_>, config: &Config) -> Exit {
+    let flags = json!(config.kubelet(process)?).to_string();
+    put(process, FLAGS, &flags)?;
+    let started = process.run_quietly(&["systemctl", "restart", "kubelet"])
+        && process.guest()?.running.kubelet.is_some();
+    if started {
+        Ok(())
+    } else {
+        Err("[kubelet-check] The kubelet is not healthy".into())
+    }
+}
+
+/// The cluster that answers at this node's endpoint.
+pub(super) fn reach_cluster(process: &mut Process<'_>) -> Exit<String> {
+    let (endpoint, cluster) = (
+        process.read_text(ENDPOINT)?,
+        process.read_text(KUBELET_CREDENTIALS)?,
+    );
+    let api = process.state.find_api(process.id, &endpoint)?;
+    let works = api.cluster == cluster && process.state.has_quorum(&cluster);
+    if works {
+        Ok(cluster)
+    } else {
+        Err(format!("the API at {endpoint} is not healthy: context deadline exceeded").into())
+    }
+}
+
+pub(super) fn upload(process: &mut Process<'_>, config: &Config) -> Exit {
+    let cluster = reach_cluster(process)?;
+    let text = serde_saphyr::to_string(&config.cluster).map_err(|error| error.to_string())?;
+    process.state.store(&cluster).put(json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": CONFIG_MAP, "namespace": SYSTEM},
+        "data": {"ClusterConfiguration": text},
+    }));
+    Ok(())
+}
+
+pub(super) fn add_ons(process: &mut Process<'_>, config: &Config) -> Exit {
+    let cluster = reach_cluster(process)?;
+    let store = process.state.store(&cluster);
+    store.put(kube::coredns(&config.image("coredns/coredns")));
+    store.put(kube::daemon_set(
+        SYSTEM,
+        "kube-proxy",
+        &config.image("kube-proxy"),
+    ));
+    Ok(())
+}
+
+/// kubeadm handles its own minor version of Kubernetes, and the one before.
+pub(super) fn check_skew(kubeadm: &str, kubernetes: &str) -> Exit {
+    match minor(kubeadm).zip(minor(kubernetes)) {
+        Some((own, theirs)) if own == theirs || own.checked_sub(1) == Some(theirs) => Ok(()),
+        _ => Err(format!("kubeadm {kubeadm} does not support Kubernetes {kubernetes}").into()),
+    }
+}
+
+fn uploaded(process: &mut Process<'_>, kubeadm: &str) -> Exit<Config> {
+    let cluster = reach_cluster(process)?;
+    let config = Config::default().with_uploaded(process.state.store(&cluster))?;
+    check_skew(kubeadm, config.version()).map(|()| config)
+}
+
+pub(super) fn upgrade_cluster(process: &mut Process<'_>, kubeadm: &str, target: &str) -> Exit {
+    let mut config = uploaded(process, kubeadm)?;
+    if minor(target) != minor(kubeadm) {
+        return Err(format!("specified version to upgrade to {target:?} is not of kubeadm's minor release ({kubeadm})").into());
+    }
+    process.read(API_MANIFEST)?;
+    config.cluster.set(&["kubernetesVersion"], target);
+    upgrade_static_pods(process, &config)?;
+    upload(process, &config)?;
+    add_ons(process, &config)
+}
+
+pub(super) fn upgrade_node(process: &mut Process<'_>, kubeadm: &str) -> Exit {
+    let config = uploaded(process, kubeadm)?;
+    if process.linux()?.files.get(API_MANIFEST).is_none() {
+        return Ok(());
+    }
+    upgrade_static_pods(process, &config)
+}
+
+fn upgrade_static_pods(process: &mut Process<'_>, config: &Config) -> Exit {
+    pull_images(process)?;
+    control_plane(process, config)?;
+    etcd(process, config)
+}

@@ -1,0 +1,241 @@
+//! The services of a configured machine, each of which starts as soon as it can.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::config::{Config, ControlPlane, filter_addresses};
+use super::{Apid, PORT, hostname};
+use crate::machines::cluster::{Cluster, Flavor, Member, Seat};
+use crate::machines::guest::{ApiServer, Guest};
+use crate::machines::kube::{Kubelet, NODES};
+use crate::machines::network::Origin;
+use crate::machines::state::State;
+use crate::machines::text::{Loose, random_uuid};
+use crate::machines::tls::{Clients, Serving};
+
+const BOOTSTRAP_TOKEN: &str = "bootstrap-token";
+const ETCD_SECRETS: &str = "etcd-secrets";
+
+pub(super) fn configured<'a>(state: &'a State, id: &str) -> Option<(&'a Guest, &'a Config)> {
+    let guest = state.guests.get(id)?;
+    Some((guest, guest.talos()?.config.as_ref()?))
+}
+
+pub(in crate::machines) fn advance(state: &mut State, id: &str) {
+    start_apid(state, id);
+    start_etcd(state, id);
+    start_api_server(state, id);
+    start_kubelet(state, id);
+}
+
+/// The control planes of the same cluster that this machine can reach, itself included.
+fn control_planes<'a>(
+    state: &'a State,
+    id: &'a str,
+    own: &'a Config,
+) -> impl Iterator<Item = (&'a Guest, &'a Config)> {
+    let all = state
+        .guests
+        .values()
+        .filter_map(|guest| configured(state, &guest.spec.id));
+    all.filter(move |(guest, config)| {
+        let reachable =
+            |(_, address): (&str, IpAddr)| state.holder(Origin::Machine(id), address).is_some();
+        config.control_plane.is_some()
+            && config.os_authority.certificate == own.os_authority.certificate
+            && guest.is_up()
+            && (guest.spec.id == id || guest.private_addresses().any(reachable))
+    })
+}
+
+/// A worker has its certificate signed by a control plane, in return for the machine token.
+fn start_apid(state: &mut State, id: &str) -> Option<()> {
+    let (_, config) = configured(state, id).filter(|(guest, _)| guest.listener(PORT).is_none())?;
+    let (_, signer) = control_planes(state, id, config)
+        .find(|(_, other)| other.machine_token == config.machine_token)?;
+    let apid = Apid::signed_by(signer.os_authority.clone());
+    state.guests.get_mut(id)?.talos_mut()?.apid = Some(apid);
+    Some(())
+}
+
+/// Whether the machine works, and can set its clock and pull images.
+pub(super) fn can_run(state: &State, guest: &Guest) -> bool {
+    guest.is_sound() && state.has_way_out(&guest.spec.id)
+}
+
+fn pick_addresses(guest: &Guest, subnets: &[String]) -> Vec<IpAddr> {
+    if subnets.is_empty() {
+        return guest
+            .spec
+            .public_addresses
+            .first()
+            .copied()
+            .or(guest.addresses().first().copied())
+            .into_iter()
+            .collect();
+    }
+    filter_addresses(guest.addresses(), subnets)
+}
+
+pub(super) fn new_member(guest: &Guest, control_plane: &ControlPlane) -> Option<Member> {
+    Some(Member::new(
+        hostname(guest),
+        *pick_addresses(guest, &control_plane.etcd_subnets).first()?,
+    ))
+}
+
+pub(super) fn new_cluster(config: &Config, control_plane: &ControlPlane) -> Cluster {
+    let mut cluster = Cluster::new(Flavor::Talos, &config.authority.certificate);
+    cluster.shared = BTreeMap::from([
+        (BOOTSTRAP_TOKEN.to_owned(), config.bootstrap_token.clone()),
+        (ETCD_SECRETS.to_owned(), control_plane.etcd_secrets.clone()),
+    ]);
+    cluster
+}
+
+pub(super) fn shares_secrets(cluster: &Cluster, control_plane: &ControlPlane) -> bool {
+    cluster.shared.get(ETCD_SECRETS) == Some(&control_plane.etcd_secrets)
+}
+
+fn start_etcd(state: &mut State, id: &str) -> Option<()> {
+    let (guest, config) =
+        configured(state, id).filter(|(guest, _)| guest.running.etcd.is_none())?;
+    let control_plane = config
+        .control_plane
+        .as_ref()
+        .filter(|_| can_run(state, guest))?;
+    let seat = match guest.etcd_data() {
+        Some(seat) => Some(seat).filter(|seat| state.is_member(seat))?,
+        None if guest.talos()?.has_left => return None,
+        None => {
+            let accepts = |seat: &&Seat| {
+                state
+                    .clusters
+                    .get(&seat.cluster)
+                    .is_some_and(|cluster| shares_secrets(cluster, control_plane))
+            };
+            let cluster = control_planes(state, id, config)
+                .find_map(|(other, _)| other.running.etcd.as_ref().filter(accepts))?
+                .cluster
+                .clone();
+            let member = new_member(guest, control_plane)?;
+            state.add_member(&cluster, member).ok()?
+        }
+    };
+    let guest = state.guests.get_mut(id)?;
+    guest.running.etcd = Some(seat.clone());
+    guest.talos_mut()?.etcd_data = Some(seat);
+    Some(())
+}
+
+/// Also restarts an API server whose version or names have changed.
+fn start_api_server(state: &mut State, id: &str) -> Option<()> {
+    let (guest, config) = configured(state, id)?;
+    let (control_plane, seat) = config
+        .control_plane
+        .as_ref()
+        .zip(guest.running.etcd.as_ref())?;
+    let own = guest
+        .addresses()
+        .into_iter()
+        .map(|address| address.to_string());
+    let names: Vec<String> = control_plane
+        .names
+        .iter()
+        .cloned()
+        .chain(own)
+        .chain([hostname(guest).to_owned()])
+        .collect();
+    let links = guest.spec.interfaces.iter().enumerate();
+    let vips: Vec<IpAddr> = links
+        .flat_map(|(index, link)| config.network.vips_of(index, &link.mac))
+        .collect();
+    let is_current =
+        |api: &ApiServer| api.version == control_plane.version && api.tls.names == names;
+    if guest.running.api.as_ref().is_some_and(is_current) && guest.running.vips == vips {
+        return None;
+    }
+    let clients = Clients::Optional(config.authority.certificate.clone());
+    let api = ApiServer {
+        cluster: seat.cluster.clone(),
+        version: control_plane.version.clone(),
+        tls: Serving {
+            authority: config.authority.clone(),
+            names,
+            clients,
+        },
+        instance: random_uuid(),
+    };
+    state.edit_running(id, |running| {
+        (running.api, running.vips) = (Some(api), vips)
+    });
+    create_manifests(state, id)
+}
+
+pub(super) fn create_manifests(state: &mut State, id: &str) -> Option<()> {
+    let (guest, config) = configured(state, id)?;
+    let (groups, cluster) = (
+        config.control_plane.as_ref()?.manifests.clone(),
+        guest.api()?.cluster.clone(),
+    );
+    groups
+        .into_iter()
+        .flat_map(|(_, objects)| objects)
+        .for_each(|object| state.store(&cluster).create(object));
+    Some(())
+}
+
+/// KubePrism offers the kubelet the endpoint, and every control plane that discovery knows.
+fn start_kubelet(state: &mut State, id: &str) -> Option<()> {
+    let (guest, config) = configured(state, id)
+        .filter(|(guest, _)| guest.running.kubelet.is_none() && can_run(state, guest))?;
+    let discovered = control_planes(state, id, config).filter_map(|(other, _)| other.api());
+    let admits = |api: &&ApiServer| {
+        let token = state
+            .clusters
+            .get(&api.cluster)
+            .and_then(|cluster| cluster.shared.get(BOOTSTRAP_TOKEN));
+        api.tls.authority.certificate == config.authority.certificate
+            && token == Some(&config.bootstrap_token)
+    };
+    let api = guest
+        .api()
+        .into_iter()
+        .chain(state.find_api(id, &config.endpoint))
+        .chain(discovered)
+        .find(admits)?;
+    let mut kubelet = Kubelet {
+        cluster: api.cluster.clone(),
+        name: hostname(guest).to_owned(),
+        ..config.kubelet.clone()
+    };
+    kubelet.labels.extend(config.labels.clone());
+    if kubelet.addresses.is_empty() {
+        kubelet.addresses = Some(pick_addresses(guest, &config.node_subnets))
+            .filter(|addresses| !addresses.is_empty())?;
+    }
+    kubelet.bind(guest).ok()?;
+    state.start_kubelet(id, kubelet);
+    relabel(state, id, &BTreeMap::new())
+}
+
+/// Gives the Node the configuration's labels in place of those that it had `before`.
+pub(super) fn relabel(
+    state: &mut State,
+    id: &str,
+    before: &BTreeMap<String, String>,
+) -> Option<()> {
+    let (guest, config) = configured(state, id)?;
+    let (enrolment, labels) = (guest.enrolment.clone()?, config.labels.clone());
+    state
+        .store(&enrolment.cluster)
+        .edit(NODES, "", &enrolment.node, |node| {
+            before
+                .keys()
+                .for_each(|key| node.unset(&["metadata", "labels", key]));
+            labels
+                .into_iter()
+                .for_each(|(key, value)| node.set(&["metadata", "labels", &key], value));
+        });
+    Some(())
+}
