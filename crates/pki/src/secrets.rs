@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::certificate::ADMIN_LIFETIME;
 use crate::ssh::SshSeed;
 use crate::{
-    Certificate, CertifiedKey, Error, K3sSecrets, KubeadmSecrets, Secret, SshKey, TalosSecrets,
+    BootstrapToken, Certificate, CertifiedKey, Error, K3sSecrets, KubeadmSecrets, Secret, SshKey,
+    TalosSecrets,
 };
 
 /// The version of the secrets file that this release writes, and the newest that it reads.
@@ -211,6 +212,17 @@ impl Secrets {
         self.talos()?
             .os_ca
             .issue_client(None, "os:admin", now, ADMIN_LIFETIME)
+    }
+
+    /// The token with which a kubeadm node joins. It is known beforehand, but worth nothing except
+    /// while the cluster holds a Secret for it.
+    pub fn join_token(&self, node: &str, generation: u32) -> BootstrapToken {
+        BootstrapToken::from_bytes(
+            self.0
+                .ssh_seed
+                .derive(&format!("join/{generation}/{node}"))
+                .as_ref(),
+        )
     }
 
     /// The key with which Keelwright logs in to machines.

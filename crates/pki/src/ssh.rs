@@ -16,7 +16,7 @@ pub struct SshKey {
     pub public: String,
 }
 
-/// The one stored value from which every SSH key follows, so that a new machine needs no new secret.
+/// The one stored value from which SSH keys and join tokens follow, so that a new machine needs no new secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct SshSeed(Secret);

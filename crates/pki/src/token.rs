@@ -13,12 +13,19 @@ pub struct BootstrapToken {
 }
 
 impl BootstrapToken {
-    /// Draws a new token.
-    pub fn generate() -> Result<Self, Error> {
-        Ok(Self {
-            id: random_word(6)?,
-            secret: random_word(16)?.into(),
-        })
+    /// Spells a token with 22 of the 32 bytes.
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
+        let letter = |byte: &u8| TOKEN_ALPHABET.get(usize::from(*byte) % TOKEN_ALPHABET.len());
+        let mut letters = bytes.iter().filter_map(letter).copied().map(char::from);
+        let id = letters.by_ref().take(6).collect();
+        Self {
+            id,
+            secret: letters.take(16).collect::<String>().into(),
+        }
+    }
+
+    pub(crate) fn generate() -> Result<Self, Error> {
+        Ok(Self::from_bytes(&random_bytes::<32>()?))
     }
 
     /// Both halves, as a node presents them.
@@ -35,19 +42,4 @@ pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N], Error> {
 
 pub(crate) fn random_hex() -> Result<Secret, Error> {
     Ok(hex::encode(random_bytes::<32>()?).into())
-}
-
-fn random_word(length: usize) -> Result<String, Error> {
-    let mut word = String::with_capacity(length);
-    while word.len() < length {
-        // Drawing again when six bits fall outside the alphabet keeps the letters equally likely.
-        let [byte] = random_bytes()?;
-        word.extend(
-            TOKEN_ALPHABET
-                .get(usize::from(byte & 0x3f))
-                .copied()
-                .map(char::from),
-        );
-    }
-    Ok(word)
 }

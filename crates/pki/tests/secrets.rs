@@ -195,3 +195,28 @@ fn only_a_recipient_opens_an_encrypted_file() -> Outcome {
     assert!(!pasted_private_key.to_string().contains("AGE-SECRET-KEY"));
     Ok(())
 }
+
+/// The expected values come from Python's `hmac` and `cryptography`. If they change,
+/// every operator is locked out of every node.
+#[test]
+fn a_version_1_file_keeps_its_ssh_keys_and_fingerprint() -> Outcome {
+    let file = format!(
+        "version: 1\nsshSeed: \"{}\"\ndistribution: sshOnly\n",
+        "ab".repeat(32)
+    );
+    let secrets = Secrets::from_yaml(file.as_bytes())?;
+    assert_eq!(
+        secrets.ssh_client_key()?.public,
+        "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIO7cp+wBipn8o/2+ZvEXgXspSHVZaEwXkoMOEAYlPQZL"
+    );
+    assert_eq!(
+        secrets.host_key("a", 2)?.public,
+        "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIPjPzC4s5fQTeEQFU051ARL5l6DZYA/WZ7R0PaytRxPm"
+    );
+    assert_eq!(
+        secrets.boot_host_key("a", 2)?.public,
+        "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAII1DSEiRwfKxjrGV3nEO93BnEwAinYS0yJTprDS47Xxq"
+    );
+    assert_eq!(secrets.fingerprint(), "fd3de7025c1e5b028baea4edd32c9b5e");
+    Ok(())
+}

@@ -5,7 +5,6 @@ mod logins;
 mod openssh;
 
 pub use self::kubeconfig::kubeconfig;
-pub(crate) use self::kubeconfig::token_kubeconfig;
 pub(crate) use self::logins::{Login, Logins};
 use crate::{Endpoints, File, Inputs, Operator, Result};
 

@@ -1,15 +1,13 @@
-//! What a node joins with. The token stays out of the configuration, so that the configuration can
-//! be rendered beforehand and the token can be short-lived.
+//! What a node joins with.
 
 use keelwright_model::Node;
-use keelwright_pki::BootstrapToken;
+use keelwright_pki::{BootstrapToken, Secret};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::JOIN_CONFIG;
 use super::config::{API_VERSION, LocalEndpoint, Registration};
-use super::{DISCOVERY, JOIN_CONFIG};
-use crate::access::token_kubeconfig;
-use crate::endpoints::api_url;
+use crate::endpoints::api_authority;
 use crate::{Endpoints, Inputs, NodeFile, Result, yaml};
 
 #[derive(Serialize)]
@@ -17,10 +15,21 @@ use crate::{Endpoints, Inputs, NodeFile, Result, yaml};
 struct JoinConfiguration<'a> {
     api_version: &'a str,
     kind: &'a str,
-    discovery: Value,
+    discovery: Discovery,
     node_registration: Registration<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     control_plane: Option<ControlPlane>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Discovery {
+    #[serde(rename_all = "camelCase")]
+    BootstrapToken {
+        api_server_endpoint: String,
+        token: Secret,
+        ca_cert_hashes: [String; 1],
+    },
 }
 
 #[derive(Serialize)]
@@ -29,32 +38,28 @@ struct ControlPlane {
     local_api_endpoint: LocalEndpoint,
 }
 
-/// A node's [`JOIN_CONFIG`].
+/// A node's [`JOIN_CONFIG`]. Its token works only while the cluster holds the [`token_secret`].
 pub fn join_config(inputs: Inputs<'_>, node: &Node) -> Result<NodeFile> {
     let local_api_endpoint = LocalEndpoint::of(inputs, node)?;
     let config = JoinConfiguration {
         api_version: API_VERSION,
         kind: "JoinConfiguration",
-        discovery: json!({"file": {"kubeConfigPath": DISCOVERY}}),
+        discovery: Discovery::BootstrapToken {
+            api_server_endpoint: api_authority(Endpoints::of(inputs.cluster, inputs.lock)?.nodes),
+            token: token(inputs, node).joined(),
+            ca_cert_hashes: [inputs.secrets.kubernetes_ca()?.public_key_pin()],
+        },
         node_registration: Registration::of(inputs, node),
         control_plane: node
             .is_control_plane()
             .then_some(ControlPlane { local_api_endpoint }),
     };
-    Ok(NodeFile::public(JOIN_CONFIG, yaml::document(&config)?))
+    Ok(NodeFile::private(JOIN_CONFIG, yaml::document(&config)?))
 }
 
-/// The [`DISCOVERY`] file: the API's address, the authority to trust there, and the token.
-pub fn discovery(inputs: Inputs<'_>, token: &BootstrapToken) -> Result<NodeFile> {
-    let server = api_url(Endpoints::of(inputs.cluster, inputs.lock)?.nodes);
-    Ok(NodeFile::private(
-        DISCOVERY,
-        token_kubeconfig(inputs, &server, token.joined().expose())?,
-    ))
-}
-
-/// The Secret that makes a token valid until `expiry`, an RFC 3339 time.
-pub fn token_secret(token: &BootstrapToken, expiry: &str) -> Value {
+/// The Secret that makes a node's token valid until `expiry`, an RFC 3339 time.
+pub fn token_secret(inputs: Inputs<'_>, node: &Node, expiry: &str) -> Value {
+    let token = token(inputs, node);
     json!({
         "apiVersion": "v1",
         "kind": "Secret",
@@ -69,4 +74,10 @@ pub fn token_secret(token: &BootstrapToken, expiry: &str) -> Value {
             "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
         },
     })
+}
+
+fn token(inputs: Inputs<'_>, node: &Node) -> BootstrapToken {
+    inputs
+        .secrets
+        .join_token(&node.name, inputs.lock.generation(&node.name))
 }

@@ -11,7 +11,7 @@ pub use self::config::{Change, Part, changes, settings};
 pub use self::host::{
     LOOPBACK_UNIT, PackageSource, SYSCTL, containerd_config, host_files, loopback_unit,
 };
-pub use self::joining::{discovery, join_config, token_secret};
+pub use self::joining::{join_config, token_secret};
 use crate::files::{Files, lazily, node_path};
 use crate::{Endpoints, Entry, Error, Inputs, NodeFile, Result, kube_vip};
 
@@ -19,8 +19,6 @@ use crate::{Endpoints, Entry, Error, Inputs, NodeFile, Result, kube_vip};
 pub const SETTINGS: &str = "/etc/keelwright/kubeadm.yaml";
 /// What `kubeadm join` reads.
 pub const JOIN_CONFIG: &str = "/etc/keelwright/join.yaml";
-/// The kubeconfig that holds a join token for as long as a node needs it.
-pub const DISCOVERY: &str = "/etc/keelwright/discovery.conf";
 /// kube-vip's static pod.
 pub const KUBE_VIP: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 

@@ -8,7 +8,10 @@ fn the_founder_and_a_joining_control_plane() {
     let arguments = "distribution: {kubeadm: {version: v1.34.3, apiServerArgs: {audit-log-maxage: '30'}, kubeletArgs: {max-pods: '200'}}}";
     let site = Site::new(&[HETZNER, arguments]).built();
     assert_snapshot!("founder", site.text("nodes/shop-control-01/kubeadm.yaml"));
-    assert_snapshot!("joiner", site.text("nodes/shop-control-02/kubeadm.yaml"));
+    assert_snapshot!(
+        "joiner",
+        site.stable_text("nodes/shop-control-02/kubeadm.yaml")
+    );
 }
 
 fn changed_parts(node: &str, edit: &str) -> Vec<Part> {

@@ -156,9 +156,17 @@ impl Site {
                 .replace(k3s.agent_token().expose(), "AGENT-TOKEN")
                 .replace(k3s.agent_password.expose(), "AGENT-PASSWORD");
         }
-        let boot_key = secrets
-            .boot_host_key(path.split('/').nth(1).unwrap_or_default(), 0)
-            .unwrap();
+        let machine = path.split('/').nth(1).unwrap_or_default();
+        text = text
+            .replace(
+                secrets.join_token(machine, 0).joined().expose(),
+                "JOIN-TOKEN",
+            )
+            .replace(
+                &secrets.kubernetes_ca().unwrap().public_key_pin(),
+                "AUTHORITY-PIN",
+            );
+        let boot_key = secrets.boot_host_key(machine, 0).unwrap();
         for line in boot_key
             .private
             .expose()

@@ -32,8 +32,12 @@ fn subtitle(inputs: Inputs<'_>, report: &Report) -> String {
         count => format!("{count} nodes"),
     };
     let (distribution, provider) = (cluster.distribution_kind(), cluster.provider_kind());
+    let place = match cluster.locations().as_slice() {
+        [only] => format!(" in {only}"),
+        _ => String::new(),
+    };
     format!(
-        "{distribution} on {provider} · {size} · pods {} · services {}",
+        "{distribution} on {provider}{place} · {size} · pods {} · services {}",
         listed(&report.pods),
         listed(&report.services)
     )

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use keelwright_model::Role;
+use keelwright_model::{Pool, Role};
 use keelwright_netplan::{RangeReport, Report, SubnetReport};
 
 use super::listed;
@@ -15,6 +15,8 @@ struct Resident {
     kind: Kind,
     name: String,
     addresses: Vec<IpAddr>,
+    /// For one with no private address: the subnet that it serves.
+    serves: Option<String>,
     note: Option<String>,
 }
 
@@ -91,6 +93,9 @@ fn subnet_group(subnet: &SubnetReport, residents: &[Resident]) -> Group {
             .iter()
             .filter(|address| subnet.cidrs.iter().any(|range| range.contains(*address)));
         let mut lines: Vec<String> = here.map(IpAddr::to_string).collect();
+        if resident.serves.as_ref() == Some(&subnet.name) {
+            lines.push("public only".to_owned());
+        }
         let first = lines.first_mut()?;
         first.extend(resident.note.iter().map(|note| format!(" · {note}")));
         Some(Host {
@@ -107,7 +112,7 @@ fn subnet_group(subnet: &SubnetReport, residents: &[Resident]) -> Group {
         hosts: hosts.collect(),
         ..container(
             Level::Subnet,
-            subnet.name.clone(),
+            format!("subnet {}", subnet.name),
             &subnet.cidrs,
             Vec::new(),
         )
@@ -120,6 +125,7 @@ fn residents(inputs: Inputs<'_>, report: &Report) -> Vec<Resident> {
         kind,
         name: name.to_owned(),
         addresses: addresses.to_vec(),
+        serves: None,
         note: None,
     };
     // Regions are drawn as boxes; other locations are worth a note where they differ.
@@ -147,12 +153,27 @@ fn residents(inputs: Inputs<'_>, report: &Report) -> Vec<Resident> {
         .load_balancers
         .iter()
         .map(|host| plain(Kind::Balancer, "load balancer", &host.addresses));
+    let is_planned = |pool: &Pool| {
+        report
+            .load_balancers
+            .iter()
+            .any(|host| host.name == pool.name)
+    };
+    let unplanned = cluster
+        .pools()
+        .iter()
+        .filter(|pool| pool.load_balancer.is_some() && !is_planned(pool));
+    let public_only = unplanned.map(|pool| Resident {
+        serves: Some(pool.name.clone()),
+        ..plain(Kind::Balancer, "load balancer", &[])
+    });
     let bastion = report
         .bastion
         .as_ref()
         .map(|host| plain(Kind::Bastion, &cluster.bastion_name(), &host.addresses));
     vip.into_iter()
         .chain(balancers)
+        .chain(public_only)
         .chain(bastion)
         .chain(nodes)
         .collect()
