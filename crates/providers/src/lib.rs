@@ -8,6 +8,8 @@ mod engine;
 mod error;
 mod existing;
 mod graph;
+#[cfg(feature = "hetzner")]
+mod hetzner;
 pub mod http;
 mod pace;
 mod provider;
@@ -36,6 +38,8 @@ pub fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
     match cluster.provider_kind() {
         #[cfg(feature = "azure")]
         ProviderKind::Azure => azure::check(cluster, lock),
+        #[cfg(feature = "hetzner")]
+        ProviderKind::Hetzner => hetzner::check(cluster),
         ProviderKind::Existing => existing::check(cluster, lock),
         _ => Vec::new(),
     }
@@ -53,6 +57,8 @@ pub fn connect(
     match cluster.provider_kind() {
         #[cfg(feature = "azure")]
         ProviderKind::Azure => Ok(Arc::new(azure::Azure::connect(cluster, connection)?)),
+        #[cfg(feature = "hetzner")]
+        ProviderKind::Hetzner => hetzner::connect(connection),
         ProviderKind::Existing => Ok(Arc::new(existing::Existing)),
         _ => Err(Error::permanent(
             "this build has no support for the cluster's provider",

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorClass, Result};
 
+const MOST_ATTEMPTS: u32 = 8;
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
 
@@ -86,6 +87,22 @@ impl Pace {
             }
             self.sleep(interval).await;
         }
+    }
+
+    /// Repeats `attempt`, which must look before it writes, while its outcome is uncertain.
+    pub(crate) async fn insist<T, F>(self, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        for failures in 1..MOST_ATTEMPTS {
+            match attempt().await {
+                Err(error) if error.class() == ErrorClass::Uncertain => {
+                    self.back_off(failures, error.retry_after()).await
+                }
+                result => return result,
+            }
+        }
+        attempt().await
     }
 
     /// The error for having waited for `what` until `deadline`.

@@ -114,6 +114,30 @@ impl<'a, P: Provider> Context<'a, P> {
         output.ok_or_else(|| Error::permanent(format!("{} does not exist", reference.key())))
     }
 
+    /// The outputs of each of `references`.
+    ///
+    /// # Errors
+    /// If one does not exist.
+    pub fn outputs<'r, R: Resource>(
+        &self,
+        references: impl IntoIterator<Item = &'r Ref<R>>,
+    ) -> Result<Vec<R::Output>> {
+        references
+            .into_iter()
+            .map(|reference| self.output(reference))
+            .collect()
+    }
+
+    /// Whether the graph has a resource. During a destroy it has none.
+    pub fn is_wanted<R: Resource>(&self, reference: &Ref<R>) -> bool {
+        self.run.graph.contains(reference)
+    }
+
+    /// Looks at what is known to exist, as when turning a reply's ids back into references.
+    pub fn with_inventory<T>(&self, look: impl FnOnce(&Inventory) -> T) -> T {
+        look(&locked(self.run.inventory))
+    }
+
     /// This resource's wanted spec or, if it is not wanted, the one last found.
     pub fn spec<R: Resource>(&self) -> Option<R> {
         let wanted = self.run.graph.wanted.get(self.key);

@@ -1,0 +1,298 @@
+//! Calls to the Hetzner Cloud API, and what its errors mean.
+
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::actions::{Action, Watchlist};
+use crate::http::{Http, Method, Reply, RequestBuilder, Trust, Url, secret_header};
+use crate::{Connection, Error, ErrorClass, Pace, Result};
+
+pub(super) const TOKEN_VARIABLE: &str = "HCLOUD_TOKEN";
+const ENDPOINT_VARIABLE: &str = "HCLOUD_ENDPOINT";
+const DEFAULT_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
+const PAGE_SIZE: u32 = 50;
+const MOST_PAGES: u32 = 1000;
+
+/// Something that the API lists, creates and deletes.
+pub(super) trait Object: DeserializeOwned {
+    /// Its path, and the key of its lists.
+    const COLLECTION: &'static str;
+    /// The key of a single one.
+    const ITEM: &'static str;
+}
+
+pub(super) struct Api {
+    http: Http,
+    base: Url,
+    authorization: HeaderValue,
+    watchlist: Watchlist,
+}
+
+/// The actions that a write started, under any of the keys that the API uses for them.
+#[derive(Default, Deserialize)]
+struct Started {
+    action: Option<Action>,
+    actions: Option<Vec<Action>>,
+    next_actions: Option<Vec<Action>>,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Fault {
+    code: String,
+    message: String,
+    #[serde(default)]
+    details: Value,
+}
+
+impl Api {
+    pub(super) fn new(connection: &Connection, token: &str) -> Result<Self> {
+        let endpoint = connection
+            .variable(ENDPOINT_VARIABLE)
+            .unwrap_or(DEFAULT_ENDPOINT);
+        let base = Url::parse(endpoint)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let base = base.ok_or_else(|| {
+            Error::permanent(format!("{ENDPOINT_VARIABLE} is not a URL"))
+                .with_fix(format!("unset it, or give one such as {DEFAULT_ENDPOINT}"))
+        })?;
+        Ok(Self {
+            http: Http::new(connection, Trust::System)?,
+            base,
+            authorization: secret_header(&format!("Bearer {token}"), TOKEN_VARIABLE)?,
+            watchlist: Watchlist::default(),
+        })
+    }
+
+    pub(super) fn requests(&self) -> u64 {
+        self.http.requests()
+    }
+
+    pub(super) fn pace(&self) -> Pace {
+        self.http.pace()
+    }
+
+    /// The value under `key` in the reply to a GET.
+    pub(super) async fn read<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, String)],
+        key: &str,
+    ) -> Result<T> {
+        let request = || self.request(Method::GET, path).query(query);
+        self.http
+            .call(request, |reply| take(&mut accept(&reply)?, key))
+            .await
+    }
+
+    pub(super) async fn get<T: Object>(&self, id: u64) -> Result<T> {
+        self.read(&format!("{}/{id}", T::COLLECTION), &[], T::ITEM)
+            .await
+    }
+
+    pub(super) async fn list<T: Object>(&self, filter: &[(&str, &str)]) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        for page in 1..=MOST_PAGES {
+            let paging = [("page", page), ("per_page", PAGE_SIZE)];
+            let request = || {
+                self.request(Method::GET, T::COLLECTION)
+                    .query(filter)
+                    .query(&paging)
+            };
+            let read = |reply| {
+                let mut body = accept(&reply)?;
+                let more = body
+                    .pointer("/meta/pagination/next_page")
+                    .is_some_and(Value::is_number);
+                Ok((take::<Vec<T>>(&mut body, T::COLLECTION)?, more))
+            };
+            let (items, more) = self.http.call(request, read).await?;
+            all.extend(items);
+            if !more {
+                return Ok(all);
+            }
+        }
+        Err(Error::permanent(format!(
+            "the list of {} does not end",
+            T::COLLECTION
+        )))
+    }
+
+    /// Creates an object and waits for its actions. It is returned as it was before they ran.
+    pub(super) async fn create<T: Object>(&self, body: &(impl Serialize + Sync)) -> Result<T> {
+        self.post(T::COLLECTION, body, T::ITEM).await
+    }
+
+    /// The value under `key` in the reply to a POST, once its actions have ended.
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &(impl Serialize + Sync),
+        key: &str,
+    ) -> Result<T> {
+        let mut reply = self
+            .write(|| self.request(Method::POST, path).json(body))
+            .await?;
+        self.finish(started(&reply)?).await?;
+        take(&mut reply, key)
+    }
+
+    /// Starts an action on an object.
+    pub(super) async fn start<T: Object>(
+        &self,
+        id: u64,
+        command: &str,
+        body: Option<Value>,
+    ) -> Result<Vec<Action>> {
+        let path = format!("{}/{id}/actions/{command}", T::COLLECTION);
+        let request = || match &body {
+            Some(body) => self.request(Method::POST, &path).json(body),
+            None => self.request(Method::POST, &path),
+        };
+        started(&self.write(request).await?)
+    }
+
+    /// Runs an action that takes arguments.
+    pub(super) async fn act<T: Object>(&self, id: u64, command: &str, body: Value) -> Result<()> {
+        self.finish(self.start::<T>(id, command, Some(body)).await?)
+            .await
+    }
+
+    /// Runs an action that takes none.
+    pub(super) async fn command<T: Object>(&self, id: u64, command: &str) -> Result<()> {
+        self.finish(self.start::<T>(id, command, None).await?).await
+    }
+
+    pub(super) async fn put<T: Object>(&self, id: u64, body: Value) -> Result<()> {
+        let path = format!("{}/{id}", T::COLLECTION);
+        let request = || self.request(Method::PUT, &path).json(&body);
+        self.http
+            .call_idempotent(request, |reply| accept(&reply).map(drop))
+            .await
+    }
+
+    pub(super) async fn delete<T: Object>(&self, id: u64) -> Result<()> {
+        let path = format!("{}/{id}", T::COLLECTION);
+        let reply = self.write(|| self.request(Method::DELETE, &path)).await?;
+        self.finish(started(&reply)?).await
+    }
+
+    pub(super) async fn finish(&self, actions: Vec<Action>) -> Result<()> {
+        let waits = actions
+            .into_iter()
+            .map(|action| self.watchlist.wait(self, action));
+        futures::future::try_join_all(waits).await.map(drop)
+    }
+
+    async fn write(&self, request: impl Fn() -> RequestBuilder) -> Result<Value> {
+        self.http.call(request, |reply| accept(&reply)).await
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.set_path(&format!(
+            "{}/{path}",
+            self.base.path().trim_end_matches('/')
+        ));
+        self.http
+            .request(method, url)
+            .header(AUTHORIZATION, self.authorization.clone())
+    }
+}
+
+fn accept(reply: &Reply) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Refusal {
+        error: Fault,
+    }
+    if reply.status.as_u16() == 204 {
+        return Ok(Value::Null);
+    }
+    if reply.status.is_success() {
+        return reply.json();
+    }
+    Err(match reply.json::<Refusal>() {
+        Ok(refusal) => refusal.error.classify(reply.class()),
+        Err(_) => Error::new(reply.class(), format!("Hetzner answered {}", reply.status)),
+    })
+}
+
+fn take<T: DeserializeOwned>(body: &mut Value, key: &str) -> Result<T> {
+    let value = body.get_mut(key).map(Value::take).unwrap_or_default();
+    serde_json::from_value(value).map_err(|error| {
+        Error::uncertain(format!(
+            "`{key}` in Hetzner's reply cannot be read: {error}"
+        ))
+    })
+}
+
+fn started(reply: &Value) -> Result<Vec<Action>> {
+    let started = Option::<Started>::deserialize(reply)
+        .map_err(|error| Error::uncertain(format!("Hetzner's actions cannot be read: {error}")))?;
+    let Started {
+        action,
+        actions,
+        next_actions,
+    } = started.unwrap_or_default();
+    Ok(action
+        .into_iter()
+        .chain(actions.into_iter().chain(next_actions).flatten())
+        .collect())
+}
+
+/// Counts a refusal with this code as success, because it says that the work is done.
+pub(super) fn done_if<T: Default>(code: &str, result: Result<T>) -> Result<T> {
+    match result {
+        Err(error) if error.code() == Some(code) => Ok(T::default()),
+        other => other,
+    }
+}
+
+impl Fault {
+    /// Statuses are shared among codes, so the code decides; `otherwise` is for unknown ones.
+    pub(super) fn classify(self, otherwise: ErrorClass) -> Error {
+        use ErrorClass::{AlreadyExists, Busy, Capacity, NotFound, Permanent, Uncertain};
+        let (class, fix) = match self.code.as_str() {
+            "conflict" | "locked" | "rate_limit_exceeded" => (Busy, "try again later"),
+            "not_found" => (NotFound, "run the command again to plan afresh"),
+            "uniqueness_error" => (AlreadyExists, "remove or rename what holds the name or key"),
+            "resource_unavailable" | "placement_error" | "no_space_left_in_location" => (
+                Capacity,
+                "choose another type or location, or run the command again later",
+            ),
+            "resource_in_use" => (
+                Uncertain,
+                "detach what still uses it, then run the command again",
+            ),
+            "service_error"
+            | "no_subnet_available"
+            | "server_error"
+            | "unavailable"
+            | "maintenance"
+            | "timeout"
+            | "bad_gateway" => (Uncertain, "run the command again later"),
+            "resource_limit_exceeded" => (
+                Permanent,
+                "have Hetzner raise the project's limit, then run the command again",
+            ),
+            "unauthorized" => (Permanent, "check HCLOUD_TOKEN"),
+            "token_readonly" => (
+                Permanent,
+                "set HCLOUD_TOKEN to a token that may read and write",
+            ),
+            "protected" => (Permanent, "lift its protection in the Hetzner Console"),
+            _ => (otherwise, "run the command again once that is put right"),
+        };
+        let details = ["fields", "limits"]
+            .into_iter()
+            .filter_map(|key| self.details.get(key));
+        let message = details.fold(self.message, |message, detail| {
+            format!("{message} {detail}")
+        });
+        Error::new(class, message)
+            .with_code(self.code)
+            .with_fix(fix)
+    }
+}

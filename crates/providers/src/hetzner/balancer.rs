@@ -1,0 +1,289 @@
+//! Load balancers. They find their targets by label, so growing a pool changes none.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+use keelwright_model::{self as model, HealthProtocol};
+use keelwright_netplan::Observed;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::api::done_if;
+use super::labels::{self, Labels};
+use super::network::Seat;
+use super::{API_PORT, Cx, Hetzner, wire};
+use crate::{Found, Resource, Result};
+
+/// The role of the load balancer that is the API's endpoint.
+pub(super) const API_ROLE: &str = "api";
+pub(super) const DEFAULT_TYPE: &str = "lb11";
+
+#[derive(Clone, Serialize)]
+pub(super) struct LoadBalancer {
+    pub(super) r#type: String,
+    pub(super) public: bool,
+    pub(super) network: Option<Seat>,
+    pub(super) ports: BTreeSet<Service>,
+    pub(super) targets: BTreeSet<Target>,
+    pub(super) role: String,
+    #[serde(skip)]
+    pub(super) pool: String,
+    /// It serves its whole network zone, so it is never moved.
+    #[serde(skip)]
+    pub(super) location: String,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Service {
+    listen_port: u16,
+    destination_port: u16,
+    protocol: String,
+    proxyprotocol: bool,
+    pub(super) health_check: HealthCheck,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct HealthCheck {
+    protocol: String,
+    port: u16,
+    pub(super) interval: u32,
+    pub(super) timeout: u32,
+    pub(super) retries: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    http: Option<HttpCheck>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct HttpCheck {
+    domain: Option<String>,
+    path: String,
+    #[serde(default)]
+    tls: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum Target {
+    LabelSelector {
+        label_selector: Selector,
+        #[serde(default)]
+        use_private_ip: bool,
+    },
+    Server {
+        server: TargetServer,
+    },
+    Ip {
+        ip: TargetAddress,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Selector {
+    selector: String,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct TargetServer {
+    id: u64,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct TargetAddress {
+    ip: String,
+}
+
+impl Target {
+    /// The cluster's servers that have this label, at their private addresses.
+    pub(super) fn labelled(cluster_id: &str, key: &str, value: &str) -> Self {
+        let selector = format!("{}={cluster_id},{key}={value}", labels::ID);
+        Self::LabelSelector {
+            label_selector: Selector { selector },
+            use_private_ip: true,
+        }
+    }
+}
+
+impl Service {
+    /// The API is probed as often as Hetzner allows, because joining nodes wait for the verdict.
+    pub(super) fn api() -> Self {
+        let mut service = model::Service::default();
+        service.port = API_PORT;
+        let mut api = Self::of(&service);
+        api.health_check = HealthCheck {
+            interval: 3,
+            timeout: 2,
+            retries: 2,
+            ..api.health_check
+        };
+        api
+    }
+
+    pub(super) fn of(service: &model::Service) -> Self {
+        let check = service.health_check.clone().unwrap_or_default();
+        let http = (check.protocol() != HealthProtocol::Tcp).then(|| HttpCheck {
+            domain: None,
+            path: check.path().to_owned(),
+            tls: check.protocol() == HealthProtocol::Https,
+        });
+        let interval = check.interval.unwrap_or(15);
+        Self {
+            listen_port: service.port,
+            destination_port: service.target_port(),
+            protocol: "tcp".to_owned(),
+            proxyprotocol: service.proxy_protocol(),
+            health_check: HealthCheck {
+                protocol: if http.is_some() { "http" } else { "tcp" }.to_owned(),
+                port: check.port.unwrap_or(service.target_port()),
+                interval,
+                timeout: check.timeout.unwrap_or(interval.min(10)),
+                retries: check.retries.unwrap_or(3),
+                http,
+            },
+        }
+    }
+
+    /// Without what the API remembers but does not use.
+    fn normalised(&self) -> Self {
+        let mut service = self.clone();
+        let check = &mut service.health_check;
+        check.http.take_if(|_| check.protocol != "http");
+        if let Some(http) = &mut check.http {
+            http.domain.take_if(|domain| domain.is_empty());
+        }
+        service
+    }
+}
+
+impl LoadBalancer {
+    pub(super) fn read(balancer: &wire::LoadBalancer, network: Option<Seat>) -> Found<Self> {
+        let spec = Self {
+            r#type: balancer.load_balancer_type.name.clone(),
+            public: balancer.public_net.enabled,
+            network,
+            ports: balancer.services.iter().map(Service::normalised).collect(),
+            targets: balancer.targets.iter().cloned().collect(),
+            role: balancer.labels.text(labels::ROLE),
+            pool: balancer.labels.text(labels::POOL),
+            location: String::new(),
+        };
+        Found {
+            spec,
+            output: balancer.clone(),
+        }
+    }
+
+    fn labels(&self, cx: &Cx<'_>) -> Labels {
+        Labels::of(&cx.owner())
+            .with(labels::POOL, &self.pool)
+            .with(labels::ROLE, &self.role)
+    }
+
+    async fn update_services(&self, old: &Self, id: u64, cx: &Cx<'_>) -> Result<()> {
+        let api = &cx.provider().api;
+        let has = |spec: &Self, port| spec.ports.iter().any(|it| it.listen_port == port);
+        for gone in old.ports.iter().filter(|it| !has(self, it.listen_port)) {
+            let body = json!({"listen_port": gone.listen_port});
+            api.act::<wire::LoadBalancer>(id, "delete_service", body)
+                .await?;
+        }
+        for new in self.ports.difference(&old.ports) {
+            let command = if has(old, new.listen_port) {
+                "update_service"
+            } else {
+                "add_service"
+            };
+            api.act::<wire::LoadBalancer>(id, command, json!(new))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn update_targets(&self, old: &Self, id: u64, cx: &Cx<'_>) -> Result<()> {
+        let api = &cx.provider().api;
+        for gone in old.targets.difference(&self.targets) {
+            let mut body = json!(gone);
+            body.as_object_mut()
+                .map(|fields| fields.remove("use_private_ip"));
+            api.act::<wire::LoadBalancer>(id, "remove_target", body)
+                .await?;
+        }
+        for new in self.targets.difference(&old.targets) {
+            done_if(
+                "target_already_defined",
+                api.act::<wire::LoadBalancer>(id, "add_target", json!(new))
+                    .await,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Resource for LoadBalancer {
+    type Provider = Hetzner;
+    type Output = wire::LoadBalancer;
+    const KIND: &'static str = "loadBalancer";
+
+    /// Created with no network, which would pick its address, and so with no targets yet.
+    async fn create(&self, cx: &Cx<'_>) -> Result<wire::LoadBalancer> {
+        let body = json!({
+            "name": cx.name(),
+            "labels": self.labels(cx),
+            "load_balancer_type": self.r#type,
+            "location": self.location,
+            "services": self.ports,
+        });
+        let balancer = cx.provider().api.create(&body).await?;
+        self.update(&Self::read(&balancer, None), cx).await
+    }
+
+    /// Targets come last, so that a private one never forwards from a public address.
+    async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<wire::LoadBalancer> {
+        let (api, id, old) = (&cx.provider().api, found.output.id, &found.spec);
+        if self.r#type != old.r#type {
+            let body = json!({"load_balancer_type": self.r#type});
+            api.act::<wire::LoadBalancer>(id, "change_type", body)
+                .await?;
+        }
+        if self.role != old.role {
+            let body = json!({"labels": self.labels(cx).keeping(&found.output.labels)});
+            api.put::<wire::LoadBalancer>(id, body).await?;
+        }
+        if let Some(seat) = &self.network {
+            seat.take::<wire::LoadBalancer>(id, &found.output.private_net, cx)
+                .await?;
+        }
+        if self.public != old.public {
+            let command = if self.public {
+                "enable_public_interface"
+            } else {
+                "disable_public_interface"
+            };
+            api.command::<wire::LoadBalancer>(id, command).await?;
+        }
+        self.update_services(old, id, cx).await?;
+        self.update_targets(old, id, cx).await?;
+        api.get(id).await
+    }
+
+    async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
+        cx.provider()
+            .api
+            .delete::<wire::LoadBalancer>(found.output.id)
+            .await
+    }
+
+    fn observe(_name: &str, found: &Found<Self>, observed: &mut Observed) {
+        let addresses: Vec<IpAddr> = found.output.public_addresses();
+        if addresses.is_empty() {
+            return;
+        }
+        if found.spec.role == API_ROLE {
+            observed.api_addresses.clone_from(&addresses);
+        }
+        observed
+            .load_balancers
+            .insert(found.spec.pool.clone(), addresses);
+    }
+}

@@ -1,0 +1,142 @@
+//! Firewalls: one for each pool, and one for a dedicated bastion.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use async_trait::async_trait;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use keelwright_model::{Cidr, Cluster, Pool, Role, WayIn};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::labels::Labels;
+use super::{API_PORT, Cx, Hetzner, wire};
+use crate::{Found, Needs, Resource, Result};
+
+const SOURCES_PER_RULE: usize = 100;
+const EVERYONE: [IpNet; 2] = [
+    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0)),
+    IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::UNSPECIFIED, 0)),
+];
+
+#[derive(Clone, Serialize)]
+pub(super) struct Firewall {
+    pub(super) rules: BTreeSet<Rule>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Rule {
+    direction: String,
+    protocol: String,
+    port: Option<String>,
+    #[serde(default)]
+    pub(super) source_ips: BTreeSet<IpNet>,
+}
+
+impl Firewall {
+    /// Opens only the way in that the cluster uses, the API unless it is private, and `ports`.
+    pub(super) fn of_pool(cluster: &Cluster, pool: &Pool, needs: &Needs) -> Self {
+        let is_control_plane = pool.role == Role::ControlPlane;
+        let is_way_in = match cluster.way_in() {
+            WayIn::Public => true,
+            WayIn::ControlPlane => is_control_plane,
+            _ => false,
+        };
+        let ports = if is_control_plane {
+            &needs.control_plane_ports
+        } else {
+            &needs.worker_ports
+        };
+        let is_open = |port: &&u16| {
+            if **port == API_PORT {
+                !cluster.api().private
+            } else {
+                is_way_in
+            }
+        };
+        let allowed = ranges(&cluster.access().allow);
+        let operators = ports
+            .iter()
+            .filter(is_open)
+            .flat_map(|port| inbound("tcp", port, &allowed));
+        let users = pool.ports.iter().flat_map(|port| {
+            let from = if port.from.is_empty() {
+                EVERYONE.to_vec()
+            } else {
+                ranges(&port.from)
+            };
+            inbound(port.protocol.as_str(), &port.port, &from)
+        });
+        Self {
+            rules: operators.chain(users).collect(),
+        }
+    }
+
+    pub(super) fn of_bastion(cluster: &Cluster) -> Self {
+        let rules = inbound("tcp", &cluster.ssh_port(), &ranges(&cluster.access().allow));
+        Self {
+            rules: rules.into_iter().collect(),
+        }
+    }
+
+    pub(super) fn read(firewall: &wire::Firewall) -> Found<Self> {
+        Found {
+            spec: Self {
+                rules: firewall.rules.iter().cloned().collect(),
+            },
+            output: firewall.id,
+        }
+    }
+}
+
+fn ranges(cidrs: &[Cidr]) -> Vec<IpNet> {
+    cidrs
+        .iter()
+        .map(|cidr| cidr.net())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}
+
+fn inbound(protocol: &str, port: &impl ToString, sources: &[IpNet]) -> Vec<Rule> {
+    let rule = |sources: &[IpNet]| Rule {
+        direction: "in".to_owned(),
+        protocol: protocol.to_owned(),
+        port: Some(port.to_string()),
+        source_ips: sources.iter().copied().collect(),
+    };
+    sources.chunks(SOURCES_PER_RULE).map(rule).collect()
+}
+
+#[async_trait]
+impl Resource for Firewall {
+    type Provider = Hetzner;
+    type Output = u64;
+    const KIND: &'static str = "firewall";
+
+    async fn create(&self, cx: &Cx<'_>) -> Result<u64> {
+        let body =
+            json!({"name": cx.name(), "labels": Labels::of(&cx.owner()), "rules": self.rules});
+        Ok(cx.provider().api.create::<wire::Firewall>(&body).await?.id)
+    }
+
+    async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<u64> {
+        let body = json!({"rules": self.rules});
+        cx.provider()
+            .api
+            .act::<wire::Firewall>(found.output, "set_rules", body)
+            .await?;
+        Ok(found.output)
+    }
+
+    async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
+        cx.provider()
+            .api
+            .delete::<wire::Firewall>(found.output)
+            .await
+    }
+
+    async fn find(cx: &Cx<'_>) -> Result<Option<Found<Self>>> {
+        Ok(Hetzner::own(cx).await?.as_ref().map(Self::read))
+    }
+}

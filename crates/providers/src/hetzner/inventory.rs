@@ -1,0 +1,316 @@
+//! Reading a project: one list per kind, sorted into ours, leftovers and other people's.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::api::Api;
+use super::balancer::LoadBalancer;
+use super::firewall::Firewall;
+use super::fixtures::{PlacementGroup, SshKey};
+use super::labels;
+use super::network::{Attachment, Network, Seat, Subnet};
+use super::server::{Server, Shape};
+use super::snapshot::{BUILDER_ROLE, Builder, Snapshot};
+use super::volume::Volume;
+use super::wire::{self, Named, Status};
+use super::{POLL_INTERVAL, existing_bastion};
+use crate::{Blueprint, Found, Image, Inventory, InventoryEntry, Owner, Ref, Resource, Result};
+
+const DELETION_DEADLINE: Duration = Duration::from_secs(10 * 60);
+
+/// Everything in a project, whoever made it.
+pub(super) struct Project {
+    pub(super) networks: Vec<wire::Network>,
+    pub(super) servers: Vec<wire::Server>,
+    pub(super) balancers: Vec<wire::LoadBalancer>,
+    keys: Vec<wire::SshKey>,
+    firewalls: Vec<wire::Firewall>,
+    groups: Vec<wire::PlacementGroup>,
+    volumes: Vec<wire::Volume>,
+    snapshots: Vec<wire::Image>,
+}
+
+impl Project {
+    pub(super) async fn list(api: &Api, owner: &Owner) -> Result<Self> {
+        // A server that an interrupted run was deleting is neither there nor gone.
+        let probe = || async {
+            let servers: Vec<wire::Server> = api.list(&[]).await?;
+            let is_going =
+                |it: &wire::Server| it.status == Status::Deleting && it.labels.is_of(owner);
+            Ok((!servers.iter().any(is_going)).then_some(servers))
+        };
+        let servers = api.pace().wait_for(
+            "a server's deletion",
+            POLL_INTERVAL,
+            DELETION_DEADLINE,
+            probe,
+        );
+        let (servers, networks, balancers, keys, firewalls, groups, volumes, snapshots) = tokio::try_join!(
+            servers,
+            api.list(&[]),
+            api.list(&[]),
+            api.list(&[]),
+            api.list(&[]),
+            api.list(&[]),
+            api.list(&[]),
+            api.list(&[("type", "snapshot"), ("label_selector", labels::BUILT_BY)]),
+        )?;
+        Ok(Self {
+            networks,
+            servers,
+            balancers,
+            keys,
+            firewalls,
+            groups,
+            volumes,
+            snapshots,
+        })
+    }
+
+    /// Servers come last, since their references are looked up in what is already there.
+    pub(super) fn inventory(&self, blueprint: &Blueprint) -> Inventory {
+        let mut sorter = Sorter {
+            owner: blueprint.owner(),
+            inventory: Inventory::default(),
+        };
+        self.add_networks(&mut sorter, blueprint);
+        sorter.add_all(&self.keys, SshKey::read);
+        sorter.add_all(&self.firewalls, Firewall::read);
+        sorter.add_all(&self.groups, PlacementGroup::read);
+        self.add_volumes(&mut sorter);
+        self.add_snapshots(&mut sorter, blueprint);
+        self.add_balancers(&mut sorter);
+        self.add_servers(&mut sorter);
+        self.add_existing_bastion(&mut sorter, blueprint);
+        sorter.inventory
+    }
+
+    fn add_networks(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
+        for network in sorter.ours::<Network, _>(&self.networks) {
+            sorter.add(&network.name, Network::read(network));
+            // Subnets carry no labels. One that the lock does not know is someone else's.
+            let planned = blueprint.lock.addresses.as_plan().networks().values();
+            let planned = planned
+                .flat_map(|network| network.blocks.values())
+                .flat_map(|block| &block.cidrs);
+            let planned: BTreeSet<_> = planned
+                .copied()
+                .chain(blueprint.lock.addresses.cloud_controller_subnet())
+                .collect();
+            for subnet in network
+                .subnets
+                .iter()
+                .filter(|subnet| planned.contains(&subnet.ip_range))
+            {
+                let spec = Subnet {
+                    network: Ref::new(&network.name),
+                    cidr: subnet.ip_range,
+                    zone: subnet.network_zone.clone(),
+                };
+                sorter
+                    .inventory
+                    .add(subnet.ip_range.to_string(), spec, network.id);
+            }
+        }
+    }
+
+    fn add_volumes(&self, sorter: &mut Sorter) {
+        for volume in sorter.ours::<Volume, _>(&self.volumes) {
+            sorter
+                .add(&volume.name, Volume::read(volume))
+                .machine(volume.labels.text(labels::MACHINE));
+        }
+        let id = sorter.owner.id.clone();
+        for volume in self
+            .volumes
+            .iter()
+            .filter(|it| it.labels.get(labels::CSI) == Some(&id))
+        {
+            sorter.add(&volume.name, Volume::read(volume)).leftover();
+        }
+    }
+
+    fn add_snapshots(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
+        let images = blueprint.needs.machines.values().map(|boot| &boot.image);
+        let is_needed = |name: &str| {
+            images
+                .clone()
+                .any(|image| matches!(image, Image::Disk { id, .. } if id == name))
+        };
+        let mut usable: Vec<_> = self
+            .snapshots
+            .iter()
+            .filter(|it| it.status != "unavailable")
+            .collect();
+        // Of two with one name, the later entry stays.
+        usable.sort_by_key(|image| image.status == "available");
+        for image in usable {
+            let name = image.labels.text(labels::IMAGE);
+            if is_needed(&name) || image.labels.get(labels::BUILT_BY) == Some(&sorter.owner.id) {
+                sorter.add(&name, Snapshot::read(image));
+            }
+        }
+    }
+
+    fn add_balancers(&self, sorter: &mut Sorter) {
+        for balancer in sorter.ours::<LoadBalancer, _>(&self.balancers) {
+            let seat = seat(&balancer.private_net, &sorter.inventory);
+            sorter.add(&balancer.name, LoadBalancer::read(balancer, seat));
+        }
+        // The cloud controller's carry no cluster label: their place in our network tells.
+        for balancer in self
+            .balancers
+            .iter()
+            .filter(|it| it.labels.get(labels::SERVICE).is_some())
+        {
+            if let Some(seat) = seat(&balancer.private_net, &sorter.inventory)
+                && balancer.labels.get(labels::ID).is_none()
+            {
+                sorter
+                    .add(&balancer.name, LoadBalancer::read(balancer, Some(seat)))
+                    .leftover();
+            }
+        }
+    }
+
+    fn add_servers(&self, sorter: &mut Sorter) {
+        for listed in sorter.ours::<Server, _>(&self.servers) {
+            if listed.labels.get(labels::ROLE) == Some(BUILDER_ROLE) {
+                sorter.inventory.add(&listed.name, Builder {}, listed.id);
+                continue;
+            }
+            let found = server(listed, &sorter.inventory);
+            let mut entry = sorter.add(&listed.name, found).machine(&listed.name);
+            for volume in self
+                .volumes
+                .iter()
+                .filter(|volume| volume.holder() == Some(listed.id))
+            {
+                entry = entry.deleted_before(&Ref::<Volume>::new(&volume.name));
+            }
+        }
+    }
+
+    fn add_existing_bastion(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
+        let name = existing_bastion(&blueprint.cluster);
+        for server in self
+            .servers
+            .iter()
+            .filter(|server| !server.labels.is_of(&sorter.owner))
+        {
+            let is_named = name == Some(&server.name);
+            if is_named {
+                sorter.inventory.observed_mut().existing_bastion =
+                    server.public_addresses().into_iter().next();
+            }
+            let Some(network) = seat(&server.private_net, &sorter.inventory) else {
+                continue;
+            };
+            if is_named
+                || blueprint
+                    .lock
+                    .addresses
+                    .bastion()
+                    .contains(&network.address)
+            {
+                let spec = Attachment {
+                    server: server.name.clone(),
+                    network,
+                };
+                sorter
+                    .inventory
+                    .add(blueprint.cluster.bastion_name(), spec, server.id);
+            }
+        }
+    }
+}
+
+struct Sorter {
+    owner: Owner,
+    inventory: Inventory,
+}
+
+impl Sorter {
+    /// The objects that carry our mark. The others' names are noted as taken.
+    fn ours<'a, R: Resource, T: Named>(&mut self, objects: &'a [T]) -> Vec<&'a T> {
+        let (ours, others): (Vec<_>, Vec<_>) = objects
+            .iter()
+            .partition(|it| it.labels().is_of(&self.owner));
+        for other in others {
+            self.inventory.foreign(
+                R::KIND,
+                other.name(),
+                other.labels().holder(T::ITEM, other.id()),
+            );
+        }
+        ours
+    }
+
+    fn add<R: Resource>(&mut self, name: &str, found: Found<R>) -> InventoryEntry<'_> {
+        self.inventory.add(name, found.spec, found.output)
+    }
+
+    fn add_all<R: Resource, T: Named>(&mut self, objects: &[T], read: fn(&T) -> Found<R>) {
+        for object in self.ours::<R, T>(objects) {
+            self.add(object.name(), read(object));
+        }
+    }
+}
+
+fn seat(attachments: &[wire::PrivateNet], inventory: &Inventory) -> Option<Seat> {
+    inventory.all::<Subnet>().find_map(|(name, subnet)| {
+        let address: IpAddr = wire::address_in(attachments, subnet.output)?;
+        subnet.spec.cidr.contains(&address).then(|| Seat {
+            subnet: Ref::new(name),
+            address,
+        })
+    })
+}
+
+/// References to those of our resources whose outputs `is_used` accepts.
+fn used<R: Resource>(
+    inventory: &Inventory,
+    is_used: impl Fn(&R::Output) -> bool,
+) -> BTreeSet<Ref<R>> {
+    let used = inventory
+        .all::<R>()
+        .filter(|(_, found)| is_used(&found.output));
+    used.map(|(name, _)| Ref::new(name)).collect()
+}
+
+/// A server's spec. Firewalls and volumes that others added are no part of it.
+pub(super) fn server(server: &wire::Server, inventory: &Inventory) -> Found<Server> {
+    let group = server.placement_group.as_ref().map(|group| group.id);
+    let is_attached =
+        |volume: &wire::Volume| server.volumes.iter().flatten().any(|id| *id == volume.id);
+    let spec = Server {
+        r#type: server.server_type.name.clone(),
+        location: server.location.name.clone(),
+        image: Some(server.labels.text(labels::IMAGE)).filter(|image| !image.is_empty()),
+        boot_settings: server.labels.text(labels::BOOT),
+        public_ip: server.public_net.ipv4.is_some(),
+        pool: server.labels.text(labels::POOL),
+        role: server.labels.text(labels::ROLE),
+        network: seat(&server.private_net, inventory),
+        firewalls: used(inventory, |id| {
+            server.public_net.firewalls.iter().any(|it| it.id == *id)
+        }),
+        placement_group: used(inventory, |id| Some(*id) == group).pop_first(),
+        volumes: used(inventory, |it: &wire::Volume| {
+            is_attached(it) && it.labels.get(labels::ID).is_some()
+        }),
+        running: server.status == Status::Running,
+        snapshot: None,
+        ssh_key: None,
+        shape: Shape {
+            architecture: server.server_type.architecture.clone(),
+            disk: server.primary_disk_size,
+        },
+        behind: None,
+    };
+    Found {
+        spec,
+        output: server.clone(),
+    }
+}

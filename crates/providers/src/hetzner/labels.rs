@@ -1,0 +1,71 @@
+//! The labels that mark what is ours and say what it is for.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Owner;
+
+const PREFIX: &str = "keelwright/";
+pub(super) const CLUSTER: &str = "keelwright/cluster";
+pub(super) const ID: &str = "keelwright/id";
+pub(super) const POOL: &str = "keelwright/pool";
+pub(super) const ROLE: &str = "keelwright/role";
+pub(super) const MACHINE: &str = "keelwright/machine";
+pub(super) const VOLUME: &str = "keelwright/volume";
+pub(super) const IMAGE: &str = "keelwright/image";
+pub(super) const BOOT: &str = "keelwright/boot";
+/// The id of the cluster that built a snapshot. It is no ownership mark: any cluster may boot from it.
+pub(super) const BUILT_BY: &str = "keelwright/built-by";
+/// The cluster's id, on volumes that its CSI driver made.
+pub(super) const CSI: &str = "keelwright-csi";
+/// On load balancers that a cloud controller made.
+pub(super) const SERVICE: &str = "hcloud-ccm/service-uid";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Labels(BTreeMap<String, String>);
+
+impl Labels {
+    /// The ownership mark.
+    pub(super) fn of(owner: &Owner) -> Self {
+        Self::default()
+            .with(CLUSTER, &owner.name)
+            .with(ID, &owner.id)
+    }
+
+    pub(super) fn with(mut self, key: &str, value: &str) -> Self {
+        self.0.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub(super) fn text(&self, key: &str) -> String {
+        self.get(key).unwrap_or_default().to_owned()
+    }
+
+    pub(super) fn is_of(&self, owner: &Owner) -> bool {
+        self.get(ID) == Some(&owner.id) && self.get(CLUSTER) == Some(&owner.name)
+    }
+
+    /// These labels, and those of `current` that others put there: a write replaces the whole map.
+    pub(super) fn keeping(mut self, current: &Self) -> Self {
+        let others = current.0.iter().filter(|(key, _)| !key.starts_with(PREFIX));
+        self.0
+            .extend(others.map(|(key, value)| (key.clone(), value.clone())));
+        self
+    }
+
+    /// Says whose the thing with these labels is.
+    pub(super) fn holder(&self, what: &str, id: u64) -> String {
+        let what = what.replace('_', " ");
+        match (self.get(CLUSTER), self.get(ID)) {
+            (Some(name), Some(other)) => {
+                format!("{what} {id} of the cluster {name} with id {other}")
+            }
+            _ => format!("{what} {id}, which no cluster of Keelwright's made"),
+        }
+    }
+}

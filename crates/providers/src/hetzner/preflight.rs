@@ -1,0 +1,362 @@
+//! What the project and the catalogue say against a cluster, and what it will cost.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use keelwright_model::{KeyPath, Machine, Pool, Problem};
+
+use super::api::Api;
+use super::balancer::DEFAULT_TYPE;
+use super::catalogue::{Catalogue, ServerType};
+use super::inventory::Project;
+use super::{IMAGE_KEY, default_image, existing_bastion, layout, limits, wire};
+use crate::{Blueprint, Change, Image, Preflight, Price, Result, kind, optional};
+
+/// A node or the bastion.
+struct Order<'a> {
+    name: String,
+    machine: Machine,
+    location: &'a str,
+    public_ip: bool,
+    path: KeyPath,
+}
+
+pub(super) async fn run(
+    api: &Api,
+    catalogue: &Catalogue,
+    project: &Project,
+    blueprint: &Blueprint,
+    changes: &[Change],
+) -> Result<Preflight> {
+    let orders = orders(blueprint);
+    // A running server may keep a type that can no longer be ordered.
+    let machines = changes.iter().filter(|change| change.kind == kind::MACHINE);
+    let placed = machines
+        .filter(|it| it.creates() || it.reasons.iter().any(|reason| reason.field == "type"));
+    let placed: BTreeSet<_> = placed.map(|change| &change.name).collect();
+    let new: Vec<_> = orders
+        .iter()
+        .filter(|order| placed.contains(&order.name))
+        .collect();
+
+    let mut problems = limits::check(&blueprint.cluster);
+    problems.extend(check_locations(catalogue, &orders));
+    problems.extend(new.iter().filter_map(|order| check_type(catalogue, order)));
+    problems.extend(check_images(api, catalogue, blueprint, &new).await?);
+    problems.extend(
+        blueprint
+            .cluster
+            .pools()
+            .iter()
+            .filter_map(|pool| check_balancer(catalogue, blueprint, pool)),
+    );
+    problems.extend(check_bastion(catalogue, project, blueprint, &orders));
+    problems.extend(check_addresses(project, blueprint));
+
+    let boots_default = |order: &Order| order.machine.image.is_none() && is_stock(blueprint, order);
+    let image = orders
+        .iter()
+        .any(boots_default)
+        .then(|| (IMAGE_KEY.to_owned(), default_image(blueprint).to_owned()));
+    Ok(Preflight {
+        problems: limits::distinct(problems),
+        price: price(catalogue, blueprint, &orders),
+        resolved: image.into_iter().collect(),
+    })
+}
+
+fn orders(blueprint: &Blueprint) -> Vec<Order<'_>> {
+    let cluster = &blueprint.cluster;
+    let nodes = cluster.nodes().iter().map(|node| Order {
+        name: node.name.clone(),
+        machine: node.machine.clone(),
+        location: layout::location(blueprint, node),
+        public_ip: node.public_ip,
+        path: node.path.clone(),
+    });
+    let bastion = cluster.dedicated_bastion().map(|machine| Order {
+        name: cluster.bastion_name(),
+        machine,
+        location: layout::bastion_location(blueprint),
+        public_ip: true,
+        path: "access.bastion.dedicated".into(),
+    });
+    nodes.chain(bastion).collect()
+}
+
+fn is_stock(blueprint: &Blueprint, order: &Order) -> bool {
+    blueprint
+        .boot(&order.name)
+        .is_ok_and(|boot| boot.image == Image::Stock)
+}
+
+fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    names.collect::<Vec<_>>().join(", ")
+}
+
+fn home_zone<'a>(catalogue: &'a Catalogue, orders: &[Order]) -> Option<&'a str> {
+    orders
+        .iter()
+        .find_map(|order| catalogue.zone_of(order.location))
+}
+
+fn check_locations(catalogue: &Catalogue, orders: &[Order]) -> Vec<Problem> {
+    let home = home_zone(catalogue, orders);
+    let choices = catalogue
+        .locations
+        .iter()
+        .filter(|it| home.is_none_or(|zone| zone == it.network_zone));
+    let fix = format!(
+        "use one of {}",
+        listed(choices.map(|location| location.name.as_str()))
+    );
+    let check = |order: &Order| {
+        let cause = match catalogue.zone_of(order.location) {
+            None => format!("Hetzner has no location `{}`", order.location),
+            zone if zone == home => return None,
+            Some(zone) => format!(
+                "`{}` is in the network zone {zone}, and the first node in another",
+                order.location
+            ),
+        };
+        Some(Problem::error(order.path.key("location"), cause, &fix))
+    };
+    orders.iter().filter_map(check).collect()
+}
+
+fn check_type(catalogue: &Catalogue, order: &Order) -> Option<Problem> {
+    let (name, location) = (order.machine.type_name(), order.location);
+    catalogue.zone_of(location)?;
+    let choices = listed(catalogue.on_offer(location).map(|it| it.name.as_str()));
+    let fix = format!("use one that {location} has: {choices}");
+    let (cause, fix) = match catalogue
+        .server_type(name)
+        .map(|it| it.offered_in().collect::<Vec<_>>())
+    {
+        None => (format!("Hetzner has no server type `{name}`"), fix),
+        Some(places) if places.contains(&location) => return None,
+        Some(places) if places.is_empty() => (format!("`{name}` is not available anywhere"), fix),
+        Some(places) => (
+            format!(
+                "`{name}` is not available in {location}, only in {}",
+                places.join(", ")
+            ),
+            fix,
+        ),
+    };
+    Some(Problem::error(
+        order.path.key("machine").key("type"),
+        cause,
+        fix,
+    ))
+}
+
+async fn check_images(
+    api: &Api,
+    catalogue: &Catalogue,
+    blueprint: &Blueprint,
+    new: &[&Order<'_>],
+) -> Result<Vec<Problem>> {
+    let mut wanted = BTreeMap::new();
+    for order in new.iter().filter(|order| is_stock(blueprint, order)) {
+        let image = order
+            .machine
+            .image
+            .as_deref()
+            .unwrap_or(default_image(blueprint));
+        if let Some(ServerType { architecture, .. }) =
+            catalogue.server_type(order.machine.type_name())
+        {
+            wanted
+                .entry((image, architecture.as_str()))
+                .or_insert(&order.path);
+        }
+    }
+    let mut problems = Vec::new();
+    for ((image, architecture), path) in wanted {
+        let candidates: Vec<wire::Image> = match image.parse() {
+            Ok(id) => optional(api.get(id).await)?.into_iter().collect(),
+            Err(_) => {
+                api.list(&[
+                    ("name", image),
+                    ("architecture", architecture),
+                    ("include_deprecated", "true"),
+                ])
+                .await?
+            }
+        };
+        if !candidates
+            .iter()
+            .any(|it| it.architecture == architecture && it.status == "available")
+        {
+            let cause = format!("Hetzner has no image `{image}` for {architecture} servers");
+            let fix = "set `os.image` to a name or an id that `hcloud image list` shows";
+            problems.push(Problem::error(path.key("machine").key("image"), cause, fix));
+        }
+    }
+    Ok(problems)
+}
+
+fn check_balancer(catalogue: &Catalogue, blueprint: &Blueprint, pool: &Pool) -> Option<Problem> {
+    let name = pool
+        .load_balancer
+        .as_ref()?
+        .r#type
+        .as_deref()
+        .unwrap_or(DEFAULT_TYPE);
+    let cluster = &blueprint.cluster;
+    let targets = if layout::is_api_front(cluster, pool) {
+        cluster.control_planes().count()
+    } else {
+        pool.count()
+    };
+    let services = layout::services(pool).len();
+    let fitting = catalogue
+        .balancer_types
+        .iter()
+        .filter(|it| it.max_targets >= targets && it.max_services >= services);
+    let fitting: Vec<_> = fitting.map(|it| it.name.as_str()).collect();
+    let cause = match catalogue.balancer_type(name) {
+        _ if fitting.contains(&name) => return None,
+        None => format!("Hetzner has no load balancer type `{name}`"),
+        Some(it) => format!(
+            "`{name}` takes {} targets and {} ports, and this pool has {targets} and {services}",
+            it.max_targets, it.max_services
+        ),
+    };
+    let fix = if fitting.is_empty() {
+        "split the pool".to_owned()
+    } else {
+        format!("use one of {}", fitting.join(", "))
+    };
+    Some(Problem::error(
+        pool.path.key("loadBalancer").key("type"),
+        cause,
+        fix,
+    ))
+}
+
+fn check_bastion(
+    catalogue: &Catalogue,
+    project: &Project,
+    blueprint: &Blueprint,
+    orders: &[Order],
+) -> Option<Problem> {
+    let name = existing_bastion(&blueprint.cluster)?;
+    let cause = match project.servers.iter().find(|server| server.name == name) {
+        None => format!("the project has no server called `{name}`"),
+        Some(server)
+            if catalogue.zone_of(&server.location.name) == home_zone(catalogue, orders) =>
+        {
+            return None;
+        }
+        Some(server) => format!(
+            "`{name}` stands in {}, outside the cluster's network zone",
+            server.location.name
+        ),
+    };
+    let fix = "name a server of this project in the cluster's network zone";
+    Some(Problem::error("access.bastion.existing.name", cause, fix))
+}
+
+/// Names whatever sits on an address that is planned for something else.
+fn check_addresses(project: &Project, blueprint: &Blueprint) -> Vec<Problem> {
+    let (cluster, plan, owner) = (
+        &blueprint.cluster,
+        &blueprint.lock.addresses,
+        blueprint.owner(),
+    );
+    let Some(network) = project
+        .networks
+        .iter()
+        .find(|network| network.labels.is_of(&owner))
+    else {
+        return Vec::new();
+    };
+    let servers = project
+        .servers
+        .iter()
+        .map(|it| ("server", &it.name, &it.private_net));
+    let balancers = project
+        .balancers
+        .iter()
+        .map(|it| ("load balancer", &it.name, &it.private_net));
+    let holders: BTreeMap<IpAddr, _> = servers
+        .chain(balancers)
+        .filter_map(|(what, name, attachments)| {
+            Some((wire::address_in(attachments, network.id)?, (what, name)))
+        })
+        .collect();
+    let nodes = cluster
+        .nodes()
+        .iter()
+        .map(|node| (node.name.clone(), plan.node(&node.name), node.path.clone()));
+    let pools = cluster
+        .pools()
+        .iter()
+        .filter(|pool| pool.load_balancer.is_some());
+    let pools = pools.map(|pool| {
+        (
+            layout::pool_resource_name(cluster, pool),
+            plan.load_balancer(&pool.name),
+            pool.path.clone(),
+        )
+    });
+    let bastion = cluster.dedicated_bastion().map(|_| {
+        (
+            cluster.bastion_name(),
+            plan.bastion(),
+            "access.bastion".into(),
+        )
+    });
+    let check = |(name, addresses, path): (String, &[IpAddr], KeyPath)| {
+        let address = addresses.first()?;
+        let (what, holder) = holders
+            .get(address)
+            .filter(|(_, holder)| **holder != name)?;
+        let cause = format!("{address} is planned for {name}, but the {what} {holder} has it");
+        Some(Problem::error(
+            path,
+            cause,
+            format!("detach {holder} from the network"),
+        ))
+    };
+    nodes
+        .chain(pools)
+        .chain(bastion)
+        .filter_map(check)
+        .collect()
+}
+
+/// `None` if any part has no price, since a sum that is too low would mislead.
+fn price(catalogue: &Catalogue, blueprint: &Blueprint, orders: &[Order]) -> Option<Price> {
+    let (cluster, pricing) = (&blueprint.cluster, &catalogue.pricing);
+    let mut monthly = 0.0;
+    for order in orders {
+        monthly += catalogue
+            .server_type(order.machine.type_name())?
+            .prices
+            .monthly(order.location)?;
+        if order.public_ip {
+            monthly += pricing.addresses(order.location);
+        }
+    }
+    for pool in cluster.pools() {
+        if let Some(balancer) = &pool.load_balancer {
+            let kind =
+                catalogue.balancer_type(balancer.r#type.as_deref().unwrap_or(DEFAULT_TYPE))?;
+            monthly += kind.prices.monthly(pool.locations.first()?)?;
+        }
+    }
+    let gigabytes: u64 = cluster
+        .nodes()
+        .iter()
+        .flat_map(|node| &node.volumes)
+        .map(|it| it.size.gib())
+        .sum();
+    monthly += gigabytes as f64 * pricing.gigabyte()?;
+    Some(Price {
+        monthly: (monthly * 100.0).round() / 100.0,
+        currency: pricing.currency.clone(),
+    })
+}

@@ -1,0 +1,360 @@
+//! Servers. One is created off, attached at its planned address, and only then powered on.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use keelwright_netplan::Observed;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::api::{Api, done_if};
+use super::firewall::Firewall;
+use super::fixtures::{PlacementGroup, SshKey};
+use super::labels::{self, Labels};
+use super::network::Seat;
+use super::snapshot::Snapshot;
+use super::volume::Volume;
+use super::wire::{self, Status};
+use super::{Cx, Hetzner, POLL_INTERVAL};
+use crate::{Effect, Error, Found, Ref, Resource, Result, kind};
+
+const LARGEST_USER_DATA: usize = 32 << 10;
+const SETTLE_DEADLINE: Duration = Duration::from_secs(15 * 60);
+const SHUTDOWN_POLLS: u32 = 40;
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Server {
+    pub(super) r#type: String,
+    pub(super) location: String,
+    /// A stock image's name or id.
+    pub(super) image: Option<String>,
+    pub(super) boot_settings: String,
+    pub(super) public_ip: bool,
+    pub(super) pool: String,
+    pub(super) role: String,
+    pub(super) network: Option<Seat>,
+    pub(super) firewalls: BTreeSet<Ref<Firewall>>,
+    pub(super) placement_group: Option<Ref<PlacementGroup>>,
+    pub(super) volumes: BTreeSet<Ref<Volume>>,
+    pub(super) running: bool,
+    pub(super) snapshot: Option<Ref<Snapshot>>,
+    pub(super) ssh_key: Option<Ref<SshKey>>,
+    #[serde(skip)]
+    pub(super) shape: Shape,
+    /// The bastion that it gets out through.
+    #[serde(skip)]
+    pub(super) behind: Option<Ref<Server>>,
+}
+
+/// What decides whether a server can become another type.
+#[derive(Clone, Default)]
+pub(super) struct Shape {
+    pub(super) architecture: String,
+    pub(super) disk: f64,
+}
+
+#[derive(Serialize)]
+struct NewServer<'a> {
+    name: &'a str,
+    labels: Labels,
+    server_type: &'a str,
+    location: &'a str,
+    image: String,
+    start_after_create: bool,
+    public_net: Value,
+    ssh_keys: Vec<String>,
+    firewalls: Vec<Value>,
+    volumes: Vec<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    placement_group: Option<u64>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    user_data: String,
+}
+
+#[async_trait]
+impl Resource for Server {
+    type Provider = Hetzner;
+    type Output = wire::Server;
+    const KIND: &'static str = kind::MACHINE;
+
+    fn effect(&self, field: &str, found: &Found<Self>) -> Effect {
+        let (old, new) = (&found.spec.shape, &self.shape);
+        let is_attached = found.spec.network.is_some();
+        match field {
+            "snapshot" | "sshKey" => Effect::Ignore,
+            "location" | "image" | "bootSettings" | "publicIp" | "role" => Effect::Replace,
+            "type" if new.architecture != old.architecture || new.disk < old.disk => {
+                Effect::Replace
+            }
+            "type" | "placementGroup" => Effect::Restart,
+            "network" if is_attached => Effect::Restart,
+            // A volume is not pulled from under a mounted file system.
+            "volumes" if !found.spec.volumes.is_subset(&self.volumes) => Effect::Restart,
+            "volumes" if self.volumes == found.spec.volumes => Effect::Replace,
+            _ => Effect::InPlace,
+        }
+    }
+
+    async fn create(&self, cx: &Cx<'_>) -> Result<wire::Server> {
+        let snapshot = self
+            .snapshot
+            .as_ref()
+            .map(|snapshot| cx.output(snapshot))
+            .transpose()?;
+        let body = NewServer {
+            name: cx.name(),
+            labels: self.labels(cx),
+            server_type: &self.r#type,
+            location: &self.location,
+            image: snapshot
+                .map(|id| id.to_string())
+                .or(self.image.clone())
+                .unwrap_or_default(),
+            start_after_create: false,
+            public_net: json!({"enable_ipv4": self.public_ip, "enable_ipv6": self.public_ip}),
+            ssh_keys: cx
+                .outputs(&self.ssh_key)?
+                .iter()
+                .map(u64::to_string)
+                .collect(),
+            firewalls: cx
+                .outputs(&self.firewalls)?
+                .iter()
+                .map(|id| json!({"firewall": id}))
+                .collect(),
+            volumes: cx
+                .outputs(&self.volumes)?
+                .iter()
+                .map(|volume| volume.id)
+                .collect(),
+            placement_group: cx.outputs(&self.placement_group)?.pop(),
+            user_data: fit(cx.boot_data(cx.name()).await?.user_data)?,
+        };
+        let server = cx.provider().api.create(&body).await?;
+        self.attach(&server, cx).await?;
+        self.power_on(server.id, cx).await?;
+        Ok(server)
+    }
+
+    async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<wire::Server> {
+        let (api, old) = (&cx.provider().api, &found.spec);
+        let mut server = settled(api, found.output.id).await?;
+        let needs_rest = self.r#type != old.r#type
+            || self.placement_group != old.placement_group
+            || (old.network.is_some() && self.network != old.network)
+            || !old.volumes.is_subset(&self.volumes);
+        if needs_rest && server.status == Status::Running {
+            shut_down(api, server.id).await?;
+        }
+        if self.pool != old.pool {
+            let body = json!({"labels": self.labels(cx).keeping(&server.labels)});
+            api.put::<wire::Server>(server.id, body).await?;
+        }
+        self.update_firewalls(old, server.id, cx).await?;
+        self.update_volumes(old, &server, cx).await?;
+        self.update_placement(&server, cx).await?;
+        self.attach(&server, cx).await?;
+        // Last, because Hetzner may start the server by itself afterwards.
+        if self.r#type != server.server_type.name {
+            let body = json!({"server_type": self.r#type, "upgrade_disk": true});
+            api.act::<wire::Server>(server.id, "change_type", body)
+                .await?;
+        }
+        if needs_rest {
+            server = settled(api, server.id).await?;
+        }
+        if server.status != Status::Running {
+            self.power_on(server.id, cx).await?;
+        }
+        Ok(server)
+    }
+
+    async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
+        cx.provider()
+            .api
+            .delete::<wire::Server>(found.output.id)
+            .await
+    }
+
+    async fn find(cx: &Cx<'_>) -> Result<Option<Found<Self>>> {
+        let Some(server) = Hetzner::own::<wire::Server>(cx).await? else {
+            return Ok(None);
+        };
+        Ok(Some(cx.with_inventory(|inventory| {
+            super::inventory::server(&server, inventory)
+        })))
+    }
+
+    fn observe(name: &str, found: &Found<Self>, observed: &mut Observed) {
+        let machine = observed.machines.entry(name.to_owned()).or_default();
+        machine.id = Some(found.output.id.to_string());
+        machine.provider_id = Some(format!("hcloud://{}", found.output.id));
+        machine.public_addresses = found.output.public_addresses();
+    }
+}
+
+impl Server {
+    fn labels(&self, cx: &Cx<'_>) -> Labels {
+        Labels::of(&cx.owner())
+            .with(labels::POOL, &self.pool)
+            .with(labels::ROLE, &self.role)
+            .with(labels::IMAGE, self.image.as_deref().unwrap_or_default())
+            .with(labels::BOOT, &self.boot_settings)
+    }
+
+    async fn attach(&self, server: &wire::Server, cx: &Cx<'_>) -> Result<()> {
+        match &self.network {
+            Some(seat) => {
+                seat.take::<wire::Server>(server.id, &server.private_net, cx)
+                    .await
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn power_on(&self, id: u64, cx: &Cx<'_>) -> Result<()> {
+        if let Some(bastion) = &self.behind {
+            cx.finished(bastion).await?;
+            cx.guests().await_way_out(&cx.observed()).await?;
+        }
+        cx.provider()
+            .api
+            .command::<wire::Server>(id, "poweron")
+            .await
+    }
+
+    /// The new firewall goes on before the old one comes off: a server with none is wide open.
+    async fn update_firewalls(&self, old: &Self, id: u64, cx: &Cx<'_>) -> Result<()> {
+        let (api, this) = (
+            &cx.provider().api,
+            json!([{"type": "server", "server": {"id": id}}]),
+        );
+        for firewall in cx.outputs(self.firewalls.difference(&old.firewalls))? {
+            let applied = api.act::<wire::Firewall>(
+                firewall,
+                "apply_to_resources",
+                json!({"apply_to": this}),
+            );
+            done_if("firewall_already_applied", applied.await)?;
+        }
+        for firewall in cx.outputs(old.firewalls.difference(&self.firewalls))? {
+            let body = json!({"remove_from": this});
+            api.act::<wire::Firewall>(firewall, "remove_from_resources", body)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn update_volumes(&self, old: &Self, server: &wire::Server, cx: &Cx<'_>) -> Result<()> {
+        let api = &cx.provider().api;
+        let is_attached = |id| server.volumes.iter().flatten().any(|held| *held == id);
+        let unwanted = cx.outputs(old.volumes.difference(&self.volumes))?;
+        for volume in unwanted.iter().filter(|volume| is_attached(volume.id)) {
+            api.command::<wire::Volume>(volume.id, "detach").await?;
+        }
+        for volume in cx
+            .outputs(&self.volumes)?
+            .iter()
+            .filter(|volume| !is_attached(volume.id))
+        {
+            let body = json!({"server": server.id, "automount": false});
+            api.act::<wire::Volume>(volume.id, "attach", body).await?;
+        }
+        Ok(())
+    }
+
+    async fn update_placement(&self, server: &wire::Server, cx: &Cx<'_>) -> Result<()> {
+        let api = &cx.provider().api;
+        let current = server.placement_group.as_ref().map(|group| group.id);
+        let Some(wanted) = cx
+            .outputs(&self.placement_group)?
+            .pop()
+            .filter(|id| Some(*id) != current)
+        else {
+            return Ok(());
+        };
+        if current.is_some() {
+            api.command::<wire::Server>(server.id, "remove_from_placement_group")
+                .await?;
+        }
+        let body = json!({"placement_group": wanted});
+        api.act::<wire::Server>(server.id, "add_to_placement_group", body)
+            .await
+    }
+}
+
+/// The server once no action of an earlier attempt is still at work on it.
+async fn settled(api: &Api, id: u64) -> Result<wire::Server> {
+    let probe = || async {
+        let server: wire::Server = api.get(id).await?;
+        Ok(
+            (matches!(server.status, Status::Running | Status::Off) && !server.locked)
+                .then_some(server),
+        )
+    };
+    api.pace()
+        .wait_for("its running action", POLL_INTERVAL, SETTLE_DEADLINE, probe)
+        .await
+}
+
+/// Asks the guest to stop, and cuts the power if it does not.
+async fn shut_down(api: &Api, id: u64) -> Result<()> {
+    api.command::<wire::Server>(id, "shutdown").await?;
+    for _ in 0..SHUTDOWN_POLLS {
+        if api.get::<wire::Server>(id).await?.status == Status::Off {
+            return Ok(());
+        }
+        api.pace().sleep(POLL_INTERVAL).await;
+    }
+    api.command::<wire::Server>(id, "poweroff").await
+}
+
+/// User data as text within Hetzner's limit. Guests there also read base64 of gzip.
+fn fit(user_data: Vec<u8>) -> Result<String> {
+    let plain = match String::from_utf8(user_data) {
+        Ok(text) if text.len() <= LARGEST_USER_DATA => return Ok(text),
+        Ok(text) => text.into_bytes(),
+        Err(error) => error.into_bytes(),
+    };
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
+    let packed = gzip.write_all(&plain).and_then(|()| gzip.finish());
+    let packed = packed.ok().map(|bytes| BASE64_STANDARD.encode(bytes));
+    packed
+        .filter(|text| text.len() <= LARGEST_USER_DATA)
+        .ok_or_else(|| {
+            Error::permanent("its user data exceeds Hetzner's 32 KiB even when compressed")
+                .with_fix("shorten os.commands, os.packages or access.sshKeys")
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn user_data_is_compressed_only_when_it_does_not_fit() {
+        assert_eq!(fit(b"#cloud-config".to_vec()).unwrap(), "#cloud-config");
+
+        let long = "echo again\n".repeat(5000);
+        let packed = BASE64_STANDARD
+            .decode(fit(long.clone().into()).unwrap())
+            .unwrap();
+        let mut unpacked = String::new();
+        flate2::read::GzDecoder::new(&packed[..])
+            .read_to_string(&mut unpacked)
+            .unwrap();
+        assert_eq!(unpacked, long);
+
+        let mut noise = vec![0; 40_000];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        assert!(fit(noise).unwrap_err().message().contains("32 KiB"));
+    }
+}

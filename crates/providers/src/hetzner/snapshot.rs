@@ -1,0 +1,179 @@
+//! Snapshots of disk images. Hetzner imports none, so a server's rescue system writes one.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::fixtures::SshKey;
+use super::labels::{self, Labels};
+use super::{Cx, DEFAULT_IMAGE, Hetzner, wire};
+use crate::{Effect, Error, ErrorClass, Found, Ref, Resource, Result, Retention, kind, optional};
+
+/// The role of the temporary server.
+pub(super) const BUILDER_ROLE: &str = "imageBuilder";
+const DOWNLOAD: &str = "/tmp/image.raw.xz";
+const DISK: &str = "/dev/sda";
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Serialize)]
+pub(super) struct Snapshot {
+    pub(super) available: bool,
+    /// Unknown of one that exists.
+    pub(super) recipe: Option<Recipe>,
+}
+
+#[derive(Clone, Serialize)]
+pub(super) struct Recipe {
+    pub(super) url: String,
+    /// The type with the smallest disk, since a snapshot fits no smaller one than it was made on.
+    pub(super) server_type: String,
+    pub(super) location: String,
+    pub(super) ssh_key: Ref<SshKey>,
+}
+
+impl Snapshot {
+    pub(super) fn read(image: &wire::Image) -> Found<Self> {
+        Found {
+            spec: Self {
+                available: image.status == "available",
+                recipe: None,
+            },
+            output: image.id,
+        }
+    }
+}
+
+#[async_trait]
+impl Resource for Snapshot {
+    type Provider = Hetzner;
+    type Output = u64;
+    const KIND: &'static str = kind::IMAGE;
+    const RETENTION: Retention = Retention::Cache;
+
+    fn effect(&self, field: &str, _found: &Found<Self>) -> Effect {
+        if field == "recipe" {
+            Effect::Ignore
+        } else {
+            Effect::InPlace
+        }
+    }
+
+    async fn create(&self, cx: &Cx<'_>) -> Result<u64> {
+        let recipe = self
+            .recipe
+            .as_ref()
+            .ok_or_else(|| Error::permanent("it has no source"))?;
+        remove_builder(cx).await?;
+        let built = recipe.build(cx).await;
+        // A snapshot whose reply was lost may still be reading the builder's disk.
+        if !built
+            .as_ref()
+            .is_err_and(|error| error.class() == ErrorClass::Uncertain)
+        {
+            cx.pace().insist(|| remove_builder(cx)).await?;
+        }
+        built
+    }
+
+    /// An earlier run began it.
+    async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<u64> {
+        let probe = || async {
+            let image = cx.provider().api.get(found.output).await?;
+            Ok(Self::read(&image).spec.available.then_some(found.output))
+        };
+        let image = cx
+            .pace()
+            .wait_for("the snapshot", POLL_INTERVAL, DEADLINE, probe)
+            .await?;
+        remove_builder(cx).await?;
+        Ok(image)
+    }
+
+    async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
+        cx.provider().api.delete::<wire::Image>(found.output).await
+    }
+}
+
+impl Recipe {
+    async fn build(&self, cx: &Cx<'_>) -> Result<u64> {
+        let (api, owner, key) = (&cx.provider().api, cx.owner(), cx.output(&self.ssh_key)?);
+        let body = json!({
+            "name": builder_name(cx),
+            "labels": Labels::of(&owner).with(labels::ROLE, BUILDER_ROLE),
+            "server_type": self.server_type,
+            "location": self.location,
+            "image": DEFAULT_IMAGE,
+            "ssh_keys": [key.to_string()],
+            "start_after_create": false,
+        });
+        let server: wire::Server = api.create(&body).await?;
+        let address = server.public_addresses().into_iter().next();
+        let address =
+            address.ok_or_else(|| Error::permanent("its builder has no public address"))?;
+        api.act::<wire::Server>(server.id, "enable_rescue", json!({"ssh_keys": [key]}))
+            .await?;
+        api.command::<wire::Server>(server.id, "poweron").await?;
+        cx.guests().run_in_rescue(address, &self.command()?).await?;
+        api.command::<wire::Server>(server.id, "poweroff").await?;
+
+        let labels = Labels::default()
+            .with(labels::IMAGE, cx.name())
+            .with(labels::BUILT_BY, &owner.id);
+        let body = json!({"type": "snapshot", "description": cx.name(), "labels": labels});
+        let path = format!("servers/{}/actions/create_image", server.id);
+        Ok(api.post::<wire::Id>(&path, &body, "image").await?.id)
+    }
+
+    /// No pipe, so that any failure is the command's; xz verifies the archive's own checksum.
+    fn command(&self) -> Result<String> {
+        let url =
+            shlex::try_quote(&self.url).map_err(|_| Error::permanent("its URL holds a NUL"))?;
+        Ok(format!(
+            "curl -fsSL --retry 5 -o {DOWNLOAD} {url} && blkdiscard -f {DISK} && xz -dc < {DOWNLOAD} > {DISK} && sync"
+        ))
+    }
+}
+
+fn builder_name(cx: &Cx<'_>) -> String {
+    let digest = hex::encode(Sha256::digest(format!("{}/{}", cx.owner().id, cx.name())));
+    format!(
+        "keelwright-image-{}",
+        digest.chars().take(12).collect::<String>()
+    )
+}
+
+/// What an interrupted build wrote to its disk cannot be trusted, so a builder is never reused.
+async fn remove_builder(cx: &Cx<'_>) -> Result<()> {
+    let builder: Option<wire::Server> = cx.provider().named(&builder_name(cx)).await?;
+    if let Some(builder) = builder.filter(|server| server.labels.is_of(&cx.owner())) {
+        optional(cx.provider().api.delete::<wire::Server>(builder.id).await)?;
+    }
+    Ok(())
+}
+
+/// The temporary server of an interrupted build. No graph wants one, so the cleanup removes it.
+#[derive(Clone, Serialize)]
+pub(super) struct Builder {}
+
+#[async_trait]
+impl Resource for Builder {
+    type Provider = Hetzner;
+    type Output = u64;
+    const KIND: &'static str = kind::IMAGE;
+
+    async fn create(&self, _cx: &Cx<'_>) -> Result<u64> {
+        Err(Error::permanent("a builder is made only by its snapshot"))
+    }
+
+    async fn update(&self, found: &Found<Self>, _cx: &Cx<'_>) -> Result<u64> {
+        Ok(found.output)
+    }
+
+    async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
+        cx.provider().api.delete::<wire::Server>(found.output).await
+    }
+}
