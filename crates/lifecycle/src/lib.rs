@@ -1,1 +1,31 @@
-//! Create, change and destroy a Kubernetes cluster.
+#![doc = include_str!("../README.md")]
+
+mod addons;
+mod change;
+mod context;
+mod decide;
+mod distribution;
+mod error;
+mod event;
+mod guests;
+mod k3s;
+mod kube;
+mod project;
+mod reach;
+mod record;
+mod run;
+mod session;
+mod upkeep;
+mod wait;
+
+pub use keelwright_providers::{Action, Connection, Kept, Pace, Price, Transport};
+pub use tokio_util::sync::CancellationToken;
+
+pub use self::change::{Change, Reason};
+pub use self::error::{Error, Result};
+pub use self::event::Event;
+pub use self::project::{LockPolicy, Project, Rendered, Report};
+pub use self::session::{
+    Backup, CertificateStatus, Holder, Intent, NodeStatus, Outcome, Plan, Session, Shell, Status,
+    Supervision, Terminal,
+};

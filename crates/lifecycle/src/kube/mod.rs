@@ -1,0 +1,10 @@
+//! The Kubernetes API.
+
+mod client;
+mod credentials;
+mod drain;
+mod objects;
+
+pub(crate) use self::client::Kube;
+pub(crate) use self::credentials::Credentials;
+pub(crate) use self::objects::*;

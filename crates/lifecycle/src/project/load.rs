@@ -1,0 +1,116 @@
+//! From a path to a checked project: every crate's offline checks, in one report.
+
+use std::io;
+use std::path::Path;
+
+use keelwright_model::{
+    AttachmentKind, Attachments, Cluster, Distribution, Problem, Source, limits,
+};
+use keelwright_netplan::Lock;
+use keelwright_pki::Recipients;
+
+use super::{Project, Report, Store, disk, new_lock};
+use crate::{Error, Result};
+
+/// OpenShift's bootstrap file is the largest, at a few hundred KiB.
+const LARGEST_ATTACHMENT: usize = limits::FILE_BYTES;
+
+pub(super) fn open(store: Store, installer_files: Option<&Path>) -> Result<Project> {
+    let bytes = disk::read_bounded(&store.cluster_file, limits::FILE_BYTES)?;
+    let blank = Report::new(&store.cluster_file, Source::new(&bytes));
+    let invalid = |problems| Error::Invalid(Box::new(blank.with_problems(problems)));
+
+    let cluster = blank
+        .source()
+        .cluster()
+        .map_err(|problems| invalid(problems.0))?;
+    let (attachments, mut problems) = read_attachments(&cluster, store.folder(), installer_files);
+    let cluster = match keelwright_render::openshift::installation(&cluster, &attachments) {
+        Ok(Some(installation)) => cluster
+            .with_installation(installation)
+            .map_err(|problems| invalid(problems.0))?,
+        // Rendering's own check reports files that cannot be read.
+        Ok(None) | Err(_) => cluster,
+    };
+    problems.extend_from_slice(cluster.warnings());
+    let unread: Vec<_> = problems
+        .iter()
+        .filter(|problem| problem.is_error())
+        .map(|problem| problem.path.clone())
+        .collect();
+    problems.extend(
+        keelwright_render::check(&cluster, &attachments)
+            .into_iter()
+            .filter(|problem| !unread.contains(&problem.path)),
+    );
+    if let Err(error) = Recipients::parse(cluster.recipients()) {
+        problems.push(Problem::error(
+            "secrets.recipients",
+            error.to_string(),
+            "use the public key that `age-keygen` prints",
+        ));
+    }
+
+    let mut project = Project {
+        cluster,
+        attachments,
+        warnings: blank.clone(),
+        store,
+    };
+    let lock: Lock = project.stored_lock()?.map_or_else(new_lock, Ok)?;
+    match keelwright_netplan::plan(&project.cluster, &lock) {
+        Ok(lock) => problems.extend(keelwright_providers::check(&project.cluster, &lock)),
+        Err(error) => problems.extend(error.into_problems()),
+    }
+    if problems.iter().any(Problem::is_error) {
+        return Err(invalid(problems));
+    }
+    project.warnings = blank.with_problems(problems);
+    Ok(project)
+}
+
+fn read_attachments(
+    cluster: &Cluster,
+    folder: &Path,
+    installer_files: Option<&Path>,
+) -> (Attachments, Vec<Problem>) {
+    let (mut attachments, mut problems) = (Attachments::new(), Vec::new());
+    let wanted = cluster.attachments();
+    let substitute = match cluster.distribution() {
+        Distribution::OpenShift(settings)
+            if !wanted.iter().any(|file| folder.join(&file.path).exists()) =>
+        {
+            installer_files.map(|files| (files, Path::new(&settings.assets)))
+        }
+        _ => None,
+    };
+    for file in wanted {
+        let substituted = substitute.and_then(|(files, assets)| {
+            Some(files.join(Path::new(&file.path).strip_prefix(assets).ok()?))
+        });
+        let path = substituted.unwrap_or_else(|| folder.join(&file.path));
+        match disk::read_bounded(&path, LARGEST_ATTACHMENT) {
+            Ok(bytes) if bytes.len() > LARGEST_ATTACHMENT => {
+                problems.push(Problem::error(
+                    file.key,
+                    format!(
+                        "{} is larger than {} MiB",
+                        path.display(),
+                        LARGEST_ATTACHMENT >> 20
+                    ),
+                    "name the right file",
+                ));
+            }
+            Ok(bytes) => attachments.insert(file.path, bytes),
+            Err(Error::File { cause, .. })
+                if cause.kind() == io::ErrorKind::NotFound
+                    && file.kind == AttachmentKind::InstallerAsset => {}
+            Err(error) => problems.push(Problem::error(
+                file.key,
+                error.to_string(),
+                "correct the path, which starts at the cluster file's folder",
+            )),
+        }
+    }
+    (attachments, problems)
+}

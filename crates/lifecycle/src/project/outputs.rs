@@ -1,0 +1,203 @@
+//! What a project yields offline: its addresses, its files and a kubeconfig.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use keelwright_model::DistributionKind;
+use keelwright_netplan::Lock;
+use keelwright_pki::{Profile, Secrets};
+use keelwright_render::{Endpoints, Inputs, Operator};
+use serde::Serialize;
+
+use super::Project;
+use super::disk::{self, Readers};
+use crate::{Error, Result};
+
+/// What planning addresses may do to the lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LockPolicy {
+    /// Record what is new.
+    Update,
+    /// Record what is new, and free the retired addresses of machines that are gone.
+    Release,
+    /// Fail if the lock would have to change.
+    Locked,
+    /// Leave the lock as it is.
+    ReadOnly,
+}
+
+/// A file that [`Project::render`] wrote.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Rendered {
+    /// Its path below the output folder.
+    pub path: PathBuf,
+    /// Whether it holds a key or token. Only its owner can read it then.
+    pub secret: bool,
+    /// Whether it lacks something that the cloud has yet to assign.
+    pub provisional: bool,
+}
+
+impl Project {
+    /// Plans the cluster's addresses, moving none that the lock has.
+    ///
+    /// # Errors
+    /// If the lock cannot be read or written, or the policy forbids the change that it needs.
+    pub fn addresses(&self, policy: LockPolicy) -> Result<Lock> {
+        let writes =
+            matches!(policy, LockPolicy::Update | LockPolicy::Release) && !self.awaits_installer();
+        let _exclusive = writes.then(|| self.store.exclusive()).transpose()?;
+        let stored = self.offline_lock(writes)?;
+        let mut lock = self.planned(stored.clone())?;
+        match policy {
+            LockPolicy::Locked if stored.as_ref() != Some(&lock) => {
+                let reason = format!(
+                    "{} does not hold the cluster file's addresses, and --locked forbids changing it",
+                    self.store.lock_path().display()
+                );
+                return Err(Error::refused(
+                    reason,
+                    "run `keelwright addresses` and commit the lock",
+                ));
+            }
+            LockPolicy::Release => {
+                let running = lock.observed.machines.clone();
+                lock.release(|machine| {
+                    running
+                        .get(machine)
+                        .is_none_or(|machine| machine.id.is_none())
+                });
+            }
+            _ => {}
+        }
+        if writes {
+            self.store.save_lock(&lock)?;
+        }
+        Ok(lock)
+    }
+
+    /// Writes every file of the cluster into `folder`. Makes the lock and the secrets if absent.
+    ///
+    /// # Errors
+    /// If a file cannot be rendered or written, or the secrets are not the lock's.
+    pub fn render(&self, folder: &Path) -> Result<Vec<Rendered>> {
+        let _exclusive = self.store.exclusive()?;
+        let mut lock = self.planned(self.offline_lock(true)?)?;
+        let secrets = self.secrets_for(&mut lock)?;
+        self.resolve(&mut lock);
+
+        let now = SystemTime::now();
+        let kubernetes_admin = (secrets.profile() != Profile::SshOnly)
+            .then(|| secrets.issue_kubernetes_admin(now))
+            .transpose()?;
+        let talos_admin = (secrets.profile() == Profile::Talos)
+            .then(|| secrets.issue_talos_admin(now))
+            .transpose()?;
+        let absolute = std::path::absolute(folder).map_err(disk::failed("write", folder))?;
+        let directory = absolute.to_string_lossy();
+        let mut operator = Operator::new(&directory);
+        (operator.kubernetes_admin, operator.talos_admin) =
+            (kubernetes_admin.as_ref(), talos_admin.as_ref());
+
+        // Everything is rendered first, so that a refusal leaves nothing behind.
+        let files: Vec<_> = keelwright_render::files(self.inputs(&lock, &secrets), operator)
+            .collect::<Result<_, _>>()
+            .map_err(|error| self.render_error(error))?;
+        if !self.awaits_installer() {
+            self.save(&secrets, &lock)?;
+        }
+        let written = files.into_iter().map(|file| {
+            let readers = if file.secret {
+                Readers::Owner
+            } else {
+                Readers::Anyone
+            };
+            disk::replace(&folder.join(&file.path), &file.content, readers)?;
+            Ok(Rendered {
+                path: file.path.into(),
+                secret: file.secret,
+                provisional: file.provisional,
+            })
+        });
+        written.collect()
+    }
+
+    /// An administrator's kubeconfig, signed here and valid for a year. Writes nothing.
+    ///
+    /// # Errors
+    /// If the cluster has no secrets or no endpoint yet.
+    pub fn kubeconfig(&self) -> Result<String> {
+        if let Some(installers) =
+            keelwright_render::openshift::kubeconfig(&self.cluster, &self.attachments)
+        {
+            return Ok(String::from_utf8_lossy(installers).into_owned());
+        }
+        let not_yet = |what: &str| {
+            Error::refused(
+                format!("the cluster has no {what} yet"),
+                "run `keelwright apply` first",
+            )
+        };
+        let stored = self.store.load_lock()?;
+        if stored.is_none() && !self.store.has_secrets() {
+            return Err(not_yet("secrets"));
+        }
+        let mut lock = self.planned(stored)?;
+        if lock.secrets_fingerprint.is_none() && !self.store.has_secrets() {
+            return Err(not_yet("secrets"));
+        }
+        let secrets = self.secrets_for(&mut lock)?;
+        let endpoints = Endpoints::of(&self.cluster, &lock)?;
+        if endpoints.operator_is_provisional {
+            return Err(not_yet("public endpoint"));
+        }
+        let admin = secrets.issue_kubernetes_admin(SystemTime::now())?;
+        Ok(keelwright_render::kubeconfig(
+            self.inputs(&lock, &secrets),
+            &endpoints.operator_url(),
+            &admin,
+        )?)
+    }
+
+    pub(crate) fn inputs<'a>(&'a self, lock: &'a Lock, secrets: &'a Secrets) -> Inputs<'a> {
+        Inputs::new(&self.cluster, lock, secrets, &self.attachments)
+    }
+
+    pub(crate) fn resolve(&self, lock: &mut Lock) {
+        keelwright_render::resolve(&self.cluster, lock);
+    }
+
+    /// A refusal that is about a key of the cluster file is shown at that key.
+    pub(crate) fn render_error(&self, error: keelwright_render::Error) -> Error {
+        match error {
+            keelwright_render::Error::Refused(problem) => self.invalid(vec![problem]),
+            error => error.into(),
+        }
+    }
+
+    /// Without the installer's files, names and ranges are guesses that no lock should keep.
+    fn awaits_installer(&self) -> bool {
+        self.cluster.distribution_kind() == DistributionKind::OpenShift
+            && self.cluster.installation().is_none()
+    }
+
+    /// Secrets with no lock mean a lost lock, and a new one would disown the running cluster.
+    fn offline_lock(&self, writes: bool) -> Result<Option<Lock>> {
+        let lock = self.stored_lock()?;
+        if writes
+            && lock.is_none()
+            && self.store.has_secrets()
+            && self.cluster.provider_kind() != keelwright_model::ProviderKind::Existing
+        {
+            return Err(Error::refused(
+                format!(
+                    "{} is missing, though the cluster has secrets",
+                    self.store.lock_path().display()
+                ),
+                "put it back from version control, or let `keelwright apply` rebuild it from the cloud; if no such cluster exists, delete the secrets file",
+            ));
+        }
+        Ok(lock)
+    }
+}

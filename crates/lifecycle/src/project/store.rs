@@ -1,0 +1,283 @@
+//! Where a cluster's lock and secrets are kept, and how.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use keelwright_netplan::Lock;
+use keelwright_pki::{Identities, Recipients, Secrets, is_encrypted};
+
+use super::disk::{self, Readers, failed};
+use crate::{Error, Result};
+
+const WORK_FOLDER: &str = ".keelwright";
+const REHEARSAL_FOLDER: &str = "rehearsal";
+
+#[derive(Debug, Clone)]
+pub(crate) struct Store {
+    pub(super) cluster_file: PathBuf,
+    pub(super) age_identity: Option<PathBuf>,
+    rehearsal: bool,
+}
+
+/// Keeps other processes of this checkout out until it is dropped, or its process dies.
+pub(crate) struct Exclusive(
+    #[expect(dead_code, reason = "closing the file is what unlocks it")] File,
+);
+
+impl Store {
+    pub(super) fn beside(cluster_file: &Path) -> Self {
+        Self {
+            cluster_file: cluster_file.to_owned(),
+            age_identity: None,
+            rehearsal: false,
+        }
+    }
+
+    pub(super) fn rehearsal(&self) -> Self {
+        Self {
+            rehearsal: true,
+            ..self.clone()
+        }
+    }
+
+    /// The real store behind a rehearsal's.
+    pub(super) fn rehearsed(&self) -> Option<Self> {
+        self.rehearsal.then(|| Self {
+            rehearsal: false,
+            ..self.clone()
+        })
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        disk::folder_of(&self.cluster_file)
+    }
+
+    pub(super) fn rehearsal_folder(&self) -> PathBuf {
+        self.work_path().join(REHEARSAL_FOLDER)
+    }
+
+    pub(super) fn work_folder(&self) -> Result<PathBuf> {
+        let (folder, ignore) = (
+            self.work_path(),
+            self.folder().join(WORK_FOLDER).join(".gitignore"),
+        );
+        if !ignore.exists() {
+            disk::replace(&ignore, b"*\n", Readers::Anyone)?;
+        }
+        fs::create_dir_all(&folder).map_err(failed("write", &folder))?;
+        Ok(folder)
+    }
+
+    fn work_path(&self) -> PathBuf {
+        self.folder()
+            .join(WORK_FOLDER)
+            .join(self.cluster_file.file_stem().unwrap_or_default())
+    }
+
+    fn path(&self, ending: &str) -> PathBuf {
+        let mut name = self.cluster_file.file_stem().unwrap_or_default().to_owned();
+        name.push(ending);
+        if self.rehearsal {
+            self.rehearsal_folder().join(name)
+        } else {
+            self.cluster_file.with_file_name(name)
+        }
+    }
+
+    pub(crate) fn lock_path(&self) -> PathBuf {
+        self.path(".lock")
+    }
+
+    pub(crate) fn load_lock(&self) -> Result<Option<Lock>> {
+        let path = self.lock_path();
+        let Some(bytes) = disk::read_if_present(&path)? else {
+            return Ok(None);
+        };
+        let text = String::from_utf8(bytes).map_err(stored(&path))?;
+        Lock::from_json(&text).map(Some).map_err(stored(&path))
+    }
+
+    /// Touches the file only when its meaning changes.
+    pub(crate) fn save_lock(&self, lock: &Lock) -> Result<()> {
+        let path = self.lock_path();
+        if self.load_lock()?.as_ref() == Some(lock) {
+            return Ok(());
+        }
+        self.make_room()?;
+        disk::replace_durably(
+            &path,
+            lock.to_json().map_err(stored(&path))?.as_bytes(),
+            Readers::Anyone,
+        )
+    }
+
+    /// A rehearsal's secrets guard nothing, and are never encrypted: it needs no identity.
+    pub(super) fn secrets_path(&self, recipients: &[String]) -> PathBuf {
+        if recipients.is_empty() || self.rehearsal {
+            self.plain_path()
+        } else {
+            self.encrypted_path()
+        }
+    }
+
+    fn plain_path(&self) -> PathBuf {
+        self.path(".secrets.yaml")
+    }
+
+    fn encrypted_path(&self) -> PathBuf {
+        self.path(".secrets.yaml.age")
+    }
+
+    pub(crate) fn has_secrets(&self) -> bool {
+        self.plain_path().exists() || self.encrypted_path().exists()
+    }
+
+    pub(crate) fn load_secrets(&self) -> Result<Option<Secrets>> {
+        match (
+            self.read_secrets(&self.plain_path())?,
+            self.read_secrets(&self.encrypted_path())?,
+        ) {
+            (Some(plain), Some(encrypted)) if plain.fingerprint() != encrypted.fingerprint() => {
+                Err(Error::refused(
+                    format!(
+                        "{} and {} hold different secrets",
+                        self.plain_path().display(),
+                        self.encrypted_path().display()
+                    ),
+                    "move away the one that is not this cluster's",
+                ))
+            }
+            (plain, encrypted) => Ok(encrypted.or(plain)),
+        }
+    }
+
+    fn read_secrets(&self, path: &Path) -> Result<Option<Secrets>> {
+        let Some(bytes) = disk::read_if_present(path)? else {
+            return Ok(None);
+        };
+        Secrets::from_yaml(&self.decrypted(path, bytes)?)
+            .map(Some)
+            .map_err(stored(path))
+    }
+
+    /// Writes the secrets in the form that the cluster file asks for, and removes the other form.
+    pub(super) fn save_secrets(&self, secrets: &Secrets, recipients: &[String]) -> Result<()> {
+        let path = self.secrets_path(recipients);
+        let encrypt = path == self.encrypted_path();
+        let on_disk = self.load_secrets()?;
+        if on_disk.is_some_and(|on_disk| on_disk.fingerprint() != secrets.fingerprint()) {
+            return Err(Error::refused(
+                "another run has just written this cluster's secrets",
+                "run the command again",
+            ));
+        }
+        self.make_room()?;
+        let yaml = secrets.to_yaml()?;
+        if encrypt {
+            self.save_encrypted(&path, yaml.expose(), recipients)?;
+        } else if !path.exists() {
+            disk::create_durably(&path, yaml.expose().as_bytes(), Readers::Owner)?;
+        }
+        let other = if encrypt {
+            self.plain_path()
+        } else {
+            self.encrypted_path()
+        };
+        // The plain file may be the only form that this operator can read, until the other is proven.
+        if other.exists() && self.read_secrets(&path)?.is_some() {
+            fs::remove_file(&other).map_err(failed("write", &other))?;
+        }
+        Ok(())
+    }
+
+    /// An age file does not say whom it is for, so a comment inside it does.
+    fn save_encrypted(&self, path: &Path, yaml: &str, recipients: &[String]) -> Result<()> {
+        let plain = format!("# Encrypted to {}\n{yaml}", recipients.join(" "));
+        let current = disk::read_if_present(path)?
+            .map(|bytes| self.decrypted(path, bytes))
+            .transpose()?;
+        if current.as_deref() == Some(plain.as_bytes()) {
+            return Ok(());
+        }
+        let encrypted = Recipients::parse(recipients)?.encrypt_armored(plain.as_bytes())?;
+        if self.age_identity.is_some() || self.has_secrets() {
+            // Secrets that the operator could not open again would be as good as lost.
+            self.decrypted(path, encrypted.clone())?;
+        }
+        disk::replace_durably(path, &encrypted, Readers::Owner)
+    }
+
+    /// The bytes of the file at `path`, decrypted if they are an age file.
+    pub(crate) fn decrypted(&self, path: &Path, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        if !is_encrypted(&bytes) {
+            return Ok(bytes);
+        }
+        let Some(identity) = &self.age_identity else {
+            return Err(Error::refused(
+                format!(
+                    "{} is encrypted, and no age identity was given",
+                    path.display()
+                ),
+                "set SOPS_AGE_KEY_FILE to your identity file, or pass --age-identity",
+            ));
+        };
+        let identities = Identities::parse(&fs::read(identity).map_err(failed("read", identity))?)
+            .map_err(stored(identity))?;
+        identities.decrypt(&bytes).map_err(stored(path))
+    }
+
+    pub(super) fn exposed_secrets(&self) -> Option<PathBuf> {
+        let path = self.plain_path();
+        let mut git = Command::new("git");
+        git.current_dir(disk::folder_of(&path))
+            .args(["check-ignore", "--quiet", "--"])
+            .arg(path.file_name()?);
+        git.stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        // 1 is "not ignored"; outside a repository git exits with 128.
+        (path.exists() && git.status().ok()?.code() == Some(1)).then_some(path)
+    }
+
+    /// `None` if another process has it.
+    pub(crate) fn try_exclusive(&self) -> Result<Option<Exclusive>> {
+        let path = self.work_folder()?.join(if self.rehearsal {
+            "rehearsal.running"
+        } else {
+            "running"
+        });
+        let file = File::create(&path).map_err(failed("write", &path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Exclusive(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(failed("write", &path)(error)),
+        }
+    }
+
+    pub(crate) fn exclusive(&self) -> Result<Exclusive> {
+        self.try_exclusive()?.ok_or_else(|| {
+            Error::refused(
+                "another run in this folder is changing the cluster",
+                "wait until it has ended",
+            )
+        })
+    }
+
+    fn make_room(&self) -> Result<()> {
+        if self.rehearsal {
+            self.work_folder().map(drop)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(crate) fn stored<E: std::error::Error + Send + Sync + 'static>(
+    path: &Path,
+) -> impl Fn(E) -> Error + '_ {
+    move |cause| Error::Stored {
+        path: path.to_owned(),
+        cause: cause.into(),
+    }
+}

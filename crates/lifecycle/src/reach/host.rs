@@ -1,0 +1,199 @@
+//! Commands and files on a machine reached by SSH.
+//!
+//! Only simple commands are sent, every word quoted, so that no user's text is ever shell syntax.
+//! Secrets travel on standard input and so appear in no process list, log or error.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use keelwright_render::NodeFile;
+use sha2::{Digest, Sha256};
+
+use super::ssh::{Output, Ssh};
+use crate::{Error, Result};
+
+const REPORTED_LINES: usize = 15;
+
+#[derive(Clone)]
+pub(crate) struct Host {
+    name: String,
+    ssh: Arc<Ssh>,
+    needs_sudo: bool,
+}
+
+impl Host {
+    pub(super) fn new(name: &str, user: &str, ssh: Arc<Ssh>) -> Self {
+        Self {
+            name: name.to_owned(),
+            ssh,
+            needs_sudo: user != "root",
+        }
+    }
+
+    pub(crate) fn ssh(&self) -> &Ssh {
+        &self.ssh
+    }
+
+    /// Runs a command as root, whatever its exit status.
+    pub(crate) async fn attempt(&self, words: &[&str]) -> Result<Output> {
+        self.ssh
+            .execute(&command_line(&[words], self.needs_sudo)?, &[])
+            .await
+    }
+
+    /// Whether a command succeeds.
+    pub(crate) async fn holds(&self, words: &[&str]) -> Result<bool> {
+        let output = self.attempt(words).await?;
+        // sudo's own refusal also exits with 1, and must not read as "no such file".
+        if output.stderr.starts_with(b"sudo:") && !output.succeeded() {
+            return Err(self.failure(&[words], &output));
+        }
+        Ok(output.succeeded())
+    }
+
+    /// Runs a command as root and returns what it printed.
+    pub(crate) async fn run(&self, words: &[&str]) -> Result<String> {
+        Ok(self.run_all(&[words], &[]).await?.text())
+    }
+
+    /// Runs commands as root in one round trip, stopping at the first that fails.
+    pub(crate) async fn run_all(&self, commands: &[&[&str]], stdin: &[u8]) -> Result<Output> {
+        let output = self
+            .ssh
+            .execute(&command_line(commands, self.needs_sudo)?, stdin)
+            .await?;
+        if output.succeeded() {
+            Ok(output)
+        } else {
+            Err(self.failure(commands, &output))
+        }
+    }
+
+    pub(crate) async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        if !self.holds(&["test", "-f", path]).await? {
+            return Ok(None);
+        }
+        Ok(Some(self.run_all(&[&["cat", path]], &[]).await?.stdout))
+    }
+
+    /// Replaces a file of root's whole or not at all. It has its mode before it has content.
+    pub(crate) async fn write(&self, path: &str, mode: u32, content: &[u8]) -> Result<()> {
+        self.write_as("root", path, mode, content).await
+    }
+
+    pub(crate) async fn write_all(&self, files: &[NodeFile]) -> Result<()> {
+        let writes: Vec<_> = files
+            .iter()
+            .map(|file| self.write(&file.path, file.mode, file.content.as_bytes()))
+            .collect();
+        try_join_all(writes).await.map(drop)
+    }
+
+    pub(crate) async fn write_as(
+        &self,
+        owner: &str,
+        path: &str,
+        mode: u32,
+        content: &[u8],
+    ) -> Result<()> {
+        let partial = format!("{path}.partial");
+        let commands: [&[&str]; 3] = [
+            &[
+                "install",
+                "-D",
+                "-m",
+                &format!("{mode:04o}"),
+                "-o",
+                owner,
+                "/dev/null",
+                &partial,
+            ],
+            &["dd", &format!("of={partial}"), "conv=fsync", "status=none"],
+            &["mv", "-f", &partial, path],
+        ];
+        self.run_all(&commands, content).await.map(drop)
+    }
+
+    /// The SHA-256 of those of the files that exist, by path.
+    pub(crate) async fn digests(&self, paths: &[&str]) -> Result<BTreeMap<String, String>> {
+        if paths.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let output = self.attempt(&[&["sha256sum"], paths].concat()).await?;
+        let listing = output.text();
+        let entries = listing.lines().filter_map(|line| line.split_once("  "));
+        Ok(entries
+            .map(|(digest, path)| (path.to_owned(), digest.to_owned()))
+            .collect())
+    }
+
+    /// The end of a unit's log, to explain why it does not run.
+    pub(crate) async fn journal(&self, unit: &str) -> String {
+        let log = self
+            .run(&["journalctl", "-u", unit, "-n", "15", "--no-pager"])
+            .await;
+        log.unwrap_or_else(|error| error.to_string())
+    }
+
+    fn failure(&self, commands: &[&[&str]], output: &Output) -> Error {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let lines: Vec<&str> = said.lines().collect();
+        let last: Vec<&str> = lines
+            .iter()
+            .copied()
+            .skip(lines.len().saturating_sub(REPORTED_LINES))
+            .collect();
+        Error::Command {
+            machine: self.name.clone(),
+            command: command_line(commands, false).unwrap_or_default(),
+            status: output.status,
+            stderr: last.join("\n"),
+        }
+    }
+}
+
+/// A digest as `Host::digests` reports it.
+pub(crate) fn digest(content: &[u8]) -> String {
+    hex::encode(Sha256::digest(content))
+}
+
+fn command_line(commands: &[&[&str]], sudo: bool) -> Result<String> {
+    let prefix: &[&str] = if sudo { &["sudo", "-n"] } else { &[] };
+    let quoted = commands
+        .iter()
+        .map(|words| shlex::try_join(prefix.iter().chain(*words).copied()));
+    let quoted: Result<Vec<String>, _> = quoted.collect();
+    quoted
+        .map(|commands| commands.join(" && "))
+        .map_err(|error| {
+            Error::refused(
+                format!("a command cannot be quoted: {error}"),
+                "remove the character from the cluster file",
+            )
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn every_command_of_a_chain_runs_as_root() {
+        let line = command_line(&[&["mkdir", "-p", "/a b"], &["true"]], true).unwrap();
+        assert_eq!(line, "sudo -n mkdir -p '/a b' && sudo -n true");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_real_shell_receives_any_text_as_one_word(text in r#"[a-z'"$()`;&|<>*~!#\\,./ \n\t{}=-]{0,24}"#) {
+            let line = command_line(&[&["printf", "[%s]", &text]], false).unwrap();
+            let output = std::process::Command::new("sh").args(["-c", &line]).output().unwrap();
+            prop_assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("[{text}]"));
+        }
+    }
+}

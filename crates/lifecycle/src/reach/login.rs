@@ -1,0 +1,205 @@
+//! Which keys we log in with, and which host keys we accept.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use keelwright_model::{ExistingBastion, Provider, ProviderKind};
+use russh::keys::known_hosts::known_host_keys_path;
+use russh::keys::{PrivateKey, PublicKey, decode_secret_key, load_secret_key};
+
+use super::Host;
+use super::ssh::{Login, Trust};
+use crate::context::{Context, Machine};
+use crate::{Error, Result};
+
+const IDENTITY_VARIABLE: &str = "KEELWRIGHT_SSH_IDENTITY";
+const KNOWN_HOSTS_VARIABLE: &str = "KEELWRIGHT_SSH_KNOWN_HOSTS";
+const USUAL_IDENTITIES: [&str; 2] = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa"];
+const USUAL_KNOWN_HOSTS: &str = "~/.ssh/known_hosts";
+
+/// A lock that is behind, or was rebuilt, does not know how often a machine has been built anew.
+const GENERATIONS_AHEAD: u32 = 8;
+
+/// Whether we gave the machines their host keys, as opposed to finding them running.
+pub(crate) fn manages_host_keys(cx: &Context) -> bool {
+    cx.cluster().provider_kind() != ProviderKind::Existing
+}
+
+pub(super) fn to_machine(cx: &Context, machine: &Machine) -> Result<Login> {
+    let cluster = cx.cluster();
+    if let Provider::Existing(existing) = cluster.provider() {
+        let address = cluster
+            .node(&machine.name)
+            .and_then(|node| node.reach_at)
+            .unwrap_or(machine.address);
+        let known = known_keys(
+            cx,
+            existing.ssh.known_hosts_file.as_deref(),
+            &address.to_string(),
+            cluster.ssh_port(),
+        )?;
+        return as_operator(
+            cx,
+            cluster.ssh_user(),
+            existing.ssh.identity_file.as_deref(),
+            known,
+        );
+    }
+    let lock = cx.lock();
+    let pinned = lock
+        .machines
+        .get(&machine.name)
+        .and_then(|machine| machine.host_key.as_deref());
+    let trusted = match pinned {
+        Some(pinned) => vec![public_key(pinned)?],
+        None => {
+            let boot = cx
+                .secrets
+                .boot_host_key(&machine.name, lock.generation(&machine.name))?;
+            let lasting = lasting_keys(cx, machine).map(|key| Ok(key?.1));
+            std::iter::once(public_key(&boot.public))
+                .chain(lasting)
+                .collect::<Result<_>>()?
+        }
+    };
+    Ok(Login {
+        user: cluster.ssh_user().to_owned(),
+        keys: vec![own_key(cx)?],
+        agent: None,
+        trust: Trust::Keys(trusted),
+        booting: pinned.is_none(),
+    })
+}
+
+pub(super) fn to_existing_bastion(
+    cx: &Context,
+    bastion: &ExistingBastion,
+    host: &str,
+) -> Result<Login> {
+    let known = match (
+        &bastion.host_key,
+        cx.connection.variable(KNOWN_HOSTS_VARIABLE),
+    ) {
+        (Some(key), None) => vec![public_key(key)?],
+        _ => known_keys(
+            cx,
+            bastion.known_hosts_file.as_deref(),
+            host,
+            bastion.port(),
+        )?,
+    };
+    as_operator(cx, bastion.user(), bastion.identity_file.as_deref(), known)
+}
+
+pub(super) fn to_rescue_system(cx: &Context) -> Result<Login> {
+    Ok(Login {
+        user: "root".to_owned(),
+        keys: vec![own_key(cx)?],
+        agent: None,
+        trust: Trust::Anyone,
+        booting: true,
+    })
+}
+
+/// The generation whose lasting host key the machine showed, unless it showed its boot key.
+pub(crate) fn lasting_generation(
+    cx: &Context,
+    machine: &Machine,
+    host: &Host,
+) -> Result<Option<u32>> {
+    for candidate in lasting_keys(cx, machine) {
+        let (generation, key) = candidate?;
+        if host.ssh().showed(&key) {
+            return Ok(Some(generation));
+        }
+    }
+    Ok(None)
+}
+
+fn lasting_keys<'a>(
+    cx: &'a Context,
+    machine: &'a Machine,
+) -> impl Iterator<Item = Result<(u32, PublicKey)>> + 'a {
+    let first = cx.lock().generation(&machine.name);
+    (first..first.saturating_add(GENERATIONS_AHEAD)).map(|generation| {
+        Ok((
+            generation,
+            public_key(&cx.secrets.host_key(&machine.name, generation)?.public)?,
+        ))
+    })
+}
+
+fn as_operator(
+    cx: &Context,
+    user: &str,
+    identity_file: Option<&str>,
+    known: Vec<PublicKey>,
+) -> Result<Login> {
+    let agent = cx.connection.variable("SSH_AUTH_SOCK").map(str::to_owned);
+    let keys = match named_file(cx, IDENTITY_VARIABLE, identity_file) {
+        Some(path) => match load_secret_key(&path, None) {
+            Ok(key) => vec![key],
+            // The agent may hold the key that we cannot read: one with a passphrase, or an RSA key.
+            Err(_) if agent.is_some() && path.is_file() => Vec::new(),
+            Err(error) => {
+                return Err(Error::refused(
+                    format!("cannot use the SSH key {}: {error}", path.display()),
+                    "name an Ed25519 or ECDSA key without a passphrase, or add the key to your SSH agent",
+                ));
+            }
+        },
+        None => USUAL_IDENTITIES
+            .iter()
+            .filter_map(|path| load_secret_key(locate(cx, path), None).ok())
+            .collect(),
+    };
+    Ok(Login {
+        user: user.to_owned(),
+        keys: keys.into_iter().map(Arc::new).collect(),
+        agent,
+        trust: Trust::Keys(known),
+        booting: false,
+    })
+}
+
+fn known_keys(cx: &Context, file: Option<&str>, host: &str, port: u16) -> Result<Vec<PublicKey>> {
+    let path =
+        named_file(cx, KNOWN_HOSTS_VARIABLE, file).unwrap_or_else(|| locate(cx, USUAL_KNOWN_HOSTS));
+    let keys = known_host_keys_path(host, port, &path)
+        .map_err(|error| Error::unexpected(path.display().to_string(), error))?;
+    if keys.is_empty() {
+        return Err(Error::refused(
+            format!("{} has no host key for {host}", path.display()),
+            format!(
+                "log in once with `ssh -p {port} {host}` and check the fingerprint that it shows"
+            ),
+        ));
+    }
+    Ok(keys.into_iter().map(|(_, key)| key).collect())
+}
+
+fn named_file(cx: &Context, variable: &str, setting: Option<&str>) -> Option<PathBuf> {
+    cx.connection
+        .variable(variable)
+        .map(PathBuf::from)
+        .or_else(|| setting.map(|path| locate(cx, path)))
+}
+
+fn locate(cx: &Context, path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), cx.connection.variable("HOME")) {
+        (Some(below), Some(home)) => PathBuf::from(home).join(below),
+        _ => cx.project.folder().join(path),
+    }
+}
+
+fn own_key(cx: &Context) -> Result<Arc<PrivateKey>> {
+    let key = cx.secrets.ssh_client_key()?;
+    decode_secret_key(key.private.expose(), None)
+        .map(Arc::new)
+        .map_err(|error| Error::unexpected("our SSH key", error))
+}
+
+fn public_key(line: &str) -> Result<PublicKey> {
+    PublicKey::from_openssh(line)
+        .map_err(|error| Error::unexpected(format!("the host key `{line}`"), error))
+}

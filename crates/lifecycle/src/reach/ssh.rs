@@ -1,0 +1,272 @@
+//! One authenticated SSH connection whose host key was checked.
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use russh::client::{self, Handle, Msg};
+use russh::keys::agent::client::AgentClient;
+use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
+use russh::{Channel, ChannelMsg};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::tcp::Stream;
+use crate::wait::minutes;
+use crate::{Error, Result};
+
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(45);
+const COMMAND_LIMIT: Duration = minutes(30);
+/// OpenSSH allows ten sessions on a connection.
+const SESSIONS: usize = 6;
+
+/// Who we are, and who the server must be.
+pub(crate) struct Login {
+    pub(crate) user: String,
+    pub(crate) keys: Vec<Arc<PrivateKey>>,
+    /// The socket of an agent to ask after `keys`.
+    pub(crate) agent: Option<String>,
+    pub(crate) trust: Trust,
+    /// The machine may still be booting, with its image's own host key and none of our users yet.
+    pub(crate) booting: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Trust {
+    Keys(Vec<PublicKey>),
+    /// For a rescue system, whose key nobody can know and which is sent nothing secret.
+    Anyone,
+}
+
+/// What a command left behind.
+pub(crate) struct Output {
+    pub(crate) status: u32,
+    pub(crate) stdout: Vec<u8>,
+    pub(crate) stderr: Vec<u8>,
+}
+
+impl Output {
+    pub(crate) fn succeeded(&self) -> bool {
+        self.status == 0
+    }
+
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+}
+
+pub(crate) struct Ssh {
+    machine: String,
+    handle: Handle<Verifier>,
+    host_key: Option<PublicKey>,
+    sessions: Semaphore,
+}
+
+struct Verifier {
+    trust: Trust,
+    seen: Arc<OnceLock<PublicKey>>,
+}
+
+impl client::Handler for Verifier {
+    type Error = russh::Error;
+
+    async fn check_server_key(
+        &mut self,
+        offered: &PublicKeyOrCertificate,
+    ) -> Result<bool, russh::Error> {
+        let PublicKeyOrCertificate::PublicKey { key, .. } = offered else {
+            return Ok(false);
+        };
+        self.seen.get_or_init(|| key.clone());
+        Ok(match &self.trust {
+            Trust::Keys(keys) => keys
+                .iter()
+                .any(|trusted| trusted.key_data() == key.key_data()),
+            Trust::Anyone => true,
+        })
+    }
+}
+
+impl Ssh {
+    pub(crate) async fn open(machine: &str, stream: Stream, login: &Login) -> Result<Self> {
+        timeout(HANDSHAKE_LIMIT, Self::handshake(machine, stream, login))
+            .await
+            .map_err(|_| Error::unreachable(machine, "the SSH handshake stalled"))?
+    }
+
+    async fn handshake(machine: &str, stream: Stream, login: &Login) -> Result<Self> {
+        let seen = Arc::new(OnceLock::new());
+        let verifier = Verifier {
+            trust: login.trust.clone(),
+            seen: Arc::clone(&seen),
+        };
+        let connected =
+            client::connect_stream(Arc::new(config(&login.trust)), stream, verifier).await;
+        let mut handle = connected.map_err(|error| match (error, seen.get()) {
+            (russh::Error::UnknownKey, Some(key)) if !login.booting => Error::HostKey {
+                machine: machine.to_owned(),
+                offered: key.fingerprint(HashAlg::Sha256).to_string(),
+            },
+            (russh::Error::UnknownKey, _) => {
+                Error::unreachable(machine, "it does not show the host key it was given")
+            }
+            (error, _) => Error::unreachable(machine, error),
+        })?;
+        match authenticate(&mut handle, login).await {
+            Ok(true) => {}
+            Ok(false) if login.booting => {
+                return Err(Error::unreachable(
+                    machine,
+                    "it does not accept our SSH key yet",
+                ));
+            }
+            Ok(false) => {
+                return Err(Error::refused(
+                    format!(
+                        "{machine} accepts none of our SSH keys for the user {}",
+                        login.user
+                    ),
+                    "check the user and its authorized keys; add a passphrase-protected or RSA key to your SSH agent",
+                ));
+            }
+            Err(error) => return Err(Error::unreachable(machine, error)),
+        }
+        let host_key = seen.get().cloned();
+        Ok(Self {
+            machine: machine.to_owned(),
+            handle,
+            host_key,
+            sessions: Semaphore::new(SESSIONS),
+        })
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.handle.is_closed()
+    }
+
+    pub(crate) fn showed(&self, key: &PublicKey) -> bool {
+        self.host_key
+            .as_ref()
+            .is_some_and(|seen| seen.key_data() == key.key_data())
+    }
+
+    pub(crate) async fn session(&self) -> Result<Channel<Msg>> {
+        self.opened(self.handle.channel_open_session()).await
+    }
+
+    /// A connection from this machine to another.
+    pub(crate) async fn forward(&self, host: &str, port: u16) -> Result<Stream> {
+        let open = self
+            .handle
+            .channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0);
+        Ok(Box::new(self.opened(open).await?.into_stream()))
+    }
+
+    async fn opened(
+        &self,
+        open: impl Future<Output = Result<Channel<Msg>, russh::Error>>,
+    ) -> Result<Channel<Msg>> {
+        match timeout(HANDSHAKE_LIMIT, open).await {
+            Ok(channel) => channel.map_err(|error| self.lost(error)),
+            Err(elapsed) => Err(self.lost(elapsed)),
+        }
+    }
+
+    pub(crate) async fn execute(&self, command: &str, stdin: &[u8]) -> Result<Output> {
+        let _session = self
+            .sessions
+            .acquire()
+            .await
+            .map_err(|error| self.lost(error))?;
+        let (mut replies, requests) = self.session().await?.split();
+        requests
+            .exec(true, command)
+            .await
+            .map_err(|error| self.lost(error))?;
+        let feed = async {
+            // A command may end without reading its input; its exit status tells the rest.
+            if stdin.is_empty() || requests.data(stdin).await.is_ok() {
+                requests.eof().await.ok();
+            }
+            std::future::pending().await
+        };
+        let collect = async {
+            let (mut status, mut stdout, mut stderr) = (None, Vec::new(), Vec::new());
+            while let Some(message) = replies.wait().await {
+                match message {
+                    ChannelMsg::Data { data } => stdout.extend_from_slice(&data),
+                    ChannelMsg::ExtendedData { data, .. } => stderr.extend_from_slice(&data),
+                    ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
+                    ChannelMsg::Close | ChannelMsg::Failure => break,
+                    _ => {}
+                }
+            }
+            status.map(|status| Output {
+                status,
+                stdout,
+                stderr,
+            })
+        };
+        let finished = timeout(COMMAND_LIMIT, async {
+            tokio::select! { output = collect => output, never = feed => never }
+        });
+        match finished.await {
+            Ok(output) => {
+                output.ok_or_else(|| self.lost("the connection closed before the command ended"))
+            }
+            Err(_) => Err(Error::TimedOut {
+                what: format!("a command on {}", self.machine),
+                last_seen: "it still runs".into(),
+            }),
+        }
+    }
+
+    pub(crate) fn lost(&self, cause: impl ToString) -> Error {
+        Error::unreachable(&self.machine, cause)
+    }
+}
+
+fn config(trust: &Trust) -> client::Config {
+    let mut config = client::Config {
+        keepalive_interval: Some(Duration::from_secs(15)),
+        keepalive_max: 3,
+        ..client::Config::default()
+    };
+    if let Trust::Keys(keys) = trust {
+        // A server has several host keys: ask first for a kind that we can recognise.
+        let mut algorithms = config.preferred.key.to_vec();
+        algorithms.sort_by_key(|algorithm| !keys.iter().any(|key| key.algorithm() == *algorithm));
+        config.preferred.key = Cow::Owned(algorithms);
+    }
+    config
+}
+
+async fn authenticate(handle: &mut Handle<Verifier>, login: &Login) -> Result<bool, russh::Error> {
+    for key in &login.keys {
+        let key = PrivateKeyWithHashAlg::new(Arc::clone(key), None);
+        if handle
+            .authenticate_publickey(&login.user, key)
+            .await?
+            .success()
+        {
+            return Ok(true);
+        }
+    }
+    let Some(socket) = &login.agent else {
+        return Ok(false);
+    };
+    let Ok(mut agent) = AgentClient::connect_uds(socket).await else {
+        return Ok(false);
+    };
+    for identity in agent.request_identities().await? {
+        let key = identity.public_key().into_owned();
+        let hash = key.algorithm().is_rsa().then_some(HashAlg::Sha512);
+        let answer = handle
+            .authenticate_publickey_with(&login.user, key, hash, &mut agent)
+            .await;
+        if answer.is_ok_and(|answer| answer.success()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,222 @@
+//! The part of a plan that lies inside the cluster, for distributions that we assemble.
+
+use std::collections::BTreeMap;
+
+use keelwright_model::Stage;
+use keelwright_providers::Action;
+
+use super::view::{GLANCE, View};
+use super::{Api, Crew, Run};
+use crate::addons::Addons;
+use crate::change::kind;
+use crate::context::Machine;
+use crate::decide::Sighting;
+use crate::decide::founding::quorum_lost;
+use crate::reach::manages_host_keys;
+use crate::record::Record;
+use crate::{Change, Error, Result, upkeep};
+
+impl Run<'_> {
+    pub(super) async fn plan_nodes(&mut self, crew: Crew<'_>) -> Result<Vec<Change>> {
+        let cx = self.cx;
+        let asked = self.asked_to_replace()?;
+        let nodes = cx.nodes();
+        // A node that is to be replaced is not looked at: what is wrong with it may stop a look.
+        let sought = nodes.iter().filter(|node| Some(*node) != asked.as_ref());
+        let sought: Vec<_> = sought
+            .map(|node| (node.clone(), self.cloud.has(node).then_some(GLANCE)))
+            .collect();
+        self.view = View::of(crew, &sought).await?;
+        if let Some(node) = asked.as_ref().filter(|node| self.cloud.has(node)) {
+            self.view.pass_over(node);
+        }
+        if self.view.has_a_joined_node() {
+            cx.update_lock(Record::set_founded)?;
+        }
+        for node in nodes
+            .iter()
+            .filter(|node| self.must_be_rebuilt(node))
+            .collect::<Vec<_>>()
+        {
+            self.cloud.rebuild(node);
+        }
+
+        let founded = cx.lock().is_founded();
+        let api = if founded {
+            cx.waiter
+                .retry("the Kubernetes API", GLANCE, || Api::probe(cx, None))
+                .await
+                .ok()
+        } else {
+            None
+        };
+        self.view.objects = match &api {
+            Some(api) => Some(api.nodes().await?),
+            None => (!founded).then(BTreeMap::new),
+        };
+        self.refuse_the_hopeless(crew)?;
+        self.warn_of_the_unseen(&nodes);
+
+        let mut changes = Vec::from_iter(self.bastion_change().await?);
+        if self.order.snapshot.is_some() {
+            changes.push(restoration());
+        }
+        changes.extend(nodes.iter().filter_map(|node| {
+            self.view
+                .facts(node, self.is_rebuilt(node))
+                .change(cx.cluster())
+        }));
+        if self.view.objects.is_some() {
+            changes.extend(
+                Addons::survey(cx, self.cloud.provider(), api.as_deref())
+                    .await?
+                    .changes(),
+            );
+        }
+        if let Some(api) = &api {
+            changes.extend(crew.cluster_change(api).await?);
+        }
+        Ok(changes)
+    }
+
+    fn asked_to_replace(&self) -> Result<Option<Machine>> {
+        let Some(name) = &self.order.replace else {
+            return Ok(None);
+        };
+        let machine = self.cx.machine(name)?;
+        if self.cx.is_retired(&machine) && Some(&machine) != self.cx.bastion().as_ref() {
+            return Err(Error::refused(
+                format!("{name} is no longer in the cluster file"),
+                "run `keelwright apply` to remove it",
+            ));
+        }
+        Ok(Some(machine))
+    }
+
+    /// For a reason that the cloud cannot see.
+    fn must_be_rebuilt(&self, node: &Machine) -> bool {
+        let blocks_restore = self.order.snapshot.is_some()
+            && node.is_control_plane()
+            && matches!(self.view.sighting(node), Sighting::Silent(_));
+        let asked = self.order.replace.as_ref() == Some(&node.name);
+        !self.cx.is_retired(node)
+            && (asked || blocks_restore || self.cx.lock().is_leaving(&node.name))
+    }
+
+    /// Whether the node's machine is still to be built anew, or wiped if it is not ours to build.
+    pub(super) fn is_rebuilt(&self, node: &Machine) -> bool {
+        if manages_host_keys(self.cx) {
+            self.cloud.rebuilds(node)
+        } else {
+            self.must_be_rebuilt(node) && !self.wiped.contains(&node.name)
+        }
+    }
+
+    fn refuse_the_hopeless(&self, crew: Crew<'_>) -> Result<()> {
+        if self.order.snapshot.is_some() {
+            return Ok(());
+        }
+        let servers = self.cx.control_planes();
+        let founded = self.cx.lock().is_founded();
+        if let [only] = servers.as_slice()
+            && founded
+            && self.is_rebuilt(only)
+        {
+            return Err(Error::refused(
+                format!(
+                    "{} is the only control plane, and building it anew would lose etcd",
+                    only.name
+                ),
+                "add control planes first; or run `keelwright backup`, then `keelwright restore` with this change in the file",
+            ));
+        }
+        let silent = servers
+            .iter()
+            .filter(|server| matches!(self.view.sighting(server), Sighting::Silent(_)))
+            .count();
+        // A change to the cloud may be what makes them answer: a firewall rule, or a bastion.
+        let cloud_may_help = self.order.replace.is_none() && self.cloud.changes().next().is_some();
+        if silent == 0 || !cloud_may_help {
+            self.view.founder(crew).or_else(|error| {
+                if silent > 0 && !founded {
+                    Ok(None)
+                } else {
+                    Err(error)
+                }
+            })?;
+        }
+        if self.view.objects.is_some() {
+            return Ok(());
+        }
+        let lost: Vec<_> = servers
+            .iter()
+            .filter(|server| self.view.sighting(server).is_blank())
+            .map(|server| server.name.as_str())
+            .collect();
+        if lost.len() * 2 >= servers.len() {
+            return Err(quorum_lost(&format!(
+                "{} no longer hold their data, and the rest do not serve",
+                lost.join(" and ")
+            )));
+        }
+        let mendable = servers
+            .iter()
+            .any(|server| !self.view.facts(server, false).drift().is_empty());
+        if (silent > 0 && cloud_may_help) || (mendable && self.order.replace.is_none()) {
+            return Ok(());
+        }
+        Err(quorum_lost("no control plane's API is ready"))
+    }
+
+    fn warn_of_the_unseen(&mut self, nodes: &[Machine]) {
+        if self.view.objects.is_none() && self.order.snapshot.is_none() {
+            self.warnings.push("the Kubernetes API does not answer, so changes to nodes and add-ons may follow that this plan does not show".into());
+        }
+        for node in nodes
+            .iter()
+            .filter(|node| self.order.replace.as_ref() != Some(&node.name))
+        {
+            let object = self
+                .view
+                .objects
+                .as_ref()
+                .and_then(|objects| objects.get(&node.name));
+            let trouble = match self.view.sighting(node) {
+                Sighting::Silent(why) if self.cx.lock().is_founded() => {
+                    Some(format!("{} could not be looked at: {why}", node.name))
+                }
+                sighting if sighting.has_joined() => object.and_then(|object| object.trouble()),
+                _ => None,
+            };
+            self.warnings.extend(trouble);
+        }
+    }
+
+    async fn bastion_change(&mut self) -> Result<Option<Change>> {
+        let Some(bastion) = self.cx.bastion().filter(|bastion| self.cloud.has(bastion)) else {
+            return Ok(None);
+        };
+        if self.order.replace.as_ref() == Some(&bastion.name) {
+            self.cloud.rebuild(&bastion);
+            return Ok(None);
+        }
+        match upkeep::drift(self.cx, &bastion).await {
+            Ok(drift) => Ok((!drift.is_empty()).then(|| {
+                Change::new(Action::Update, kind::BASTION, &bastion.name, Stage::Network)
+                    .removing(&drift)
+            })),
+            Err(error) if error.is_transient() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub(super) fn restoration() -> Change {
+    let change = Change::new(Action::Replace, kind::CLUSTER, "etcd", Stage::ControlPlane);
+    Change {
+        restarts: true,
+        loses_data: true,
+        ..change
+    }
+    .because("state", "goes back to the backup")
+}

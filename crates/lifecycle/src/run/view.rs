@@ -1,0 +1,133 @@
+//! Looking at nodes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Crew;
+use super::crew::each;
+use crate::context::Machine;
+use crate::decide::nodes::{Facts, Registration};
+use crate::decide::{Sighting, Sightings};
+use crate::distribution::Drift;
+use crate::kube::NodeObject;
+use crate::record::Record;
+use crate::wait::minutes;
+use crate::{Error, Result, upkeep};
+
+/// Long enough to outlast a dropped connection.
+pub(super) const GLANCE: Duration = Duration::from_secs(10);
+pub(super) const BOOT: Duration = minutes(15);
+
+/// How long to wait for a machine to answer; `None` if there is no machine.
+pub(super) type Patience = Option<Duration>;
+
+/// Some nodes at one moment.
+#[derive(Default)]
+pub(super) struct View {
+    sightings: Sightings,
+    upkeep: BTreeMap<String, Vec<Drift>>,
+    /// The Node objects, unless the cluster exists and its API does not answer.
+    pub(super) objects: Option<BTreeMap<String, NodeObject>>,
+}
+
+impl View {
+    /// Looks at the machines. The Node objects are for the caller to add.
+    pub(super) async fn of(crew: Crew<'_>, nodes: &[(Machine, Patience)]) -> Result<Self> {
+        let mut view = Self::default();
+        let looks = each(
+            nodes
+                .iter()
+                .map(|(node, patience)| look(crew, node, *patience)),
+        )
+        .await?;
+        for ((node, _), (sighting, upkeep)) in nodes.iter().zip(looks) {
+            view.sightings.insert(node.name.clone(), sighting);
+            view.upkeep.insert(node.name.clone(), upkeep);
+        }
+        Ok(view)
+    }
+
+    /// Notes a machine that is there and was not looked at.
+    pub(super) fn pass_over(&mut self, node: &Machine) {
+        self.sightings.insert(
+            node.name.clone(),
+            Sighting::Silent("it is to be replaced".into()),
+        );
+    }
+
+    pub(super) fn sighting(&self, node: &Machine) -> &Sighting {
+        self.sightings.get(&node.name).unwrap_or(&Sighting::Absent)
+    }
+
+    pub(super) fn has_a_joined_node(&self) -> bool {
+        self.sightings.values().any(Sighting::has_joined)
+    }
+
+    pub(super) fn is_registered(&self, node: &Machine) -> bool {
+        self.objects
+            .as_ref()
+            .is_some_and(|objects| objects.contains_key(&node.name))
+    }
+
+    pub(super) fn facts<'a>(&'a self, machine: &'a Machine, rebuilt: bool) -> Facts<'a> {
+        let registration = match &self.objects {
+            Some(objects) => objects
+                .get(&machine.name)
+                .map_or(Registration::Missing, Registration::Present),
+            None => Registration::Unknown,
+        };
+        let upkeep = self
+            .upkeep
+            .get(&machine.name)
+            .map_or(&[][..], Vec::as_slice);
+        Facts {
+            machine,
+            sighting: self.sighting(machine),
+            registration,
+            upkeep,
+            rebuilt,
+        }
+    }
+
+    /// The control plane to found the cluster on, or `None` if the cluster exists.
+    pub(super) fn founder(&self, crew: Crew<'_>) -> Result<Option<Machine>> {
+        let servers = crew.cx.control_planes();
+        let sighted: Vec<_> = servers
+            .iter()
+            .map(|server| (server.name.as_str(), self.sighting(server)))
+            .collect();
+        let founded = crew.cx.lock().is_founded() || self.has_a_joined_node();
+        crate::decide::founding::founder(&sighted, founded)?
+            .map(|name| crew.cx.machine(name))
+            .transpose()
+    }
+}
+
+async fn look(
+    crew: Crew<'_>,
+    node: &Machine,
+    patience: Patience,
+) -> Result<(Sighting, Vec<Drift>)> {
+    let Some(limit) = patience else {
+        return Ok((Sighting::Absent, Vec::new()));
+    };
+    let cx = crew.cx;
+    let inspect = || async {
+        let state = crew.control.inspect(cx, node).await?;
+        let upkeep = if state.joined && !cx.is_retired(node) {
+            upkeep::drift(cx, node).await?
+        } else {
+            Vec::new()
+        };
+        Ok((Sighting::Seen(state), upkeep))
+    };
+    let doomed = cx.is_retired(node) || cx.lock().is_leaving(&node.name);
+    match cx.waiter.retry(&node.name, limit, inspect).await {
+        Err(Error::TimedOut { last_seen, .. }) => Ok((Sighting::Silent(last_seen), Vec::new())),
+        // Whatever is wrong with a machine that is about to go must not keep it here.
+        Err(error) if doomed && !matches!(error, Error::Interrupted) => {
+            Ok((Sighting::Silent(error.to_string()), Vec::new()))
+        }
+        looked => looked,
+    }
+}

@@ -1,0 +1,107 @@
+//! A connection to one cluster and its cloud.
+
+mod backup;
+mod hold;
+mod plan;
+mod recover;
+mod shell;
+mod status;
+
+use std::sync::Arc;
+
+use keelwright_providers::{Connection, Engine};
+use tokio_util::sync::CancellationToken;
+
+pub use self::backup::Backup;
+pub use self::hold::Holder;
+pub use self::plan::{Intent, Outcome, Plan};
+pub use self::shell::{Shell, Terminal};
+pub use self::status::{CertificateStatus, NodeStatus, Status};
+use crate::context::{Context, Listener};
+use crate::distribution::{self, Distribution};
+use crate::wait::Waiter;
+use crate::{Event, Project, Result};
+
+/// Who hears of a run's progress, and what stops it.
+#[derive(Clone)]
+pub struct Supervision {
+    listener: Listener,
+    cancellation: CancellationToken,
+}
+
+impl Default for Supervision {
+    fn default() -> Self {
+        Self {
+            listener: Arc::new(drop),
+            cancellation: CancellationToken::new(),
+        }
+    }
+}
+
+impl Supervision {
+    /// Tells `listener` of progress.
+    #[must_use]
+    pub fn on_event(self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self {
+            listener: Arc::new(listener),
+            ..self
+        }
+    }
+
+    /// Starts nothing new once `cancellation` fires.
+    #[must_use]
+    pub fn cancelled_by(self, cancellation: CancellationToken) -> Self {
+        Self {
+            cancellation,
+            ..self
+        }
+    }
+}
+
+/// Reads, changes and destroys the cluster of one [`Project`].
+pub struct Session {
+    cx: Context,
+    engine: Engine,
+    distribution: Arc<dyn Distribution>,
+    origin: recover::Origin,
+}
+
+impl Session {
+    /// Reads the lock and the secrets, and finds the credentials. Writes nothing.
+    ///
+    /// # Errors
+    /// If a credential is missing, or the lock or the secrets are not this cluster's.
+    pub async fn open(
+        project: Project,
+        connection: Connection,
+        supervision: Supervision,
+    ) -> Result<Self> {
+        let Supervision {
+            listener,
+            cancellation,
+        } = supervision;
+        let distribution = distribution::of(project.cluster())?;
+        let provider =
+            keelwright_providers::connect(project.cluster(), project.attachments(), &connection)?;
+        let (mut lock, origin) = recover::lock(&project, &*provider).await?;
+        let secrets = project.secrets_for(&mut lock)?;
+        project.resolve(&mut lock);
+        let forward = Arc::clone(&listener);
+        let engine = Engine::new(provider, connection.pace)
+            .on_event(move |event| Event::from_engine(event).into_iter().for_each(&*forward))
+            .cancelled_by(cancellation.clone());
+        let waiter = Waiter::new(connection.pace, cancellation);
+        let cx = Context::new(project, secrets, lock, connection, waiter, listener);
+        Ok(Self {
+            cx,
+            engine,
+            distribution,
+            origin,
+        })
+    }
+
+    /// How many calls the provider's API has had from this session.
+    pub fn requests(&self) -> u64 {
+        self.engine.provider().requests()
+    }
+}

@@ -1,0 +1,237 @@
+//! How the cluster is doing.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use futures::future::join_all;
+use keelwright_netplan::MachineRole;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Intent, Session};
+use crate::context::Context;
+use crate::distribution::Assembly;
+use crate::kube::NodeObject;
+use crate::run::Api;
+use crate::{Change, Error, Result};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const WARNING_DAYS: u64 = 60;
+
+/// A cluster as it is now.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Status {
+    /// The nodes of the cluster file, then any others that Kubernetes knows.
+    pub nodes: Vec<NodeStatus>,
+    /// The names of etcd's members.
+    pub etcd_members: Vec<String>,
+    /// What the stages have produced, such as `control_plane_ips`.
+    pub outputs: BTreeMap<String, Value>,
+    /// What an apply would change.
+    pub drift: Vec<Change>,
+    /// The authorities, and the certificate of each API server.
+    pub certificates: Vec<CertificateStatus>,
+    /// What could not be looked at, or needs attention.
+    pub warnings: Vec<String>,
+}
+
+/// A node as Kubernetes sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether it is Ready.
+    pub ready: bool,
+    /// Its kubelet's version, if it has registered.
+    pub version: Option<String>,
+}
+
+/// When a certificate runs out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CertificateStatus {
+    /// What it is for.
+    pub name: String,
+    /// Its last moment, in RFC 3339 form.
+    pub expires: String,
+    /// The whole days until then.
+    pub days_left: u64,
+}
+
+impl Status {
+    fn add_certificate(&mut self, name: String, not_after: SystemTime, now: SystemTime) {
+        let days_left = not_after.duration_since(now).unwrap_or_default().as_secs() / DAY.as_secs();
+        if days_left < WARNING_DAYS {
+            self.warnings.push(format!(
+                "the certificate of {name} expires in {days_left} days"
+            ));
+        }
+        let expires = time::OffsetDateTime::from(not_after)
+            .format(&time::format_description::well_known::Rfc3339)
+            .unwrap_or_default();
+        self.certificates.push(CertificateStatus {
+            name,
+            expires,
+            days_left,
+        });
+    }
+}
+
+impl Session {
+    /// Looks at the cloud and the cluster. What does not answer becomes a warning.
+    ///
+    /// # Errors
+    /// If the cloud cannot be read.
+    pub async fn status(&self) -> Result<Status> {
+        let cx = &self.cx;
+        let mut status = Status::default();
+        match self.plan(Intent::apply()).await {
+            Ok(plan) => (status.drift, status.warnings) = (plan.changes, plan.warnings),
+            Err(error @ Error::Provider(keelwright_providers::EngineError::Provider(_))) => {
+                return Err(error);
+            }
+            Err(refusal) => status.warnings.push(refusal.to_string()),
+        }
+        status.outputs = outputs(cx);
+        let mut objects = BTreeMap::new();
+        if let Ok(api) = Api::probe(cx, None).await {
+            objects = api.nodes().await?;
+            if let Assembly::ByNode(control) = self.distribution.assembly() {
+                status.etcd_members = control
+                    .members(cx, api.server())
+                    .await?
+                    .into_iter()
+                    .map(|member| member.name)
+                    .collect();
+                status.etcd_members.sort();
+            }
+            self.add_certificates(&mut status).await;
+        }
+        let describe = |name: &str, object: Option<NodeObject>| NodeStatus {
+            name: name.to_owned(),
+            ready: object.as_ref().is_some_and(NodeObject::is_ready),
+            version: object.map(|object| object.status.node_info.kubelet_version),
+        };
+        status.nodes.extend(
+            cx.cluster()
+                .nodes()
+                .iter()
+                .map(|node| describe(&node.name, objects.remove(&node.name))),
+        );
+        status.nodes.extend(
+            objects
+                .into_iter()
+                .map(|(name, object)| describe(&name, Some(object))),
+        );
+        Ok(status)
+    }
+
+    async fn add_certificates(&self, status: &mut Status) {
+        let (cx, now) = (&self.cx, SystemTime::now());
+        for (name, authority) in cx.secrets.authorities() {
+            status.add_certificate(name.to_owned(), authority.certificate.not_after(), now);
+        }
+        let servers = cx.control_planes();
+        let expiries = join_all(
+            servers
+                .iter()
+                .map(|server| async { cx.kube(server)?.certificate_expiry().await }),
+        )
+        .await;
+        for (server, expiry) in servers.iter().zip(expiries) {
+            if let Ok(not_after) = expiry {
+                status.add_certificate(
+                    format!("the API server on {}", server.name),
+                    not_after,
+                    now,
+                );
+            }
+        }
+    }
+}
+
+/// Each output appears once what it describes exists.
+fn outputs(cx: &Context) -> BTreeMap<String, Value> {
+    let lock = cx.lock();
+    let observed = &lock.observed;
+    let built = |role| {
+        let machines = lock
+            .machines
+            .iter()
+            .filter(move |(_, machine)| machine.role == role);
+        machines.map(|(name, _)| name).filter(|name| {
+            observed
+                .machines
+                .get(*name)
+                .is_some_and(|it| it.id.is_some())
+                || !crate::reach::manages_host_keys(cx)
+        })
+    };
+    let private = |role| {
+        built(role)
+            .filter_map(|name| lock.addresses.node(name).first().copied())
+            .collect::<Vec<IpAddr>>()
+    };
+    let outermost = |role, planned: &[IpAddr]| {
+        built(role).next().and_then(|name| {
+            observed
+                .public_addresses(name)
+                .iter()
+                .chain(planned)
+                .next()
+                .copied()
+        })
+    };
+    let outputs = [
+        ("api_addresses", json!(observed.api_addresses)),
+        ("api_names", json!(observed.api_names)),
+        (
+            "bastion_ip",
+            json!(
+                outermost(MachineRole::Bastion, lock.addresses.bastion())
+                    .or(observed.existing_bastion)
+            ),
+        ),
+        (
+            "bootstrap_ip",
+            json!(outermost(
+                MachineRole::Bootstrap,
+                lock.addresses.bootstrap()
+            )),
+        ),
+        (
+            "control_plane_ips",
+            json!(private(MachineRole::ControlPlane)),
+        ),
+        ("load_balancers", json!(observed.load_balancers)),
+        ("worker_ips", json!(private(MachineRole::Worker))),
+    ];
+    let known = outputs
+        .into_iter()
+        .filter(|(_, value)| ![Value::Null, json!([]), json!({})].contains(value));
+    known
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_near_its_end_is_warned_of() {
+        let (mut status, now) = (Status::default(), SystemTime::UNIX_EPOCH);
+        status.add_certificate("far".into(), now + DAY * 60, now);
+        status.add_certificate("near".into(), now + DAY * 59, now);
+        assert_eq!(
+            status.warnings,
+            ["the certificate of near expires in 59 days"]
+        );
+        assert_eq!(status.certificates[0].expires, "1970-03-02T00:00:00Z");
+    }
+}

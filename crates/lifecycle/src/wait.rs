@@ -1,0 +1,153 @@
+//! Waiting for a condition, always with a deadline.
+
+use std::time::Duration;
+
+use keelwright_providers::Pace;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Error, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// One look at a condition.
+pub(crate) enum Poll<T> {
+    Done(T),
+    /// Not yet; the text says what was seen, and ends up in the time-out error.
+    Pending(String),
+}
+
+#[derive(Clone)]
+pub(crate) struct Waiter {
+    pace: Pace,
+    cancel: CancellationToken,
+}
+
+impl Waiter {
+    pub(crate) fn new(pace: Pace, cancel: CancellationToken) -> Self {
+        Self { pace, cancel }
+    }
+
+    /// Called before each step, so that an interrupted run starts nothing new.
+    pub(crate) fn proceed(&self) -> Result<()> {
+        if self.cancel.is_cancelled() {
+            Err(Error::Interrupted)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Looks until the condition holds. A transient error counts as "not yet".
+    /// `what` completes the sentence "timed out waiting for …".
+    pub(crate) async fn until<T, F>(
+        &self,
+        what: &str,
+        limit: Duration,
+        mut look: impl FnMut() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<Poll<T>>>,
+    {
+        let deadline = Instant::now() + self.pace.deadline(limit);
+        let mut pause = FIRST_PAUSE;
+        loop {
+            self.proceed()?;
+            let last_seen = match look().await {
+                Ok(Poll::Done(value)) => return Ok(value),
+                Ok(Poll::Pending(seen)) => seen,
+                Err(error) if error.is_transient() => error.to_string(),
+                Err(error) => return Err(error),
+            };
+            if Instant::now() >= deadline {
+                return Err(Error::TimedOut {
+                    what: what.to_owned(),
+                    last_seen,
+                });
+            }
+            self.cancel
+                .run_until_cancelled(sleep(self.pace.pause(pause)))
+                .await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Repeats an idempotent action while it fails for a passing reason.
+    pub(crate) async fn retry<T, F>(
+        &self,
+        what: &str,
+        limit: Duration,
+        mut act: impl FnMut() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.until(what, limit, || {
+            let attempt = act();
+            async { attempt.await.map(Poll::Done) }
+        })
+        .await
+    }
+}
+
+pub(crate) const fn minutes(count: u64) -> Duration {
+    Duration::from_secs(count * 60)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    fn waiter() -> Waiter {
+        Waiter::new(Pace::default(), CancellationToken::new())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_time_out_says_what_was_last_seen() {
+        let started = Instant::now();
+        let look = || async { Ok(Poll::<()>::Pending("it is booting".into())) };
+        let error = waiter()
+            .until("the node", minutes(1), look)
+            .await
+            .unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .contains("waiting for the node: it is booting"),
+            "{error}"
+        );
+        assert!(started.elapsed() >= minutes(1) && started.elapsed() <= minutes(1) + LONGEST_PAUSE);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_passing_errors_are_retried() {
+        let calls = Cell::new(0);
+        let result: Result<()> = waiter()
+            .retry("the node", minutes(1), || async {
+                calls.set(calls.get() + 1);
+                Err(if calls.get() < 3 {
+                    Error::unreachable("a", "refused")
+                } else {
+                    Error::refused("no", "stop")
+                })
+            })
+            .await;
+        assert!(matches!(result, Err(Error::Refused { .. })));
+        assert_eq!(calls.get(), 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_interrupt_ends_the_wait() {
+        let waiter = waiter();
+        let look = || async {
+            waiter.cancel.cancel();
+            Ok(Poll::<()>::Pending(String::new()))
+        };
+        assert!(matches!(
+            waiter.until("x", minutes(1), look).await,
+            Err(Error::Interrupted)
+        ));
+    }
+}
