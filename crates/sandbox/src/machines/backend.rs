@@ -67,6 +67,8 @@ pub enum ViolationKind {
     DataLoss,
     /// Kubernetes was downgraded, or upgraded by more than one minor version.
     VersionSkew,
+    /// A certificate request was approved for a machine that is not the cluster's.
+    StrangerAdmitted,
 }
 
 impl fmt::Display for Violation {
@@ -77,6 +79,9 @@ impl fmt::Display for Violation {
             ViolationKind::UndrainedDelete => "was removed without being drained",
             ViolationKind::DataLoss => "overwrote a disk that held data",
             ViolationKind::VersionSkew => "was downgraded or skipped a minor version",
+            ViolationKind::StrangerAdmitted => {
+                "is not one of the cluster's machines, but was let in"
+            }
         };
         write!(f, "{} {what}", self.machine)
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::Seat;
 use super::kube::Kubelet;
 use super::linux::Linux;
+use super::openshift::{self, CoreOs};
 use super::talos::{self, Talos};
 use super::tls::Serving;
 use super::{Disk, Machine};
@@ -63,6 +64,7 @@ pub(super) enum System {
     Blank,
     Linux(Box<Linux>),
     Talos(Box<Talos>),
+    CoreOs(Box<CoreOs>),
 }
 
 /// What stops with the machine.
@@ -100,6 +102,7 @@ pub(super) enum Service {
     Ssh,
     Kubernetes,
     Talos,
+    MachineConfig,
 }
 
 impl Guest {
@@ -180,6 +183,7 @@ impl Guest {
             System::Blank => None,
             System::Linux(linux) => linux.etcd_data(),
             System::Talos(talos) => talos.etcd_data.clone(),
+            System::CoreOs(system) => system.etcd_data.clone(),
         }
     }
 
@@ -192,6 +196,9 @@ impl Guest {
             _ if !self.is_up() => None,
             _ if port == API_PORT => self.api().map(|_| Service::Kubernetes),
             System::Linux(linux) if linux.sshd.ports.contains(&port) => Some(Service::Ssh),
+            System::CoreOs(_) if port == openshift::CONFIG_PORT => {
+                self.api().map(|_| Service::MachineConfig)
+            }
             System::Talos(node) if port == talos::PORT && node.apid.is_some() => {
                 Some(Service::Talos)
             }
@@ -209,7 +216,7 @@ impl Guest {
                 .apid
                 .as_ref()
                 .map(|apid| apid.instance.as_str()),
-            Service::Ssh => Some(&self.boot_id),
+            Service::Ssh | Service::MachineConfig => Some(&self.boot_id),
         }
     }
 }

@@ -13,6 +13,7 @@ mod kubeadm;
 mod linux;
 mod network;
 mod network_config;
+mod openshift;
 mod simulated;
 mod state;
 mod table;
@@ -26,6 +27,7 @@ mod world;
 
 pub use backend::{Backend, Stream, Violation, ViolationKind};
 pub use guest::Health;
+pub use openshift::write_installer_files;
 pub use simulated::Simulated;
 pub use world::{
     Disk, FirewallRule, Image, Interface, Listener, LoadBalancer, Machine, Network, WayOut, World,

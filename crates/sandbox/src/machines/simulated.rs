@@ -167,6 +167,7 @@ impl Simulated {
             Service::Ssh => tokio::spawn(linux::serve_ssh(connection, far)),
             Service::Kubernetes => tokio::spawn(kube::serve(connection, far)),
             Service::Talos => tokio::spawn(talos::serve(connection, far)),
+            Service::MachineConfig => return Err(io::ErrorKind::Unsupported.into()),
         };
         Ok(near)
     }

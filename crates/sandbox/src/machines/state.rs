@@ -9,6 +9,7 @@ use super::cluster::Cluster;
 use super::guest::{Guest, Power, Running, System};
 use super::kube::{self, Store};
 use super::linux::{self, Files, Linux};
+use super::openshift::{self, CoreOs};
 use super::table::Table;
 use super::talos::{self, Talos};
 use super::text::random_uuid;
@@ -205,6 +206,7 @@ impl State {
         {
             Some(System::Linux(_)) => linux::advance(self, id),
             Some(System::Talos(_)) => talos::advance(self, id),
+            Some(System::CoreOs(_)) => openshift::advance(self, id),
             Some(System::Blank) | None => {}
         }
     }
@@ -224,19 +226,23 @@ impl State {
             guest.parked = Some(std::mem::replace(&mut guest.system, rescue));
         } else if matches!(guest.system, System::Blank) {
             let written = guest.written_image.clone().map(Image::Url);
-            guest.system = install(written.as_ref().unwrap_or(&guest.spec.image));
+            guest.system = install(
+                written.as_ref().unwrap_or(&guest.spec.image),
+                &guest.spec.user_data,
+            );
         }
         match guest.system {
             System::Linux(_) => linux::boot(self, id),
             System::Talos(_) => talos::boot(self, id),
-            System::Blank => {}
+            System::Blank | System::CoreOs(_) => {}
         }
     }
 }
 
-fn install(image: &Image) -> System {
+fn install(image: &Image, user_data: &str) -> System {
     match image {
         Image::Blank => System::Blank,
+        _ if CoreOs::is_meant_by(user_data) => System::CoreOs(Box::default()),
         Image::Url(url) if let Some(talos) = Talos::from_image(url) => {
             System::Talos(Box::new(talos))
         }

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData,
+    BasicConstraints, Certificate, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -67,6 +67,34 @@ impl Authority {
         Ok(authority)
     }
 
+    /// A client certificate and its key, in PEM.
+    pub(super) fn issue_client(&self, user: &str, group: &str) -> Result<(String, String), String> {
+        let mut params = CertificateParams::default();
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, group);
+        params.distinguished_name.push(DnType::CommonName, user);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        let (certificate, key) = self.issue(params)?;
+        Ok((certificate.pem(), key.serialize_pem()))
+    }
+
+    fn issue(&self, mut params: CertificateParams) -> Result<(Certificate, KeyPair), String> {
+        let now = time::OffsetDateTime::now_utc();
+        (params.not_before, params.not_after) = (
+            now - time::Duration::hours(1),
+            now + time::Duration::days(365),
+        );
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.use_authority_key_identifier_extension = true;
+        let signed =
+            Issuer::from_ca_cert_pem(&self.certificate, self.key_pair()?).and_then(|issuer| {
+                let key = KeyPair::generate()?;
+                Ok((params.signed_by(&key, &issuer)?, key))
+            });
+        signed.map_err(|error| error.to_string())
+    }
+
     fn key_pair(&self) -> Result<KeyPair, String> {
         // The label is passed over: Talos calls its PKCS#8 keys `ED25519 PRIVATE KEY`.
         let block = pem::parse(&self.key).map_err(|_| "the private key is not PEM")?;
@@ -105,21 +133,11 @@ impl Serving {
     }
 
     fn issue(&self) -> io::Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {
-        let signer = self.authority.key_pair().map_err(io::Error::other)?;
-        let sign = || {
-            let issuer = Issuer::from_ca_cert_pem(&self.authority.certificate, signer)?;
-            let mut params = CertificateParams::new(self.names.clone())?;
-            params.distinguished_name.push(DnType::CommonName, "server");
-            params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-            params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-            params.use_authority_key_identifier_extension = true;
-            let now = time::OffsetDateTime::now_utc();
-            params.not_before = now - time::Duration::hours(1);
-            params.not_after = now + time::Duration::days(365);
-            let key = KeyPair::generate()?;
-            Ok::<_, rcgen::Error>((params.signed_by(&key, &issuer)?.into(), key.into()))
-        };
-        sign().map_err(io::Error::other)
+        let mut params = CertificateParams::new(self.names.clone()).map_err(io::Error::other)?;
+        params.distinguished_name.push(DnType::CommonName, "server");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let (certificate, key) = self.authority.issue(params).map_err(io::Error::other)?;
+        Ok((certificate.into(), key.into()))
     }
 }
 

@@ -75,8 +75,8 @@ pub enum Image {
     Stock(String),
     /// A disk image or ISO, by the URL that it came from.
     ///
-    /// `…/image/SCHEMATIC/vX.Y.Z/…` is Talos, a URL with `rhcos` in it is Red Hat CoreOS, and
-    /// anything else is Linux with cloud-init.
+    /// `…/image/SCHEMATIC/vX.Y.Z/…` is Talos. Any other image is Red Hat CoreOS if the user data
+    /// is an Ignition configuration, and otherwise Linux with cloud-init.
     Url(String),
 }
 

@@ -24,9 +24,10 @@ pub(super) use self::pods::has_work;
 pub(super) use self::store::{Store, Stored, has_condition, name_of, secret_value};
 pub(super) use self::workloads::{coredns, daemon_set};
 use super::cluster::Flavor;
-use super::k3s;
+use super::guest::Guest;
 use super::state::State;
 use super::text::Loose;
+use super::{k3s, openshift};
 
 pub(super) const SYSTEM: &str = "kube-system";
 
@@ -42,8 +43,7 @@ pub(super) fn run_controllers(state: &mut State, cluster: &str) {
     let Some(flavor) = state.clusters.get(cluster).map(|cluster| cluster.flavor) else {
         return;
     };
-    let serves =
-        |guest: &super::guest::Guest| guest.api().is_some_and(|api| api.cluster == cluster);
+    let serves = |guest: &Guest| guest.api().is_some_and(|api| api.cluster == cluster);
     if !state.guests.values().any(serves) || !state.has_quorum(cluster) {
         return;
     }
@@ -55,13 +55,15 @@ pub(super) fn run_controllers(state: &mut State, cluster: &str) {
         return;
     }
     let store = state.store(cluster);
-    nodes::update(store, &reports, flavor);
+    nodes::update(store, &reports);
     let hosts = pods::hosts(store, &reports);
     charts::run(store, &hosts, flavor);
     workloads::run(store, &hosts);
     pods::run(store, &hosts);
-    if flavor == Flavor::K3s {
-        k3s::run_controllers(state, cluster);
+    match flavor {
+        Flavor::K3s => k3s::run_controllers(state, cluster),
+        Flavor::OpenShift => openshift::watch_approvals(state, cluster),
+        Flavor::Kubeadm | Flavor::Talos => {}
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::store::name_of;
 use super::{Store, charts, pods};
 use crate::machines::ViolationKind;
-use crate::machines::cluster::Flavor;
+
 use crate::machines::guest::{Enrolment, Guest};
 use crate::machines::state::State;
 use crate::machines::text::{Loose, minor};
@@ -251,9 +251,9 @@ pub(super) fn reports(state: &State, cluster: &str) -> BTreeMap<String, Report> 
 }
 
 /// The work of the kubelets, the node controller and the cloud controller.
-pub(super) fn update(store: &mut Store, reports: &BTreeMap<String, Report>, flavor: Flavor) {
+pub(super) fn update(store: &mut Store, reports: &BTreeMap<String, Report>) {
     let has_cni = charts::has_cni(store);
-    let has_cloud_controller = flavor == Flavor::OpenShift || charts::has_cloud_controller(store);
+    let has_cloud_controller = charts::has_cloud_controller(store);
     for mut node in store.copies(NODES) {
         let report = reports.get(name_of(&node));
         let (status, reason, message) = match report {

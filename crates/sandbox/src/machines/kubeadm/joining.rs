@@ -2,8 +2,6 @@
 
 use std::net::SocketAddr;
 
-use serde_json::Value;
-
 use super::config::Config;
 use super::node::{self, API_MANIFEST};
 use super::phases::{self, ENDPOINT, put};
@@ -12,19 +10,11 @@ use crate::machines::cluster::{Cluster, Flavor, Member, Seat};
 use crate::machines::guest::API_PORT;
 use crate::machines::kube::{NODES, SYSTEM, Store, has_condition, secret_value};
 use crate::machines::linux::{Exit, Process};
-use crate::machines::text::{Loose, decode_base64_text, has_passed, sha256, yaml};
+use crate::machines::text::{Loose, has_passed, sha256};
 use crate::machines::tls::{self, Authority};
 
 const AUTHORITIES: &[&str] = &["ca", "front-proxy-ca", "etcd/ca"];
 const NODE_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
-
-/// How a joining node finds its cluster, and proves that it may join.
-struct Discovery {
-    endpoint: String,
-    token: String,
-    /// Digests of the public keys that it trusts.
-    pins: Vec<String>,
-}
 
 pub(super) fn preflight(process: &mut Process<'_>, config: &Config, ignored: &str) -> Exit {
     phases::pull_images(process)?;
@@ -114,13 +104,17 @@ pub(super) fn join(
     ignored: &str,
 ) -> Exit {
     preflight(process, config, ignored)?;
-    let discovery = Discovery::read(process, &config.node["discovery"])?;
+    let discovery = &config.node["discovery"]["bootstrapToken"];
+    let endpoint = discovery["apiServerEndpoint"].text();
     let api = process
         .state
-        .find_api(process.id, &discovery.endpoint)
+        .find_api(process.id, endpoint)
         .map_err(|error| format!("couldn't validate the identity of the API Server: {error}"))?;
     let (cluster, certificate) = (api.cluster.clone(), api.tls.authority.certificate.clone());
-    if !discovery.pins.contains(&pin(&certificate)) {
+    if !discovery["caCertHashes"]
+        .strings()
+        .contains(&pin(&certificate))
+    {
         return Err("couldn't validate the identity of the API Server: certificate signed by unknown authority".into());
     }
     if !process.state.has_quorum(&cluster) {
@@ -131,7 +125,7 @@ pub(super) fn join(
     }
     let name = config.node_name(process)?;
     let store = process.state.store(&cluster);
-    check_token(store, &discovery.token)
+    check_token(store, discovery["token"].text())
         .ok_or("the bootstrap token is unknown or has expired: Unauthorized")?;
     if store
         .get(NODES, "", &name)
@@ -145,7 +139,7 @@ pub(super) fn join(
     let config = config.with_uploaded(store)?;
     phases::check_skew(kubeadm, config.version())?;
     if !config.is_control_plane() {
-        return enrol(process, &config, &cluster, &discovery.endpoint);
+        return enrol(process, &config, &cluster, endpoint);
     }
     let endpoint = config.endpoint().ok_or("unable to add a new control plane instance to a cluster that doesn't have a stable controlPlaneEndpoint")?;
     if load_authorities(process)?.certificate != certificate {
@@ -218,33 +212,6 @@ fn pin(certificate: &str) -> String {
         "sha256:{}",
         sha256(tls::public_key_info(certificate).unwrap_or_default())
     )
-}
-
-impl Discovery {
-    fn read(process: &mut Process<'_>, section: &Value) -> Exit<Self> {
-        let Some(path) = section["file"]["kubeConfigPath"].as_str() else {
-            let section = &section["bootstrapToken"];
-            let (endpoint, token) = (
-                section["apiServerEndpoint"].text().to_owned(),
-                section["token"].text().to_owned(),
-            );
-            return Ok(Self {
-                endpoint,
-                token,
-                pins: section["caCertHashes"].strings(),
-            });
-        };
-        let kubeconfig: Value = yaml(&process.read_text(path)?)?;
-        let cluster = &kubeconfig["clusters"][0]["cluster"];
-        Ok(Self {
-            endpoint: cluster["server"].text().to_owned(),
-            token: kubeconfig["users"][0]["user"]["token"].text().to_owned(),
-            pins: decode_base64_text(cluster["certificate-authority-data"].text())
-                .iter()
-                .map(|pem| pin(pem))
-                .collect(),
-        })
-    }
 }
 
 fn check_token(store: &Store, token: &str) -> Option<()> {

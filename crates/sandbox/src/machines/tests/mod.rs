@@ -5,13 +5,13 @@ mod kubeadm;
 mod kubernetes;
 mod linux;
 mod network;
+mod openshift;
 mod talos;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio_rustls::client::TlsStream;
@@ -176,21 +176,12 @@ impl Bench {
         let config = match client {
             None => builder.with_no_client_auth(),
             Some((signer, group)) => {
-                let issuer = Issuer::from_ca_cert_pem(
-                    &signer.certificate,
-                    KeyPair::from_pem(&signer.key).unwrap(),
-                )
-                .unwrap();
-                let (mut params, key) =
-                    (CertificateParams::default(), KeyPair::generate().unwrap());
-                params
-                    .distinguished_name
-                    .push(DnType::OrganizationName, group);
-                params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+                let (certificate, key) = signer.issue_client("user", group).unwrap();
+                let der = |text| pem::parse(text).unwrap().into_contents();
                 builder
                     .with_client_auth_cert(
-                        vec![params.signed_by(&key, &issuer).unwrap().into()],
-                        key.into(),
+                        vec![der(certificate).into()],
+                        der(key).try_into().unwrap(),
                     )
                     .unwrap()
             }
