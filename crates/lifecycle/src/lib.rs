@@ -15,6 +15,7 @@ mod reach;
 mod record;
 mod run;
 mod session;
+mod talos;
 mod upkeep;
 mod wait;
 

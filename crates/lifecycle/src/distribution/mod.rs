@@ -19,6 +19,7 @@ use crate::{Change, Result};
 /// The distribution that the cluster file names.
 pub(crate) fn of(cluster: &Cluster) -> Result<Arc<dyn Distribution>> {
     match cluster.distribution() {
+        keelwright_model::Distribution::Talos(_) => Ok(Arc::new(crate::talos::Talos::default())),
         keelwright_model::Distribution::K3s(settings) => {
             Ok(Arc::new(crate::k3s::K3s(settings.clone())))
         }
