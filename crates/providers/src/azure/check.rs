@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::{
-    AzureNames, Cluster, Distribution, KeyPath, Machine, Node, Outbound, Problem, Size,
+    Architecture, AzureNames, Cluster, Distribution, KeyPath, Machine, Node, Outbound, Problem, Size,
 };
 use keelwright_netplan::Lock;
 
@@ -244,6 +244,7 @@ impl<'a> Checker<'a> {
         }
         for node in cluster.nodes() {
             self.machine(&node.machine, &node.path.key("machine"));
+            self.architecture(node);
             for volume in &node.volumes {
                 self.disk_type(volume.disk_type.as_deref(), &node.path.key("volumes"));
                 if node.name.len() + volume.name.len() >= LONGEST_DISK_NAME
@@ -292,6 +293,18 @@ impl<'a> Checker<'a> {
             );
         }
         self.disk_type(machine.disk_type.as_deref(), &path.key("diskType"));
+    }
+
+    /// A VHD becomes a managed image, and only a gallery's images can be for ARM.
+    fn architecture(&mut self, node: &Node) {
+        let is_imported = match &node.machine.image {
+            Some(image) => matches!(Source::parse(image), Some(Source::Vhd { .. })),
+            None => !self.cluster.distribution_kind().uses_ssh(),
+        };
+        if is_imported && node.machine.architecture() == Architecture::Arm64 {
+            let fix = "put the image into a gallery and name it in `image`, or use an x64 size";
+            self.error(node.path.key("machine"), "a VHD cannot be imported for an ARM machine", fix);
+        }
     }
 
     fn disk_type(&mut self, disk_type: Option<&str>, path: &KeyPath) {
