@@ -10,6 +10,7 @@ mod event;
 mod guests;
 mod k3s;
 mod kube;
+mod openshift;
 mod project;
 mod reach;
 mod record;

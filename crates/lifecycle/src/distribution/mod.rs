@@ -23,6 +23,7 @@ pub(crate) fn of(cluster: &Cluster) -> Result<Arc<dyn Distribution>> {
         keelwright_model::Distribution::K3s(settings) => {
             Ok(Arc::new(crate::k3s::K3s(settings.clone())))
         }
+        keelwright_model::Distribution::OpenShift(_) => Ok(Arc::new(crate::openshift::OpenShift)),
         other => Err(crate::Error::refused(
             format!("this release cannot run {}", other.kind()),
             "choose another distribution",

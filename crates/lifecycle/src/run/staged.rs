@@ -1,15 +1,15 @@
 //! The stages, for a distribution that assembles itself.
 
-use std::collections::BTreeSet;
-
 use keelwright_model::Stage;
-use keelwright_providers::Action;
+use keelwright_netplan::MachineRole;
+use keelwright_providers::{Action, Change as CloudChange};
 
 use super::{Api, Run, self_managed};
 use crate::change::kind;
 use crate::context::Machine;
 use crate::distribution::Installer;
 use crate::kube::node_path;
+use crate::record::Record;
 use crate::wait::minutes;
 use crate::{Change, Result, upkeep};
 
@@ -21,81 +21,93 @@ impl Run<'_> {
         if self.order.replace.is_some() {
             return Err(self_managed(self.cx, "repaired"));
         }
-        let removals = self
-            .removed_workers()
-            .into_iter()
-            .map(|node| removal(&node));
-        Ok(installer
-            .pending(self.cx)
-            .await?
-            .into_iter()
-            .chain(removals)
-            .collect())
+        let mut changes = self.resurveying(installer.pending(self.cx)).await?;
+        changes.extend(self.removed_workers().iter().map(removal));
+        Ok(changes)
     }
 
     pub(super) async fn run_stages(&mut self, installer: &dyn Installer) -> Result<()> {
-        let cx = self.cx;
-        let mut surveyed = cx.lock();
-        for &stage in Stage::ALL
-            .iter()
-            .filter(|stage| **stage <= self.order.until)
-        {
-            if surveyed.resolved != cx.lock().resolved {
-                self.cloud
-                    .survey_again(self.distribution, self.order)
-                    .await?;
-                surveyed = cx.lock();
-            }
-            let leaving = self.removed_workers();
-            let in_service: BTreeSet<&String> = leaving.iter().map(|node| &node.name).collect();
+        let (cx, until) = (self.cx, self.order.until);
+        for &stage in Stage::ALL.iter().filter(|stage| **stage <= until) {
             if stage == Stage::Cleanup {
-                for node in &leaving {
-                    cx.make(removal(node), async {
-                        Api::find(cx, None)
-                            .await?
-                            .drain(&cx.waiter, &node.name)
-                            .await
-                    })
-                    .await?;
-                    self.cloud
-                        .apply(|change| change.machine.as_ref() == Some(&node.name))
-                        .await?;
-                    Api::find(cx, None)
-                        .await?
-                        .delete(&node_path(&node.name))
-                        .await?;
+                for node in self.removed_workers() {
+                    cx.make(removal(&node), self.remove_worker(&node)).await?;
                 }
-            }
-            // The bootstrap machine goes as soon as it is not wanted, and before any worker comes.
-            if stage >= Stage::Workers {
-                self.cloud
-                    .apply(|change| {
-                        change.action == Action::Delete
-                            && change
-                                .machine
-                                .as_ref()
-                                .is_none_or(|name| !in_service.contains(name))
-                    })
-                    .await?;
             }
             self.cloud.apply(|change| change.stage <= stage).await?;
             if let Some(bastion) = cx.bastion().filter(|_| stage == Stage::Network) {
+                let converge = || upkeep::converge(cx, &bastion);
                 cx.waiter
-                    .retry("the bastion", minutes(15), || {
-                        upkeep::converge(cx, &bastion)
-                    })
+                    .retry("the bastion", minutes(15), converge)
                     .await?;
             }
-            installer.finish(cx, stage).await?;
+            self.resurveying(installer.finish(cx, stage)).await?;
+            if stage == Stage::ControlPlane {
+                self.remove_bootstrap().await?;
+            }
         }
         Ok(())
     }
 
-    fn removed_workers(&self) -> Vec<Machine> {
+    /// What the installer records in the lock changes which resources are wanted.
+    async fn resurveying<T>(&mut self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let before = self.cx.lock();
+        let outcome = step.await?;
+        if before.resolved != self.cx.lock().resolved {
+            self.cloud
+                .survey_again(self.distribution, self.order)
+                .await?;
+        }
+        Ok(outcome)
+    }
+
+    /// It holds the cluster's keys, so it goes at once and does not wait for the cleanup.
+    async fn remove_bootstrap(&mut self) -> Result<()> {
+        let lock = self.cx.lock();
+        let is_bootstrap = |name: &String| {
+            lock.machines
+                .get(name)
+                .is_some_and(|machine| machine.role == MachineRole::Bootstrap)
+        };
+        let chosen = |change: &CloudChange| {
+            change.action == Action::Delete && change.machine.as_ref().is_some_and(is_bootstrap)
+        };
+        self.cloud.apply(chosen).await?;
         self.cx
-            .nodes()
+            .update_lock(|lock| lock.machines.retain(|name, _| !is_bootstrap(name)))
+    }
+
+    /// Its kubelet cannot be stopped from here, so the Node goes only after the machine.
+    async fn remove_worker(&mut self, node: &Machine) -> Result<()> {
+        let cx = self.cx;
+        if self.cloud.has(node) {
+            Api::find(cx, None)
+                .await?
+                .drain(&cx.waiter, &node.name)
+                .await?;
+        }
+        cx.update_lock(|lock| lock.set_leaving(&node.name))?;
+        self.cloud
+            .apply(|change| change.machine.as_ref() == Some(&node.name))
+            .await?;
+        let forget = || async {
+            Api::probe(cx, None)
+                .await?
+                .delete(&node_path(&node.name))
+                .await
+        };
+        cx.waiter
+            .retry("the Kubernetes API", minutes(5), forget)
+            .await?;
+        cx.update_lock(|lock| lock.forget_machine(&node.name))
+    }
+
+    fn removed_workers(&self) -> Vec<Machine> {
+        let (cx, lock) = (self.cx, self.cx.lock());
+        let remains = |node: &Machine| self.cloud.has(node) || lock.is_leaving(&node.name);
+        cx.nodes()
             .into_iter()
-            .filter(|node| self.cx.is_retired(node) && self.cloud.has(node))
+            .filter(|node| cx.is_retired(node) && remains(node))
             .collect()
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::{
-    Architecture, AzureNames, Cluster, Distribution, KeyPath, Machine, Node, Outbound, Problem, Size,
+    Architecture, AzureNames, Cluster, Distribution, KeyPath, Machine, Node, Outbound, Problem,
+    Size,
 };
 use keelwright_netplan::Lock;
 
@@ -303,7 +304,11 @@ impl<'a> Checker<'a> {
         };
         if is_imported && node.machine.architecture() == Architecture::Arm64 {
             let fix = "put the image into a gallery and name it in `image`, or use an x64 size";
-            self.error(node.path.key("machine"), "a VHD cannot be imported for an ARM machine", fix);
+            self.error(
+                node.path.key("machine"),
+                "a VHD cannot be imported for an ARM machine",
+                fix,
+            );
         }
     }
 

@@ -246,10 +246,23 @@ impl Inspection<'_> {
             );
         }
         // Volumes are found by their SCSI address, and an imported image has no NVMe driver declared.
-        let needs_scsi = !volumes.is_empty() || host.machine.image.is_none() && host.node.is_some() && !self.layout.cluster.distribution_kind().uses_ssh();
-        if needs_scsi && size.capability("DiskControllerTypes").is_some_and(|types| !types.contains("SCSI")) {
-            let cause = format!("{name} has only NVMe disks, which suit neither `volumes` nor an imported image");
-            self.refuse(machine_key(host, "type"), cause, "use a size with a SCSI controller, such as a v5 one");
+        let needs_scsi = !volumes.is_empty()
+            || host.machine.image.is_none()
+                && host.node.is_some()
+                && !self.layout.cluster.distribution_kind().uses_ssh();
+        if needs_scsi
+            && size
+                .capability("DiskControllerTypes")
+                .is_some_and(|types| !types.contains("SCSI"))
+        {
+            let cause = format!(
+                "{name} has only NVMe disks, which suit neither `volumes` nor an imported image"
+            );
+            self.refuse(
+                machine_key(host, "type"),
+                cause,
+                "use a size with a SCSI controller, such as a v5 one",
+            );
         }
         if let Some(most) = size
             .count("MaxDataDiskCount")
