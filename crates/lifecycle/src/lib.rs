@@ -10,6 +10,8 @@ mod event;
 mod guests;
 mod k3s;
 mod kube;
+mod kubeadm;
+mod marker;
 mod openshift;
 mod project;
 mod reach;

@@ -24,6 +24,9 @@ pub(crate) fn of(cluster: &Cluster) -> Result<Arc<dyn Distribution>> {
             Ok(Arc::new(crate::k3s::K3s(settings.clone())))
         }
         keelwright_model::Distribution::OpenShift(_) => Ok(Arc::new(crate::openshift::OpenShift)),
+        keelwright_model::Distribution::Kubeadm(settings) => {
+            Ok(Arc::new(crate::kubeadm::Kubeadm::new(settings)))
+        }
         other => Err(crate::Error::refused(
             format!("this release cannot run {}", other.kind()),
             "choose another distribution",

@@ -31,6 +31,10 @@ impl Host {
         }
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(crate) fn ssh(&self) -> &Ssh {
         &self.ssh
     }

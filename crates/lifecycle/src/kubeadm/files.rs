@@ -1,0 +1,75 @@
+//! The files that stay on a node and take effect without a restart.
+
+use keelwright_render::NodeFile;
+use keelwright_render::kubeadm as render;
+
+use super::Target;
+use crate::Result;
+use crate::reach::digest;
+
+/// `kubeadm reset` leaves it, and it would make the node of a later cluster look ready.
+pub(super) const FLANNEL_CONFIG: &str = "/etc/cni/net.d/10-flannel.conflist";
+/// The paths that we wrote, one a line, so that a mirror that leaves the cluster file leaves the
+/// node, and the image's own files stay.
+const INVENTORY: &str = "/etc/keelwright/files";
+
+impl Target<'_> {
+    /// What a joined node has.
+    pub(super) fn lasting_files(&self) -> Result<Vec<NodeFile>> {
+        self.cx.render(|inputs| {
+            let mut files = render::host_files(inputs)?;
+            files.extend(render::kube_vip(inputs, self.node)?);
+            Ok(files)
+        })
+    }
+
+    /// Those of the files that the node lacks or has otherwise.
+    pub(super) async fn outdated(&self, mut files: Vec<NodeFile>) -> Result<Vec<NodeFile>> {
+        let present = self
+            .host
+            .digests(
+                &files
+                    .iter()
+                    .map(|file| file.path.as_str())
+                    .collect::<Vec<_>>(),
+            )
+            .await?;
+        files.retain(|file| present.get(&file.path) != Some(&digest(file.content.as_bytes())));
+        Ok(files)
+    }
+
+    /// The paths that we once wrote and no longer want.
+    pub(super) async fn obsolete(&self, wanted: &[NodeFile]) -> Result<Vec<String>> {
+        let listed = self.host.read(INVENTORY).await?.unwrap_or_default();
+        let listed = String::from_utf8_lossy(&listed);
+        Ok(listed
+            .lines()
+            .filter(|path| wanted.iter().all(|file| file.path != *path))
+            .map(str::to_owned)
+            .collect())
+    }
+
+    pub(super) async fn sync(&self, files: Vec<NodeFile>) -> Result<()> {
+        self.host.write_all(&self.outdated(files).await?).await
+    }
+
+    /// Leaves exactly [`Self::lasting_files`].
+    pub(super) async fn sync_lasting_files(&self) -> Result<()> {
+        let files = self.lasting_files()?;
+        for path in self.obsolete(&files).await? {
+            self.host.run(&["rm", "-f", &path]).await?;
+        }
+        let inventory: String = files
+            .iter()
+            .flat_map(|file| [file.path.as_str(), "\n"])
+            .collect();
+        self.host
+            .write(INVENTORY, 0o644, inventory.as_bytes())
+            .await?;
+        self.sync(files).await
+    }
+
+    pub(super) fn wanted_settings(&self) -> Result<NodeFile> {
+        self.cx.render(|inputs| render::settings(inputs, self.node))
+    }
+}
