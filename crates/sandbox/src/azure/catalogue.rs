@@ -1,0 +1,203 @@
+//! Regions, sizes and quota. The lists are a sample of Azure's.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::error::{Result, require};
+use super::{Tenant, kinds};
+use crate::json::Document;
+
+const WITH_ZONES: &str = "australiaeast brazilsouth canadacentral centralindia centralus chinanorth3 eastasia eastus eastus2 \
+    francecentral germanywestcentral israelcentral italynorth japaneast koreacentral mexicocentral northeurope norwayeast \
+    polandcentral qatarcentral southafricanorth southcentralus southeastasia spaincentral swedencentral switzerlandnorth uaenorth \
+    uksouth usgovvirginia westeurope westus2 westus3";
+const WITHOUT_ZONES: &str = "australiacentral australiasoutheast canadaeast chinaeast2 chinaeast3 chinanorth2 japanwest koreasouth \
+    northcentralus southindia ukwest usgovarizona usgovtexas westcentralus westus";
+const ZONES: [&str; 3] = ["1", "2", "3"];
+const THREE_FAULT_DOMAINS: &str = "canadacentral centralus eastus eastus2 northcentralus northeurope southcentralus westeurope westus";
+
+const FAMILY_QUOTA: u64 = 1000;
+const REGION_QUOTA: u64 = 2000;
+const ALL_CORES: &str = "cores";
+
+pub(super) struct Size {
+    name: String,
+    family: String,
+    pub(super) cores: u64,
+    pub(super) arm: bool,
+    pub(super) premium: bool,
+}
+
+static SIZES: LazyLock<Vec<Size>> = LazyLock::new(|| {
+    let size = |letter: &str, cores: u64, features: &str, family: String| Size {
+        name: format!("Standard_{letter}{cores}{features}"),
+        family: format!("standard{family}Family"),
+        cores,
+        arm: features.starts_with('p'),
+        premium: features
+            .split('_')
+            .next()
+            .is_some_and(|letters| letters.contains('s')),
+    };
+    let burstable = [
+        (1, "s"),
+        (1, "ms"),
+        (2, "s"),
+        (2, "ms"),
+        (4, "ms"),
+        (8, "ms"),
+    ];
+    let mut sizes: Vec<_> = burstable
+        .into_iter()
+        .map(|(cores, features)| size("B", cores, features, "BS".to_owned()))
+        .collect();
+    let series = [
+        ("B", "s_v2 as_v2 ps_v2"),
+        (
+            "D",
+            "s_v3 s_v4 _v5 s_v5 ds_v5 as_v5 ads_v5 ps_v5 s_v6 as_v6 ps_v6",
+        ),
+        ("E", "s_v3 s_v5 as_v5"),
+        ("F", "s_v2"),
+    ];
+    for (letter, features) in series
+        .into_iter()
+        .flat_map(|(letter, all)| all.split(' ').map(move |features| (letter, features)))
+    {
+        let family = format!("{letter}{}", features.to_uppercase().replace("_V", "v"));
+        sizes.extend([2, 4, 8, 16, 32].map(|cores| size(letter, cores, features, family.clone())));
+    }
+    sizes.extend([4, 8, 16].map(|cores| size("NC", cores, "as_T4_v3", "NCASv3_T4".to_owned())));
+    sizes
+});
+
+impl Size {
+    pub(super) fn of(vm: &Value) -> Option<&'static Self> {
+        SIZES
+            .iter()
+            .find(|size| vm.is("properties/hardwareProfile/vmSize", &size.name))
+    }
+
+    pub(super) fn most_data_disks(&self) -> u64 {
+        (self.cores * 2).min(32)
+    }
+}
+
+fn is_in(list: &str, region: &str) -> bool {
+    list.split_whitespace().any(|name| name == region)
+}
+
+pub(super) fn is_region(region: &str) -> bool {
+    is_in(WITH_ZONES, region) || is_in(WITHOUT_ZONES, region)
+}
+
+fn zones(region: &str) -> &'static [&'static str] {
+    if is_in(WITH_ZONES, region) {
+        &ZONES
+    } else {
+        &[]
+    }
+}
+
+pub(super) fn fault_domains(region: &str) -> u64 {
+    if is_in(THREE_FAULT_DOMAINS, region) {
+        3
+    } else {
+        2
+    }
+}
+
+pub(super) fn check_zones(resource: &Value) -> Result<()> {
+    check_zones_in(resource, resource.text("location"))
+}
+
+pub(super) fn check_zones_in(document: &Value, region: &str) -> Result<()> {
+    let are_offered = document
+        .items("zones")
+        .iter()
+        .all(|zone| zones(region).iter().any(|offered| zone == offered));
+    require(
+        are_offered,
+        "LocationNotSupportAvailabilityZones",
+        format!("{region} does not have the zones {}.", document.at("zones")),
+    )
+}
+
+/// What can be ordered in the region that the filter `location eq 'NAME'` names.
+pub(super) fn skus(filter: &str) -> Vec<Value> {
+    let region = filter.split('\'').nth(1).unwrap_or("eastus").to_lowercase();
+    let sku = |kind: &str, name: &str, capabilities: &[(&str, String)]| {
+        json!({
+            "resourceType": kind, "name": name, "locations": [region], "restrictions": [],
+            "locationInfo": [{"location": region, "zones": zones(&region)}],
+            "capabilities": capabilities.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>(),
+        })
+    };
+    let machines = SIZES.iter().map(|size| {
+        let capabilities = [
+            ("vCPUs", size.cores.to_string()),
+            ("MaxDataDiskCount", size.most_data_disks().to_string()),
+            (
+                "CpuArchitectureType",
+                if size.arm { "Arm64" } else { "x64" }.to_owned(),
+            ),
+            (
+                "HyperVGenerations",
+                if size.arm { "V2" } else { "V1,V2" }.to_owned(),
+            ),
+            (
+                "PremiumIO",
+                if size.premium { "True" } else { "False" }.to_owned(),
+            ),
+        ];
+        let mut sku = sku("virtualMachines", &size.name, &capabilities);
+        sku.set("family", size.family.as_str());
+        sku
+    });
+    let sets = sku(
+        "availabilitySets",
+        "Aligned",
+        &[(
+            "MaximumPlatformFaultDomainCount",
+            fault_domains(&region).to_string(),
+        )],
+    );
+    machines
+        .chain([sets])
+        .filter(|_| is_region(&region))
+        .collect()
+}
+
+impl Tenant {
+    /// Cores in use and allowed, by family and in all, without the VM `except`.
+    fn usage(&self, region: &str, except: &str) -> BTreeMap<&'static str, (u64, u64)> {
+        let families = SIZES
+            .iter()
+            .map(|size| (size.family.as_str(), (0, FAMILY_QUOTA)));
+        let mut usage: BTreeMap<_, _> = families.chain([(ALL_CORES, (0, REGION_QUOTA))]).collect();
+        let vms = self
+            .all(kinds::VM)
+            .filter(|vm| vm.body.is("location", region) && !vm.body.is("id", except));
+        for size in vms.filter_map(|vm| Size::of(&vm.body)) {
+            for name in [size.family.as_str(), ALL_CORES] {
+                usage.entry(name).or_default().0 += size.cores;
+            }
+        }
+        usage
+    }
+
+    pub(super) fn has_quota_for(&self, vm: &Value, size: &Size) -> bool {
+        let usage = self.usage(vm.text("location"), vm.text("id"));
+        [size.family.as_str(), ALL_CORES]
+            .iter()
+            .filter_map(|name| usage.get(name))
+            .all(|(used, limit)| used + size.cores <= *limit)
+    }
+
+    pub(super) fn usages(&self, region: &str) -> Vec<Value> {
+        let row = |(name, (used, limit))| json!({"name": {"value": name, "localizedValue": name}, "currentValue": used, "limit": limit, "unit": "Count"});
+        self.usage(region, "").into_iter().map(row).collect()
+    }
+}

@@ -1,0 +1,320 @@
+//! The stored resources, and the references between them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Tenant;
+use super::error::{ArmError, Result};
+use super::id::{Id, is_within, top_level};
+use super::kinds::{self, Kind};
+use crate::clock::Time;
+use crate::json::Document;
+use crate::machines::Image;
+
+/// Fields that say who refers to a resource. They are worked out for each reply, and ignored in requests.
+const BACK_REFERENCES: [(&str, &str, &str, bool); 7] = [
+    ("/disks/", kinds::VM, "managedBy", false),
+    (
+        "/networkinterfaces/",
+        kinds::VM,
+        "properties/virtualMachine",
+        false,
+    ),
+    (
+        "/availabilitysets/",
+        kinds::VM,
+        "properties/virtualMachines",
+        true,
+    ),
+    (
+        "/publicipaddresses/",
+        "",
+        "properties/ipConfiguration",
+        false,
+    ),
+    ("/subnets/", "", "properties/ipConfigurations", true),
+    (
+        "/backendaddresspools/",
+        kinds::INTERFACE,
+        "properties/backendIPConfigurations",
+        true,
+    ),
+    (
+        "/networksecuritygroups/",
+        kinds::NETWORK,
+        "properties/subnets",
+        true,
+    ),
+];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub(super) uid: u64,
+    pub(super) created: Time,
+    /// Whether an operation on it has ever succeeded.
+    pub(super) provisioned: bool,
+    pub(super) body: Value,
+    pub(super) references: Vec<Reference>,
+    /// What a VM or an image boots.
+    pub(super) image: Image,
+    pub(super) guest: Guest,
+}
+
+/// What a VM has that its document does not show.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Guest {
+    pub(super) custom_data: String,
+    pub(super) running: bool,
+    pub(super) reboots: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Reference {
+    /// The id of the resource, or of the part of it, that refers.
+    pub(super) from: String,
+    /// A key.
+    pub(super) to: String,
+}
+
+impl Entry {
+    pub(super) fn kind(&self) -> Option<&'static Kind> {
+        Kind::named(self.body.text("type"))
+    }
+
+    pub(super) fn is(&self, kind: &str) -> bool {
+        self.body.text("type") == kind
+    }
+
+    pub(super) fn state(&self) -> &str {
+        self.body.text("properties/provisioningState")
+    }
+
+    pub(super) fn set_state(&mut self, state: &str) {
+        let Some(kind) = self.kind().filter(|kind| kind.has_state) else {
+            return;
+        };
+        self.body.set("properties/provisioningState", state);
+        for list in kind.parts {
+            for part in self.body.items_mut(&format!("properties/{list}")) {
+                part.set("properties/provisioningState", state);
+            }
+        }
+    }
+}
+
+pub(super) fn parts<'a>(kind: &Kind, body: &'a Value) -> impl Iterator<Item = &'a Value> {
+    kind.parts
+        .iter()
+        .flat_map(|list| body.at("properties").items(list))
+}
+
+/// Every `{"id": …}` in a document, other than its own and its parts'.
+pub(super) fn references(kind: &Kind, body: &Value) -> Vec<Reference> {
+    fn collect(value: &Value, from: &str, skipped: &[&str], found: &mut Vec<Reference>) {
+        match value {
+            Value::Array(items) => items
+                .iter()
+                .for_each(|item| collect(item, from, &[], found)),
+            Value::Object(fields) => {
+                for (key, field) in fields
+                    .iter()
+                    .filter(|(key, _)| !skipped.contains(&key.as_str()))
+                {
+                    match field {
+                        Value::String(id) if key == "id" => found.push(Reference {
+                            from: from.to_owned(),
+                            to: id.to_lowercase(),
+                        }),
+                        _ => collect(field, from, &[], found),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    collect(
+        body.at("properties"),
+        body.text("id"),
+        &[kind.parts, &["metadata"]].concat(),
+        &mut found,
+    );
+    for part in parts(kind, body) {
+        collect(part.at("properties"), part.text("id"), &[], &mut found);
+    }
+    found
+}
+
+/// Applies `change` to a document and to each of its parts.
+pub(super) fn each_with_parts(kind: &Kind, body: &mut Value, mut change: impl FnMut(&mut Value)) {
+    change(body);
+    for list in kind.parts {
+        body.items_mut(&format!("properties/{list}"))
+            .iter_mut()
+            .for_each(&mut change);
+    }
+}
+
+fn back_references(id: &str) -> impl Iterator<Item = (&'static str, &'static str, bool)> + use<> {
+    let key = id.to_lowercase();
+    let collection = key
+        .get(..=key.rfind('/').unwrap_or_default())
+        .unwrap_or_default()
+        .to_owned();
+    BACK_REFERENCES
+        .into_iter()
+        .filter(move |(ending, ..)| collection.ends_with(ending))
+        .map(|(_, from, path, many)| (from, path, many))
+}
+
+pub(super) fn strip_back_references(document: &mut Value) {
+    for (_, path, _) in back_references(document.text("id")) {
+        document.unset(path);
+    }
+}
+
+impl Tenant {
+    pub(super) fn entry(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(&id.to_lowercase())
+    }
+
+    pub(super) fn all(&self, kind: &'static str) -> impl Iterator<Item = &Entry> {
+        self.entries.values().filter(move |entry| entry.is(kind))
+    }
+
+    /// A resource or a part of one; null if there is none.
+    pub(super) fn find(&self, id: &str) -> &Value {
+        let part = || {
+            let owner = self.entry(&top_level(id))?;
+            parts(owner.kind()?, &owner.body).find(|part| part.is("id", id))
+        };
+        self.entry(id)
+            .map(|entry| &entry.body)
+            .or_else(part)
+            .unwrap_or(&Value::Null)
+    }
+
+    /// What the reference at `path` leads to; null if there is none.
+    pub(super) fn follow(&self, document: &Value, path: &str) -> &Value {
+        self.find(document.at(path).text("id"))
+    }
+
+    /// Those who refer to `id`, each with the id of the referring part.
+    pub(super) fn users(&self, id: &str) -> impl Iterator<Item = (&Entry, &str)> + use<'_> {
+        let key = id.to_lowercase();
+        let all = self.entries.values().flat_map(|entry| {
+            entry
+                .references
+                .iter()
+                .map(move |reference| (entry, reference))
+        });
+        all.filter(move |(_, reference)| reference.to == key)
+            .map(|(entry, reference)| (entry, reference.from.as_str()))
+    }
+
+    /// The id of someone other than `owner` who refers to `id`.
+    pub(super) fn other_user(&self, id: &str, owner: &Id) -> Option<&str> {
+        self.users(id)
+            .find(|(entry, _)| !entry.body.is("id", &owner.text))
+            .map(|(_, from)| from)
+    }
+
+    pub(super) fn check_scope(&self, id: &Id) -> Result<()> {
+        for (key, code) in [
+            (id.group(), "ResourceGroupNotFound"),
+            (id.parent(), "ParentResourceNotFound"),
+        ] {
+            if let Some(key) = key.filter(|key| !self.entries.contains_key(key)) {
+                return Err(ArmError::not_found(code, &key));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn get(&self, id: &Id) -> Result<&Entry> {
+        self.check_scope(id)?;
+        let code = match id.kind.name {
+            kinds::GROUP => "ResourceGroupNotFound",
+            _ if id.parent().is_some() => "NotFound",
+            _ => "ResourceNotFound",
+        };
+        self.entry(&id.text)
+            .ok_or_else(|| ArmError::not_found(code, &id.text))
+    }
+
+    pub(super) fn view(&self, entry: &Entry) -> Value {
+        let mut view = entry.body.clone();
+        let Some(kind) = entry.kind() else {
+            return view;
+        };
+        each_with_parts(kind, &mut view, |document| {
+            for (from, path, many) in back_references(document.text("id")) {
+                let users = self
+                    .users(document.text("id"))
+                    .filter(|(user, _)| from.is_empty() || user.is(from));
+                for (_, user) in users {
+                    match (many, path) {
+                        (true, _) => document.push(path, json!({"id": user})),
+                        (false, "managedBy") => document.set(path, user),
+                        (false, _) => document.set(path, json!({"id": user})),
+                    }
+                }
+            }
+        });
+        if entry.is(kinds::DISK) {
+            view.set(
+                "properties/diskState",
+                if view.has("managedBy") {
+                    "Attached"
+                } else {
+                    "Unattached"
+                },
+            );
+        }
+        view
+    }
+
+    /// Azure never lets a reference dangle, so what is made to vanish takes those to it along.
+    pub(super) fn drop_dangling_references(&mut self, gone: &str) {
+        fn prune(value: &mut Value, gone: &str) {
+            let dangles = |item: &Value| {
+                [item.text("id"), item.text("managedDisk/id")]
+                    .iter()
+                    .any(|id| is_within(&id.to_lowercase(), gone))
+            };
+            match value {
+                Value::Array(items) => {
+                    items.retain(|item| !dangles(item));
+                    items.iter_mut().for_each(|item| prune(item, gone));
+                }
+                Value::Object(fields) => {
+                    fields.retain(|key, field| {
+                        key == "imageReference" || key == "remoteVirtualNetwork" || !dangles(field)
+                    });
+                    fields.values_mut().for_each(|field| prune(field, gone));
+                }
+                _ => {}
+            }
+        }
+        for entry in self.entries.values_mut() {
+            prune(&mut entry.body, gone);
+            entry.references = entry
+                .kind()
+                .map(|kind| references(kind, &entry.body))
+                .unwrap_or_default();
+        }
+    }
+
+    /// Deletes a resource with all that is inside it, and what a VM was told to take along.
+    pub(super) fn erase(&mut self, key: &str) {
+        let dependants = self
+            .entry(key)
+            .map(|entry| super::vms::taken_along(&entry.body))
+            .unwrap_or_default();
+        self.entries
+            .retain(|other, _| !is_within(other, key) && !dependants.contains(other));
+        self.blobs.retain(|other, _| !is_within(other, key));
+        self.fixtures.retain(|other| !is_within(other, key));
+        self.settle_peerings();
+    }
+}

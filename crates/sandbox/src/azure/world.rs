@@ -1,0 +1,242 @@
+//! The subscription as its machines experience it.
+
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use super::balancers::{FRONTENDS, OUTBOUND_RULES, RULES, is_public};
+use super::catalogue::Size;
+use super::compute::DISK_SIZE;
+use super::id::top_level;
+use super::interfaces::{CONFIGURATIONS, POOLS, private_address};
+use super::networks::PEERINGS;
+use super::store::Entry;
+use super::vms::{DATA_DISKS, INTERFACES, OS_DISK, PUBLIC_KEYS};
+use super::{Tenant, kinds, security};
+use crate::json::Document;
+use crate::machines::{
+    Disk, FirewallRule, Interface, Listener, LoadBalancer, Machine, Network, WayOut, World,
+};
+
+fn global(entry: &Entry) -> String {
+    format!("azure-{}", entry.uid)
+}
+
+fn network_of(configuration: &Value) -> String {
+    top_level(configuration.text("properties/subnet/id")).to_lowercase()
+}
+
+impl Tenant {
+    pub(super) fn add_to(&self, world: &mut World) {
+        world
+            .networks
+            .extend(self.all(kinds::NETWORK).map(|network| {
+                let connected = network
+                    .body
+                    .items(PEERINGS)
+                    .iter()
+                    .filter(|peering| peering.is("properties/peeringState", "Connected"));
+                Network {
+                    id: network.body.text("id").to_lowercase(),
+                    operator_inside: self.operator_inside,
+                    peers: connected
+                        .map(|peering| {
+                            peering
+                                .text("properties/remoteVirtualNetwork/id")
+                                .to_lowercase()
+                        })
+                        .collect(),
+                    ..Network::default()
+                }
+            }));
+        world.machines.extend(
+            self.all(kinds::VM)
+                .filter(|vm| vm.provisioned)
+                .map(|vm| self.machine(vm)),
+        );
+        for balancer in self.all(kinds::BALANCER).map(|entry| &entry.body) {
+            world.load_balancers.extend(
+                balancer
+                    .items(FRONTENDS)
+                    .iter()
+                    .map(|frontend| self.forwarder(balancer, frontend)),
+            );
+        }
+        self.add_names(world);
+    }
+
+    fn public_address(&self, configuration: &Value) -> Option<IpAddr> {
+        self.follow(configuration, "properties/publicIPAddress")
+            .text("properties/ipAddress")
+            .parse()
+            .ok()
+    }
+
+    fn machine(&self, vm: &Entry) -> Machine {
+        let body = &vm.body;
+        let nics: Vec<_> = body
+            .items(INTERFACES)
+            .iter()
+            .map(|nic| self.find(nic.text("id")))
+            .collect();
+        let primary = nics.first().copied().unwrap_or(&Value::Null);
+        let bytes = |disk: &Value| disk.number(DISK_SIZE).unwrap_or_default() << 30;
+        let disks = body.items(DATA_DISKS).iter().filter_map(|attachment| {
+            let disk = self.entry(attachment.text("managedDisk/id"))?;
+            let path = format!("/dev/disk/azure/scsi1/lun{}", attachment.at("lun"));
+            Some(Disk {
+                id: global(disk),
+                paths: vec![path],
+                size: bytes(&disk.body),
+                format: None,
+            })
+        });
+        Machine {
+            id: global(vm),
+            name: body.text("properties/osProfile/computerName").to_owned(),
+            provider_id: format!("azure://{}", body.text("id")),
+            running: vm.guest.running,
+            reboots: vm.guest.reboots,
+            arm: Size::of(body).is_some_and(|size| size.arm),
+            image: vm.image.clone(),
+            user_data: vm.guest.custom_data.clone(),
+            authorized_keys: body
+                .items(PUBLIC_KEYS)
+                .iter()
+                .map(|key| key.text("keyData").to_owned())
+                .collect(),
+            interfaces: nics.iter().filter_map(|nic| interface(nic)).collect(),
+            public_addresses: primary
+                .items(CONFIGURATIONS)
+                .iter()
+                .filter_map(|configuration| self.public_address(configuration))
+                .collect(),
+            firewall: Some(self.firewall(primary)),
+            way_out: if primary
+                .items(CONFIGURATIONS)
+                .iter()
+                .any(|configuration| self.has_way_out(configuration))
+            {
+                WayOut::Direct
+            } else {
+                WayOut::None
+            },
+            boot_disk_size: bytes(self.follow(body.at(OS_DISK), "managedDisk")),
+            disks: disks.collect(),
+            ..Machine::default()
+        }
+    }
+
+    /// Nothing comes in without a security group, and with two both must allow it.
+    fn firewall(&self, nic: &Value) -> Vec<FirewallRule> {
+        let configurations = nic.items(CONFIGURATIONS);
+        let addresses: Vec<_> = configurations.iter().filter_map(private_address).collect();
+        let holders = configurations
+            .first()
+            .map(|first| self.follow(first, "properties/subnet"))
+            .into_iter()
+            .chain([nic]);
+        let groups = holders
+            .map(|holder| self.follow(holder, "properties/networkSecurityGroup"))
+            .filter(|group| !group.is_null());
+        let both = |outer: Vec<FirewallRule>, inner: Vec<FirewallRule>| {
+            let pairs = outer
+                .iter()
+                .flat_map(|outer| inner.iter().map(move |inner| (&outer.ports, inner)));
+            let shared = pairs.map(|(ports, rule)| FirewallRule {
+                ports: *ports.start().max(rule.ports.start())..=*ports.end().min(rule.ports.end()),
+                sources: rule.sources.clone(),
+            });
+            shared.filter(|rule| !rule.ports.is_empty()).collect()
+        };
+        groups
+            .map(|group| security::openings(group, &addresses))
+            .reduce(both)
+            .unwrap_or_default()
+    }
+
+    fn has_way_out(&self, configuration: &Value) -> bool {
+        let subnet = self.follow(configuration, "properties/subnet");
+        let routes = self
+            .follow(subnet, "properties/routeTable")
+            .items("properties/routes");
+        let next_hop = routes
+            .iter()
+            .find(|route| route.is("properties/addressPrefix", "0.0.0.0/0"))
+            .map(|route| route.text("properties/nextHopType"));
+        let pools = configuration.items(POOLS);
+        let translates = |pool: &Value| {
+            let balancer = self.find(&top_level(pool.text("id")));
+            let implied = balancer
+                .items(RULES)
+                .iter()
+                .filter(|rule| rule.at("properties/disableOutboundSnat") == false);
+            is_public(balancer)
+                && balancer
+                    .items(OUTBOUND_RULES)
+                    .iter()
+                    .chain(implied)
+                    .any(|rule| rule.is("properties/backendAddressPool/id", pool.text("id")))
+        };
+        private_address(configuration).is_some_and(|address| address.is_ipv4())
+            && match next_hop {
+                Some("Internet") | None => {
+                    subnet.has("properties/natGateway")
+                        || self.public_address(configuration).is_some()
+                        || pools.iter().any(translates)
+                        || (pools.is_empty()
+                            && subnet.at("properties/defaultOutboundAccess") == true)
+                }
+                Some(next_hop) => next_hop != "None",
+            }
+    }
+
+    fn forwarder(&self, balancer: &Value, frontend: &Value) -> LoadBalancer {
+        let rules = balancer
+            .items(RULES)
+            .iter()
+            .map(|rule| rule.at("properties"));
+        let listeners = rules
+            .filter(|rule| {
+                rule.is("frontendIPConfiguration/id", frontend.text("id"))
+                    && rule.is("protocol", "Tcp")
+            })
+            .filter_map(|rule| {
+                let port = |key| u16::try_from(rule.number(key)?).ok();
+                let vms = self
+                    .users(rule.text("backendAddressPool/id"))
+                    .flat_map(|(nic, _)| self.users(nic.body.text("id")));
+                let targets = vms
+                    .map(|(vm, _)| vm)
+                    .filter(|vm| vm.is(kinds::VM))
+                    .map(global)
+                    .collect();
+                Some(Listener {
+                    port: port("frontendPort")?,
+                    target_port: port("backendPort")?,
+                    targets,
+                })
+            });
+        LoadBalancer {
+            public_addresses: Vec::from_iter(self.public_address(frontend)),
+            network: frontend
+                .has("properties/subnet")
+                .then(|| network_of(frontend)),
+            private_addresses: Vec::from_iter(private_address(frontend)),
+            listeners: listeners.collect(),
+            passthrough: true,
+        }
+    }
+}
+
+fn interface(nic: &Value) -> Option<Interface> {
+    let configurations = nic.items(CONFIGURATIONS);
+    Some(Interface {
+        network: network_of(configurations.first()?),
+        mac: nic
+            .text("properties/macAddress")
+            .to_lowercase()
+            .replace('-', ":"),
+        addresses: configurations.iter().filter_map(private_address).collect(),
+    })
+}
