@@ -5,19 +5,20 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, Context};
 use crate::factory::Factory;
 use crate::fixtures::{ExistingBastion, Fixtures};
 use crate::folder::Folder;
 use crate::machines::{Backend, World};
 use crate::premises::Premises;
-use crate::{Error, Resource, Service, hetzner, proxmox, store};
+use crate::{Error, Resource, Service, azure, hetzner, proxmox, store};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Accounts {
     hetzner: hetzner::Project,
     proxmox: proxmox::Datacenter,
+    azure: azure::Tenant,
     premises: Premises,
     pub(crate) factory: Factory,
 }
@@ -28,12 +29,15 @@ pub(crate) fn credentials() -> impl Iterator<Item = (&'static str, &'static str)
         ("PROXMOX_VE_API_TOKEN", proxmox::TOKEN),
     ]
     .into_iter()
+    .chain(azure::CREDENTIALS)
 }
 
 impl Accounts {
     pub(crate) fn service_at(&self, host: &str, port: u16) -> Option<Service> {
         if (host, port) == (Service::Hetzner.usual_host(), 443) {
             Some(Service::Hetzner)
+        } else if azure::Tenant::is_at(host, port) && !self.factory.is_at(host, port) {
+            Some(Service::Azure)
         } else if self.proxmox.is_at(host, port) {
             Some(Service::Proxmox)
         } else {
@@ -45,16 +49,17 @@ impl Accounts {
         match service {
             Service::Hetzner => &mut self.hetzner,
             Service::Proxmox => &mut self.proxmox,
-            _ => &mut self.factory,
+            Service::Azure => &mut self.azure,
+            Service::Factory => &mut self.factory,
         }
     }
 
-    fn clouds(&self) -> [&dyn Cloud; 2] {
-        [&self.hetzner, &self.proxmox]
+    fn clouds(&self) -> [&dyn Cloud; 3] {
+        [&self.hetzner, &self.proxmox, &self.azure]
     }
 
-    fn clouds_mut(&mut self) -> [&mut dyn Cloud; 2] {
-        [&mut self.hetzner, &mut self.proxmox]
+    fn clouds_mut(&mut self) -> [&mut dyn Cloud; 3] {
+        [&mut self.hetzner, &mut self.proxmox, &mut self.azure]
     }
 
     pub(crate) fn advance(&mut self, now: Time) -> bool {
@@ -94,8 +99,15 @@ impl Accounts {
             .inspect_disks(backend, |url| self.factory.is_downloadable(url));
     }
 
-    pub(crate) fn furnish(&mut self, fixtures: Fixtures, folder: &Folder) -> Result<(), Error> {
+    pub(crate) fn furnish(
+        &mut self,
+        fixtures: Fixtures,
+        folder: &Folder,
+        context: &mut Context<'_>,
+    ) -> Result<(), Error> {
         self.hetzner.operator_inside = fixtures.operator_inside;
+        self.azure.operator_inside = fixtures.operator_inside;
+        self.azure.furnish(fixtures.azure, context);
         self.factory.schematics.extend(fixtures.schematics);
         self.factory.mirrors.extend(fixtures.factory);
         self.factory.downloads.extend(fixtures.downloads);

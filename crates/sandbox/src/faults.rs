@@ -101,6 +101,7 @@ pub(crate) enum Delivery {
 }
 
 /// The faults in force and how far they have got.
+#[derive(Default)]
 pub(crate) struct Injector {
     faults: Faults,
     random: fastrand::Rng,

@@ -9,7 +9,7 @@ use url::Url;
 use crate::factory::PLAIN_SCHEMATIC;
 use crate::machines::Image;
 use crate::premises::{Host, Login};
-use crate::proxmox;
+use crate::{azure, proxmox};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Fixtures {
@@ -20,6 +20,7 @@ pub(crate) struct Fixtures {
     pub(crate) hosts: Vec<Host>,
     pub(crate) bastion: Option<ExistingBastion>,
     pub(crate) proxmox: Option<proxmox::Site>,
+    pub(crate) azure: azure::Estate,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,6 +60,7 @@ impl Fixtures {
             Provider::Proxmox(settings) => {
                 fixtures.proxmox = Some(proxmox::Site::of(cluster, settings))
             }
+            Provider::Azure(settings) => fixtures.azure = azure::Estate::of(cluster, settings),
             Provider::Existing(_) => {
                 fixtures.hosts = nodes.iter().map(|node| Host::of(cluster, node)).collect()
             }

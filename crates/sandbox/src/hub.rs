@@ -145,6 +145,17 @@ impl Hub {
         Ok(outcome)
     }
 
+    fn owner_context<'a>(&self, faults: &'a mut Injector, accounts: &Accounts) -> Context<'a> {
+        Context {
+            now: self.clock.now(),
+            delay: Duration::ZERO,
+            speed: self.speed,
+            faults,
+            factory: accounts.factory.clone(),
+            is_owner: true,
+        }
+    }
+
     async fn handle(
         &self,
         state: &mut State,
@@ -154,18 +165,14 @@ impl Hub {
     ) -> Result<Response, Error> {
         self.advance(state).await?;
         state.accounts.inspect_disks(&*self.backend);
-        let mut no_faults = Injector::new(crate::Faults::default());
-        let mut context = Context {
-            now: self.clock.now(),
-            delay: if is_owner { Duration::ZERO } else { self.delay },
-            speed: self.speed,
-            faults: if is_owner {
-                &mut no_faults
-            } else {
-                &mut state.faults
+        let mut no_faults = Injector::default();
+        let mut context = match is_owner {
+            true => self.owner_context(&mut no_faults, &state.accounts),
+            false => Context {
+                delay: self.delay,
+                is_owner,
+                ..self.owner_context(&mut state.faults, &state.accounts)
             },
-            factory: state.accounts.factory.clone(),
-            is_owner,
         };
         let response = state.accounts.cloud(service).handle(request, &mut context);
         if !request.is_read() {
@@ -204,7 +211,11 @@ impl Hub {
         self.advance(state).await?;
         Ok(match command {
             Command::Furnish(fixtures) => {
-                state.accounts.furnish(*fixtures, &self.folder)?;
+                let mut no_faults = Injector::default();
+                let mut context = self.owner_context(&mut no_faults, &state.accounts);
+                state
+                    .accounts
+                    .furnish(*fixtures, &self.folder, &mut context)?;
                 json!(self.commit(state).await?)
             }
             Command::Resources => json!(state.accounts.resources()),

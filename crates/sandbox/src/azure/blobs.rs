@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
+use super::error::ArmError;
 use super::storage::{is_metadata_key, is_signed};
 use super::store::Entry;
 use super::{Call, Tenant};
@@ -38,7 +39,7 @@ pub(super) struct Blob {
     copied: Option<Time>,
 }
 
-pub(super) fn error(status: u16, code: &str) -> Response {
+fn error(status: u16, code: &str) -> Response {
     let body = format!(
         "<?xml version=\"1.0\" encoding=\"utf-8\"?><Error><Code>{code}</Code><Message>{code}</Message></Error>"
     );
@@ -220,28 +221,40 @@ impl Tenant {
         ))
     }
 
-    /// False only for an Ignition file that points to a blob which its guest could not read.
-    pub(super) fn can_follow_pointer(&self, custom_data: &str, now: Time) -> bool {
+    /// The blob that an Ignition file names as its replacement, if it names one, as a guest could read it.
+    pub(super) fn follow_pointer(
+        &self,
+        custom_data: &str,
+        now: Time,
+    ) -> Result<Option<String>, ArmError> {
         let ignition: Value = serde_json::from_str(custom_data).unwrap_or_default();
-        let sources = ignition
-            .items("ignition/config/merge")
-            .iter()
-            .chain([ignition.at("ignition/config/replace")]);
-        let mut urls = sources.filter_map(|source| Url::parse(source.text("source")).ok());
-        urls.all(|url| {
-            let host = url.host_str().unwrap_or_default();
-            let is_readable = |place: Place<'_>| {
-                self.blobs.contains_key(&place.key())
-                    && is_signed(
-                        place.account,
-                        url.query().unwrap_or_default(),
-                        place.container,
-                        place.name,
-                        "r",
-                        now,
-                    )
-            };
-            !host.contains(".blob.") || self.place(host, url.path()).is_some_and(is_readable)
+        let url = Url::parse(ignition.text("ignition/config/replace/source")).ok();
+        let Some((url, host)) = url
+            .as_ref()
+            .and_then(|url| Some((url, url.host_str().filter(|host| host.contains(".blob."))?)))
+        else {
+            return Ok(None);
+        };
+        let is_open = |place: &Place<'_>| {
+            is_signed(
+                place.account,
+                url.query().unwrap_or_default(),
+                place.container,
+                place.name,
+                "r",
+                now,
+            )
+        };
+        let text = self
+            .place(host, url.path())
+            .filter(is_open)
+            .and_then(|place| self.blobs.get(&place.key())?.text.clone());
+        text.map(Some).ok_or_else(|| {
+            ArmError::new(
+                409,
+                "OSProvisioningTimedOut",
+                "OS provisioning did not finish in the allotted time.",
+            )
         })
     }
 

@@ -64,6 +64,7 @@ pub(super) struct Entry {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Guest {
     pub(super) custom_data: String,
+    pub(super) linked_file: Option<String>,
     pub(super) running: bool,
     pub(super) reboots: u32,
 }

@@ -72,14 +72,11 @@ pub(super) fn prepare(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> Result<
         .body
         .set("properties/vmId", guid(4, write.entry.uid));
     write.entry.body.set_default(DATA_DISKS, json!([]));
-    if !write.entry.provisioned
-        && !tenant.can_follow_pointer(&write.entry.guest.custom_data, write.call.context.now)
-    {
-        write.failure = Some(ArmError::new(
-            409,
-            "OSProvisioningTimedOut",
-            "OS provisioning did not finish in the allotted time.",
-        ));
+    if !write.entry.provisioned {
+        match tenant.follow_pointer(&write.entry.guest.custom_data, write.call.context.now) {
+            Ok(file) => write.entry.guest.linked_file = file,
+            Err(failure) => write.failure = Some(failure),
+        }
     }
     Ok(())
 }

@@ -100,6 +100,7 @@ impl Tenant {
             arm: Size::of(body).is_some_and(|size| size.arm),
             image: vm.image.clone(),
             user_data: vm.guest.custom_data.clone(),
+            linked_file: vm.guest.linked_file.clone(),
             authorized_keys: body
                 .items(PUBLIC_KEYS)
                 .iter()

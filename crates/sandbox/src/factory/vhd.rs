@@ -2,7 +2,8 @@
 
 const DISK_SIZE: usize = 1 << 20;
 const FOOTER_SIZE: usize = 512;
-const COOKIE: &[u8] = b"conectix";
+pub(crate) const SIZE: u64 = (DISK_SIZE + FOOTER_SIZE) as u64;
+pub(crate) const COOKIE: &[u8] = b"conectix";
 const FIXED_DISK: u32 = 2;
 const MARK: &str = "keelwright-sandbox-image ";
 
@@ -11,6 +12,15 @@ pub(crate) fn of(url: &str) -> Vec<u8> {
     image.resize(DISK_SIZE, 0);
     image.extend(footer());
     image
+}
+
+/// The URL in an image's first line.
+pub(crate) fn source(image: &[u8]) -> Option<String> {
+    let line = image
+        .strip_prefix(MARK.as_bytes())?
+        .split(|byte| *byte == b'\n')
+        .next()?;
+    String::from_utf8(line.to_vec()).ok()
 }
 
 fn footer() -> Vec<u8> {

@@ -14,7 +14,7 @@ pub(super) struct ApiError {
     status: u16,
     code: String,
     message: String,
-    details: Value,
+    details: Box<Value>,
 }
 
 impl ApiError {
@@ -23,7 +23,7 @@ impl ApiError {
             status,
             code: code.to_owned(),
             message: message.to_string(),
-            details: Value::Null,
+            details: Box::default(),
         }
     }
 
@@ -37,7 +37,9 @@ impl ApiError {
 
     pub(super) fn invalid(field: &str, reason: impl Display) -> Self {
         Self {
-            details: json!({"fields": [{"name": field, "messages": [reason.to_string()]}]}),
+            details: Box::new(
+                json!({"fields": [{"name": field, "messages": [reason.to_string()]}]}),
+            ),
             ..Self::refused(
                 "invalid_input",
                 format!("invalid input in field '{field}': {reason}"),
@@ -47,14 +49,14 @@ impl ApiError {
 
     pub(super) fn not_unique(field: &str) -> Self {
         Self {
-            details: json!({"fields": [{"name": field}]}),
+            details: Box::new(json!({"fields": [{"name": field}]})),
             ..Self::new(409, "uniqueness_error", format!("{field} is already used"))
         }
     }
 
     pub(super) fn limit(name: &str) -> Self {
         Self {
-            details: json!({"limits": [{"name": name}]}),
+            details: Box::new(json!({"limits": [{"name": name}]})),
             ..Self::new(
                 403,
                 "resource_limit_exceeded",

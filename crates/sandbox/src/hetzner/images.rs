@@ -74,7 +74,7 @@ impl Project {
     ) -> Result<&Entry<Image>> {
         let is_meant = |image: &&Entry<Image>| {
             *reference == image.id
-                || *reference == image.id.to_string()
+                || reference.as_str().map(str::parse) == Some(Ok(image.id))
                 || (image.fixture && image.arm == arm && *reference == image.name)
         };
         let image = self

@@ -66,7 +66,9 @@ impl Project {
     pub(super) fn public_keys(&self, references: &[Value]) -> Result<Vec<String>> {
         let find = |reference: &Value| {
             let is_meant = |key: &&Entry<SshKey>| {
-                *reference == key.id || *reference == key.name || *reference == key.id.to_string()
+                *reference == key.id
+                    || *reference == key.name
+                    || reference.as_str().map(str::parse) == Some(Ok(key.id))
             };
             let key = self
                 .ssh_keys

@@ -201,8 +201,14 @@ impl Datacenter {
                 self.destroy(*vmid, params.flag("destroy-unreferenced-disks"))
             }
             Work::Download(volume, params) => self.finish_download(volume, params),
-            Work::Store(volume) => Ok(self.store(Volume::clone(volume))),
-            Work::Delete(uid) => Ok(self.volumes.retain(|volume| volume.uid != *uid)),
+            Work::Store(volume) => {
+                self.store(Volume::clone(volume));
+                Ok(())
+            }
+            Work::Delete(uid) => {
+                self.volumes.retain(|volume| volume.uid != *uid);
+                Ok(())
+            }
         }
     }
 

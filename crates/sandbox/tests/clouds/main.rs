@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod azure;
 mod hetzner;
 mod proxmox;
 mod root;
