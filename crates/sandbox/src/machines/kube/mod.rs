@@ -6,6 +6,7 @@ mod charts;
 mod eviction;
 mod http;
 mod nodes;
+mod objects;
 mod patch;
 mod pods;
 mod selector;
