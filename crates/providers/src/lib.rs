@@ -13,12 +13,14 @@ mod hetzner;
 pub mod http;
 mod pace;
 mod provider;
+#[cfg(feature = "proxmox")]
+mod proxmox;
 mod resource;
 
 use std::sync::Arc;
 
 pub use async_trait::async_trait;
-use keelwright_model::{Attachments, Cluster, Problem, ProviderKind};
+use keelwright_model::{Attachments, Cluster, Problem, Provider as Cloud, ProviderKind};
 use keelwright_netplan::Lock;
 
 pub use self::blueprint::{Blueprint, Boot, BootData, Guests, Image, Needs, Owner};
@@ -40,6 +42,8 @@ pub fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
         ProviderKind::Azure => azure::check(cluster, lock),
         #[cfg(feature = "hetzner")]
         ProviderKind::Hetzner => hetzner::check(cluster),
+        #[cfg(feature = "proxmox")]
+        ProviderKind::Proxmox => proxmox::check(cluster),
         ProviderKind::Existing => existing::check(cluster, lock),
         _ => Vec::new(),
     }
@@ -49,17 +53,20 @@ pub fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
 ///
 /// # Errors
 /// If a credential is missing, or the provider's Cargo feature is off.
+#[cfg_attr(not(feature = "proxmox"), expect(unused_variables))]
 pub fn connect(
     cluster: &Cluster,
-    _attachments: &Attachments,
+    attachments: &Attachments,
     connection: &Connection,
 ) -> Result<Arc<dyn Provider>> {
-    match cluster.provider_kind() {
+    match cluster.provider() {
         #[cfg(feature = "azure")]
-        ProviderKind::Azure => Ok(Arc::new(azure::Azure::connect(cluster, connection)?)),
+        Cloud::Azure(_) => Ok(Arc::new(azure::Azure::connect(cluster, connection)?)),
         #[cfg(feature = "hetzner")]
-        ProviderKind::Hetzner => hetzner::connect(connection),
-        ProviderKind::Existing => Ok(Arc::new(existing::Existing)),
+        Cloud::Hetzner(_) => hetzner::connect(connection),
+        #[cfg(feature = "proxmox")]
+        Cloud::Proxmox(settings) => proxmox::connect(settings, attachments, connection),
+        Cloud::Existing(_) => Ok(Arc::new(existing::Existing)),
         _ => Err(Error::permanent(
             "this build has no support for the cluster's provider",
         )),

@@ -73,6 +73,14 @@ pub struct Preflight {
     pub resolved: BTreeMap<String, String>,
 }
 
+/// Drops repeats: the counted nodes of a pool share their settings, and so their problems.
+#[cfg(any(feature = "hetzner", feature = "proxmox"))]
+pub(crate) fn distinct(mut problems: Vec<Problem>) -> Vec<Problem> {
+    let mut seen = std::collections::BTreeSet::new();
+    problems.retain(|problem| seen.insert(problem.to_string()));
+    problems
+}
+
 /// A cluster's monthly price, without tax and traffic.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Price {

@@ -11,7 +11,7 @@ const MOST_ATTEMPTS: u32 = 8;
 const LONGEST_HOLDER: usize = 63;
 
 /// Who is changing a cluster, and since when. Each field fits any cloud's labels.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Hold {
     /// A name for people to read, such as `ada.laptop`.
     pub holder: String,

@@ -7,6 +7,7 @@ use keelwright_model::{Cluster, KeyPath, Node, Pool, Problem};
 use super::firewall::Firewall;
 use super::{existing_bastion, layout};
 use crate::Needs;
+use crate::provider::distinct;
 
 const NETWORK_MEMBERS: usize = 100;
 const SUBNETS: usize = 50;
@@ -27,15 +28,6 @@ pub(crate) fn check(cluster: &Cluster) -> Vec<Problem> {
         check_node(node, &mut problems);
     }
     distinct(problems)
-}
-
-/// The counted nodes of a pool share their settings, and so their problems.
-pub(super) fn distinct(problems: Vec<Problem>) -> Vec<Problem> {
-    let mut seen = std::collections::BTreeSet::new();
-    problems
-        .into_iter()
-        .filter(|problem| seen.insert(problem.to_string()))
-        .collect()
 }
 
 fn check_network(cluster: &Cluster) -> Vec<Problem> {

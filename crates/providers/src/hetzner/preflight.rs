@@ -10,6 +10,7 @@ use super::balancer::DEFAULT_TYPE;
 use super::catalogue::{Catalogue, ServerType};
 use super::inventory::Project;
 use super::{IMAGE_KEY, default_image, existing_bastion, layout, limits, wire};
+use crate::provider::distinct;
 use crate::{Blueprint, Change, Image, Preflight, Price, Result, kind, optional};
 
 /// A node or the bastion.
@@ -59,7 +60,7 @@ pub(super) async fn run(
         .any(boots_default)
         .then(|| (IMAGE_KEY.to_owned(), default_image(blueprint).to_owned()));
     Ok(Preflight {
-        problems: limits::distinct(problems),
+        problems: distinct(problems),
         price: price(catalogue, blueprint, &orders),
         resolved: image.into_iter().collect(),
     })

@@ -1,0 +1,219 @@
+//! Reading what a cluster has. Lists go by host and storage; only a configuration takes a request
+//! per VM, and is read only of VMs that may be ours or may hold a name of ours.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::api::{Api, segment};
+use super::files::{self, Download, Seed};
+use super::guest::{self, Guest, Mark};
+use super::machine::{Circumstances, Machine};
+use super::pool::{self, Pool};
+use super::site::{Fields, Listed, Site, Storage};
+use super::volume::{self, Volume};
+use super::{Proxmox, layout};
+use crate::{Blueprint, Found, Inventory, Owner, Ref, Resource, Result, kind};
+
+/// The API's proxy has three workers unless it was given more.
+const READS_AT_ONCE: usize = 6;
+
+pub(super) struct Listing {
+    pub(super) site: Site,
+    /// Every pool's name and comment.
+    pub(super) pools: Vec<(String, String)>,
+    guests: Vec<Guest>,
+    running: BTreeSet<u32>,
+    /// By the storage's place, with the size of each volume.
+    contents: BTreeMap<String, (Storage, BTreeMap<String, u64>)>,
+}
+
+/// Reads the VMs that `is_of_interest` picks from the site's list.
+pub(super) async fn guests(
+    api: &Api,
+    site: &Site,
+    is_of_interest: impl Fn(&Listed) -> bool,
+) -> Result<Vec<Guest>> {
+    let picked = site
+        .vms
+        .iter()
+        .filter(|vm| !vm.is_template && is_of_interest(vm));
+    let reads: Vec<_> = picked.map(|vm| Guest::of(api, vm)).collect();
+    let guests: Vec<_> = stream::iter(reads)
+        .buffered(READS_AT_ONCE)
+        .try_collect()
+        .await?;
+    Ok(guests.into_iter().flatten().collect())
+}
+
+impl Listing {
+    pub(super) async fn read(provider: &Proxmox, blueprint: &Blueprint) -> Result<Self> {
+        let (api, owner) = (&provider.api, blueprint.owner());
+        let marks = layout::marks(blueprint);
+        let ids: BTreeSet<u32> = marks.iter().flat_map(Mark::ids).collect();
+        let mut site = Site::read(api).await?;
+
+        // A VM that an interrupted run is still creating has no mark yet.
+        let planned = marks
+            .iter()
+            .map(|mark| mark.location.as_str())
+            .chain(blueprint.cluster.locations());
+        let planned: BTreeSet<_> = planned.filter(|host| site.is_online(host)).collect();
+        let waits = planned
+            .iter()
+            .map(|host| api.await_tasks(host, |vmid| ids.contains(&vmid)));
+        if try_join_all(waits).await?.contains(&true) {
+            site = Site::read(api).await?;
+        }
+
+        let (tag, names) = (
+            guest::tag(&owner),
+            marks.iter().map(Mark::name).collect::<BTreeSet<_>>(),
+        );
+        let is_of_interest = |vm: &Listed| {
+            let is_known = ids.contains(&vm.vmid) || vm.tags.split(';').any(|it| it == tag);
+            // A kept volume's node may have left the file and the lock long ago.
+            is_known
+                || site.is_online(&vm.host)
+                    && (names.contains(&vm.name) || guest::could_be_marked(vm))
+        };
+        let (guests, pools) =
+            tokio::try_join!(guests(api, &site, is_of_interest), pool::list(api))?;
+
+        let ours = || guests.iter().filter(|guest| guest.mark.is_of(&owner));
+        let hosts: BTreeSet<_> = ours()
+            .map(|guest| guest.host.as_str())
+            .chain(planned)
+            .collect();
+        let for_files = hosts
+            .iter()
+            .filter_map(|host| site.storage(host, provider.settings.image_storage()));
+        let for_data = ours()
+            .filter(|it| it.mark.volume.is_some())
+            .filter_map(|it| site.storage(&it.host, &it.mark.storage));
+        let storages: BTreeMap<_, _> = for_files
+            .chain(for_data)
+            .map(|it| (it.place(), it.clone()))
+            .collect();
+        let contents = try_join_all(storages.into_iter().map(|(place, storage)| async move {
+            let volumes = storage.contents(api).await?;
+            Ok((place, (storage, volumes)))
+        }));
+        let (contents, running) = tokio::try_join!(contents, running(api, &hosts))?;
+        Ok(Self {
+            site,
+            pools,
+            guests,
+            running,
+            contents: contents.into_iter().collect(),
+        })
+    }
+
+    /// Machines come after volumes, which their references are looked up in.
+    pub(super) fn inventory(&self, owner: &Owner, image_storage: &str) -> Inventory {
+        let mut inventory = Inventory::default();
+        for (name, _) in self
+            .pools
+            .iter()
+            .filter(|(_, comment)| Mark::parse(comment).is_of(owner))
+        {
+            inventory.add(name, Pool {}, ());
+        }
+        let (ours, others): (Vec<_>, Vec<_>) =
+            self.guests.iter().partition(|it| it.mark.is_of(owner));
+        for other in others {
+            inventory.foreign(kind::MACHINE, other.config.text("name"), describe(other));
+        }
+        let (holders, machines): (Vec<_>, Vec<_>) =
+            ours.into_iter().partition(|it| it.mark.volume.is_some());
+        for holder in holders {
+            let home = self
+                .site
+                .storage_or_named(&holder.host, &holder.mark.storage);
+            let bytes = self.size_of(&home, &volume::disk(holder));
+            add(
+                &mut inventory,
+                holder,
+                Volume::read(holder.clone(), home, bytes),
+            );
+        }
+        let mut seeds_in_use = BTreeSet::new();
+        for guest in machines {
+            let storage = self.site.storage_or_named(&guest.host, image_storage);
+            let seed = Seed::new(storage.clone(), owner, &guest.mark.machine);
+            seeds_in_use.insert(seed.name());
+            let around = Circumstances {
+                home: self.site.storage_or_named(&guest.host, &guest.mark.storage),
+                has_seed: self.size_of(&storage, &seed.volume()).is_some(),
+                running: self.running.contains(&guest.vmid),
+                seed,
+            };
+            let found = Machine::read(guest.clone(), around, &inventory);
+            add(&mut inventory, guest, found);
+        }
+        self.add_files(&mut inventory, owner, &seeds_in_use);
+        inventory
+    }
+
+    fn add_files(&self, inventory: &mut Inventory, owner: &Owner, seeds_in_use: &BTreeSet<String>) {
+        for (storage, volumes) in self.contents.values() {
+            for volume in volumes.keys() {
+                let import = volume.split_once(":import/").map(|(_, file)| file);
+                if let Some(file) = import.filter(|file| file.starts_with(files::PREFIX)) {
+                    let download = Download {
+                        storage: storage.clone(),
+                        url: String::new(),
+                        file: file.to_owned(),
+                    };
+                    inventory.add(download.name(), download, volume.clone());
+                }
+                let seed = Seed::machine_of(volume, owner)
+                    .map(|machine| Seed::new(storage.clone(), owner, machine));
+                if let Some(seed) = seed.filter(|seed| !seeds_in_use.contains(&seed.name())) {
+                    inventory.add(seed.name(), seed, ());
+                }
+            }
+        }
+    }
+
+    fn size_of(&self, storage: &Storage, volume: &str) -> Option<u64> {
+        self.contents.get(&storage.place())?.1.get(volume).copied()
+    }
+}
+
+/// The hosts' own lists know at once what the cluster's learns ten seconds later.
+async fn running(api: &Api, hosts: &BTreeSet<&str>) -> Result<BTreeSet<u32>> {
+    let lists = hosts.iter().map(|host| async move {
+        api.get::<Vec<Fields>>(&format!("nodes/{}/qemu", segment(host)), &[])
+            .await
+    });
+    let vms = try_join_all(lists).await?.into_iter().flatten();
+    Ok(vms
+        .filter(|vm| vm.text("status") == "running")
+        .filter_map(|vm| vm.vmid())
+        .collect())
+}
+
+fn add<R: Resource>(inventory: &mut Inventory, guest: &Guest, found: Found<R>) {
+    let entry = inventory
+        .add(guest.mark.name(), found.spec, found.output)
+        .machine(&guest.mark.machine);
+    if let Some(pool) = &guest.pool {
+        entry.deleted_before(&Ref::<Pool>::new(pool));
+    }
+}
+
+fn describe(other: &Guest) -> String {
+    let Guest {
+        vmid, host, mark, ..
+    } = other;
+    if mark.id.is_empty() {
+        format!("VM {vmid} on {host}, which no cluster of Keelwright's made")
+    } else {
+        format!(
+            "VM {vmid} on {host} of the cluster {} with id {}",
+            mark.keelwright_cluster, mark.id
+        )
+    }
+}

@@ -1,0 +1,309 @@
+//! From a cluster to the resources that it needs.
+
+use std::collections::BTreeSet;
+
+use keelwright_model::{self as model, Network, Node, Stage};
+use sha2::{Digest, Sha256};
+
+use super::files::{self, Download, Seed};
+use super::guest::{self, Mark};
+use super::inventory::Listing;
+use super::machine::{Machine, Source};
+use super::pool::Pool;
+use super::property::Nic;
+use super::volume::Volume;
+use crate::{Blueprint, Error, Graph, GraphEntry, Image, Inventory, Ref, Resource, Result};
+
+/// Where the lock records the default image.
+pub(super) const IMAGE_KEY: &str = "proxmox.image";
+const DEFAULT_IMAGE: &str =
+    "https://cloud-images.ubuntu.com/releases/noble/release/ubuntu-24.04-server-cloudimg-amd64.img";
+/// The API's own default lacks instructions that Talos needs, and `host` cannot migrate.
+const DEFAULT_CPU: &str = "x86-64-v2-AES";
+pub(super) const LAST_SCSI_SLOT: u8 = 30;
+
+pub(super) fn default_image(blueprint: &Blueprint) -> &str {
+    blueprint
+        .lock
+        .resolved
+        .get(IMAGE_KEY)
+        .map_or(DEFAULT_IMAGE, String::as_str)
+}
+
+pub(super) fn host<'a>(blueprint: &'a Blueprint, node: &'a Node) -> &'a str {
+    blueprint
+        .lock
+        .location(&node.name)
+        .unwrap_or(&node.location)
+}
+
+pub(super) fn storage<'a>(settings: &'a model::Proxmox, node: &'a Node) -> &'a str {
+    node.machine
+        .storage
+        .as_deref()
+        .unwrap_or(settings.storage())
+}
+
+/// Enough of a mark to tell each VM's ids and host: the file's, and those that the lock remembers.
+pub(super) fn marks(blueprint: &Blueprint) -> Vec<Mark> {
+    let owner = blueprint.owner();
+    let mark = |machine: &str, host: &str| Mark {
+        location: host.to_owned(),
+        ..Mark::new(&owner, machine)
+    };
+    let remembered = blueprint.lock.machines.iter();
+    let mut marks: Vec<_> = remembered
+        .map(|(name, it)| mark(name, it.location.as_deref().unwrap_or_default()))
+        .collect();
+    for node in blueprint.cluster.nodes() {
+        let machine = mark(&node.name, host(blueprint, node));
+        marks.extend(node.volumes.iter().map(|it| Mark {
+            volume: Some(it.name.clone()),
+            ..machine.clone()
+        }));
+        marks.push(machine);
+    }
+    marks
+}
+
+/// A node's network cards, the primary network's first.
+pub(super) fn cards(blueprint: &Blueprint, node: &Node) -> Vec<Nic> {
+    let network = blueprint.cluster.network();
+    let card = |name: &str, bridge: &str, vlan, mtu| Nic {
+        mac: blueprint.lock.id.mac(&node.name, name).to_string(),
+        bridge: bridge.to_owned(),
+        vlan,
+        mtu,
+    };
+    let joined = network
+        .extra
+        .iter()
+        .filter(|extra| node.networks.contains(&extra.name));
+    let extra = joined.map(|it| {
+        card(
+            &it.name,
+            it.bridge.as_deref().unwrap_or(network.bridge()),
+            it.vlan,
+            it.mtu,
+        )
+    });
+    std::iter::once(card(
+        Network::PRIMARY,
+        network.bridge(),
+        network.vlan,
+        network.mtu,
+    ))
+    .chain(extra)
+    .collect()
+}
+
+pub(super) struct Layout<'a> {
+    pub(super) blueprint: &'a Blueprint,
+    pub(super) settings: &'a model::Proxmox,
+    pub(super) listing: &'a Listing,
+    pub(super) inventory: &'a Inventory,
+}
+
+impl Layout<'_> {
+    pub(super) fn graph(&self) -> Result<Graph> {
+        let mut graph = Graph::default();
+        // A pool that someone else made is joined, and otherwise left alone.
+        if let Some(name) = &self.settings.pool
+            && (self.inventory.get::<Pool>(name).is_some()
+                || self.listing.pools.iter().all(|(it, _)| it != name))
+        {
+            graph.add(name, Pool {});
+        }
+        for node in self.blueprint.cluster.nodes() {
+            self.add_node(&mut graph, node)?;
+        }
+        Ok(graph)
+    }
+
+    fn add_node(&self, graph: &mut Graph, node: &Node) -> Result<()> {
+        let (blueprint, site, owner) = (self.blueprint, &self.listing.site, self.blueprint.owner());
+        let (host, storage) = (host(blueprint, node), storage(self.settings, node));
+        let (image, source) = self.add_source(graph, node)?;
+        let seed = Seed::new(
+            site.storage_or_named(host, self.settings.image_storage()),
+            &owner,
+            &node.name,
+        );
+        // Nothing demands it, so it is never created here; but one that is there stays.
+        graph.add(seed.name(), seed.clone()).on_demand();
+        let mark = Mark {
+            location: host.to_owned(),
+            storage: storage.to_owned(),
+            disk_mib: node.machine.disk.map_or(0, |disk| disk.mib()),
+            image,
+            boot: blueprint.boot(&node.name)?.short_digest(),
+            addresses: blueprint
+                .lock
+                .addresses
+                .interfaces(&node.name)
+                .iter()
+                .flat_map(|it| &it.addresses)
+                .map(|it| it.addr())
+                .collect(),
+            ..Mark::new(&owner, &node.name)
+        };
+        let machine = Machine {
+            location: mark.location.clone(),
+            storage: mark.storage.clone(),
+            image: mark.image.clone(),
+            boot_settings: mark.boot.clone(),
+            cores: node.machine.cores().into(),
+            memory: node.machine.memory().mib(),
+            disk: mark.disk_mib,
+            cpu_type: node
+                .machine
+                .cpu_type
+                .as_deref()
+                .unwrap_or(DEFAULT_CPU)
+                .to_owned(),
+            networks: cards(blueprint, node),
+            pci: node.machine.pci.to_vec(),
+            volumes: self.add_volumes(graph, node)?,
+            tags: node
+                .tags
+                .iter()
+                .map(|tag| tag.to_lowercase())
+                .chain([guest::tag(&owner)])
+                .collect(),
+            pool: self.settings.pool.clone(),
+            seeded: true,
+            running: true,
+            source: Some(source),
+            seed,
+            home: site.storage_or_named(host, storage),
+            mark,
+        };
+        self.place(graph.add(&node.name, machine), node);
+        Ok(())
+    }
+
+    /// How the mark names the source, and the source.
+    fn add_source(&self, graph: &mut Graph, node: &Node) -> Result<(String, Source)> {
+        let host = host(self.blueprint, node);
+        if let Some(vmid) = node.machine.template {
+            let host = self
+                .listing
+                .site
+                .vm(vmid)
+                .map_or(host, |template| &template.host)
+                .to_owned();
+            return Ok((format!("template {vmid}"), Source::Template { vmid, host }));
+        }
+        let (image, url, stem) = match &self.blueprint.boot(&node.name)?.image {
+            Image::Disk { id, url } => ("", url.as_str(), id.clone()),
+            Image::Stock => {
+                let url = node
+                    .machine
+                    .image
+                    .as_deref()
+                    .unwrap_or(default_image(self.blueprint));
+                (
+                    url,
+                    url,
+                    hex::encode(Sha256::digest(url)).chars().take(16).collect(),
+                )
+            }
+        };
+        // A file is checked against the format that its name claims, and `.img` is in fact qcow2.
+        let format = ["raw", "vmdk"]
+            .into_iter()
+            .find(|format| extension(url) == *format)
+            .unwrap_or("qcow2");
+        let download = Download {
+            storage: self
+                .listing
+                .site
+                .storage_or_named(host, self.settings.image_storage()),
+            url: url.to_owned(),
+            file: format!("{}{stem}.{format}", files::PREFIX),
+        };
+        let reference = Ref::new(download.name());
+        if !graph.contains(&reference) {
+            graph.add(download.name(), download).on_demand();
+        }
+        Ok((image.to_owned(), Source::Download(reference)))
+    }
+
+    /// A disk's slot is its device's name in the guest, so it keeps the one that it was given.
+    fn add_volumes(&self, graph: &mut Graph, node: &Node) -> Result<BTreeSet<Ref<Volume>>> {
+        let host = host(self.blueprint, node);
+        let marks = self
+            .inventory
+            .all::<Volume>()
+            .map(|(_, found)| &found.output.mark);
+        let own: Vec<_> = marks.filter(|mark| mark.machine == node.name).collect();
+        let machine = self.inventory.get::<Machine>(&node.name);
+        let occupied = machine
+            .into_iter()
+            .flat_map(|it| it.output.config.slots("scsi"));
+        let taken: BTreeSet<_> = own
+            .iter()
+            .filter_map(|mark| mark.slot)
+            .chain(occupied)
+            .collect();
+        let mut free = (1..=LAST_SCSI_SLOT).filter(|slot| !taken.contains(slot));
+        let mut volumes = BTreeSet::new();
+        for volume in &node.volumes {
+            let known = own
+                .iter()
+                .find(|mark| mark.volume.as_ref() == Some(&volume.name))
+                .and_then(|mark| mark.slot);
+            let slot = known.or_else(|| free.next());
+            let slot = slot.ok_or_else(|| {
+                Error::permanent(format!(
+                    "{} has no free SCSI slot for {}",
+                    node.name, volume.name
+                ))
+            })?;
+            let home = self.listing.site.storage_or_named(
+                host,
+                volume
+                    .storage
+                    .as_deref()
+                    .unwrap_or(storage(self.settings, node)),
+            );
+            let mark = Mark {
+                volume: Some(volume.name.clone()),
+                slot: Some(slot),
+                location: host.to_owned(),
+                storage: home.name.clone(),
+                disk_mib: volume.size.mib(),
+                ..Mark::new(&self.blueprint.owner(), &node.name)
+            };
+            let name = mark.name();
+            let spec = Volume {
+                size: volume.size.gib(),
+                storage: home.place(),
+                pool: self.settings.pool.clone(),
+                home,
+                mark,
+            };
+            volumes.insert(self.place(graph.add(name, spec), node));
+        }
+        Ok(volumes)
+    }
+
+    fn place<R: Resource>(&self, entry: GraphEntry<'_, R>, node: &Node) -> Ref<R> {
+        let stage = if node.is_control_plane() {
+            Stage::ControlPlane
+        } else {
+            Stage::Workers
+        };
+        let entry = entry.stage(stage).machine(&node.name);
+        match &self.settings.pool {
+            Some(pool) => entry.after(&Ref::<Pool>::new(pool)).reference(),
+            None => entry.reference(),
+        }
+    }
+}
+
+/// What follows the last dot of a URL's path.
+pub(super) fn extension(url: &str) -> &str {
+    let path = url.split(['?', '#']).next().unwrap_or_default();
+    path.rsplit('.').next().unwrap_or_default()
+}

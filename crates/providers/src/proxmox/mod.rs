@@ -1,0 +1,169 @@
+//! Proxmox VE, with nothing but an API token.
+
+mod api;
+mod files;
+mod guest;
+mod inventory;
+mod layout;
+mod limits;
+mod machine;
+mod pool;
+mod preflight;
+mod privileges;
+mod property;
+mod site;
+mod volume;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use keelwright_model::{self as model, Attachments, Cluster, ProxmoxTls};
+use secrecy::SecretString;
+
+use self::api::{Api, TOKEN_VARIABLE};
+use self::inventory::Listing;
+use self::layout::Layout;
+pub(crate) use self::limits::check;
+use self::site::{Listed, Site};
+use crate::engine::context::locked;
+use crate::http::{Http, Trust};
+use crate::{
+    Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Owner,
+    Preflight, Provider, Result, Trace,
+};
+
+const TOKEN_FORM: &str = "an API token in the form USER@REALM!NAME=SECRET";
+
+type Cx<'a> = Context<'a, Proxmox>;
+
+struct Proxmox {
+    api: Api,
+    settings: model::Proxmox,
+    token: SecretString,
+    /// The last listing, in which the graph and the preflight look at hosts and storages.
+    listing: Mutex<Option<Arc<Listing>>>,
+}
+
+pub(crate) fn connect(
+    settings: &model::Proxmox,
+    attachments: &Attachments,
+    connection: &Connection,
+) -> Result<Arc<dyn Provider>> {
+    let token = connection.required(TOKEN_VARIABLE, TOKEN_FORM)?;
+    if !token
+        .split_once('=')
+        .is_some_and(|(id, _)| id.contains('@') && id.contains('!'))
+    {
+        return Err(Error::permanent(format!("{TOKEN_VARIABLE} is malformed"))
+            .with_fix(format!("set it to {TOKEN_FORM}")));
+    }
+    let http = Http::new(connection, trust(&settings.tls, attachments)?)?;
+    Ok(Arc::new(Proxmox {
+        api: Api::new(http, &settings.endpoint, token)?,
+        settings: settings.clone(),
+        token: token.into(),
+        listing: Mutex::default(),
+    }))
+}
+
+fn trust(tls: &ProxmoxTls, attachments: &Attachments) -> Result<Trust> {
+    if let Some(path) = &tls.ca_file {
+        let pem = attachments
+            .get(path)
+            .ok_or_else(|| Error::permanent(format!("the CA file {path} was not read")))?;
+        return Ok(Trust::Roots(pem.to_vec()));
+    }
+    let Some(fingerprint) = &tls.fingerprint else {
+        return Ok(Trust::System);
+    };
+    let mut digest = [0; 32];
+    hex::decode_to_slice(fingerprint.replace(':', ""), &mut digest)
+        .map_err(|_| Error::permanent("provider.proxmox.tls.fingerprint is no SHA-256 digest"))?;
+    Ok(Trust::Fingerprint(digest))
+}
+
+impl Proxmox {
+    fn listing(&self) -> Result<Arc<Listing>> {
+        locked(&self.listing)
+            .clone()
+            .ok_or_else(|| Error::permanent("the inventory has not been taken"))
+    }
+}
+
+#[async_trait]
+impl Provider for Proxmox {
+    async fn inventory(&self, blueprint: &Blueprint) -> Result<Inventory> {
+        let listing = Listing::read(self, blueprint).await?;
+        let inventory = listing.inventory(&blueprint.owner(), self.settings.image_storage());
+        *locked(&self.listing) = Some(Arc::new(listing));
+        Ok(inventory)
+    }
+
+    fn graph(&self, blueprint: &Blueprint, inventory: &Inventory) -> Result<Graph> {
+        Layout {
+            blueprint,
+            settings: &self.settings,
+            listing: &*self.listing()?,
+            inventory,
+        }
+        .graph()
+    }
+
+    async fn preflight(
+        &self,
+        blueprint: &Blueprint,
+        _: &Inventory,
+        changes: &[Change],
+    ) -> Result<Preflight> {
+        preflight::run(self, &*self.listing()?, blueprint, changes).await
+    }
+
+    async fn read_hold(&self, blueprint: &Blueprint) -> Result<Option<Hold>> {
+        pool::read_hold(&self.api, &blueprint.owner()).await
+    }
+
+    async fn place_hold(&self, blueprint: &Blueprint, hold: &Hold) -> Result<()> {
+        pool::place_hold(&self.api, &blueprint.owner(), hold).await
+    }
+
+    async fn clear_hold(&self, blueprint: &Blueprint) -> Result<()> {
+        pool::clear_hold(&self.api, &blueprint.owner()).await
+    }
+
+    async fn discover(&self, cluster: &Cluster) -> Result<Vec<Trace>> {
+        let site = Site::read(&self.api).await?;
+        let is_of_interest = |vm: &Listed| {
+            site.is_online(&vm.host)
+                && (vm.tags.contains(guest::TAG_PREFIX) || guest::could_be_marked(vm))
+        };
+        let mut traces = BTreeMap::new();
+        for guest in inventory::guests(&self.api, &site, is_of_interest).await? {
+            let mark = guest.mark;
+            if mark.keelwright_cluster == cluster.name() && mark.volume.is_none() {
+                let owner = Owner {
+                    name: mark.keelwright_cluster,
+                    id: mark.id.clone(),
+                };
+                let machine = MachineTrace {
+                    addresses: mark.addresses,
+                    location: Some(mark.location),
+                };
+                traces
+                    .entry(mark.id)
+                    .or_insert_with(|| Trace::new(owner))
+                    .machines
+                    .insert(mark.machine, machine);
+            }
+        }
+        Ok(traces.into_values().collect())
+    }
+
+    fn addon_credentials(&self) -> BTreeMap<String, SecretString> {
+        [(TOKEN_VARIABLE.to_owned(), self.token.clone())].into()
+    }
+
+    fn requests(&self) -> u64 {
+        self.api.requests()
+    }
+}
