@@ -22,11 +22,17 @@ pub(crate) enum Poll<T> {
 pub(crate) struct Waiter {
     pace: Pace,
     cancel: CancellationToken,
+    /// How long the pods of one node may take to leave it.
+    pub(crate) drain_limit: Duration,
 }
 
 impl Waiter {
     pub(crate) fn new(pace: Pace, cancel: CancellationToken) -> Self {
-        Self { pace, cancel }
+        Self {
+            pace,
+            cancel,
+            drain_limit: minutes(10),
+        }
     }
 
     /// Called before each step, so that an interrupted run starts nothing new.

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Kube, NodeObject, Pod, node_path};
-use crate::wait::{Poll, Waiter, minutes};
+use crate::wait::{Poll, Waiter};
 use crate::{Error, Result};
 
 /// Tells our cordon from an operator's, so that a later run lifts ours and only ours.
@@ -21,7 +21,7 @@ impl Kube<'_> {
     pub(crate) async fn drain(&self, waiter: &Waiter, node: &str) -> Result<()> {
         let what = format!("the pods to leave {node}; its machine is untouched");
         waiter
-            .until(&what, minutes(10), || self.evict_all(node))
+            .until(&what, waiter.drain_limit, || self.evict_all(node))
             .await
     }
 

@@ -8,6 +8,7 @@ mod shell;
 mod status;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use keelwright_providers::{Connection, Engine};
 use tokio_util::sync::CancellationToken;
@@ -27,6 +28,7 @@ use crate::{Event, Project, Result};
 pub struct Supervision {
     listener: Listener,
     cancellation: CancellationToken,
+    drain_limit: Option<Duration>,
 }
 
 impl Default for Supervision {
@@ -34,6 +36,7 @@ impl Default for Supervision {
         Self {
             listener: Arc::new(drop),
             cancellation: CancellationToken::new(),
+            drain_limit: None,
         }
     }
 }
@@ -44,6 +47,15 @@ impl Supervision {
     pub fn on_event(self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
         Self {
             listener: Arc::new(listener),
+            ..self
+        }
+    }
+
+    /// Gives up on a drain that is still blocked after `limit`, instead of after ten minutes.
+    #[must_use]
+    pub fn draining_within(self, limit: Duration) -> Self {
+        Self {
+            drain_limit: Some(limit),
             ..self
         }
     }
@@ -79,6 +91,7 @@ impl Session {
         let Supervision {
             listener,
             cancellation,
+            drain_limit,
         } = supervision;
         let distribution = distribution::of(project.cluster())?;
         let provider =
@@ -90,7 +103,8 @@ impl Session {
         let engine = Engine::new(provider, connection.pace)
             .on_event(move |event| Event::from_engine(event).into_iter().for_each(&*forward))
             .cancelled_by(cancellation.clone());
-        let waiter = Waiter::new(connection.pace, cancellation);
+        let mut waiter = Waiter::new(connection.pace, cancellation);
+        waiter.drain_limit = drain_limit.unwrap_or(waiter.drain_limit);
         let cx = Context::new(project, secrets, lock, connection, waiter, listener);
         Ok(Self {
             cx,

@@ -1,0 +1,278 @@
+//! One cluster file in a folder of its own, run against a sandbox.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use keelwright_lifecycle::{
+    Change, Connection, Intent, LockPolicy, Outcome, Pace, Plan, Project, Result, Session, Status,
+    Supervision, Transport,
+};
+use keelwright_model::Source;
+use keelwright_sandbox::machines::Simulated;
+use keelwright_sandbox::{Options, Sandbox};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Simulated seconds per real second.
+const SPEED: f64 = 500.0;
+/// Deadlines shrink less than pauses, since the machine may be busy.
+const DEADLINES: f64 = 0.1;
+
+/// A checkout, and the simulated account that it works in.
+pub struct Trial {
+    /// The cluster file, which is saved before each use.
+    pub file: Value,
+    /// The account.
+    pub sandbox: Arc<Sandbox>,
+    /// The factor on deadlines. A test that waits for one to pass lowers it.
+    pub deadlines: f64,
+    folder: TempDir,
+    sandbox_folder: Arc<TempDir>,
+    transcript: Arc<Mutex<Vec<String>>>,
+}
+
+impl Trial {
+    /// A new checkout and an empty account.
+    pub async fn new(file: Value) -> Self {
+        let sandbox_folder = Arc::new(TempDir::new().unwrap());
+        let mut options = Options::default();
+        options.speed = SPEED;
+        let sandbox = Arc::new(Sandbox::open(sandbox_folder.path(), options).await.unwrap());
+        Self {
+            file,
+            sandbox,
+            deadlines: DEADLINES,
+            folder: TempDir::new().unwrap(),
+            sandbox_folder,
+            transcript: Arc::default(),
+        }
+    }
+
+    /// As [`new`](Self::new), from YAML.
+    pub async fn from_yaml(yaml: &str) -> Self {
+        Self::new(Source::new(yaml.as_bytes()).value().unwrap()).await
+    }
+
+    /// As [`new`](Self::new), with a file of the `examples` folder.
+    pub async fn example(name: &str) -> Self {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../examples")
+            .join(name)
+            .with_extension("yaml");
+        Self::from_yaml(&std::fs::read_to_string(path).unwrap()).await
+    }
+
+    /// As [`new`](Self::new), with the cluster built.
+    pub async fn running(file: Value) -> Self {
+        let trial = Self::new(file).await;
+        trial.apply().await;
+        trial
+    }
+
+    /// Another, empty checkout that works in the same account.
+    pub fn neighbour(&self, file: Value) -> Self {
+        let (sandbox, sandbox_folder) =
+            (Arc::clone(&self.sandbox), Arc::clone(&self.sandbox_folder));
+        Self {
+            file,
+            sandbox,
+            deadlines: self.deadlines,
+            folder: TempDir::new().unwrap(),
+            sandbox_folder,
+            transcript: Arc::default(),
+        }
+    }
+
+    /// A path in the checkout.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Saves and checks the cluster file. An `identity.txt` beside it is the age identity.
+    pub fn project(&self) -> Result<Project> {
+        std::fs::write(
+            self.path("cluster.yaml"),
+            serde_json::to_vec_pretty(&self.file).unwrap(),
+        )
+        .unwrap();
+        let identity = Some(self.path("identity.txt")).filter(|path| path.exists());
+        Ok(Project::open(self.path("cluster.yaml"))?.with_age_identity(identity))
+    }
+
+    /// A session as the command line would open it.
+    pub async fn session(&self) -> Result<Session> {
+        self.supervised(Supervision::default()).await
+    }
+
+    /// The same under a supervision, whose events go to the transcript.
+    pub async fn supervised(&self, supervision: Supervision) -> Result<Session> {
+        let project = self.project()?;
+        self.sandbox.furnish(project.cluster()).await.unwrap();
+        let transport = Transport {
+            proxy: Some(self.sandbox.proxy()),
+            trusted_roots: Some(self.sandbox.ca_pem().to_owned()),
+        };
+        let connection = Connection::new(self.sandbox.variables())
+            .with_transport(transport)
+            .with_pace(Pace::scaled(1.0 / SPEED, self.deadlines));
+        let transcript = Arc::clone(&self.transcript);
+        let supervision = supervision
+            .draining_within(Duration::from_secs(20))
+            .on_event(move |event| transcript.lock().unwrap().push(format!("{event:?}")));
+        Session::open(project, connection, supervision).await
+    }
+
+    /// Plans and executes.
+    pub async fn run(&self, intent: Intent) -> Result<Outcome> {
+        let session = self.session().await?;
+        let plan = session.plan(intent).await?;
+        self.transcript
+            .lock()
+            .unwrap()
+            .push(serde_json::to_string(&plan).unwrap());
+        Box::pin(session.execute(&plan)).await
+    }
+
+    /// Runs, and fails the test if that fails or does harm.
+    pub async fn succeed(&self, intent: Intent) -> Outcome {
+        let outcome = self
+            .run(intent)
+            .await
+            .unwrap_or_else(|error| panic!("{error}\n\nafter:\n{}", self.last_events()));
+        self.assert_unharmed().await;
+        outcome
+    }
+
+    /// Runs, and returns the message of the error that must come.
+    pub async fn fail(&self, intent: Intent) -> String {
+        let error = self
+            .run(intent)
+            .await
+            .expect_err("the run should have failed");
+        self.assert_unharmed().await;
+        error.to_string()
+    }
+
+    /// Applies the file, and checks that nothing then remains to do.
+    pub async fn apply(&self) -> Outcome {
+        let outcome = self.succeed(Intent::apply()).await;
+        let plan = self.plan().await;
+        assert!(
+            plan.changes.is_empty(),
+            "still to do: {:#?}\nwarnings: {:?}",
+            plan.changes,
+            plan.warnings
+        );
+        outcome
+    }
+
+    /// What an apply would do.
+    pub async fn plan(&self) -> Plan {
+        let planned = async { self.session().await?.plan(Intent::apply()).await };
+        planned.await.unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// How the cluster is doing.
+    pub async fn status(&self) -> Status {
+        self.session().await.unwrap().status().await.unwrap()
+    }
+
+    /// Checks that exactly the file's nodes are there and Ready, and its control planes are etcd.
+    pub async fn assert_healthy(&self) {
+        let (status, project) = (self.status().await, self.project().unwrap());
+        let cluster = project.cluster();
+        let found: Vec<_> = status
+            .nodes
+            .iter()
+            .map(|node| (node.name.as_str(), node.ready))
+            .collect();
+        assert_eq!(
+            found,
+            Vec::from_iter(
+                cluster
+                    .nodes()
+                    .iter()
+                    .map(|node| (node.name.as_str(), true))
+            ),
+            "{:?}",
+            status.warnings
+        );
+        // OpenShift keeps its etcd to itself.
+        if cluster.installation().is_none() {
+            let mut servers: Vec<_> = cluster
+                .control_planes()
+                .map(|node| node.name.clone())
+                .collect();
+            servers.sort();
+            assert_eq!(status.etcd_members, servers);
+        }
+    }
+
+    /// Checks that the machines saw no second founder, lost quorum, undrained delete or lost data.
+    pub async fn assert_unharmed(&self) {
+        assert_eq!(
+            self.sandbox.violations().await.unwrap(),
+            [""; 0],
+            "after:\n{}",
+            self.last_events()
+        );
+    }
+
+    /// What the account holds, as `KIND NAME`, without cached images.
+    pub async fn resources(&self) -> Vec<String> {
+        let resources = self
+            .sandbox
+            .resources()
+            .await
+            .unwrap()
+            .into_iter()
+            .filter(|resource| resource.kind != "image");
+        resources
+            .map(|resource| format!("{} {}", resource.kind, resource.name))
+            .collect()
+    }
+
+    /// Each node's addresses.
+    pub fn addresses(&self) -> BTreeMap<String, Vec<IpAddr>> {
+        let project = self.project().unwrap();
+        let lock = project.addresses(LockPolicy::ReadOnly).unwrap();
+        project
+            .cluster()
+            .nodes()
+            .iter()
+            .map(|node| (node.name.clone(), lock.addresses.node(&node.name).to_vec()))
+            .collect()
+    }
+
+    /// The simulated machines.
+    pub fn machines(&self) -> &Simulated {
+        self.sandbox.machines().unwrap()
+    }
+
+    /// Calls the Kubernetes API as an administrator would, and returns the reply unless it is an error.
+    pub fn kubernetes(&self, method: &str, path: &str, body: &Value) -> Option<Value> {
+        let (status, reply) = self.machines().kubernetes(method, path, body).unwrap();
+        (status < 300).then_some(reply)
+    }
+
+    /// Every plan and event so far.
+    pub fn transcript(&self) -> Vec<String> {
+        self.transcript.lock().unwrap().clone()
+    }
+
+    fn last_events(&self) -> String {
+        let transcript = self.transcript();
+        let last = transcript.iter().skip(transcript.len().saturating_sub(8));
+        last.map(|line| line.chars().take(240).collect::<String>())
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}
+
+/// Changes as `ACTION KIND NAME`.
+pub fn listed(changes: &[Change]) -> Vec<String> {
+    changes.iter().map(Change::to_string).collect()
+}

@@ -1,0 +1,177 @@
+//! What is particular to Hetzner: its bastions, NAT, firewalls and limits.
+
+use keelwright_lifecycle::{Intent, Shell};
+use keelwright_model::{DistributionKind, ProviderKind};
+use keelwright_sandbox::Service;
+use keelwright_tests::{Shape, Trial, listed, whole_life};
+use serde_json::{Value, json};
+
+const K3S: Shape = Shape(ProviderKind::Hetzner, DistributionKind::K3s);
+
+async fn call(trial: &Trial, method: &str, target: &str, body: Value) -> Value {
+    let reply = trial
+        .sandbox
+        .call(Service::Hetzner, method, &format!("/v1{target}"), body)
+        .await
+        .unwrap();
+    assert!(reply.status < 300, "{reply:?}");
+    reply.body
+}
+
+#[tokio::test]
+async fn the_example_lives() {
+    whole_life(
+        &Trial::example("hetzner-k3s").await,
+        &["loadBalancer", "firewall", "machine"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn one_node_lives() {
+    whole_life(&Trial::new(K3S.cluster(1, 0)).await, &["firewall"]).await;
+}
+
+#[tokio::test]
+async fn private_nodes_live_behind_the_bastion() {
+    let mut file = K3S.cluster(1, 1);
+    file["access"]["bastion"] = json!({"dedicated": {"machine": {"type": "cx23"}}});
+    file["api"] = json!({"private": true});
+    file["addons"] = json!({"cni": "cilium"});
+    file["os"] = json!({"sshPort": 2222, "user": "ops", "packages": ["jq"]});
+    for pool in 0..2 {
+        file["pools"][pool]["publicIp"] = json!(false);
+    }
+    whole_life(&Trial::new(file).await, &["machine"]).await;
+}
+
+#[tokio::test]
+async fn an_existing_bastion_is_used_and_left_as_it_was() {
+    let mut file = K3S.cluster(1, 1);
+    file["access"]["bastion"] = json!({"existing": {"name": "jump"}});
+    let trial = Trial::new(file).await;
+    whole_life(&trial, &[]).await;
+    let servers = call(&trial, "GET", "/servers", Value::Null).await;
+    assert_eq!(
+        (
+            &servers["servers"][0]["name"],
+            &servers["servers"][0]["private_net"]
+        ),
+        (&json!("jump"), &json!([]))
+    );
+}
+
+#[tokio::test]
+async fn a_rule_added_by_hand_shows_in_the_plan_and_is_removed() {
+    let trial = Trial::running(K3S.cluster(1, 0)).await;
+    let firewall =
+        call(&trial, "GET", "/firewalls?name=demo-control", Value::Null).await["firewalls"][0]
+            .clone();
+    let mut rules = firewall["rules"].clone();
+    rules.as_array_mut().unwrap().push(
+        json!({"direction": "in", "protocol": "tcp", "port": "2379", "source_ips": ["0.0.0.0/0"]}),
+    );
+    call(
+        &trial,
+        "POST",
+        &format!("/firewalls/{}/actions/set_rules", firewall["id"]),
+        json!({"rules": rules}),
+    )
+    .await;
+
+    let plan = trial.plan().await;
+    assert_eq!(listed(&plan.changes), ["update firewall demo-control"]);
+    assert!(
+        plan.changes[0].reasons[0].to_string().contains("2379"),
+        "{:?}",
+        plan.changes
+    );
+    trial.apply().await;
+    assert_eq!(
+        call(&trial, "GET", "/firewalls?name=demo-control", Value::Null).await["firewalls"][0]["rules"],
+        firewall["rules"]
+    );
+}
+
+#[tokio::test]
+async fn a_type_that_cannot_be_had_is_refused_at_its_line_before_any_write() {
+    let mut file = K3S.cluster(1, 1);
+    file["pools"][1]["machine"]["type"] = json!("cpx11");
+    let trial = Trial::new(file).await;
+    let error = trial.fail(Intent::apply()).await;
+    assert!(
+        error.contains("cluster.yaml:") && error.contains("cpx11"),
+        "{error}"
+    );
+    assert!(
+        trial
+            .sandbox
+            .requests()
+            .unwrap()
+            .iter()
+            .all(|request| request.method == "GET")
+    );
+    assert!(!trial.path("cluster.secrets.yaml").exists());
+}
+
+#[tokio::test]
+async fn the_plan_has_a_price_and_an_idle_one_asks_little() {
+    let trial = Trial::running(K3S.cluster(1, 2)).await;
+    let session = trial.session().await.unwrap();
+    let plan = session.plan(Intent::apply()).await.unwrap();
+    assert!(plan.price.unwrap().monthly > 0.0);
+    assert!(session.requests() <= 20, "{}", session.requests());
+}
+
+#[tokio::test]
+async fn the_host_key_from_user_data_is_replaced_and_another_is_refused() {
+    let trial = Trial::running(K3S.cluster(1, 1)).await;
+    let shown = trial
+        .machines()
+        .run("demo-work-01", "cat /etc/ssh/ssh_host_ed25519_key.pub")
+        .unwrap();
+    let key = shown.split_whitespace().nth(1).unwrap();
+    assert!(
+        std::fs::read_to_string(trial.path("cluster.lock"))
+            .unwrap()
+            .contains(key)
+    );
+    assert!(!trial.sandbox.user_data().await.unwrap()["demo-work-01"].contains(key));
+
+    let other = trial
+        .machines()
+        .run("demo-control-01", "cat /etc/ssh/ssh_host_ed25519_key")
+        .unwrap();
+    trial.machines().run("demo-work-01", &format!("printf '%s' '{other}' > /etc/ssh/ssh_host_ed25519_key; rm /etc/ssh/ssh_host_ed25519_key.pub; systemctl restart ssh")).unwrap();
+    let error = trial.fail(Intent::apply()).await;
+    assert!(
+        error.contains("demo-work-01 shows the SSH host key"),
+        "{error}"
+    );
+    trial.succeed(Intent::replace("demo-work-01")).await;
+    trial.assert_healthy().await;
+}
+
+#[tokio::test]
+async fn a_command_runs_on_a_node_through_the_bastion() {
+    let trial = Trial::running(K3S.cluster(1, 1)).await;
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let shell = Shell {
+        command: Some("hostname".into()),
+        terminal: None,
+        stdin: &mut &b""[..],
+        stdout: &mut stdout,
+        stderr: &mut stderr,
+    };
+    assert_eq!(
+        trial
+            .session()
+            .await
+            .unwrap()
+            .shell("demo-work-01", shell)
+            .await
+            .unwrap(),
+        0
+    );
+    assert_eq!(stdout, b"demo-work-01\n");
+}

@@ -1,0 +1,28 @@
+//! Whole clusters, built and changed by the real providers and lifecycle against the sandbox.
+
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+/// Makes a module of tests for each provider and distribution, one for each of the scenarios.
+macro_rules! scenarios {
+    ($($module:ident: $provider:ident $distribution:ident),+ => $scenarios:tt) => {
+        $(scenarios!(@module $module $provider $distribution $scenarios);)+
+    };
+    (@module $module:ident $provider:ident $distribution:ident [$($scenario:ident),+ $(,)?]) => {
+        mod $module {
+            use keelwright_model::{DistributionKind, ProviderKind};
+            $(
+                #[tokio::test]
+                async fn $scenario() {
+                    let shape = keelwright_tests::Shape(ProviderKind::$provider, DistributionKind::$distribution);
+                    Box::pin(super::$scenario(shape)).await;
+                }
+            )+
+        }
+    };
+}
+
+mod change;
+mod hetzner;
+mod repair;
+mod scale;
+mod whole;
