@@ -14,6 +14,15 @@ pub fn schema() -> serde_json::Value {
 /// The file beside a starter file in which its first line tells editors to find the [`schema`].
 pub const SCHEMA_FILE: &str = "cluster.schema.json";
 
+/// The k3s release that new cluster files start with.
+pub const STARTER_K3S: &str = "v1.34.10+k3s1";
+
+/// The Talos release that new cluster files start with.
+pub const STARTER_TALOS: &str = "v1.12.6";
+
+/// The Kubernetes release that new Talos and kubeadm cluster files start with.
+pub const STARTER_KUBERNETES: &str = "v1.34.3";
+
 /// A short, commented, valid cluster file.
 ///
 /// It fails for a name that no cluster may have, or a pair that does not go together.
@@ -40,17 +49,19 @@ pub fn starter(
         (ProviderKind::Existing, _) => (EXISTING, EXISTING_POOLS),
     };
     let software = match distribution {
-        DistributionKind::K3s => K3S,
-        DistributionKind::Talos => TALOS,
-        DistributionKind::Kubeadm => KUBEADM,
-        DistributionKind::OpenShift => OPENSHIFT,
+        DistributionKind::K3s => format!("  k3s:\n    version: {STARTER_K3S}\n"),
+        DistributionKind::Talos => format!(
+            "  talos:\n    version: {STARTER_TALOS}\n    kubernetes: {STARTER_KUBERNETES}\n"
+        ),
+        DistributionKind::Kubeadm => format!("  kubeadm:\n    version: {STARTER_KUBERNETES}\n"),
+        DistributionKind::OpenShift => OPENSHIFT.to_owned(),
     };
     crate::validate::cluster_name(name)?;
     let with_name = |name: &str| {
         format!(
             "# yaml-language-server: $schema={SCHEMA_FILE}\n\
              # Check this file with `keelwright check`, and rehearse it with `keelwright apply --sandbox`.\n\
-             version: 1\nname: {name}\n\n{settings}\n{software}\n{pools}"
+             version: 1\nname: {name}\n\n{settings}\ndistribution:\n{software}\n{pools}"
         )
     };
     // A name such as `null` is only a name in quotes.
@@ -100,28 +111,7 @@ provider:
 
 const EXISTING_POOLS: &str = include_str!("starter/existing-pools.yaml");
 
-const K3S: &str = "\
-distribution:
-  k3s:
-    version: v1.34.10+k3s1
-";
-
-const TALOS: &str = "\
-distribution:
-  talos:
-    version: v1.12.6
-    kubernetes: v1.34.3
-";
-
-const KUBEADM: &str = "\
-distribution:
-  kubeadm:
-    version: v1.34.3
-";
-
-const OPENSHIFT: &str = "\
-distribution:
-  openshift:
+const OPENSHIFT: &str = "  openshift:
     assets: ./assets # From `openshift-install create ignition-configs`.
     image: https://images.example.com/rhcos-azure.x86_64.vhd # From `openshift-install coreos print-stream-json`.
 ";

@@ -47,26 +47,17 @@ impl Source {
     /// Takes a file as it was saved: UTF-8, or UTF-16 with a byte-order mark. Whatever is wrong
     /// with it is reported by [`Self::cluster`] and [`Self::value`].
     pub fn new(bytes: impl AsRef<[u8]>) -> Self {
-        let bytes = bytes.as_ref();
-        if bytes.len() > limits::FILE_BYTES {
-            let cause = format!(
-                "the file is larger than the limit of {} MiB",
-                limits::FILE_BYTES >> 20
-            );
-            let problem = Problem::at(0..0, cause, "check that it is the right file");
-            return Self::parsed(String::new(), Err(problem));
-        }
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-        let is_garbage = |c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
-        let tree = match text.find(is_garbage) {
-            Some(at) => Err(Problem::at(
-                at..at,
-                "this is not UTF-8 text",
-                "save the file as UTF-8",
-            )),
-            None => tree::parse(&text),
-        };
-        Self::parsed(text.into_owned(), tree)
+        let (text, checked) = decode(bytes.as_ref());
+        let tree = checked.and_then(|()| tree::parse(&text));
+        Self::parsed(text, tree)
+    }
+
+    /// Takes a file in a syntax of its own, to decode it and to locate [`Problem::at`] in it.
+    /// Beside it comes the reason why it is not text, if it is not.
+    pub fn plain(bytes: impl AsRef<[u8]>) -> (Self, Option<Problem>) {
+        let (text, checked) = decode(bytes.as_ref());
+        let nothing = (Arc::new(Tree::null()), Vec::new());
+        (Self::parsed(text, Ok(nothing)), checked.err())
     }
 
     fn parsed(text: String, tree: Result<(Arc<Tree>, Vec<Problem>), Problem>) -> Self {
@@ -141,6 +132,30 @@ impl Source {
             column: before.chars().count() + 1,
             span: start..start + marked.map_or(0, str::len),
         }
+    }
+
+    /// The line of a location and the offset at which it starts, unless it is too long to show
+    /// or seems to hold a secret that was put there by mistake.
+    pub fn line(&self, at: &Location) -> Option<(usize, &str)> {
+        const LONGEST: usize = 4096;
+        const SIGNS: &[&str] = &[
+            "private key",
+            "age-secret-key",
+            "token",
+            "password",
+            "secret:",
+            "secret\"",
+        ];
+        let start = *self.line_starts.get(at.line.checked_sub(1)?)?;
+        let line = self
+            .text
+            .get(start..)?
+            .lines()
+            .next()
+            .filter(|line| line.len() <= LONGEST)?;
+        let folded = line.to_lowercase();
+        let has_user = line.contains("://") && line.contains('@');
+        (!has_user && !SIGNS.iter().any(|sign| folded.contains(sign))).then_some((start, line))
     }
 
     fn span(&self, problem: &Problem) -> Span {
@@ -233,4 +248,26 @@ impl Source {
         };
         (!is_gutted).then_some((written, span))
     }
+}
+
+fn decode(bytes: &[u8]) -> (String, Result<(), Problem>) {
+    if bytes.len() > limits::FILE_BYTES {
+        let limit = limits::FILE_BYTES >> 20;
+        let cause = format!("the file is larger than the limit of {limit} MiB");
+        return (
+            String::new(),
+            Err(Problem::at(0..0, cause, "check that it is the right file")),
+        );
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let is_garbage = |c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
+    let checked = match text.find(is_garbage) {
+        Some(at) => Err(Problem::at(
+            at..at,
+            "this is not UTF-8 text",
+            "save the file as UTF-8",
+        )),
+        None => Ok(()),
+    };
+    (text.into_owned(), checked)
 }

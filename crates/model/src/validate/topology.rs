@@ -57,7 +57,7 @@ fn names(cluster: &Cluster, found: &mut Findings) {
 fn quorum(cluster: &Cluster, pool: &KeyPath, found: &mut Findings) {
     let count = cluster.control_planes().count();
     if count.is_multiple_of(2) {
-        return found.warning(
+        found.warning(
             pool.key("count"),
             format!(
                 "an even number of control planes ({count}) survives no more failures than {}",
@@ -72,7 +72,7 @@ fn quorum(cluster: &Cluster, pool: &KeyPath, found: &mut Findings) {
     }
     let majority = by_location
         .into_iter()
-        .find(|(_, held)| held * 2 > count && *held < count);
+        .find(|(_, held)| held * 2 >= count && *held < count);
     if let Some((location, held)) = majority.filter(|(location, _)| !location.is_empty()) {
         found.warning(
             pool.key("location"),

@@ -1,0 +1,298 @@
+//! A source file as data, with a record of which settings were used. Whatever a converter does
+//! not take is reported, so nothing can be dropped silently.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use keelwright_model::{KeyPath, Problem, Source, limits};
+use serde_json::Value;
+
+use crate::outcome::Draft;
+use crate::settings::{Setting, is_blank};
+use crate::{Error, Mistake, Note, NoteKind, hcl};
+
+const MOST_MISTAKES: usize = 100;
+
+pub(crate) struct Document {
+    file: PathBuf,
+    source: Source,
+    /// Where settings start, for a syntax that `source` does not know.
+    offsets: BTreeMap<KeyPath, usize>,
+    pub(crate) value: Value,
+    record: RefCell<Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    taken: BTreeSet<KeyPath>,
+    reasons: BTreeMap<KeyPath, &'static str>,
+    /// For parts of the cluster file, the settings that they came from.
+    origins: BTreeMap<KeyPath, KeyPath>,
+    notes: Vec<Note>,
+    mistakes: Vec<Mistake>,
+}
+
+/// Reads no further than it takes to see that a file is too large.
+pub(crate) fn read(file: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    let most = limits::FILE_BYTES as u64 + 1;
+    match std::fs::File::open(file).and_then(|open| open.take(most).read_to_end(&mut bytes)) {
+        Ok(_) => Ok(bytes),
+        Err(cause) => Err(Error::Read {
+            file: file.to_owned(),
+            cause,
+        }),
+    }
+}
+
+pub(crate) fn mistake(file: &Path, source: &Source, problem: Problem) -> Mistake {
+    let at = source.locate(&problem);
+    Mistake {
+        file: file.to_owned(),
+        line: at.line,
+        column: at.column,
+        problem,
+    }
+}
+
+pub(crate) fn invalid(
+    file: &Path,
+    source: &Source,
+    problems: impl IntoIterator<Item = Problem>,
+) -> Error {
+    Error::Invalid(
+        problems
+            .into_iter()
+            .map(|problem| mistake(file, source, problem))
+            .collect(),
+    )
+}
+
+/// A file in a syntax that is not YAML's, decoded.
+pub(crate) fn plain(file: &Path, bytes: &[u8]) -> Result<Source, Error> {
+    match Source::plain(bytes) {
+        (source, None) => Ok(source),
+        (source, problem) => Err(invalid(file, &source, problem)),
+    }
+}
+
+impl Document {
+    pub(crate) fn yaml(file: &Path) -> Result<Self, Error> {
+        let source = Source::new(read(file)?);
+        let value = source
+            .value()
+            .map_err(|problems| invalid(file, &source, problems.0))?;
+        Self::new(file, source, value, BTreeMap::new())
+    }
+
+    /// `.tfvars`, `.tfvars.json`, or a file with a module block.
+    pub(crate) fn terraform(file: &Path) -> Result<Self, Error> {
+        let source = plain(file, &read(file)?)?;
+        if source.text().trim_start().starts_with('{') {
+            return Self::yaml(file);
+        }
+        let parsed =
+            hcl::parse(source.text()).map_err(|problem| invalid(file, &source, [problem]))?;
+        let document = Self::new(file, source, parsed.value, parsed.offsets)?;
+        for path in parsed.computed {
+            document.note(
+                NoteKind::NotCarried,
+                path,
+                "only Terraform can work out its value",
+            );
+        }
+        for block in parsed.other_blocks {
+            document.note(
+                NoteKind::NotCarried,
+                block,
+                "it is not a setting of the cluster",
+            );
+        }
+        Ok(document)
+    }
+
+    fn new(
+        file: &Path,
+        source: Source,
+        value: Value,
+        offsets: BTreeMap<KeyPath, usize>,
+    ) -> Result<Self, Error> {
+        if !value.is_object() || is_blank(&value) {
+            let problem = Problem::at(
+                0..0,
+                "there are no settings here",
+                "check that it is the right file",
+            );
+            return Err(invalid(file, &source, [problem]));
+        }
+        Ok(Self {
+            file: file.to_owned(),
+            source,
+            offsets,
+            value,
+            record: RefCell::default(),
+        })
+    }
+
+    pub(crate) fn root(&self) -> Setting<'_> {
+        Setting::new(self, KeyPath::root(), &self.value)
+    }
+
+    pub(crate) fn converted<T: Into<Draft>>(
+        self,
+        convert: impl FnOnce(&Setting<'_>) -> T,
+    ) -> (Self, Draft) {
+        let draft = convert(&self.root()).into();
+        (self, draft)
+    }
+
+    /// The folder that the file's relative paths start from.
+    pub(crate) fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(Path::new(""))
+    }
+
+    /// Whether the value at `path` is written without quotes, and so has no fixed type.
+    pub(crate) fn is_unquoted(&self, path: &KeyPath) -> bool {
+        let at = self.source.locate(&Problem::error(path, "", ""));
+        let written = self.source.text().get(at.span);
+        written.is_some_and(|text| !text.starts_with(['"', '\'']))
+    }
+
+    pub(crate) fn take(&self, path: &KeyPath) {
+        self.record.borrow_mut().taken.insert(path.clone());
+    }
+
+    pub(crate) fn explain(&self, path: &KeyPath, reason: &'static str) {
+        self.record
+            .borrow_mut()
+            .reasons
+            .insert(path.clone(), reason);
+    }
+
+    pub(crate) fn trace(&self, key: KeyPath, setting: &KeyPath) {
+        self.record
+            .borrow_mut()
+            .origins
+            .insert(key, setting.clone());
+    }
+
+    pub(crate) fn note(&self, kind: NoteKind, setting: impl ToString, message: impl Into<String>) {
+        let (setting, message) = (setting.to_string(), message.into());
+        self.record.borrow_mut().notes.push(Note {
+            kind,
+            setting,
+            message,
+        });
+    }
+
+    pub(crate) fn warn(&self, setting: &KeyPath, message: impl Into<String>) {
+        self.note(NoteKind::Warning, setting, message);
+    }
+
+    pub(crate) fn defaulted(&self, key: &str, value: impl Into<String>) {
+        self.note(NoteKind::Defaulted, key, value);
+    }
+
+    pub(crate) fn fail(&self, problem: Problem) {
+        if self.record.borrow().mistakes.len() >= MOST_MISTAKES {
+            return;
+        }
+        let mut above = self.offsets.range(..=&problem.path).rev();
+        let placed = match above.find(|(path, _)| problem.path.starts_with(path)) {
+            Some((_, &offset)) => Problem::at(offset..offset, "", ""),
+            None => problem.clone(),
+        };
+        self.add_mistake(Mistake {
+            problem,
+            ..mistake(&self.file, &self.source, placed)
+        });
+    }
+
+    pub(crate) fn add_mistake(&self, mistake: Mistake) {
+        let mistakes = &mut self.record.borrow_mut().mistakes;
+        if mistakes.len() < MOST_MISTAKES && !mistakes.contains(&mistake) {
+            mistakes.push(mistake);
+        }
+    }
+
+    /// Reports a problem of the cluster file at the setting that it came from: one whose value
+    /// the problem names, within the nearest part whose origin is known.
+    pub(crate) fn blame(&self, problem: Problem) {
+        let record = self.record.borrow();
+        let traced = record
+            .origins
+            .iter()
+            .rfind(|(key, _)| problem.path.starts_with(key));
+        let origin = traced.map(|(_, origin)| origin.clone()).unwrap_or_default();
+        drop(record);
+        let words: Vec<&str> = problem
+            .cause
+            .split('`')
+            .chain(problem.cause.split([' ', ',']))
+            .collect();
+        let named = self.root().leaves().into_iter().find(|leaf| {
+            leaf.path().starts_with(&origin)
+                && leaf
+                    .peek()
+                    .as_str()
+                    .is_some_and(|text| !text.is_empty() && words.contains(&text))
+        });
+        let path = named.map_or(origin, |leaf| leaf.path().clone());
+        let cause = format!(
+            "{} (as `{}` of the cluster file)",
+            problem.cause, problem.path
+        );
+        self.fail(Problem::error(path, cause, problem.fix));
+    }
+
+    pub(crate) fn refuse_if_mistaken(&self) -> Result<(), Error> {
+        let mistakes = std::mem::take(&mut self.record.borrow_mut().mistakes);
+        if mistakes.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::Invalid(mistakes))
+        }
+    }
+
+    pub(crate) fn into_notes(self) -> Vec<Note> {
+        self.report_untaken(&self.root(), "Keelwright has no such setting");
+        let mut notes = self.record.into_inner().notes;
+        let mut seen = BTreeSet::new();
+        notes.retain(|note| seen.insert((note.setting.clone(), note.message.clone())));
+        notes.sort_by_key(|note| note.kind);
+        notes
+    }
+
+    /// A block of which nothing was taken is reported once, as a whole.
+    fn report_untaken(&self, setting: &Setting<'_>, reason: &'static str) {
+        let (path, record) = (setting.path(), self.record.borrow());
+        if record.taken.contains(path) || is_blank(setting.peek()) {
+            return;
+        }
+        let reason = record.reasons.get(path).copied().unwrap_or(reason);
+        let below = (std::ops::Bound::Excluded(path), std::ops::Bound::Unbounded);
+        let next = [
+            record.taken.range::<KeyPath, _>(below).next(),
+            record
+                .reasons
+                .range::<KeyPath, _>(below)
+                .next()
+                .map(|(path, _)| path),
+        ];
+        let is_mixed = next
+            .into_iter()
+            .flatten()
+            .any(|next| next.starts_with(path));
+        drop(record);
+        let children = setting.children();
+        if is_mixed && !children.is_empty() {
+            children
+                .iter()
+                .for_each(|child| self.report_untaken(child, reason));
+        } else {
+            self.note(NoteKind::NotCarried, path, reason);
+        }
+    }
+}

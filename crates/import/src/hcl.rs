@@ -1,0 +1,191 @@
+//! Terraform's syntax as plain data. Only literal values are read.
+
+use std::collections::BTreeMap;
+
+use hcl_edit::Span;
+use hcl_edit::expr::{Expression, ObjectKey};
+use hcl_edit::structure::{Block, Body};
+use keelwright_model::{KeyPath, Problem};
+use serde_json::{Map, Value};
+
+// The parser recurses for each bracket and operator, and has no bounds of its own.
+const MOST_BYTES: usize = 2 << 20;
+const MOST_BRACKETS: usize = 32;
+const MOST_OPERATORS: usize = 500;
+const STACK_BYTES: usize = 128 << 20;
+
+#[derive(Default)]
+pub(crate) struct Parsed {
+    pub(crate) value: Value,
+    pub(crate) offsets: BTreeMap<KeyPath, usize>,
+    /// Settings whose values are expressions.
+    pub(crate) computed: Vec<KeyPath>,
+    pub(crate) other_blocks: Vec<String>,
+}
+
+pub(crate) fn parse(text: &str) -> Result<Parsed, Problem> {
+    within_limits(text)?;
+    let parser = std::thread::Builder::new().stack_size(STACK_BYTES);
+    let outcome =
+        std::thread::scope(|scope| parser.spawn_scoped(scope, || read(text)).ok()?.join().ok());
+    outcome.unwrap_or_else(|| {
+        Err(Problem::at(
+            0..0,
+            "the Terraform parser gave up",
+            "use a `.tfvars.json` file",
+        ))
+    })
+}
+
+fn within_limits(text: &str) -> Result<(), Problem> {
+    let refuse = |at: usize, what: String| {
+        Err(Problem::at(
+            at..at,
+            format!("the file passes the limit of {what}"),
+            "use a `.tfvars.json` file",
+        ))
+    };
+    if text.len() > MOST_BYTES {
+        return refuse(0, format!("{} MiB of Terraform", MOST_BYTES >> 20));
+    }
+    let (mut depth, mut operators) = (0_usize, 0);
+    let (mut is_quoted, mut is_comment, mut previous) = (false, false, ' ');
+    for (at, character) in text.char_indices() {
+        match character {
+            '\n' => (is_quoted, is_comment) = (false, false),
+            _ if is_comment => {}
+            '"' if previous != '\\' => is_quoted = !is_quoted,
+            '{' if matches!(previous, '$' | '%') => (depth, operators) = (depth + 1, operators + 1),
+            '(' | '[' | '{' => depth += 1,
+            ')' | ']' | '}' => depth = depth.saturating_sub(1),
+            '!' | '?' => operators += 1,
+            '#' if !is_quoted => is_comment = true,
+            '/' if !is_quoted && previous == '/' => {
+                (is_comment, operators) = (true, operators - usize::from(operators > 0))
+            }
+            '+' | '-' | '*' | '/' | '%' | '<' | '>' | '&' | '|' if !is_quoted => operators += 1,
+            _ => {}
+        }
+        if depth > MOST_BRACKETS {
+            return refuse(at, format!("{MOST_BRACKETS} levels of brackets"));
+        }
+        if operators > MOST_OPERATORS {
+            return refuse(at, format!("{MOST_OPERATORS} operators"));
+        }
+        previous = character;
+    }
+    Ok(())
+}
+
+fn read(text: &str) -> Result<Parsed, Problem> {
+    let body = hcl_edit::parser::parse_body(text).map_err(|error| syntax_problem(text, &error))?;
+    let mut parsed = Parsed::default();
+    let module = cluster_module(&body)?;
+    let others = body
+        .blocks()
+        .filter(|block| !module.is_some_and(|module| std::ptr::eq(module, *block)));
+    let title = |block: &Block| {
+        let labels = block.labels.iter().map(|label| label.as_str());
+        std::iter::once(block.ident.as_str())
+            .chain(labels)
+            .collect::<Vec<_>>()
+            .join(".")
+    };
+    parsed.other_blocks = others.map(title).collect();
+    let mut settings = Map::new();
+    for attribute in module.map_or(&body, |module| &module.body).attributes() {
+        let key = attribute.key.as_str();
+        settings.insert(
+            key.to_owned(),
+            parsed.literal(&attribute.value, KeyPath::root().key(key)),
+        );
+    }
+    parsed.value = settings.into();
+    Ok(parsed)
+}
+
+fn syntax_problem(text: &str, error: &hcl_edit::parser::Error) -> Problem {
+    let at = text.floor_char_boundary(error.location().offset());
+    let (cause, fix) = if error.line().starts_with("```") {
+        (
+            "this is a Markdown code fence".to_owned(),
+            "remove the lines that start with ```",
+        )
+    } else if error.line().contains('\u{a0}') {
+        (
+            "there is a no-break space (U+00A0) here".to_owned(),
+            "replace it with an ordinary space",
+        )
+    } else {
+        (
+            format!("this is not valid Terraform: {}", error.message()),
+            "check the quotes, commas and brackets",
+        )
+    };
+    Problem::at(at..at, cause, fix)
+}
+
+/// The one module block that describes nodes, if the file is more than a list of variables.
+fn cluster_module(body: &Body) -> Result<Option<&Block>, Problem> {
+    let has_nodes = |block: &&Block| {
+        ["control_planes", "nodes"]
+            .iter()
+            .any(|key| block.body.has_attribute(key))
+    };
+    let mut modules = body.get_blocks("module").filter(has_nodes);
+    match (modules.next(), modules.next()) {
+        (_, Some(second)) => Err(Problem::at(
+            second.span().unwrap_or_default(),
+            "this is a second cluster",
+            "import each module block from a file of its own",
+        )),
+        (only, None) => Ok(only),
+    }
+}
+
+impl Parsed {
+    fn literal(&mut self, expression: &Expression, path: KeyPath) -> Value {
+        self.offsets
+            .extend(expression.span().map(|span| (path.clone(), span.start)));
+        match expression {
+            Expression::Null(_) => Value::Null,
+            Expression::Bool(flag) => (*flag.value()).into(),
+            Expression::String(text) => text.as_str().into(),
+            Expression::Number(number) => match number.as_i64() {
+                Some(whole) => whole.into(),
+                None => number
+                    .as_repr()
+                    .map_or_else(|| number.value().to_string(), |text| text.to_string())
+                    .into(),
+            },
+            Expression::Parenthesis(inner) => self.literal(inner.inner(), path),
+            Expression::Array(items) => {
+                let items = items.iter().enumerate();
+                items
+                    .map(|(index, item)| self.literal(item, path.index(index)))
+                    .collect()
+            }
+            Expression::Object(entries)
+                if entries.iter().all(|(key, _)| key_text(key).is_some()) =>
+            {
+                let entries = entries
+                    .iter()
+                    .filter_map(|(key, value)| Some((key_text(key)?, value.expr())));
+                entries
+                    .map(|(key, value)| (key, self.literal(value, path.key(key))))
+                    .collect()
+            }
+            _ => {
+                self.computed.push(path);
+                Value::Null
+            }
+        }
+    }
+}
+
+fn key_text(key: &ObjectKey) -> Option<&str> {
+    match key {
+        ObjectKey::Ident(name) => Some(name.as_str()),
+        ObjectKey::Expression(expression) => expression.as_str(),
+    }
+}

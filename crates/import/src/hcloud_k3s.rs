@@ -1,0 +1,179 @@
+//! The variables of the `okami101/k3s/hcloud` Terraform module. Its address formulas are
+//! Keelwright's default layout, so only `private_ip_index` needs a pin.
+
+use keelwright_model::{
+    Bastion, ClusterSpec, DedicatedBastion, ExistingBastion, K3s, KeyPath, PoolSpec, Role,
+    STARTER_K3S, Size, Volume,
+};
+
+use crate::hetzner;
+use crate::settings::{CREDENTIAL, Setting, may_hold_credential};
+
+/// The module makes no volume below Hetzner's smallest.
+const SMALLEST_VOLUME_GB: u32 = 10;
+
+const NOT_CARRIED: &[(&str, &str)] = &[
+    ("source", "it only tells Terraform where the module is"),
+    ("version", "it only tells Terraform where the module is"),
+    (
+        "hcloud_token",
+        "the token comes from HCLOUD_TOKEN, never from the cluster file",
+    ),
+    ("network_zone", "it follows from the location"),
+    (
+        "k3s_channel",
+        "Keelwright needs an exact version, so that nodes change only when the file does",
+    ),
+    ("my_ssh_key_names", hetzner::OWN_SSH_KEY),
+    ("enable_ipv6", hetzner::IPV6),
+    ("bastion_name", "the bastion is named after the cluster"),
+    ("bastion_server_type", "there is no dedicated bastion"),
+    ("bastion_location", "there is no dedicated bastion"),
+    (
+        "bastion_wireguard_port",
+        "Keelwright's bastion runs SSH, not WireGuard",
+    ),
+    (
+        "bastion_wireguard_ui_port",
+        "Keelwright's bastion runs SSH, not WireGuard",
+    ),
+];
+
+pub(crate) fn convert(root: &Setting<'_>) -> ClusterSpec {
+    for (key, reason) in NOT_CARRIED {
+        root.get(key).leave(reason);
+    }
+    let index = root.get("network_index");
+    let network: u8 = index.parse().unwrap_or(0);
+    let name = root.get("cluster_name");
+    let mut spec = hetzner::cluster(
+        name.as_name(name.or_default("name", "k3s")),
+        k3s(root),
+        pools(root, network),
+    );
+    spec.network
+        .cidr
+        .0
+        .extend(index.parse_as::<keelwright_model::Cidr>(&format!("10.{network}.0.0/16")));
+    spec.os.image = root.get("server_image").text();
+    spec.os.timezone = root.get("server_timezone").text();
+    spec.os.locale = root.get("server_locale").text();
+    spec.os.packages = root.get("server_packages").texts();
+    spec.os.user = Some(root.get("cluster_user").or_default("os.user", "kube"));
+    spec.os.ssh_port = root.get("ssh_port").parse();
+    spec.access.allow = root.get("my_ip_addresses").parse_all().into();
+    spec.access.ssh_keys = root.get("my_public_ssh_keys").texts().into();
+    spec.access.bastion = bastion(root);
+    let ipv4 = root.get("enable_ipv4");
+    match (ipv4.flag(), &spec.access.bastion) {
+        (Some(false), Some(Bastion::Dedicated(_))) => spec
+            .pools
+            .iter_mut()
+            .for_each(|pool| pool.public_ip = Some(false)),
+        (Some(false), _) => ipv4.give_up("nodes with no public address need a dedicated bastion"),
+        _ => {}
+    }
+    spec
+}
+
+fn k3s(root: &Setting<'_>) -> K3s {
+    let mut k3s = K3s::default();
+    k3s.version = root
+        .get("k3s_version")
+        .or_default("distribution.k3s.version", STARTER_K3S);
+    hetzner::pass_arguments(&root.get("kubelet_args"), "kubelet-arg", &mut k3s.options);
+    for (name, value) in root.get("control_planes_custom_config").entries() {
+        let is_switch = value.peek().is_boolean();
+        if !is_switch && may_hold_credential(&format!("{name} {}", value.peek())) {
+            value.leave(CREDENTIAL);
+        } else if let Some(value) = value.take() {
+            k3s.server_options.insert(name.to_owned(), value.clone());
+        }
+    }
+    k3s
+}
+
+fn bastion(root: &Setting<'_>) -> Option<Bastion> {
+    if root.get("enable_dedicated_bastion").flag() == Some(true) {
+        let mut bastion = DedicatedBastion::default();
+        let kind = root
+            .get("bastion_server_type")
+            .or_default("access.bastion.dedicated.machine.type", "cx23");
+        bastion.machine.r#type = Some(kind);
+        bastion.location = root.get("bastion_location").text();
+        return Some(Bastion::Dedicated(bastion));
+    }
+    let mut bastion = ExistingBastion::default();
+    bastion.name = Some(root.get("use_dedicated_bastion").text()?);
+    Some(Bastion::Existing(bastion))
+}
+
+fn pools(root: &Setting<'_>, network: u8) -> Vec<PoolSpec> {
+    let controllers = root.get("control_planes").required();
+    if !controllers.is_set() {
+        return Vec::new();
+    }
+    controllers.becomes("pools[0]".into());
+    let mut control = pool(&controllers, "controller".into());
+    control.role = Role::ControlPlane;
+    let agents = root.get("agent_nodepools").items();
+    let has_pins = agents
+        .iter()
+        .any(|agent| agent.get("private_ip_index").is_set());
+    let ports = root.get("allowed_inbound_ports");
+    ports.leave("there is no worker to open them on");
+    let mut pools = vec![control];
+    for (position, agent) in agents.iter().enumerate() {
+        agent.becomes(KeyPath::from("pools").index(pools.len()));
+        let name = agent.get("name").required();
+        let mut workers = pool(agent, name.as_name(name.text().unwrap_or_default()));
+        workers.ports = ports
+            .parse_all()
+            .into_iter()
+            .map(keelwright_model::Shorthand)
+            .collect();
+        workers.volumes.extend(volume(agent));
+        if has_pins {
+            let pin = agent.get("private_ip_index");
+            let third = pin.parse::<u32>().map_or(position as u64, u64::from) + 1;
+            workers.subnet.0.extend(
+                pin.parse_as::<keelwright_model::Cidr>(&format!("10.{network}.{third}.0/24")),
+            );
+        }
+        pools.push(workers);
+    }
+    pools
+}
+
+fn pool(source: &Setting<'_>, name: String) -> PoolSpec {
+    let mut pool = PoolSpec::default();
+    pool.name = name;
+    pool.count = source.get("count").required().parse();
+    pool.location = source.get("location").required().texts().into();
+    pool.machine.r#type = source.get("server_type").required().text();
+    pool.load_balancer = source.get("lb_type").text().map(hetzner::load_balancer);
+    pool.taints = source.get("taints").parse_all().into();
+    for label in source.get("labels").texts() {
+        let (key, value) = label.split_once('=').unwrap_or((&label, ""));
+        pool.labels.insert(key.to_owned(), value.to_owned());
+    }
+    source
+        .get("private_interface")
+        .leave("Keelwright finds the private interface itself");
+    pool
+}
+
+fn volume(pool: &Setting<'_>) -> Option<Volume> {
+    let (size, format) = (pool.get("volume_size"), pool.get("volume_format"));
+    format.leave("the pool has no volume");
+    let gigabytes = size.parse().filter(|size| *size > 0)?;
+    if gigabytes < SMALLEST_VOLUME_GB {
+        size.give_up("the module makes no volume below 10 GB either");
+        return None;
+    }
+    let mut volume = Volume::default();
+    volume.name = "data".into();
+    volume.size = Size::from_gib(gigabytes);
+    volume.format = Some(format.parse().unwrap_or_default());
+    Some(volume)
+}

@@ -1,0 +1,328 @@
+//! hetzner-k3s's configuration. Version 2 moved version 1's flat keys under `networking`.
+
+use std::collections::BTreeMap;
+
+use keelwright_model::{
+    Bastion, Cidr, ClusterSpec, Cni, DedicatedBastion, K3s, KeyPath, PoolSpec, Role, STARTER_K3S,
+    Taint,
+};
+
+use crate::hetzner;
+use crate::settings::{CREDENTIAL, Setting};
+
+const PINNED_ADDONS: &str = "Keelwright installs the versions that it pins";
+const NO_AUTOSCALER: &str = "autoscaling is not supported yet";
+
+const NOT_CARRIED: &[(&str, &str)] = &[
+    (
+        "hetzner_token",
+        "the token comes from HCLOUD_TOKEN, never from the cluster file",
+    ),
+    ("kubeconfig_path", "`keelwright kubeconfig` prints one"),
+    ("config_format_version", "it only describes the source file"),
+    ("public_ssh_key_path", hetzner::OWN_SSH_KEY),
+    ("private_ssh_key_path", hetzner::OWN_SSH_KEY),
+    ("use_ssh_agent", hetzner::OWN_SSH_KEY),
+    ("networking.ssh", hetzner::OWN_SSH_KEY),
+    ("enable_public_net_ipv6", hetzner::IPV6),
+    ("networking.public_network.ipv6", hetzner::IPV6),
+    ("existing_network", "Keelwright makes a network of its own"),
+    (
+        "networking.private_network.existing_network_name",
+        "Keelwright makes a network of its own",
+    ),
+    (
+        "datastore",
+        "Keelwright always runs etcd on the control planes",
+    ),
+    ("manifests", PINNED_ADDONS),
+    ("cloud_controller_manager_manifest_url", PINNED_ADDONS),
+    ("csi_driver_manifest_url", PINNED_ADDONS),
+    (
+        "system_upgrade_controller_manifest_url",
+        "`apply` upgrades nodes itself",
+    ),
+    ("autoscaling_image", NO_AUTOSCALER),
+    ("cluster_autoscaler", NO_AUTOSCALER),
+    ("cluster_autoscaler_args", NO_AUTOSCALER),
+    ("addons.cluster_autoscaler", NO_AUTOSCALER),
+    (
+        "additional_post_k3s_commands",
+        "`os.commands` run before k3s is installed, not after",
+    ),
+];
+
+pub(crate) fn convert(root: &Setting<'_>) -> ClusterSpec {
+    for (keys, reason) in NOT_CARRIED {
+        root.get(keys).leave(reason);
+    }
+    let name = root.get("cluster_name");
+    let mut spec = hetzner::cluster(
+        name.as_name(name.or_default("name", "k3s")),
+        k3s(root),
+        pools(root),
+    );
+    network(root, &mut spec);
+    access(root, &mut spec);
+    spec.os.image = root.get("image").text();
+    spec.os.packages = root.get("additional_packages").texts();
+    spec.os.commands = root
+        .any("additional_pre_k3s_commands", &["post_create_commands"])
+        .harmless_texts();
+    spec.api.host = root.get("api_server_hostname").text();
+    spec.protect = root.get("protect_against_deletion").flag() == Some(true);
+    spec.addons.storage = root
+        .get("addons.csi_driver.enabled")
+        .flag()
+        .filter(|on| !on);
+    spec.addons.cloud_controller = root
+        .get("addons.cloud_controller_manager.enabled")
+        .flag()
+        .filter(|on| !on);
+    spec
+}
+
+fn k3s(root: &Setting<'_>) -> K3s {
+    let mut k3s = K3s::default();
+    k3s.version = root
+        .get("k3s_version")
+        .or_default("distribution.k3s.version", STARTER_K3S);
+    hetzner::pass_arguments(&root.get("kubelet_args"), "kubelet-arg", &mut k3s.options);
+    hetzner::pass_arguments(
+        &root.get("kube_proxy_args"),
+        "kube-proxy-arg",
+        &mut k3s.options,
+    );
+    let server = &mut k3s.server_options;
+    for (key, option) in [
+        ("kube_api_server_args", "kube-apiserver-arg"),
+        ("kube_scheduler_args", "kube-scheduler-arg"),
+        (
+            "kube_controller_manager_args",
+            "kube-controller-manager-arg",
+        ),
+        (
+            "kube_cloud_controller_manager_args",
+            "kube-cloud-controller-manager-arg",
+        ),
+    ] {
+        hetzner::pass_arguments(&root.get(key), option, server);
+    }
+    // hetzner-k3s turns these parts of k3s off unless they are asked for.
+    let parts = [
+        ("traefik", root.get("addons.traefik.enabled")),
+        ("servicelb", root.get("addons.servicelb.enabled")),
+        ("metrics-server", root.get("addons.metrics_server.enabled")),
+        (
+            "local-storage",
+            root.any(
+                "addons.local_path_storage_class.enabled",
+                &["local_path_storage_class.enabled"],
+            ),
+        ),
+    ];
+    let disabled = parts
+        .iter()
+        .filter(|(_, enabled)| enabled.flag() != Some(true));
+    server.insert("disable".into(), disabled.map(|(part, _)| *part).collect());
+    if root
+        .any(
+            "addons.embedded_registry_mirror.enabled",
+            &["embedded_registry_mirror.enabled"],
+        )
+        .flag()
+        == Some(true)
+    {
+        server.insert("embedded-registry".into(), true.into());
+    }
+    let encryption = root.any("networking.cni.encryption", &["enable_encryption"]);
+    match encryption.flag() {
+        Some(true) if root.get("networking.cni.mode").peek() == "cilium" => {
+            encryption.give_up("Keelwright's Cilium has no setting for encryption");
+        }
+        Some(true) => drop(server.insert("flannel-backend".into(), "wireguard-native".into())),
+        _ => {}
+    }
+    root.get("datastore.external_datastore_endpoint")
+        .leave(CREDENTIAL);
+    k3s
+}
+
+fn network(root: &Setting<'_>, spec: &mut ClusterSpec) {
+    let network = &mut spec.network;
+    network.cidr = root
+        .any(
+            "networking.private_network.subnet",
+            &["private_network_subnet"],
+        )
+        .parse_all()
+        .into();
+    network.pods = root
+        .any("networking.cluster_cidr", &["cluster_cidr"])
+        .parse_all()
+        .into();
+    network.services = root
+        .any("networking.service_cidr", &["service_cidr"])
+        .parse_all()
+        .into();
+    network.cluster_dns = root
+        .any("networking.cluster_dns", &["cluster_dns"])
+        .parse_all()
+        .into();
+    let private = root.get("networking.private_network.enabled");
+    if private.flag() == Some(false) {
+        private.give_up("Keelwright's nodes always share a private network");
+    }
+    let mode = root
+        .get("networking.cni.mode")
+        .parse()
+        .filter(|cni| *cni != Cni::default());
+    let is_off = root.get("networking.cni.enabled").flag() == Some(false)
+        || root.get("disable_flannel").flag() == Some(true);
+    spec.addons.cni = if is_off { Some(Cni::None) } else { mode };
+}
+
+fn access(root: &Setting<'_>, spec: &mut ClusterSpec) {
+    spec.os.ssh_port = root
+        .any("networking.ssh.port", &["ssh_port"])
+        .parse()
+        .filter(|port| *port != 22);
+    let api = root.any("networking.allowed_networks.api", &["api_allowed_networks"]);
+    let ssh: Vec<Cidr> = root
+        .any("networking.allowed_networks.ssh", &["ssh_allowed_networks"])
+        .parse_all();
+    let mut allow = [ssh.clone(), api.parse_all()].concat();
+    allow.sort();
+    allow.dedup();
+    if allow.len() != ssh.len() || allow.len() != api.items().len() {
+        api.warn("SSH and the API share one list, so `access.allow` holds the addresses of both");
+    }
+    spec.access.allow = allow.into();
+    if root
+        .any(
+            "networking.public_network.ipv4",
+            &["enable_public_net_ipv4"],
+        )
+        .flag()
+        == Some(false)
+    {
+        let mut bastion = DedicatedBastion::default();
+        bastion.machine.r#type = Some("cx23".into());
+        spec.access.bastion = Some(Bastion::Dedicated(bastion));
+        spec.pools
+            .iter_mut()
+            .for_each(|pool| pool.public_ip = Some(false));
+        root.document.defaulted(
+            "access.bastion",
+            "a dedicated cx23, the way out for nodes with no public address",
+        );
+    }
+}
+
+fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
+    let masters = root.any("masters_pool", &["masters"]).required();
+    if !masters.is_set() {
+        return Vec::new();
+    }
+    masters.becomes("pools[0]".into());
+    let mut control = pool(root, &masters, "master".into());
+    control.role = Role::ControlPlane;
+    // Version 1 gave several masters a load balancer unasked.
+    let is_implied = !root.get("networking").is_set() && control.count > Some(1);
+    if root
+        .get("create_load_balancer_for_the_kubernetes_api")
+        .flag()
+        .unwrap_or(is_implied)
+    {
+        control.load_balancer = Some(hetzner::load_balancer("lb11".into()));
+    }
+    let mut pools = vec![control];
+    let at_once = root
+        .get("k3s_upgrade_concurrency")
+        .parse()
+        .filter(|count| *count != 1);
+    for source in root.get("worker_node_pools").items() {
+        source.becomes(KeyPath::from("pools").index(pools.len()));
+        let name = source.get("name").required();
+        let mut workers = pool(root, &source, name.as_name(name.text().unwrap_or_default()));
+        workers.max_unavailable = at_once;
+        pools.push(workers);
+    }
+    let has_workers = pools.iter().skip(1).any(|pool| pool.count > Some(0));
+    let on_masters = root.get("schedule_workloads_on_masters");
+    if on_masters.flag().is_some_and(|asked| asked == has_workers) {
+        on_masters.give_up("control planes take workloads exactly when there is no worker");
+    }
+    pools
+}
+
+fn pool(root: &Setting<'_>, source: &Setting<'_>, name: String) -> PoolSpec {
+    let mut pool = PoolSpec::default();
+    pool.machine.r#type = source.get("instance_type").required().text();
+    pool.machine.image = source.get("image").text();
+    let mut locations = source.any("locations", &["location"]).texts();
+    if locations.is_empty() {
+        locations.push(
+            root.get("location")
+                .or_default(&format!("location of pool {name}"), "fsn1"),
+        );
+    }
+    pool.location = locations.into();
+    pool.count = count(source);
+    pool.labels = labels(&source.get("labels"));
+    pool.taints = taints(&source.get("taints")).into();
+    pool.name = name;
+    pool
+}
+
+fn count(pool: &Setting<'_>) -> Option<u32> {
+    let (scaling, fixed) = (pool.get("autoscaling"), pool.get("instance_count"));
+    if scaling.get("enabled").flag() != Some(true) {
+        scaling.leave("autoscaling is off for this pool");
+        return fixed.parse().or(Some(1));
+    }
+    let least = scaling.get("min_instances").parse().unwrap_or(0);
+    scaling.leave(NO_AUTOSCALER);
+    fixed.leave("an autoscaled pool is imported at its minimum");
+    scaling.warn(format!(
+        "autoscaled pools are not supported yet: imported with its minimum of {least} nodes"
+    ));
+    Some(least)
+}
+
+/// A list of `{key, value}`, or in early files a mapping.
+fn labels(source: &Setting<'_>) -> BTreeMap<String, String> {
+    let text = |value: Setting<'_>| value.text().unwrap_or_default();
+    if source.peek().is_object() {
+        return source
+            .entries()
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), text(value)))
+            .collect();
+    }
+    let label = |item: &Setting<'_>| (text(item.get("key").required()), text(item.get("value")));
+    source.items().iter().map(label).collect()
+}
+
+/// Like labels, with the effect after the value or under a key of its own.
+fn taints(source: &Setting<'_>) -> Vec<Taint> {
+    if source.peek().is_object() {
+        let pairs = labels(source).into_iter();
+        return pairs
+            .filter_map(|(key, value)| source.parse_as(&format!("{key}={value}")))
+            .collect();
+    }
+    let taint = |item: &Setting<'_>| {
+        let (key, value) = (
+            item.get("key").required().text()?,
+            item.get("value").text().unwrap_or_default(),
+        );
+        let effect = item
+            .get("effect")
+            .text()
+            .map(|effect| format!(":{effect}"))
+            .unwrap_or_default();
+        item.parse_as(&format!("{key}={value}{effect}"))
+    };
+    source.items().iter().filter_map(taint).collect()
+}

@@ -1,0 +1,213 @@
+//! talhelper's `${VAR}`: where values come from, and how they are put in.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use keelwright_model::{KeyPath, Problem};
+use serde_json::Value;
+
+use super::sops;
+use crate::document::Document;
+use crate::settings::may_hold_credential;
+use crate::{Error, Options};
+
+const USUAL_FILES: &[&str] = &[
+    "talenv.yaml",
+    "talenv.sops.yaml",
+    "talenv.yml",
+    "talenv.sops.yml",
+];
+
+/// A shorter secret value would be found in any text by chance.
+const SHORTEST_SECRET: usize = 6;
+
+pub(super) struct Variables {
+    values: BTreeMap<String, String>,
+    secrets: Vec<String>,
+}
+
+/// A variable that is used but not set, and where in the text.
+pub(super) struct Unset {
+    pub(super) span: Range<usize>,
+    name: String,
+}
+
+impl Unset {
+    pub(super) fn cause(&self) -> String {
+        format!("the variable `{}` is not set", self.name)
+    }
+
+    pub(super) const FIX: &str =
+        "export it, add it to talenv.yaml, or write `$$` for a literal `$`";
+}
+
+impl Variables {
+    /// As in talhelper, the files win over the environment.
+    pub(super) fn load(document: &Document, options: &Options) -> Result<Self, Error> {
+        let mut variables = Self {
+            values: BTreeMap::new(),
+            secrets: Vec::new(),
+        };
+        for (name, value) in &options.variables {
+            variables.set(name, value, false);
+        }
+        for file in &options.env_files {
+            variables.read(&sops::open(file)?);
+        }
+        let usual = USUAL_FILES.iter().map(|name| document.folder().join(name));
+        for file in usual.filter(|file: &PathBuf| options.env_files.is_empty() && file.exists()) {
+            match sops::open(&file) {
+                Ok(opened) => variables.read(&opened),
+                Err(error) => document.warn(
+                    &KeyPath::root(),
+                    format!("{error}; its variables are not set"),
+                ),
+            }
+        }
+        Ok(variables)
+    }
+
+    /// Lines of `NAME: value` or `NAME=value`.
+    fn read(&mut self, file: &sops::Opened) {
+        let lines = file.text.lines().map(|line| without_comment(line).trim());
+        for (name, value) in lines.filter_map(|line| line.split_once([':', '='])) {
+            let value = value.trim();
+            let unquoted = ['"', '\'']
+                .iter()
+                .find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
+            self.set(
+                name.trim_start_matches("export ").trim(),
+                unquoted.unwrap_or(value),
+                file.was_encrypted,
+            );
+        }
+    }
+
+    fn set(&mut self, name: &str, value: &str, is_secret: bool) {
+        let is_secret =
+            is_secret || may_hold_credential(name) || name.to_lowercase().ends_with("key");
+        if is_secret && value.len() >= SHORTEST_SECRET {
+            self.secrets.push(value.to_owned());
+        }
+        self.values.insert(name.to_owned(), value.to_owned());
+    }
+
+    /// Whether `text` holds the value of a variable that was encrypted or is named like a secret.
+    pub(super) fn shows_secret(&self, text: &str) -> bool {
+        self.secrets.iter().any(|secret| text.contains(secret))
+    }
+
+    /// Fills in every text of the document, and records the variables that are not set.
+    pub(super) fn fill_document(&self, document: &mut Document) {
+        let mut value = std::mem::take(&mut document.value);
+        self.fill_value(&mut value, &KeyPath::root(), document);
+        document.value = value;
+    }
+
+    fn fill_value(&self, value: &mut Value, path: &KeyPath, document: &Document) {
+        match value {
+            Value::String(text) if text.contains('$') => {
+                let (filled, unset) = self.fill(text);
+                for unset in unset {
+                    document.fail(Problem::error(path, unset.cause(), Unset::FIX));
+                }
+                // `mtu: ${MTU}` is a number once it is filled in.
+                let typed = filled
+                    .parse()
+                    .ok()
+                    .filter(|typed: &Value| typed.is_u64() || typed.is_boolean());
+                *value = typed
+                    .filter(|_| document.is_unquoted(path))
+                    .unwrap_or(filled.into());
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.fill_value(item, &path.index(index), document);
+                }
+            }
+            Value::Object(entries) => {
+                for (key, item) in entries {
+                    self.fill_value(item, &path.key(key), document);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Comments are left as they are.
+    pub(super) fn fill(&self, text: &str) -> (String, Vec<Unset>) {
+        let (mut filled, mut unset, mut start) = (String::new(), Vec::new(), 0);
+        for line in text.split_inclusive('\n') {
+            let code = without_comment(line);
+            let mut rest = code;
+            while let Some((before, after)) = rest.split_once('$') {
+                let (reference, tail) = split_reference(after);
+                filled += before;
+                match self.expand(reference) {
+                    Ok(value) if filled.len() <= keelwright_model::limits::FILE_BYTES => {
+                        filled += &value
+                    }
+                    Ok(_) => {}
+                    Err(name) => {
+                        let end = start + code.len() - tail.len();
+                        unset.push(Unset {
+                            span: end - reference.len() - 1..end,
+                            name: name.to_owned(),
+                        });
+                    }
+                }
+                rest = tail;
+            }
+            filled += rest;
+            filled += line.strip_prefix(code).unwrap_or_default();
+            start += line.len();
+        }
+        (filled, unset)
+    }
+
+    /// What `$reference` stands for, or the name of the variable that is not set.
+    fn expand<'a>(&self, reference: &'a str) -> Result<String, &'a str> {
+        let inner = reference.trim_start_matches('{').trim_end_matches('}');
+        let (name, modifier) = inner.split_at(name_length(inner));
+        let default = modifier.trim_start_matches(':').strip_prefix(['-', '=']);
+        match self.values.get(name).filter(|value| !value.is_empty()) {
+            _ if reference == "$" => Ok("$".to_owned()),
+            // `$patch: delete` is Talos's own syntax.
+            _ if name.is_empty() || reference == "patch" => Ok(format!("${reference}")),
+            Some(value) => Ok(value.clone()),
+            None => default.map(str::to_owned).ok_or(name),
+        }
+    }
+}
+
+fn name_length(text: &str) -> usize {
+    if text.starts_with(|c: char| c.is_ascii_digit()) {
+        return 0;
+    }
+    text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .unwrap_or(text.len())
+}
+
+/// Splits what follows a `$` into the reference and the rest.
+fn split_reference(text: &str) -> (&str, &str) {
+    text.split_at(match text.chars().next() {
+        Some('$') => 1,
+        Some('{') => text.find('}').map_or(text.len(), |end| end + 1),
+        _ => name_length(text),
+    })
+}
+
+fn without_comment(line: &str) -> &str {
+    let (mut quote, mut previous) = (None, ' ');
+    for (at, character) in line.char_indices() {
+        match (quote, character) {
+            (None, '#') if previous.is_whitespace() => return line.split_at(at).0,
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(open), _) if open == character => quote = None,
+            _ => {}
+        }
+        previous = character;
+    }
+    line
+}
