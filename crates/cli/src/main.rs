@@ -1,3 +1,44 @@
-//! The `keelwright` command.
+//! The `keelwright` program: arguments in, text out. The libraries make every decision.
 
-fn main() {}
+mod arguments;
+mod commands;
+mod failure;
+mod open;
+mod output;
+mod view;
+
+use std::process::ExitCode;
+
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::arguments::Arguments;
+use crate::failure::{Failure, Result};
+
+fn main() -> ExitCode {
+    let arguments = Arguments::read();
+    trace(arguments.global.verbose);
+    run(arguments).unwrap_or_else(|failure| failure.report())
+}
+
+fn run(arguments: Arguments) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new().map_err(Failure::System)?;
+    let outcome = runtime.block_on(Box::pin(commands::run(arguments)));
+    // A read of the terminal cannot be cancelled, and must not keep the program alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Only Keelwright's own crates are heard: others may log what is sent, secrets included.
+fn trace(verbosity: u8) {
+    let level = match verbosity {
+        0 => return,
+        1 => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    };
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false);
+    let ours = Targets::new().with_target("keelwright", level);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}

@@ -108,23 +108,10 @@ fn k3s(root: &Setting<'_>) -> K3s {
     ] {
         hetzner::pass_arguments(&root.get(key), option, server);
     }
-    // hetzner-k3s turns these parts of k3s off unless they are asked for.
-    let parts = [
-        ("traefik", root.get("addons.traefik.enabled")),
-        ("servicelb", root.get("addons.servicelb.enabled")),
-        ("metrics-server", root.get("addons.metrics_server.enabled")),
-        (
-            "local-storage",
-            root.any(
-                "addons.local_path_storage_class.enabled",
-                &["local_path_storage_class.enabled"],
-            ),
-        ),
-    ];
-    let disabled = parts
-        .iter()
-        .filter(|(_, enabled)| enabled.flag() != Some(true));
-    server.insert("disable".into(), disabled.map(|(part, _)| *part).collect());
+    let disabled = disabled_parts(root);
+    if !disabled.is_empty() {
+        server.insert("disable".into(), disabled.into());
+    }
     if root
         .any(
             "addons.embedded_registry_mirror.enabled",
@@ -146,6 +133,44 @@ fn k3s(root: &Setting<'_>) -> K3s {
     root.get("datastore.external_datastore_endpoint")
         .leave(CREDENTIAL);
     k3s
+}
+
+/// hetzner-k3s turns these parts of k3s off unless they are asked for.
+fn disabled_parts(root: &Setting<'_>) -> Vec<&'static str> {
+    let local_path = root.any(
+        "addons.local_path_storage_class.enabled",
+        &["local_path_storage_class.enabled"],
+    );
+    let mut disabled = Vec::new();
+    for (part, enabled, rival) in [
+        (
+            "traefik",
+            root.get("addons.traefik.enabled"),
+            Some("cloud_controller_manager"),
+        ),
+        (
+            "servicelb",
+            root.get("addons.servicelb.enabled"),
+            Some("cloud_controller_manager"),
+        ),
+        ("local-storage", local_path, Some("csi_driver")),
+        (
+            "metrics-server",
+            root.get("addons.metrics_server.enabled"),
+            None,
+        ),
+    ] {
+        let is_on =
+            |addon: &str| root.get("addons").get(addon).get("enabled").flag() != Some(false);
+        match (enabled.flag() == Some(true), rival.is_some_and(is_on)) {
+            (true, true) => enabled.give_up(
+                "Keelwright turns it off beside Hetzner's add-ons; install it from `addons.charts`",
+            ),
+            (false, false) => disabled.push(part),
+            _ => {}
+        }
+    }
+    disabled
 }
 
 fn network(root: &Setting<'_>, spec: &mut ClusterSpec) {

@@ -115,10 +115,12 @@ fn hoist(pool: &mut PoolSpec) {
     pool.talos.schematic = agreed(nodes, |node| &mut node.talos.schematic);
     pool.talos.install_disk = agreed(nodes, |node| &mut node.talos.install_disk);
     pool.talos.install_disk_selector = agreed(nodes, |node| &mut node.talos.install_disk_selector);
-    while let Some(first) = nodes
-        .first()
-        .and_then(|node| node.talos.patches.first())
-        .cloned()
+    // A lone node's patches hold its addresses, which a second node must not inherit.
+    while nodes.len() > 1
+        && let Some(first) = nodes
+            .first()
+            .and_then(|node| node.talos.patches.first())
+            .cloned()
         && nodes
             .iter()
             .all(|node| node.talos.patches.first() == Some(&first))

@@ -1,0 +1,306 @@
+//! The command line.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use keelwright_import::Format;
+use keelwright_model::{Cidr, DistributionKind, ProviderKind, Stage};
+
+const EXAMPLES: &str = "\
+Examples:
+  keelwright init --provider hetzner --distribution k3s   Write a starter file
+  keelwright check                                        Find every problem in it
+  keelwright apply --sandbox                              Rehearse, with no account
+  keelwright apply                                        Build the cluster, or change it
+  keelwright kubeconfig > kubeconfig                      Use it
+
+Exit status: 0 success, 1 failure, 2 wrong usage, 3 changes found by `plan --check`.";
+
+/// One cluster file becomes a running Kubernetes cluster, and stays the safe way to change it.
+#[derive(Parser)]
+#[command(name = "keelwright", version, after_help = EXAMPLES)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// The cluster file
+    #[arg(short, long, global = true, default_value = "cluster.yaml")]
+    pub(crate) file: PathBuf,
+    /// The form of the result; `terraform` is for `addresses`
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORM",
+        default_value = "text"
+    )]
+    pub(crate) output: Form,
+    /// Rehearse against simulated clouds and nodes: no credentials, and nothing real is made
+    #[arg(long, global = true)]
+    pub(crate) sandbox: bool,
+    /// How long each slow operation takes in the sandbox, such as 200ms
+    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) sandbox_delay: Option<Duration>,
+    /// Go ahead without asking
+    #[arg(short, long, global = true)]
+    pub(crate) yes: bool,
+    /// The age identity that opens encrypted secrets and backups
+    #[arg(long, global = true, value_name = "FILE", env = "SOPS_AGE_KEY_FILE")]
+    pub(crate) age_identity: Option<PathBuf>,
+    /// Trace each request; twice for more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub(crate) verbose: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Form {
+    Text,
+    Json,
+    Terraform,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Write a starter cluster file
+    #[command(
+        after_help = "Example:\n  keelwright init --provider proxmox --distribution talos --name homelab"
+    )]
+    Init(Init),
+    /// Report every problem in the cluster file, offline
+    #[command(after_help = "Example:\n  keelwright check -f staging.yaml")]
+    Check,
+    /// Show the address plan, and record it in the lock
+    #[command(
+        after_help = "Examples:\n  keelwright addresses --locked\n  keelwright addresses -o terraform"
+    )]
+    Addresses {
+        /// Fail instead of changing the lock
+        #[arg(long)]
+        locked: bool,
+        /// Free the addresses of removed nodes and pools
+        #[arg(long, conflicts_with = "locked")]
+        release: bool,
+    },
+    /// Write node configurations, access files and exports, offline
+    #[command(after_help = "Example:\n  keelwright render --dir rendered")]
+    Render {
+        /// The folder to write to
+        #[arg(long)]
+        dir: PathBuf,
+    },
+    /// Show what `apply` would do, and why
+    #[command(after_help = "Example:\n  keelwright plan --check || echo 'the cluster has drifted'")]
+    Plan {
+        /// Exit with status 3 if there are changes
+        #[arg(long)]
+        check: bool,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Make the cluster match the file: build, scale, repair or upgrade it
+    #[command(
+        after_help = "Examples:\n  keelwright apply --sandbox --yes\n  keelwright apply --until controlPlane"
+    )]
+    Apply(Scope),
+    /// Show nodes, health, drift, outputs and certificate expiry
+    #[command(after_help = "Example:\n  keelwright status -o json")]
+    Status,
+    /// Print an administrator's kubeconfig
+    #[command(after_help = "Example:\n  (umask 077; keelwright kubeconfig > kubeconfig)")]
+    Kubeconfig,
+    /// Open a shell on a node, or run a command there
+    #[command(after_help = "Example:\n  keelwright ssh shop-worker-01 -- uname -m")]
+    Ssh {
+        /// The node, or the dedicated bastion
+        node: String,
+        /// A command for the node's shell
+        command: Vec<String>,
+    },
+    /// Build a node anew, with its name, address and volumes
+    #[command(after_help = "Example:\n  keelwright replace shop-worker-02")]
+    Replace {
+        /// The node
+        node: String,
+    },
+    /// Save a verified snapshot of etcd
+    #[command(after_help = "Example:\n  keelwright backup before-upgrade.snapshot")]
+    Backup {
+        /// The file to create [default: NAME-TIME.snapshot]
+        snapshot: Option<PathBuf>,
+    },
+    /// Rebuild the control plane from a snapshot
+    #[command(after_help = "Example:\n  keelwright restore before-upgrade.snapshot")]
+    Restore {
+        /// A file that `backup` wrote
+        snapshot: PathBuf,
+    },
+    /// Delete the cluster
+    #[command(after_help = "Example:\n  keelwright destroy --delete-volumes")]
+    Destroy {
+        /// Delete data volumes too
+        #[arg(long)]
+        delete_volumes: bool,
+    },
+    /// Clear the hold of a run that has died on another machine
+    Unlock,
+    /// Convert another tool's file into a cluster file
+    #[command(
+        after_help = "Examples:\n  keelwright import talhelper talconfig.yaml --dir homelab\n  \
+        keelwright import proxmox-talos terraform.tfvars --dir lab --endpoint https://pve1.example.com:8006"
+    )]
+    Import(Import),
+    /// Look into the simulated cloud, or meddle with it
+    #[command(
+        subcommand,
+        after_help = "Example:\n  keelwright sandbox remove machine shop-worker-01"
+    )]
+    Sandbox(SandboxCommand),
+    /// Print the cluster file's JSON Schema
+    Schema,
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(keelwright completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, or write one for each command
+    #[command(after_help = "Example:\n  keelwright man | man -l -")]
+    Man {
+        /// The folder to write all pages to
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Init {
+    /// Where the machines come from
+    #[arg(long, value_parser = one_of(ProviderKind::ALL, ProviderKind::as_str))]
+    pub(crate) provider: ProviderKind,
+    /// Which Kubernetes runs on them
+    #[arg(long, value_parser = one_of(DistributionKind::ALL, DistributionKind::as_str))]
+    pub(crate) distribution: DistributionKind,
+    /// The cluster's name
+    #[arg(long, default_value = "demo")]
+    pub(crate) name: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Scope {
+    /// Stop after this stage
+    #[arg(long, value_name = "STAGE", value_parser = one_of(Stage::ALL, Stage::as_str))]
+    pub(crate) until: Option<Stage>,
+    /// Delete data volumes that the file no longer has
+    #[arg(long)]
+    pub(crate) delete_volumes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Import {
+    /// The tool that the file is for
+    #[arg(value_parser = one_of(Format::ALL, Format::as_str))]
+    pub(crate) format: Format,
+    /// Its file
+    #[arg(value_name = "FILE")]
+    pub(crate) source: PathBuf,
+    /// The folder to write to
+    #[arg(long, default_value = ".")]
+    pub(crate) dir: PathBuf,
+    /// The cluster's name, instead of the source's
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    /// Who may reach SSH and the APIs, instead of the source's list
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    pub(crate) allow: Vec<Cidr>,
+    /// The running cluster's secrets [default: the talsecret file beside FILE]
+    #[arg(long, value_name = "FILE", help_heading = "For talhelper")]
+    pub(crate) secrets: Option<PathBuf>,
+    /// A file of variables [default: the talenv files beside FILE]
+    #[arg(long, value_name = "FILE", help_heading = "For talhelper")]
+    pub(crate) env_file: Vec<PathBuf>,
+    /// The API's URL
+    #[arg(long, value_name = "URL", help_heading = "For proxmox-talos")]
+    pub(crate) endpoint: Option<String>,
+    /// The storage for disks
+    #[arg(long, help_heading = "For proxmox-talos")]
+    pub(crate) storage: Option<String>,
+    /// The nodes' bridge
+    #[arg(long, help_heading = "For proxmox-talos")]
+    pub(crate) bridge: Option<String>,
+    /// The nodes' range
+    #[arg(long, help_heading = "For proxmox-talos")]
+    pub(crate) cidr: Option<Cidr>,
+    /// The nodes' gateway
+    #[arg(long, value_name = "ADDRESS", help_heading = "For proxmox-talos")]
+    pub(crate) gateway: Option<IpAddr>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SandboxCommand {
+    /// List what has been made
+    List,
+    /// Delete something behind Keelwright's back
+    Remove {
+        /// Its kind, as `sandbox list` shows it
+        kind: String,
+        /// Its name
+        name: String,
+    },
+    /// Serve the simulated clouds to other clients until interrupted
+    Serve,
+    /// Forget everything that was rehearsed
+    Reset,
+}
+
+/// Lets clap list, complete and correct the words of a library's enum.
+fn one_of<T: Copy + Send + Sync + 'static>(
+    all: &'static [T],
+    word: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let words = PossibleValuesParser::new(all.iter().map(move |value| word(*value)));
+    words.try_map(move |chosen| {
+        all.iter()
+            .copied()
+            .find(|value| word(*value) == chosen)
+            .ok_or("unknown value")
+    })
+}
+
+impl Arguments {
+    /// Exits with status 2 on wrong usage.
+    pub(crate) fn read() -> Self {
+        let arguments = Self::parse();
+        if let Some(conflict) = arguments.conflict() {
+            Self::command()
+                .error(ErrorKind::ArgumentConflict, conflict)
+                .exit();
+        }
+        arguments
+    }
+
+    fn conflict(&self) -> Option<&'static str> {
+        let global = &self.global;
+        match (&self.command, global.output) {
+            (Command::Sandbox(_), Form::Text | Form::Json) => None,
+            // Whoever forgets `--sandbox` here would otherwise act on the real cloud.
+            _ if global.sandbox_delay.is_some() && !global.sandbox => {
+                Some("--sandbox-delay needs --sandbox")
+            }
+            (Command::Addresses { release: true, .. }, Form::Terraform) => {
+                Some("-o terraform writes nothing, so it cannot --release")
+            }
+            (Command::Addresses { .. }, _) | (_, Form::Text | Form::Json) => None,
+            (_, Form::Terraform) => Some("-o terraform is only for `addresses`"),
+        }
+    }
+}

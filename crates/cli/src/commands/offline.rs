@@ -1,0 +1,96 @@
+//! The commands that need no more than the files beside the cluster file.
+
+use std::path::Path;
+
+use keelwright_lifecycle::{Error, LockPolicy, Rendered, Report};
+use keelwright_model::Source;
+use serde_json::json;
+
+use crate::arguments::{Form, Global};
+use crate::failure::{Failure, Result};
+use crate::open::warn_of_exposed_secrets;
+use crate::output::{self, counted};
+use crate::view;
+
+pub(super) fn check(global: &Global) -> Result {
+    let verdict = |valid: bool, report: &Report| json!({"valid": valid, "problems": view::problems::located(report)});
+    let project = match global.project() {
+        Ok(project) => project,
+        Err(failure) => {
+            if let Failure::Lifecycle(Error::Invalid(report)) = &failure {
+                global.output.print(&verdict(false, report), "")?;
+            }
+            return Err(failure);
+        }
+    };
+    let cluster = project.cluster();
+    let summary = format!(
+        "{} is valid: {} on {}, {} in {}.\n",
+        global.file.display(),
+        cluster.distribution_kind(),
+        cluster.provider_kind(),
+        counted(cluster.nodes().len(), "node"),
+        counted(cluster.pools().len(), "pool"),
+    );
+    global
+        .output
+        .print(&verdict(true, project.warnings()), summary)
+}
+
+pub(super) fn addresses(global: &Global, locked: bool, release: bool) -> Result {
+    let policy = match global.output {
+        _ if locked => LockPolicy::Locked,
+        _ if release => LockPolicy::Release,
+        Form::Terraform => LockPolicy::ReadOnly,
+        Form::Text | Form::Json => LockPolicy::Update,
+    };
+    let project = global.project()?;
+    let report = project
+        .addresses(policy)?
+        .addresses
+        .report(project.cluster());
+    match global.output {
+        Form::Text => output::print(view::addresses::text(&report)),
+        Form::Json => output::json(&report),
+        Form::Terraform => output::json(&report.flat()),
+    }
+}
+
+pub(super) fn render(global: &Global, folder: &Path) -> Result {
+    let project = global.project()?;
+    let was_exposed = project.exposed_secrets().is_some();
+    let files = project.render(folder)?;
+    if !was_exposed {
+        warn_of_exposed_secrets(&project);
+    }
+    let line = |file: &Rendered| {
+        let remarks = [
+            (file.secret, " (secret)"),
+            (file.provisional, " (provisional)"),
+        ];
+        let remarks: String = remarks
+            .iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, remark)| *remark)
+            .collect();
+        format!("{}{remarks}\n", folder.join(&file.path).display())
+    };
+    global.output.print(
+        &json!({"files": files}),
+        files.iter().map(line).collect::<String>(),
+    )?;
+    if files.iter().any(|file| file.provisional) {
+        output::say(
+            "Provisional files lack something that the provider has yet to assign: render again after `apply`.",
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn kubeconfig(global: &Global) -> Result {
+    let text = global.project()?.kubeconfig()?;
+    let data = Source::new(&text)
+        .value()
+        .map_err(|problems| Failure::System(std::io::Error::other(problems)))?;
+    global.output.print(&data, text)
+}

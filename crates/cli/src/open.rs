@@ -1,0 +1,114 @@
+//! From the global options to a project and a session, real or rehearsed.
+
+use std::path::PathBuf;
+
+use keelwright_lifecycle::{Connection, Pace, Project, Session, Supervision, Transport};
+use keelwright_model::DistributionKind;
+use keelwright_sandbox::{Options, Sandbox};
+
+use crate::arguments::Global;
+use crate::failure::{Failure, Result};
+use crate::{output, view};
+
+/// Pauses shrink with the sandbox's clock. Deadlines shrink less, as the machine may be busy.
+const SANDBOX_DEADLINES: f64 = 0.1;
+
+/// A session, and the sandbox that must outlive it.
+pub(crate) struct Connected {
+    pub(crate) session: Session,
+    pub(crate) project: Project,
+    _sandbox: Option<Sandbox>,
+}
+
+impl Global {
+    /// The real project, with nothing said about it.
+    pub(crate) fn real_project(&self) -> Result<Project> {
+        if self.file.try_exists().is_ok_and(|exists| !exists) {
+            return Err(Failure::NoClusterFile(self.file.clone()));
+        }
+        Ok(Project::open(&self.file)?)
+    }
+
+    /// The project to work on, once its warnings have been shown.
+    pub(crate) fn project(&self) -> Result<Project> {
+        let mut project = self.real_project()?;
+        if self.sandbox {
+            project = project.rehearsal(installer_files(&project)?.as_deref())?;
+        }
+        view::problems::show(project.warnings());
+        warn_of_exposed_secrets(&project);
+        Ok(project.with_age_identity(self.age_identity.clone()))
+    }
+
+    pub(crate) async fn open_sandbox(&self, project: &Project) -> Result<Sandbox> {
+        let mut options = Options::default();
+        options.delay = self.sandbox_delay.unwrap_or_default();
+        let sandbox = Sandbox::open(sandbox_folder(project)?, options).await?;
+        sandbox.furnish(project.cluster()).await?;
+        Ok(sandbox)
+    }
+
+    pub(crate) async fn connect(
+        &self,
+        project: Project,
+        supervision: Supervision,
+    ) -> Result<Connected> {
+        let (connection, sandbox) = if self.sandbox {
+            let sandbox = self.open_sandbox(&project).await?;
+            output::say(
+                "This is the sandbox: clouds and nodes are simulated, and nothing real is made.",
+            );
+            (self.connection_to(&sandbox), Some(sandbox))
+        } else {
+            (Connection::from_environment(), None)
+        };
+        let session = Session::open(project.clone(), connection, supervision).await?;
+        Ok(Connected {
+            session,
+            project,
+            _sandbox: sandbox,
+        })
+    }
+
+    /// None of the real credentials or endpoints is passed on.
+    fn connection_to(&self, sandbox: &Sandbox) -> Connection {
+        let mut transport = Transport::default();
+        transport.proxy = Some(sandbox.proxy());
+        transport.trusted_roots = Some(sandbox.ca_pem().to_owned());
+        let user = std::env::var("USER")
+            .ok()
+            .map(|user| ("USER".to_owned(), user));
+        // Slow operations need their time, however long they were made to take.
+        let deadlines =
+            SANDBOX_DEADLINES.max(self.sandbox_delay.unwrap_or_default().as_secs_f64() / 10.0);
+        Connection::new(sandbox.variables().into_iter().chain(user))
+            .with_transport(transport)
+            .with_pace(Pace::scaled(Options::default().speed.recip(), deadlines))
+    }
+}
+
+/// Throwaway files for an OpenShift cluster, in case its installer has not been run.
+fn installer_files(project: &Project) -> Result<Option<PathBuf>> {
+    if project.cluster().distribution_kind() != DistributionKind::OpenShift {
+        return Ok(None);
+    }
+    project.work_folder()?;
+    let folder = project.rehearsal_folder().join("installer");
+    keelwright_sandbox::machines::write_installer_files(&folder, project.cluster())
+        .map_err(Failure::writing(&folder))?;
+    Ok(Some(folder))
+}
+
+pub(crate) fn sandbox_folder(project: &Project) -> Result<PathBuf> {
+    Ok(project.work_folder()?.join("cloud"))
+}
+
+pub(crate) fn warn_of_exposed_secrets(project: &Project) {
+    if let Some(path) = project.exposed_secrets() {
+        output::warning(format_args!(
+            "{} holds the cluster's keys in plain text, and git does not ignore it\n  \
+             fix: add it to .gitignore, or encrypt it by setting `secrets.recipients`",
+            path.display()
+        ));
+    }
+}

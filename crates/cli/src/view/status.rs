@@ -1,0 +1,74 @@
+//! How a cluster is doing.
+
+use keelwright_lifecycle::Status;
+use serde_json::Value;
+
+use super::plan::Changes;
+use super::table::{Table, paragraphs};
+use crate::output::{counted, joined};
+
+pub(crate) fn text(status: &Status) -> String {
+    let nodes = status.nodes.iter().map(|node| {
+        let state = match (node.ready, &node.version) {
+            (true, _) => "Ready",
+            (false, Some(_)) => "NotReady",
+            (false, None) => "Absent",
+        };
+        let etcd = if status.etcd_members.contains(&node.name) {
+            "member"
+        } else {
+            ""
+        };
+        [
+            node.name.clone(),
+            state.into(),
+            node.version.clone().unwrap_or_default(),
+            etcd.into(),
+        ]
+    });
+    let is_node = |member: &&String| status.nodes.iter().any(|node| node.name == **member);
+    let strays = status.etcd_members.iter().filter(|member| !is_node(member));
+    let strays = strays.map(|name| {
+        [
+            name.clone(),
+            "Absent".into(),
+            String::new(),
+            "member".into(),
+        ]
+    });
+    let outputs = status
+        .outputs
+        .iter()
+        .map(|(name, value)| [name.clone(), plain(value)]);
+    let certificates = status.certificates.iter();
+    let certificates = certificates.map(|it| {
+        [
+            it.name.clone(),
+            it.expires.clone(),
+            it.days_left.to_string(),
+        ]
+    });
+    let drift = match status.drift.len() {
+        0 if status.warnings.is_empty() => "The cluster matches its file.\n".to_owned(),
+        0 => String::new(),
+        count => format!(
+            "`apply` would make {}:\n{}",
+            counted(count, "change"),
+            Changes(&status.drift)
+        ),
+    };
+    paragraphs(&[
+        &Table::new(["NODE", "STATUS", "VERSION", "ETCD"], nodes.chain(strays)),
+        &Table::new(["OUTPUT", "VALUE"], outputs),
+        &Table::new(["CERTIFICATE", "EXPIRES", "DAYS LEFT"], certificates),
+        &drift,
+    ])
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => joined(items.iter().map(plain)),
+        other => other.to_string(),
+    }
+}

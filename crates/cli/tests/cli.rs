@@ -1,0 +1,366 @@
+//! The program as people and scripts run it.
+#![cfg(test)]
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+struct Folder(tempfile::TempDir);
+
+struct Ran {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Folder {
+    fn empty() -> Self {
+        Self(
+            tempfile::Builder::new()
+                .prefix("with space")
+                .tempdir()
+                .unwrap(),
+        )
+    }
+
+    fn starter() -> Self {
+        let folder = Self::empty();
+        folder.ok("init --provider hetzner --distribution k3s");
+        folder
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn edit(&self, from: &str, to: &str) {
+        let text = fs::read_to_string(self.path("cluster.yaml")).unwrap();
+        assert!(text.contains(from));
+        fs::write(self.path("cluster.yaml"), text.replace(from, to)).unwrap();
+    }
+
+    /// No credential of whoever runs the tests reaches the program.
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_keelwright"));
+        command
+            .args(line.split(' '))
+            .current_dir(self.0.path())
+            .env_clear()
+            .stdin(Stdio::null());
+        command
+    }
+
+    fn run(&self, line: &str) -> Ran {
+        let output = self.command(line).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran {
+            code: output.status.code(),
+            stdout,
+            stderr,
+        }
+    }
+
+    #[track_caller]
+    fn ok(&self, line: &str) -> String {
+        let ran = self.run(line);
+        assert_eq!(ran.code, Some(0), "{line}: {}", ran.stderr);
+        ran.stdout
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{line} -o json"))).unwrap()
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str, code: i32, expected: &str) {
+        let ran = self.run(line);
+        assert!(
+            ran.code == Some(code) && ran.stderr.contains(expected),
+            "{line}: {:?} {}",
+            ran.code,
+            ran.stderr
+        );
+    }
+}
+
+#[test]
+fn every_starter_passes_check() {
+    for provider in ["hetzner", "proxmox", "azure", "existing"] {
+        for distribution in ["k3s", "talos", "kubeadm"] {
+            let folder = Folder::empty();
+            folder.ok(&format!(
+                "init --provider {provider} --distribution {distribution}"
+            ));
+            assert_eq!(
+                folder.json("check"),
+                json!({"valid": true, "problems": []}),
+                "{provider} {distribution}"
+            );
+        }
+    }
+    let folder = Folder::empty();
+    folder.fails(
+        "init --provider hetzner --distribution openshift",
+        1,
+        "use azure",
+    );
+    folder.ok("init --provider azure --distribution openshift");
+    folder.ok("check");
+}
+
+#[test]
+fn init_overwrites_nothing() {
+    let folder = Folder::empty();
+    fs::write(folder.path(".gitignore"), "target").unwrap();
+    folder.ok("init --provider hetzner --distribution k3s");
+    folder.fails(
+        "init --provider azure --distribution talos",
+        1,
+        "exists already",
+    );
+    assert!(folder.ok("check").contains("k3s on hetzner"));
+    assert!(
+        fs::read_to_string(folder.path(".gitignore"))
+            .unwrap()
+            .starts_with("target\n*.secrets.yaml\n")
+    );
+}
+
+#[test]
+fn check_shows_each_problem_with_its_line_and_fix() {
+    let folder = Folder::starter();
+    folder.edit("location: nbg1", "locaton: nbg1\n    token: HUNTER2");
+    folder.edit("count: 2", "count: two");
+    let ran = folder.run("check -o json");
+    assert_eq!(ran.code, Some(1));
+    for expected in [
+        "cluster.yaml:8:5",
+        "locaton: nbg1",
+        "did you mean `location`?",
+        "cluster.yaml:9:5",
+        "`two`",
+        "3 errors",
+    ] {
+        assert!(
+            ran.stderr.contains(expected),
+            "{expected} in {}",
+            ran.stderr
+        );
+    }
+    assert!(!ran.stderr.contains("HUNTER2") && !ran.stderr.contains('\x1b'));
+    let report: Value = serde_json::from_str(&ran.stdout).unwrap();
+    assert_eq!(
+        json!([report["valid"], report["problems"][2]["path"]]),
+        json!([false, "pools[1].count"])
+    );
+    assert!(!folder.path("cluster.lock").exists() && !folder.path(".keelwright").exists());
+}
+
+#[test]
+fn colour_obeys_no_color() {
+    let folder = Folder::empty();
+    let has_colour = |no_color: &str| {
+        let mut command = folder.command("check");
+        command
+            .env("CLICOLOR_FORCE", "1")
+            .env("NO_COLOR", no_color)
+            .output()
+            .unwrap()
+            .stderr
+            .contains(&0x1b)
+    };
+    assert!(has_colour("") && !has_colour("1"));
+}
+
+#[test]
+fn addresses_writes_the_lock_only_when_it_may() {
+    let folder = Folder::starter();
+    let flat: Value = serde_json::from_str(&folder.ok("addresses -o terraform")).unwrap();
+    assert!(flat.as_object().unwrap().values().all(Value::is_string));
+    assert_eq!(folder.run("addresses --locked").code, Some(1));
+    assert!(!folder.path("cluster.lock").exists());
+    assert_eq!(
+        folder.json("addresses")["nodes"][0]["addresses"],
+        json!(["10.0.0.2"])
+    );
+    assert!(folder.ok("addresses --locked").contains("FREE"));
+    folder.edit("count: 2", "count: 3");
+    assert_eq!(folder.run("addresses --locked").code, Some(1));
+}
+
+#[test]
+fn render_keeps_secret_files_private() {
+    let folder = Folder::starter();
+    assert!(
+        folder
+            .ok("render --dir out")
+            .contains("kubeconfig (secret)")
+    );
+    for name in ["out/kubeconfig", "cluster.secrets.yaml"] {
+        assert_eq!(
+            fs::metadata(folder.path(name))
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            0o600
+        );
+    }
+}
+
+#[test]
+fn wrong_usage_is_status_2() {
+    let folder = Folder::starter();
+    folder.fails("aply", 2, "apply");
+    folder.fails("check -o terraform", 2, "only for `addresses`");
+    folder.fails("apply --yes --sandbox-delay 1s", 2, "needs --sandbox");
+    folder.fails("apply --until lunch", 2, "controlPlane");
+}
+
+#[test]
+fn a_missing_credential_names_its_variable() {
+    Folder::starter().fails("plan", 1, "HCLOUD_TOKEN");
+}
+
+#[test]
+fn with_no_terminal_apply_refuses_instead_of_waiting() {
+    let folder = Folder::starter();
+    folder.fails("apply --sandbox", 1, "--yes");
+    assert_eq!(folder.json("sandbox list"), json!({"resources": []}));
+}
+
+#[test]
+fn a_rehearsed_life_touches_nothing_real() {
+    let folder = Folder::starter();
+    assert_eq!(folder.run("plan --sandbox --check").code, Some(3));
+    assert!(
+        folder
+            .ok("apply --sandbox --yes")
+            .contains("nothing real was made")
+    );
+    assert_eq!(
+        folder.ok("plan --sandbox --check").lines().next(),
+        Some("No changes.")
+    );
+    assert_eq!(
+        folder.json("status --sandbox")["etcdMembers"],
+        json!(["demo-control-01"])
+    );
+    assert!(
+        folder
+            .ok("kubeconfig --sandbox")
+            .contains("client-key-data")
+    );
+    assert_eq!(
+        folder.ok("ssh --sandbox demo-worker-01 -- hostname").trim(),
+        "demo-worker-01"
+    );
+    folder.ok("backup --sandbox saved.snapshot");
+    folder.fails("backup --sandbox saved.snapshot", 1, "exists already");
+    assert!(folder.ok("unlock --sandbox").contains("Nobody"));
+
+    folder.ok("sandbox remove machine demo-worker-02");
+    let repair = folder.json("apply --sandbox --yes");
+    assert!(
+        repair["changes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|change| change["name"] == "demo-worker-02")
+    );
+    assert!(repair["requests"].as_u64() > Some(0));
+
+    folder.ok("destroy --sandbox --yes");
+    assert_eq!(folder.json("sandbox list"), json!({"resources": []}));
+    assert!(!folder.path("cluster.lock").exists() && !folder.path("cluster.secrets.yaml").exists());
+}
+
+#[test]
+fn ctrl_c_stops_and_the_same_command_resumes() {
+    let folder = Folder::starter();
+    let mut command = folder.command("apply --sandbox --yes --sandbox-delay 300ms");
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut stderr = BufReader::new(child.stderr.take().unwrap());
+    assert!(
+        stderr
+            .by_ref()
+            .lines()
+            .any(|line| line.unwrap().starts_with("started"))
+    );
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -INT {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let said = std::io::read_to_string(stderr).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(1), "{said}");
+    assert!(said.contains("same command again"), "{said}");
+    folder.ok("apply --sandbox --yes");
+    folder.ok("plan --sandbox --check");
+}
+
+#[test]
+fn import_writes_everything_or_nothing() {
+    let folder = Folder::empty();
+    let source = "cluster_name: shop\nmasters_pool: {instance_type: cx23, instance_count: 1, location: nbg1}\n";
+    fs::write(
+        folder.path("bad.yaml"),
+        source.replace("count: 1", "count: x"),
+    )
+    .unwrap();
+    folder.fails("import hetzner-k3s bad.yaml --dir out", 1, "bad.yaml:2:");
+    assert!(!folder.path("out").exists());
+    fs::write(folder.path("good.yaml"), source).unwrap();
+    assert!(
+        folder
+            .ok("import hetzner-k3s good.yaml --dir out")
+            .contains("distribution.k3s.version")
+    );
+    folder.fails(
+        "import hetzner-k3s good.yaml --dir out --name other",
+        1,
+        "exists already",
+    );
+    assert_eq!(
+        folder.json("addresses -f out/cluster.yaml")["nodes"][0]["name"],
+        "shop-master-01"
+    );
+}
+
+#[test]
+fn references_are_generated() {
+    let folder = Folder::empty();
+    assert!(folder.ok("completions bash").contains("--delete-volumes"));
+    assert!(folder.ok("man").contains(".TH keelwright"));
+    assert_eq!(folder.json("schema")["required"][1], "name");
+}
+
+#[test]
+fn the_manual_names_every_command() {
+    let manual =
+        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/commands.md"))
+            .unwrap();
+    let help = Folder::empty().ok("--help");
+    let listed = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .map_while(|line| line.split_whitespace().next());
+    let commands: Vec<&str> = listed.filter(|command| *command != "help").collect();
+    assert!(commands.contains(&"apply"));
+    for command in commands {
+        assert!(manual.contains(&format!("`{command}")), "{command}");
+    }
+}

@@ -1,0 +1,159 @@
+use keelwright_netplan::{ClusterId, Lock};
+
+use super::*;
+
+const VARIABLES: &str = r#"
+network_index = 7 # the office's
+control_planes = {
+  server_type = "cx23", location = "nbg1", private_interface = "ens10"
+  count = "1", labels = [], taints = []
+}
+agent_nodepools = [{
+  name = "store", server_type = "cx33", location = "nbg1", count = 2
+  private_ip_index = 4, volume_size = 20, labels = ["usage=storage"]
+}]
+"#;
+
+const PROXMOX: &str = r#"
+cluster_name       = "lab"
+talos_version      = "1.12.6"
+control_plane_vip  = "192.168.10.20"
+image_cache_proxy  = "192.168.10.5:5000"
+proxmox_node       = "pve1"
+nodes = [
+  { name = "cp-1", role = "controlplane", networks = [{ ip = "192.168.10.21" }] },
+  { name = "store-1", role = "worker", tags = ["storage"], proxmox_node = "pve2", additional_disk_size = 500,
+    networks = [{ ip = "192.168.10.41/24" }, { ip = "10.20.0.41/24", bridge = "vmbr1" }] },
+]
+"#;
+
+#[test]
+fn the_modules_addresses_stay_the_same() {
+    let vectors = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../netplan/tests/data/hetzner-layout.jsonl"
+    );
+    let vectors = std::fs::read_to_string(vectors).unwrap();
+    assert!(vectors.lines().count() >= 20);
+    for line in vectors.lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let cluster = cluster(&imported(Format::HcloudK3s, case["tfvars"].to_string()));
+        let lock =
+            keelwright_netplan::plan(&cluster, &Lock::new(ClusterId::from_bytes([1; 8]))).unwrap();
+        let report = lock.addresses.report(&cluster);
+        let found = json!({
+            "nodes": report.nodes.iter().map(|it| (&it.name, json!(it.addresses[0]))).collect::<Value>(),
+            "subnets": report.subnets.iter().map(|it| (&it.name, json!(it.cidrs[0]))).collect::<Value>(),
+            "loadBalancers": report.load_balancers.iter().map(|it| (&it.name, json!(it.addresses[0]))).collect::<Value>(),
+            "bastion": report.bastion.map(|it| it.addresses[0]),
+        });
+        for (key, value) in found.as_object().unwrap() {
+            assert_eq!(value, &case["expected"][key], "{key}");
+        }
+    }
+}
+
+#[test]
+fn a_module_block_reads_like_its_variables() {
+    let plain = imported(Format::HcloudK3s, VARIABLES);
+    assert_eq!(data(&plain)["pools"][1]["subnet"], "10.7.5.0/24");
+    let module = imported(
+        Format::HcloudK3s,
+        format!(
+            "provider \"hcloud\" {{\n token = \"x\"\n}}\nmodule \"k\" {{\n my_public_ssh_keys = [var.key]{VARIABLES}}}\n"
+        ),
+    );
+    assert_eq!(module.files[0].text, plain.files[0].text);
+    assert_eq!(
+        noted(&module, NoteKind::NotCarried)[..2],
+        ["my_public_ssh_keys[0]", "provider.hcloud"]
+    );
+}
+
+#[test]
+fn files_from_windows_read_the_same() {
+    let saved = format!("\u{feff}{}", VARIABLES.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [saved.into_bytes(), utf16] {
+        assert_eq!(
+            imported(Format::HcloudK3s, bytes).files[0].text,
+            imported(Format::HcloudK3s, VARIABLES).files[0].text
+        );
+    }
+}
+
+#[test]
+fn bad_terraform_gets_its_line() {
+    assert_refused(
+        Format::HcloudK3s,
+        VARIABLES.replace("index = 4", "index = 255"),
+        "source file:9:",
+    );
+    assert_refused(
+        Format::HcloudK3s,
+        VARIABLES.replace("= 7", "= = 7"),
+        "source file:2:",
+    );
+    assert_refused(
+        Format::HcloudK3s,
+        VARIABLES.replace("\"store\"", "\"controller\""),
+        "both named `controller`",
+    );
+    assert_refused(
+        Format::HcloudK3s,
+        format!("```hcl{VARIABLES}```"),
+        "code fence",
+    );
+    assert_refused(
+        Format::HcloudK3s,
+        format!("a = {}", "[".repeat(100_000)),
+        "limit",
+    );
+    assert_refused(
+        Format::HcloudK3s,
+        format!("a = {}b", "!".repeat(100_000)),
+        "limit",
+    );
+}
+
+#[test]
+fn proxmox_nodes_keep_their_addresses_hosts_and_disks() {
+    let mut options = Options::default();
+    options.endpoint = Some("https://pve.example.com:8006".into());
+    let result = try_files(
+        Format::ProxmoxTalos,
+        &[("lab.tfvars", PROXMOX.as_bytes())],
+        &options,
+    )
+    .unwrap();
+    let (cluster, file) = (cluster(&result), data(&result));
+    let node = cluster.node("store-1").unwrap();
+    assert_eq!(
+        json!([node.addresses, node.location, node.tags]),
+        json!([["192.168.10.41", "10.20.0.41"], "pve2", ["storage"]])
+    );
+    assert_eq!(node.volumes[0].size.gib(), 500);
+    assert_eq!(
+        file["network"]["extra"],
+        json!([{"name": "net1", "cidr": "10.20.0.0/24", "bridge": "vmbr1"}])
+    );
+    assert_eq!(
+        file["provider"]["proxmox"]["endpoint"],
+        "https://pve.example.com:8006"
+    );
+    assert_eq!(
+        file["registryMirrors"]["docker.io"],
+        "http://192.168.10.5:5000"
+    );
+    assert!(noted(&result, NoteKind::Defaulted).contains(&"network.gateway"));
+    assert_eq!(noted(&result, NoteKind::NotCarried), [""; 0]);
+}
+
+#[test]
+fn an_unknown_role_is_an_error() {
+    assert_refused(
+        Format::ProxmoxTalos,
+        PROXMOX.replace("\"worker\"", "\"etcd\""),
+        ":9:30: nodes[1].role: unknown role `etcd`",
+    );
+}
