@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+
 from cloud_contracts import CHECKERS
 from conftest import ROOT
 

@@ -3,7 +3,6 @@
 import hcloud
 import pytest
 import requests
-from cloud_contracts import Hetzner
 from hcloud.firewalls import FirewallRule
 from hcloud.images import Image
 from hcloud.load_balancer_types import LoadBalancerType
@@ -11,6 +10,8 @@ from hcloud.load_balancers import LoadBalancerHealthCheck, LoadBalancerService, 
 from hcloud.locations import Location
 from hcloud.networks import NetworkSubnet
 from hcloud.server_types import ServerType
+
+from cloud_contracts import Hetzner
 
 
 def connect(served):
