@@ -32,13 +32,19 @@ pub(in crate::machines) async fn serve(
 ) -> io::Result<()> {
     let key =
         connection.step(|state, id| state.linux(id).map(|linux| linux.sshd.host_key.clone()))?;
-    let config = server::Config {
+    let mut config = server::Config {
         keys: vec![PrivateKey::from_openssh(key.unwrap_or_default()).map_err(io::Error::other)?],
         methods: [MethodKind::PublicKey][..].into(),
         auth_rejection_time: Duration::ZERO,
         inactivity_timeout: None,
         ..server::Config::default()
     };
+    // Debian 12's sshd has no ML-KEM either, and unoptimised it is the dearest part of a rehearsal.
+    config
+        .preferred
+        .kex
+        .to_mut()
+        .retain(|name| *name != russh::kex::MLKEM768X25519_SHA256);
     let login = Login {
         connection,
         user: String::new(),
