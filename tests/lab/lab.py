@@ -72,7 +72,7 @@ class Project:
     @contextmanager
     def running(self, *arguments: str, **options: Any) -> Iterator["subprocess.Popen[str]"]:
         """Starts keelwright, and sends it SIGKILL if it is still running at the end."""
-        command = ["keelwright", *arguments]
+        command = [os.environ["KEELWRIGHT_BIN"], *arguments]
         environment = os.environ | CLOUD
         with subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **options) as process:
             try:
