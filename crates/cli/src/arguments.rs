@@ -54,6 +54,9 @@ pub(crate) struct Global {
     /// Go ahead without asking
     #[arg(short, long, global = true)]
     pub(crate) yes: bool,
+    /// How long pods get to leave a node before the run stops [default: 10m]
+    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) drain_timeout: Option<Duration>,
     /// The age identity that opens encrypted secrets and backups
     #[arg(long, global = true, value_name = "FILE", env = "SOPS_AGE_KEY_FILE")]
     pub(crate) age_identity: Option<PathBuf>,

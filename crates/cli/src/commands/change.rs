@@ -101,9 +101,12 @@ async fn planned(session: &Session, intent: Intent) -> Result<Plan> {
 async fn carry_out(global: &Global, project: Project, intent: Intent, aim: Aim) -> Result {
     let (progress, cancellation) = (Progress::new(), CancellationToken::new());
     let listener = progress.clone();
-    let supervision = Supervision::default()
+    let mut supervision = Supervision::default()
         .on_event(move |event| listener.show(event))
         .cancelled_by(cancellation.clone());
+    if let Some(limit) = global.drain_timeout {
+        supervision = supervision.draining_within(limit);
+    }
     let was_exposed = project.exposed_secrets().is_some();
     let connected = global.connect(project, supervision).await?;
     let session = &connected.session;
