@@ -2,7 +2,9 @@
 
 mod channel;
 mod client;
+mod machine;
 mod messages;
+mod resources;
 mod tls;
 
 use std::io;
@@ -12,7 +14,8 @@ use rustls::CertificateError;
 use tokio_rustls::TlsConnector;
 
 use self::channel::Channel;
-pub(super) use self::client::{Client, Mode, Wipe};
+pub(super) use self::client::Client;
+pub(super) use self::machine::{Mode, Wipe};
 pub(super) use self::tls::Connectors;
 use crate::context::{Context, Machine};
 use crate::{Error, Result};
