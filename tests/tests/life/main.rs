@@ -25,4 +25,5 @@ mod change;
 mod hetzner;
 mod repair;
 mod scale;
+mod talos;
 mod whole;
