@@ -17,10 +17,10 @@ const TOKEN_MINUTES: u64 = 30;
 impl Target<'_> {
     pub(super) async fn found(&self) -> Result<()> {
         if !progress::has_ended(self.cx, &self.host).await? {
-            if Attempt::read(self.cx, &self.host).await?.is_some() {
-                progress::wipe(self.cx, &self.host).await?;
+            match Attempt::read(self.cx, &self.host).await? {
+                Some(_) => progress::wipe(self.cx, &self.host, Attempt::Founding).await?,
+                None => Attempt::Founding.record(self.cx, &self.host).await?,
             }
-            Attempt::Founding.record(self.cx, &self.host).await?;
             self.init("").await?;
         }
         self.finish().await
@@ -43,10 +43,10 @@ impl Target<'_> {
 
     pub(super) async fn join(&self, via: &Machine) -> Result<()> {
         if !progress::has_ended(self.cx, &self.host).await? {
-            if Attempt::read(self.cx, &self.host).await?.is_some() {
-                self.undo_failed_join(via).await?;
+            match Attempt::read(self.cx, &self.host).await? {
+                Some(_) => self.undo_failed_join(via).await?,
+                None => Attempt::Joining.record(self.cx, &self.host).await?,
             }
-            Attempt::Joining.record(self.cx, &self.host).await?;
             self.write_common_files().await?;
             self.join_with_token(via).await?;
         }
@@ -64,7 +64,7 @@ impl Target<'_> {
         if self.node.is_control_plane() {
             etcd::remove(self.cx, &self.node.name, via).await?;
         }
-        progress::wipe(self.cx, &self.host).await?;
+        progress::wipe(self.cx, &self.host, Attempt::Joining).await?;
         self.cx.kube(via)?.delete(&node_path(&self.node.name)).await
     }
 

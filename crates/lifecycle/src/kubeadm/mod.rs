@@ -148,7 +148,7 @@ impl NodeControl for Kubeadm {
 
     async fn reset(&self, cx: &Context, node: &Machine) -> Result<()> {
         let host = cx.host(node).await?;
-        progress::wipe(cx, &host).await?;
+        progress::wipe(cx, &host, Attempt::Resetting).await?;
         Attempt::forget(&host).await
     }
 

@@ -87,9 +87,9 @@ pub(super) async fn run_kubeadm(host: &Host, arguments: &str) -> Result<()> {
     })
 }
 
-/// Takes Kubernetes off a node without asking the cluster. The packages stay.
-pub(super) async fn wipe(cx: &Context, host: &Host) -> Result<()> {
-    Attempt::Resetting.record(cx, host).await?;
+/// Takes Kubernetes off a node without asking the cluster, on the way to `next`. The packages stay.
+pub(super) async fn wipe(cx: &Context, host: &Host, next: Attempt) -> Result<()> {
+    next.record(cx, host).await?;
     // Either unit may never have been installed.
     host.attempt(&["systemctl", "stop", UNIT]).await?;
     host.attempt(&["systemctl", "disable", "--now", render::LOOPBACK_UNIT])

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 
 use keelwright_render::kubeadm::SETTINGS;
 
-use super::{Target, progress};
+use super::Target;
+use super::progress::{self, Attempt};
 use crate::{Error, Result};
 
 const UPLOAD_FOLDER: &str = "/var/lib/keelwright";
@@ -20,7 +21,7 @@ impl Target<'_> {
 
     /// Restores what [`Self::upload_snapshot`] left on the node.
     pub(super) async fn restore(&self) -> Result<()> {
-        progress::wipe(self.cx, &self.host).await?;
+        progress::wipe(self.cx, &self.host, Attempt::Resetting).await?;
         self.host.write_all(&[self.wanted_settings()?]).await?;
         // This pulls the images that a new machine lacks, etcd's among them.
         self.phase(&["preflight"]).await?;

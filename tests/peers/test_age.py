@@ -1,0 +1,45 @@
+"""The real age opens our secrets file, and we open one that it wrote."""
+
+import pytest
+
+from conftest import run
+
+
+@pytest.fixture
+def encrypted(project, tool):
+    made = project("hetzner-k3s")
+    key = made.folder / "key.txt"
+    run(tool("age-keygen"), "-o", key)
+    recipient = run(tool("age-keygen"), "-y", key).stdout.strip()
+    made.file.write_text(made.file.read_text() + f"secrets: {{recipients: [{recipient}]}}\n")
+    made.environment["SOPS_AGE_KEY_FILE"] = str(key)
+    return made, key, recipient
+
+
+def test_secrets_pass_through_age_and_back(tool, encrypted):
+    made, key, recipient = encrypted
+    authority = made.render() / "pki/server-ca.key"
+    before = authority.read_text()
+    stored = made.folder / "cluster.secrets.yaml.age"
+    assert not (made.folder / "cluster.secrets.yaml").exists()
+
+    plain = run(tool("age"), "--decrypt", "--identity", key, stored).stdout
+    assert before.splitlines()[1] in plain
+
+    stored.unlink()
+    authority.unlink()
+    run(tool("age"), "--encrypt", "--recipient", recipient, "--output", stored, input=plain)
+    made.render()
+    assert authority.read_text() == before
+
+
+def test_another_key_opens_nothing_and_changes_nothing(tool, encrypted):
+    made, key, _ = encrypted
+    made.render()
+    stored = made.folder / "cluster.secrets.yaml.age"
+    before = stored.read_bytes()
+    key.unlink()
+    run(tool("age-keygen"), "-o", key)
+    refused = made.run("render", "--dir", "again", check=False)
+    assert refused.returncode == 1 and "recipient" in refused.stderr
+    assert stored.read_bytes() == before
