@@ -1,0 +1,264 @@
+//! One cluster in a sandbox, and the lives that every provider must get through.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use keelwright_model::Attachments;
+use keelwright_providers::{
+    Blueprint, Change, Connection, Engine, EngineError, Goal, Hold, Image, Pace, Survey, Transport,
+    async_trait, connect,
+};
+use keelwright_sandbox::machines::{Backend, Stream, World};
+use keelwright_sandbox::{Cut, Faults, Options, Sandbox, Service, Weather};
+use serde_json::Value;
+
+use crate::support::{Nobody, blueprint, lock, summary};
+
+pub(crate) const EVERYTHING: Goal = {
+    let mut goal = Goal::DESTROY;
+    goal.delete_volumes = true;
+    goal
+};
+
+/// Machines that run nothing: these tests stop at the cloud's API.
+struct Hollow;
+
+#[async_trait]
+impl Backend for Hollow {
+    async fn reconcile(&self, _: &World) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn connect(&self, _: &str, _: u16) -> io::Result<Box<dyn Stream>> {
+        Err(io::ErrorKind::ConnectionRefused.into())
+    }
+}
+
+pub(crate) struct Trial {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) blueprint: Blueprint,
+    pub(crate) engine: Engine,
+    pub(crate) guests: Nobody,
+    _folder: tempfile::TempDir,
+}
+
+impl Trial {
+    pub(crate) async fn new(yaml: &str) -> Self {
+        Self::timed(yaml, 1000.0, Duration::ZERO).await
+    }
+
+    /// `delay` is in simulated time, which runs `speed` times faster than the clock.
+    pub(crate) async fn timed(yaml: &str, speed: f64, delay: Duration) -> Self {
+        let (folder, mut options) = (tempfile::tempdir().unwrap(), Options::default());
+        options.speed = speed;
+        options.delay = delay.div_f64(speed);
+        options.backend = Some(Arc::new(Hollow));
+        let sandbox = Sandbox::open(folder.path(), options).await.unwrap();
+        let blueprint = blueprint(yaml, &lock(1), &Image::Stock);
+        sandbox.furnish(&blueprint.cluster).await.unwrap();
+        let transport = Transport {
+            proxy: Some(sandbox.proxy()),
+            trusted_roots: Some(sandbox.ca_pem().to_owned()),
+        };
+        let pace = Pace::scaled(1.0 / speed, 0.5);
+        let connection = Connection::new(sandbox.variables())
+            .with_transport(transport)
+            .with_pace(pace);
+        let engine = Engine::new(
+            connect(&blueprint.cluster, &Attachments::new(), &connection).unwrap(),
+            pace,
+        );
+        Self {
+            sandbox,
+            blueprint,
+            engine,
+            guests: Nobody::default(),
+            _folder: folder,
+        }
+    }
+
+    pub(crate) fn edit(&mut self, yaml: &str) {
+        self.blueprint = blueprint(yaml, &self.blueprint.lock, &Image::Stock);
+    }
+
+    pub(crate) async fn survey(&self, goal: Goal) -> Survey {
+        self.engine
+            .survey(self.blueprint.clone(), goal)
+            .await
+            .unwrap()
+    }
+
+    pub(crate) async fn run(&self, goal: Goal) -> Result<Vec<Change>, EngineError> {
+        let mut survey = self.engine.survey(self.blueprint.clone(), goal).await?;
+        self.engine.apply(&mut survey, |_| true, &self.guests).await
+    }
+
+    /// Reaches `goal`, sees that nothing is left to do, and says what it took.
+    pub(crate) async fn reach(&self, goal: Goal) -> Vec<String> {
+        let made = self
+            .run(goal)
+            .await
+            .map_err(|error| error.to_string())
+            .unwrap();
+        assert_eq!(self.survey(goal).await.changes(), []);
+        summary(&made)
+    }
+
+    /// Why an apply is refused, which must be before any write.
+    pub(crate) async fn refusal(&self) -> String {
+        let before = self.writes();
+        let error = self.run(Goal::APPLY).await.unwrap_err();
+        assert!(matches!(error, EngineError::Refused(_)), "{error}");
+        assert_eq!(self.writes(), before);
+        error.to_string()
+    }
+
+    pub(crate) fn writes(&self) -> usize {
+        self.sandbox
+            .requests()
+            .unwrap()
+            .iter()
+            .filter(|request| request.method != "GET")
+            .count()
+    }
+
+    /// What the sandbox has, cached images aside.
+    pub(crate) async fn resources(&self) -> Vec<String> {
+        let resources = self
+            .sandbox
+            .resources()
+            .await
+            .unwrap()
+            .into_iter()
+            .filter(|it| it.kind != "image");
+        let mut names: Vec<_> = resources
+            .map(|it| format!("{} {}", it.kind, it.name))
+            .collect();
+        names.sort();
+        names
+    }
+
+    pub(crate) async fn fault(&self, set: impl FnOnce(&mut Faults)) {
+        let mut faults = Faults::default();
+        set(&mut faults);
+        self.sandbox.set_faults(faults).await.unwrap();
+    }
+
+    /// Calls the API as someone else in the account.
+    pub(crate) async fn meddle(
+        &self,
+        service: Service,
+        method: &str,
+        path: &str,
+        body: Value,
+    ) -> Value {
+        let reply = self
+            .sandbox
+            .call(service, method, path, body)
+            .await
+            .unwrap();
+        assert!(reply.status < 300, "{method} {path}: {}", reply.body);
+        reply.body
+    }
+
+    /// Runs towards `goal` until the cut strikes, if it does, then runs again.
+    async fn is_cut(&self, goal: Goal, cut: Cut) -> bool {
+        self.fault(|faults| faults.cut = Some(cut)).await;
+        let is_cut = tokio::select! {
+            biased;
+            () = self.sandbox.cut_struck() => true,
+            result = self.run(goal) => result.map(|_| false).unwrap(),
+        };
+        self.fault(|_| {}).await;
+        self.reach(goal).await;
+        is_cut
+    }
+
+    /// Cuts a creation and a destruction at each write in turn.
+    pub(crate) async fn survives_every_crash(&self, cut: fn(u64) -> Cut) {
+        let empty = self.resources().await;
+        self.reach(Goal::APPLY).await;
+        let whole = self.resources().await;
+        self.reach(EVERYTHING).await;
+        for write in 1.. {
+            let creating = self.is_cut(Goal::APPLY, cut(write)).await;
+            assert_eq!(
+                self.resources().await,
+                whole,
+                "creating, cut at write {write}"
+            );
+            let destroying = self.is_cut(EVERYTHING, cut(write)).await;
+            assert_eq!(
+                self.resources().await,
+                empty,
+                "destroying, cut at write {write}"
+            );
+            if !creating && !destroying {
+                assert!(write > 5);
+                return;
+            }
+        }
+    }
+
+    /// The weather clears for each look at the result, so that a lagging list hides nothing.
+    pub(crate) async fn survives_bad_weather(&self) {
+        let empty = self.resources().await;
+        self.reach(Goal::APPLY).await;
+        let whole = self.resources().await;
+        for seed in 1..=3 {
+            for (goal, expected) in [(EVERYTHING, &empty), (Goal::APPLY, &whole)] {
+                self.fault(|faults| faults.weather = Some(Weather::bad(seed)))
+                    .await;
+                self.run(goal)
+                    .await
+                    .map_err(|error| format!("seed {seed}: {error}"))
+                    .unwrap();
+                self.fault(|_| {}).await;
+                assert_eq!(&self.resources().await, expected, "seed {seed}");
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                assert_eq!(self.survey(goal).await.changes(), [], "seed {seed}");
+            }
+        }
+    }
+
+    pub(crate) async fn admits_one_operator_at_a_time(&self) {
+        let (engine, blueprint, before) = (&self.engine, &self.blueprint, self.resources().await);
+        let [ada, bob] = ["ada@laptop", "bob"].map(|name| Hold::new(name, name, SystemTime::now()));
+        engine.take_hold(blueprint, &ada).await.unwrap();
+        let refused = engine.take_hold(blueprint, &bob).await;
+        assert!(matches!(refused, Err(EngineError::Held(held)) if held == ada));
+        engine.take_hold(blueprint, &ada).await.unwrap();
+        engine.release_hold(blueprint, &bob).await.unwrap();
+        assert_eq!(engine.break_hold(blueprint).await.unwrap(), Some(ada));
+        engine.take_hold(blueprint, &bob).await.unwrap();
+        engine.release_hold(blueprint, &bob).await.unwrap();
+        assert_eq!(self.resources().await, before);
+    }
+
+    pub(crate) async fn leaves_a_namesake_alone(&mut self, yaml: &str) {
+        self.reach(Goal::APPLY).await;
+        let (first, resources) = (self.blueprint.owner(), self.resources().await);
+        self.blueprint = blueprint(yaml, &lock(2), &Image::Stock);
+        assert!(
+            self.refusal()
+                .await
+                .contains(&format!("with id {}", first.id))
+        );
+        assert_eq!(self.reach(EVERYTHING).await, [""; 0]);
+        assert_eq!(self.resources().await, resources);
+
+        let traces = self
+            .engine
+            .provider()
+            .discover(&self.blueprint.cluster)
+            .await
+            .unwrap();
+        let node = &self.blueprint.cluster.nodes()[0].name;
+        assert_eq!((traces.len(), &traces[0].owner), (1, &first));
+        assert_eq!(
+            traces[0].machines[node].addresses,
+            self.blueprint.lock.addresses.node(node)
+        );
+    }
+}
