@@ -279,6 +279,18 @@ fn one_of<T: Copy + Send + Sync + 'static>(
     })
 }
 
+impl Import {
+    fn has_foreign_options(&self) -> bool {
+        let names = [&self.endpoint, &self.storage, &self.bridge];
+        let for_proxmox = names.iter().any(|name| name.is_some())
+            || self.cidr.is_some()
+            || self.gateway.is_some();
+        let for_talhelper = self.secrets.is_some() || !self.env_file.is_empty();
+        (for_proxmox && self.format != Format::ProxmoxTalos)
+            || (for_talhelper && self.format != Format::Talhelper)
+    }
+}
+
 impl Arguments {
     /// Exits with status 2 on wrong usage.
     pub(crate) fn read() -> Self {
@@ -298,6 +310,9 @@ impl Arguments {
             // Whoever forgets `--sandbox` here would otherwise act on the real cloud.
             _ if global.sandbox_delay.is_some() && !global.sandbox => {
                 Some("--sandbox-delay needs --sandbox")
+            }
+            (Command::Import(import), _) if import.has_foreign_options() => {
+                Some("an option is for another format: see `keelwright import --help`")
             }
             (Command::Addresses { release: true, .. }, Form::Terraform) => {
                 Some("-o terraform writes nothing, so it cannot --release")

@@ -218,6 +218,11 @@ fn render_keeps_secret_files_private() {
 fn wrong_usage_is_status_2() {
     let folder = Folder::starter();
     folder.fails("aply", 2, "apply");
+    folder.fails(
+        "import talhelper a.yaml --bridge vmbr1",
+        2,
+        "another format",
+    );
     folder.fails("check -o terraform", 2, "only for `addresses`");
     folder.fails("apply --yes --sandbox-delay 1s", 2, "needs --sandbox");
     folder.fails("apply --until lunch", 2, "controlPlane");

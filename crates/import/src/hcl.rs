@@ -8,10 +8,7 @@ use hcl_edit::structure::{Block, Body};
 use keelwright_model::{KeyPath, Problem};
 use serde_json::{Map, Value};
 
-// The parser recurses for each bracket and operator, and has no bounds of its own.
-const MOST_BYTES: usize = 2 << 20;
-const MOST_BRACKETS: usize = 32;
-const MOST_OPERATORS: usize = 500;
+/// Enough for the parser to recurse as deep as the limits allow.
 const STACK_BYTES: usize = 128 << 20;
 
 #[derive(Default)]
@@ -24,7 +21,7 @@ pub(crate) struct Parsed {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Parsed, Problem> {
-    within_limits(text)?;
+    crate::hcl_limits::check(text)?;
     let parser = std::thread::Builder::new().stack_size(STACK_BYTES);
     let outcome =
         std::thread::scope(|scope| parser.spawn_scoped(scope, || read(text)).ok()?.join().ok());
@@ -35,46 +32,6 @@ pub(crate) fn parse(text: &str) -> Result<Parsed, Problem> {
             "use a `.tfvars.json` file",
         ))
     })
-}
-
-fn within_limits(text: &str) -> Result<(), Problem> {
-    let refuse = |at: usize, what: String| {
-        Err(Problem::at(
-            at..at,
-            format!("the file passes the limit of {what}"),
-            "use a `.tfvars.json` file",
-        ))
-    };
-    if text.len() > MOST_BYTES {
-        return refuse(0, format!("{} MiB of Terraform", MOST_BYTES >> 20));
-    }
-    let (mut depth, mut operators) = (0_usize, 0);
-    let (mut is_quoted, mut is_comment, mut previous) = (false, false, ' ');
-    for (at, character) in text.char_indices() {
-        match character {
-            '\n' => (is_quoted, is_comment) = (false, false),
-            _ if is_comment => {}
-            '"' if previous != '\\' => is_quoted = !is_quoted,
-            '{' if matches!(previous, '$' | '%') => (depth, operators) = (depth + 1, operators + 1),
-            '(' | '[' | '{' => depth += 1,
-            ')' | ']' | '}' => depth = depth.saturating_sub(1),
-            '!' | '?' => operators += 1,
-            '#' if !is_quoted => is_comment = true,
-            '/' if !is_quoted && previous == '/' => {
-                (is_comment, operators) = (true, operators - usize::from(operators > 0))
-            }
-            '+' | '-' | '*' | '/' | '%' | '<' | '>' | '&' | '|' if !is_quoted => operators += 1,
-            _ => {}
-        }
-        if depth > MOST_BRACKETS {
-            return refuse(at, format!("{MOST_BRACKETS} levels of brackets"));
-        }
-        if operators > MOST_OPERATORS {
-            return refuse(at, format!("{MOST_OPERATORS} operators"));
-        }
-        previous = character;
-    }
-    Ok(())
 }
 
 fn read(text: &str) -> Result<Parsed, Problem> {

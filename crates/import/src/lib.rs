@@ -2,6 +2,7 @@
 
 mod document;
 mod hcl;
+mod hcl_limits;
 mod hcloud_k3s;
 mod hetzner;
 mod hetzner_k3s;

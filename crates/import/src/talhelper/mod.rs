@@ -37,7 +37,7 @@ pub(crate) fn read(file: &Path, options: &Options) -> Result<(Document, Draft), 
     let secrets = secrets::take_over(&document, &variables, options)?;
     Ok(document.converted(|root| {
         let mut patches = Patches::new(&variables);
-        let spec = convert(root, &mut patches);
+        let spec = convert(root, options, &mut patches);
         Draft {
             spec,
             files: secrets.into_iter().chain(patches.files).collect(),
@@ -45,7 +45,7 @@ pub(crate) fn read(file: &Path, options: &Options) -> Result<(Document, Draft), 
     }))
 }
 
-fn convert(root: &Setting<'_>, patches: &mut Patches<'_>) -> ClusterSpec {
+fn convert(root: &Setting<'_>, options: &Options, patches: &mut Patches<'_>) -> ClusterSpec {
     let mut talos = Talos::default();
     talos.version = root
         .get("talosVersion")
@@ -62,7 +62,8 @@ fn convert(root: &Setting<'_>, patches: &mut Patches<'_>) -> ClusterSpec {
         .required()
         .text()
         .unwrap_or_default();
-    let name = root.get("clusterName").as_name(written_name.clone());
+    let own_name = || root.get("clusterName").as_name(written_name.clone());
+    let name = options.name.clone().unwrap_or_else(own_name);
     let mut spec = ClusterSpec::new(
         name,
         Provider::Existing(Existing::default()),

@@ -1,6 +1,6 @@
 use super::*;
 
-const VERSION_1: &str = "\
+pub(super) const VERSION_1: &str = "\
 hetzner_token: HUNTER2
 cluster_name: My_Shop
 k3s_version: v1.29.1+k3s2

@@ -1,6 +1,7 @@
 //! Imports of small files in the shapes that people keep.
 #![cfg(test)]
 
+mod damaged;
 mod hetzner_k3s;
 mod talhelper;
 mod terraform;

@@ -3,7 +3,7 @@ use keelwright_pki::{Profile, Secrets};
 
 use super::*;
 
-const CONFIG: &str = "\
+pub(super) const CONFIG: &str = "\
 clusterName: home
 talosVersion: ${TALOS} # ${NOT_SET} in a comment
 kubernetesVersion: ${KUBERNETES:-v1.34.3}
@@ -31,7 +31,7 @@ nodes:
     extensionServices: [{name: vpn, environment: ['KEY=${VPN_KEY}']}]
 ";
 
-const FILES: &[(&str, &[u8])] = &[
+pub(super) const FILES: &[(&str, &[u8])] = &[
     ("talconfig.yaml", CONFIG.as_bytes()),
     (
         "talenv.yaml",
@@ -188,5 +188,17 @@ fn a_neighbour_that_cannot_be_decrypted_is_a_warning() {
             .files
             .iter()
             .all(|file| file.path != "cluster.secrets.yaml")
+    );
+}
+
+#[test]
+fn renaming_leaves_the_running_clusters_own_name() {
+    let mut options = Options::default();
+    options.name = Some("other".into());
+    let result = try_files(Format::Talhelper, FILES, &options).unwrap();
+    assert_eq!(cluster(&result).name(), "other");
+    assert_eq!(
+        patches_of(&result, "two")[0],
+        json!({"cluster": {"clusterName": "home"}})
     );
 }

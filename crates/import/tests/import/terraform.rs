@@ -2,7 +2,7 @@ use keelwright_netplan::{ClusterId, Lock};
 
 use super::*;
 
-const VARIABLES: &str = r#"
+pub(super) const VARIABLES: &str = r#"
 network_index = 7 # the office's
 control_planes = {
   server_type = "cx23", location = "nbg1", private_interface = "ens10"
@@ -14,7 +14,7 @@ agent_nodepools = [{
 }]
 "#;
 
-const PROXMOX: &str = r#"
+pub(super) const PROXMOX: &str = r#"
 cluster_name       = "lab"
 talos_version      = "1.12.6"
 control_plane_vip  = "192.168.10.20"
@@ -29,11 +29,8 @@ nodes = [
 
 #[test]
 fn the_modules_addresses_stay_the_same() {
-    let vectors = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../netplan/tests/data/hetzner-layout.jsonl"
-    );
-    let vectors = std::fs::read_to_string(vectors).unwrap();
+    // Each `expected` is what OpenTofu computed from the module's own formulas.
+    let vectors = include_str!("../data/hcloud-k3s.jsonl");
     assert!(vectors.lines().count() >= 20);
     for line in vectors.lines() {
         let case: Value = serde_json::from_str(line).unwrap();
@@ -156,4 +153,22 @@ fn an_unknown_role_is_an_error() {
         PROXMOX.replace("\"worker\"", "\"etcd\""),
         ":9:30: nodes[1].role: unknown role `etcd`",
     );
+}
+
+#[test]
+fn brackets_in_text_neither_hide_nesting_nor_count_as_it() {
+    assert_refused(
+        Format::HcloudK3s,
+        format!("a = {}", "[\"]\", ".repeat(100_000)),
+        "levels of brackets",
+    );
+    assert_refused(
+        Format::HcloudK3s,
+        format!("a = <<E\n${{{}\nE\n", "(".repeat(100_000)),
+        "limit",
+    );
+    let harmless: String = (0..600)
+        .map(|n| format!("key-{n} = \"(-:\" /* [ */\n"))
+        .collect();
+    imported(Format::HcloudK3s, format!("{VARIABLES}{harmless}"));
 }
