@@ -27,8 +27,8 @@ pub struct Trial {
     pub file: Value,
     /// The account.
     pub sandbox: Arc<Sandbox>,
-    /// The factor on deadlines. A test that waits for one to pass lowers it.
-    pub deadlines: f64,
+    /// How long a roll waits at a health gate. A test that waits for one to fail lowers it.
+    pub gate_limit: Duration,
     folder: TempDir,
     sandbox_folder: Arc<TempDir>,
     transcript: Arc<Mutex<Vec<String>>>,
@@ -44,7 +44,7 @@ impl Trial {
         Self {
             file,
             sandbox,
-            deadlines: DEADLINES,
+            gate_limit: Duration::from_secs(600),
             folder: TempDir::new().unwrap(),
             sandbox_folder,
             transcript: Arc::default(),
@@ -79,7 +79,7 @@ impl Trial {
         Self {
             file,
             sandbox,
-            deadlines: self.deadlines,
+            gate_limit: self.gate_limit,
             folder: TempDir::new().unwrap(),
             sandbox_folder,
             transcript: Arc::default(),
@@ -117,9 +117,10 @@ impl Trial {
         };
         let connection = Connection::new(self.sandbox.variables())
             .with_transport(transport)
-            .with_pace(Pace::scaled(1.0 / SPEED, self.deadlines));
+            .with_pace(Pace::scaled(1.0 / SPEED, DEADLINES));
         let transcript = Arc::clone(&self.transcript);
         let supervision = supervision
+            .healthy_within(self.gate_limit)
             .draining_within(Duration::from_secs(20))
             .on_event(move |event| transcript.lock().unwrap().push(format!("{event:?}")));
         Session::open(project, connection, supervision).await

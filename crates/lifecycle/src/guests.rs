@@ -1,5 +1,6 @@
 //! What a provider needs to know about, and from inside, the machines that it makes.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use async_trait::async_trait;
@@ -44,6 +45,8 @@ pub(crate) struct Guests<'a> {
     cx: &'a Context,
     distribution: &'a dyn Distribution,
     way_out: OnceCell<()>,
+    /// The machines that are being built. Boot data may also be asked for again for one that runs.
+    pub(crate) building: BTreeSet<String>,
 }
 
 impl<'a> Guests<'a> {
@@ -52,6 +55,7 @@ impl<'a> Guests<'a> {
             cx,
             distribution,
             way_out: OnceCell::new(),
+            building: BTreeSet::new(),
         }
     }
 
@@ -84,7 +88,9 @@ impl providers::Guests for Guests<'_> {
     async fn boot_data(&self, machine: &str, observed: &Observed) -> providers::Result<BootData> {
         let noted = self.cx.update_lock(|lock| {
             lock.observed = observed.clone();
-            lock.forget_machine(machine);
+            if self.building.contains(machine) {
+                lock.forget_machine(machine);
+            }
         });
         noted
             .and_then(|()| self.distribution.boot_data(self.cx, machine))

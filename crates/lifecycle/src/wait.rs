@@ -24,6 +24,8 @@ pub(crate) struct Waiter {
     cancel: CancellationToken,
     /// How long the pods of one node may take to leave it.
     pub(crate) drain_limit: Duration,
+    /// How long a roll waits at each health gate.
+    pub(crate) gate_limit: Duration,
 }
 
 impl Waiter {
@@ -32,6 +34,7 @@ impl Waiter {
             pace,
             cancel,
             drain_limit: minutes(10),
+            gate_limit: minutes(10),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Edits that reach running nodes: sizes, versions, access, marks and add-ons.
 
+use std::time::Duration;
+
 use keelwright_lifecycle::{Action, Intent};
 use keelwright_tests::{Shape, Trial, listed};
 use serde_json::{Value, json};
@@ -98,12 +100,12 @@ async fn a_failed_gate_stops_the_roll(shape: Shape) {
     let (old, new) = (shape.kubelet_version(33), shape.kubelet_version(34));
     trial.machines().spoil_versions(&[&new]).unwrap();
     trial.file["distribution"] = shape.distribution(34);
-    let patient = std::mem::replace(&mut trial.deadlines, 0.01);
+    let patient = std::mem::replace(&mut trial.gate_limit, Duration::from_secs(30));
     let error = trial.fail(Intent::apply()).await;
     assert!(error.contains("demo-control-01"), "{error}");
     // Running it again does not get past the gate either.
     trial.fail(Intent::apply()).await;
-    trial.deadlines = patient;
+    trial.gate_limit = patient;
     assert_eq!(versions(&trial).await[1..], [old.clone(), old.clone(), old]);
 
     trial.machines().spoil_versions(&[]).unwrap();

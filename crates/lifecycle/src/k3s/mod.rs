@@ -31,7 +31,7 @@ impl Distribution for K3s {
 impl NodeControl for K3s {
     async fn inspect(&self, cx: &Context, node: &Machine) -> Result<NodeState> {
         let host = cx.host(node).await?;
-        let phase = marker::read(cx, node, &host).await?;
+        let phase = marker::read(cx, &host).await?;
         let mut state = NodeState {
             joined: matches!(phase, Some(Phase::Running | Phase::Changing)),
             founding: phase == Some(Phase::Founding),

@@ -1,6 +1,7 @@
 //! The stages, for a distribution that we assemble node by node.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures::future::try_join;
 use keelwright_model::{Cni, Stage};
@@ -10,7 +11,7 @@ use super::cloud::is_disturbance;
 use super::crew::each;
 use super::outlook::restoration;
 use super::roll::Reach;
-use super::view::{BOOT, GLANCE, Patience, View};
+use super::view::{BOOT, GLANCE, Sought, View};
 use super::{Api, Crew, Run, Snapshot};
 use crate::addons::Addons;
 use crate::change::kind;
@@ -419,22 +420,20 @@ impl Run<'_> {
     }
 
     pub(super) async fn look_at(&self, crew: Crew<'_>, nodes: &[Machine]) -> Result<View> {
-        let (doomed, others): (Vec<_>, Vec<_>) =
-            nodes.iter().partition(|node| self.is_rebuilt(node));
-        let sought: Vec<_> = others
-            .into_iter()
-            .map(|node| (node.clone(), self.patience(node)))
-            .collect();
-        let mut view = View::of(crew, &sought).await?;
-        doomed.into_iter().for_each(|node| view.pass_over(node));
-        Ok(view)
+        let sought = nodes.iter().map(|node| Sought {
+            node: node.clone(),
+            patience: self.patience(node),
+            doomed: self.is_rebuilt(node),
+        });
+        View::of(crew, &Vec::from_iter(sought)).await
     }
 
     /// A machine is waited for if there is reason to think that it is booting.
-    fn patience(&self, node: &Machine) -> Patience {
+    fn patience(&self, node: &Machine) -> Option<Duration> {
         let never_joined = self.view.objects.is_some()
             && !self.view.is_registered(node)
-            && !self.cx.is_retired(node);
+            && !self.cx.is_retired(node)
+            && !self.is_rebuilt(node);
         let booting =
             self.cloud.has_touched(node) || never_joined || self.wiped.contains(&node.name);
         self.cloud

@@ -111,6 +111,10 @@ impl<'a> Cloud<'a> {
             return Ok(());
         }
         self.cx.waiter.proceed()?;
+        let building = self
+            .changes()
+            .filter(|change| change.kind == kind::MACHINE && change.creates() && choose(change));
+        self.guests.building = building.map(|change| change.name.clone()).collect();
         self.survey.set_lock((*self.cx.lock()).clone());
         let applied = self
             .engine

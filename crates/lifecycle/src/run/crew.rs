@@ -316,7 +316,7 @@ impl<'a> Crew<'a> {
             .waiter
             .until(
                 &format!("etcd to be able to spare {}", node.name),
-                minutes(5),
+                self.cx.waiter.gate_limit,
                 safe,
             )
             .await

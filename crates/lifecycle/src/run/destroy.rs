@@ -4,7 +4,7 @@ use keelwright_model::Stage;
 use keelwright_providers::Action;
 
 use super::crew::each;
-use super::view::{GLANCE, View};
+use super::view::{GLANCE, Sought, View};
 use super::{Crew, Run};
 use crate::change::kind;
 use crate::context::Machine;
@@ -23,10 +23,14 @@ impl Run<'_> {
             .cx
             .nodes()
             .into_iter()
-            .map(|node| (node, Some(GLANCE)))
+            .map(|node| Sought {
+                node,
+                patience: Some(GLANCE),
+                doomed: false,
+            })
             .collect();
         self.view = View::of(Crew::new(self.cx, control), &nodes).await?;
-        for (node, _) in &nodes {
+        for Sought { node, .. } in &nodes {
             if let Sighting::Silent(why) = self.view.sighting(node) {
                 self.warnings
                     .push(format!("{} is left as it is: {why}", node.name));

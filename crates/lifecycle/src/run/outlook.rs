@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keelwright_model::Stage;
 use keelwright_providers::Action;
 
-use super::view::{GLANCE, View};
+use super::view::{GLANCE, Sought, View};
 use super::{Api, Crew, Run};
 use crate::addons::Addons;
 use crate::change::kind;
@@ -21,15 +21,12 @@ impl Run<'_> {
         let cx = self.cx;
         let asked = self.asked_to_replace()?;
         let nodes = cx.nodes();
-        // A node that is to be replaced is not looked at: what is wrong with it may stop a look.
-        let sought = nodes.iter().filter(|node| Some(*node) != asked.as_ref());
-        let sought: Vec<_> = sought
-            .map(|node| (node.clone(), self.cloud.has(node).then_some(GLANCE)))
-            .collect();
-        self.view = View::of(crew, &sought).await?;
-        if let Some(node) = asked.as_ref().filter(|node| self.cloud.has(node)) {
-            self.view.pass_over(node);
-        }
+        let sought = nodes.iter().map(|node| Sought {
+            node: node.clone(),
+            patience: self.cloud.has(node).then_some(GLANCE),
+            doomed: Some(node) == asked.as_ref(),
+        });
+        self.view = View::of(crew, &Vec::from_iter(sought)).await?;
         if self.view.has_a_joined_node() {
             cx.update_lock(Record::set_founded)?;
         }

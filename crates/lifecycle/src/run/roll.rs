@@ -16,7 +16,7 @@ use crate::distribution::{Drift, Effect};
 use crate::kube::NodeObject;
 use crate::reach::manages_host_keys;
 use crate::record::Record;
-use crate::wait::{Poll, minutes};
+use crate::wait::Poll;
 use crate::{Change, Result, upkeep};
 
 /// How far a roll goes.
@@ -244,7 +244,7 @@ impl Run<'_> {
         cx.waiter
             .until(
                 &format!("the pool {} to be able to spare {}", pool.name, first.name),
-                minutes(5),
+                cx.waiter.gate_limit,
                 has_room,
             )
             .await
@@ -291,7 +291,7 @@ async fn bring_back(crew: Crew<'_>, renewal: &Renewal<'_>, networked: bool) -> R
         cx.waiter
             .until(
                 &format!("{} to be Ready again, so the roll stops here", node.name),
-                minutes(10),
+                cx.waiter.gate_limit,
                 is_ready,
             )
             .await?;

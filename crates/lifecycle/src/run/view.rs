@@ -18,8 +18,14 @@ use crate::{Error, Result, upkeep};
 pub(super) const GLANCE: Duration = Duration::from_secs(10);
 pub(super) const BOOT: Duration = minutes(15);
 
-/// How long to wait for a machine to answer; `None` if there is no machine.
-pub(super) type Patience = Option<Duration>;
+/// A node to look at.
+pub(super) struct Sought {
+    pub(super) node: Machine,
+    /// How long to wait for it to answer; `None` if there is no machine.
+    pub(super) patience: Option<Duration>,
+    /// Whatever is wrong with a machine that is about to go must not keep it here.
+    pub(super) doomed: bool,
+}
 
 /// Some nodes at one moment.
 #[derive(Default)]
@@ -32,27 +38,14 @@ pub(super) struct View {
 
 impl View {
     /// Looks at the machines. The Node objects are for the caller to add.
-    pub(super) async fn of(crew: Crew<'_>, nodes: &[(Machine, Patience)]) -> Result<Self> {
+    pub(super) async fn of(crew: Crew<'_>, nodes: &[Sought]) -> Result<Self> {
         let mut view = Self::default();
-        let looks = each(
-            nodes
-                .iter()
-                .map(|(node, patience)| look(crew, node, *patience)),
-        )
-        .await?;
-        for ((node, _), (sighting, upkeep)) in nodes.iter().zip(looks) {
+        let looks = each(nodes.iter().map(|sought| look(crew, sought))).await?;
+        for (Sought { node, .. }, (sighting, upkeep)) in nodes.iter().zip(looks) {
             view.sightings.insert(node.name.clone(), sighting);
             view.upkeep.insert(node.name.clone(), upkeep);
         }
         Ok(view)
-    }
-
-    /// Notes a machine that is there and was not looked at.
-    pub(super) fn pass_over(&mut self, node: &Machine) {
-        self.sightings.insert(
-            node.name.clone(),
-            Sighting::Silent("it is to be replaced".into()),
-        );
     }
 
     pub(super) fn sighting(&self, node: &Machine) -> &Sighting {
@@ -103,12 +96,9 @@ impl View {
     }
 }
 
-async fn look(
-    crew: Crew<'_>,
-    node: &Machine,
-    patience: Patience,
-) -> Result<(Sighting, Vec<Drift>)> {
-    let Some(limit) = patience else {
+async fn look(crew: Crew<'_>, sought: &Sought) -> Result<(Sighting, Vec<Drift>)> {
+    let node = &sought.node;
+    let Some(limit) = sought.patience else {
         return Ok((Sighting::Absent, Vec::new()));
     };
     let cx = crew.cx;
@@ -121,10 +111,9 @@ async fn look(
         };
         Ok((Sighting::Seen(state), upkeep))
     };
-    let doomed = cx.is_retired(node) || cx.lock().is_leaving(&node.name);
+    let doomed = sought.doomed || cx.is_retired(node) || cx.lock().is_leaving(&node.name);
     match cx.waiter.retry(&node.name, limit, inspect).await {
         Err(Error::TimedOut { last_seen, .. }) => Ok((Sighting::Silent(last_seen), Vec::new())),
-        // Whatever is wrong with a machine that is about to go must not keep it here.
         Err(error) if doomed && !matches!(error, Error::Interrupted) => {
             Ok((Sighting::Silent(error.to_string()), Vec::new()))
         }

@@ -29,6 +29,7 @@ pub struct Supervision {
     listener: Listener,
     cancellation: CancellationToken,
     drain_limit: Option<Duration>,
+    gate_limit: Option<Duration>,
 }
 
 impl Default for Supervision {
@@ -37,6 +38,7 @@ impl Default for Supervision {
             listener: Arc::new(drop),
             cancellation: CancellationToken::new(),
             drain_limit: None,
+            gate_limit: None,
         }
     }
 }
@@ -56,6 +58,15 @@ impl Supervision {
     pub fn draining_within(self, limit: Duration) -> Self {
         Self {
             drain_limit: Some(limit),
+            ..self
+        }
+    }
+
+    /// Stops a roll whose health gate is still shut after `limit`, instead of after ten minutes.
+    #[must_use]
+    pub fn healthy_within(self, limit: Duration) -> Self {
+        Self {
+            gate_limit: Some(limit),
             ..self
         }
     }
@@ -92,6 +103,7 @@ impl Session {
             listener,
             cancellation,
             drain_limit,
+            gate_limit,
         } = supervision;
         let distribution = distribution::of(project.cluster())?;
         let provider =
@@ -105,6 +117,7 @@ impl Session {
             .cancelled_by(cancellation.clone());
         let mut waiter = Waiter::new(connection.pace, cancellation);
         waiter.drain_limit = drain_limit.unwrap_or(waiter.drain_limit);
+        waiter.gate_limit = gate_limit.unwrap_or(waiter.gate_limit);
         let cx = Context::new(project, secrets, lock, connection, waiter, listener);
         Ok(Self {
             cx,
