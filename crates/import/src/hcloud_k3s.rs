@@ -46,6 +46,7 @@ pub(crate) fn convert(root: &Setting<'_>) -> ClusterSpec {
     let index = root.get("network_index");
     let network: u8 = index.parse().unwrap_or(0);
     let name = root.get("cluster_name");
+    name.becomes("name".into());
     let mut spec = hetzner::cluster(
         name.as_name(name.or_default("name", "k3s")),
         k3s(root),

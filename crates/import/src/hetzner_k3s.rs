@@ -57,6 +57,7 @@ pub(crate) fn convert(root: &Setting<'_>) -> ClusterSpec {
         root.get(keys).leave(reason);
     }
     let name = root.get("cluster_name");
+    name.becomes("name".into());
     let mut spec = hetzner::cluster(
         name.as_name(name.or_default("name", "k3s")),
         k3s(root),

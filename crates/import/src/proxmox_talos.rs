@@ -27,6 +27,7 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> ClusterSpec {
         }
     }
     let name = root.get("cluster_name");
+    name.becomes("name".into());
     let name = name.as_name(name.or_default("name", "talos"));
     let mut spec = ClusterSpec::new(
         name,

@@ -62,6 +62,7 @@ fn convert(root: &Setting<'_>, options: &Options, patches: &mut Patches<'_>) -> 
         .required()
         .text()
         .unwrap_or_default();
+    root.get("clusterName").becomes("name".into());
     let own_name = || root.get("clusterName").as_name(written_name.clone());
     let name = options.name.clone().unwrap_or_else(own_name);
     let mut spec = ClusterSpec::new(

@@ -77,6 +77,7 @@ masters_pool: {instance_type: cx23, instance_count: 3, locations: [fsn1, nbg1, h
 #[test]
 fn bad_input_gets_its_line() {
     for (from, to, expected) in [
+        ("My_Shop", "Café", "source file:2:15"),
         ("count: 3", "count: three", "source file:9:"),
         ("value: no", "value: a b", "source file:15:"),
         ("v1.29.1+k3s2", "1.29", "source file:3:14"),
