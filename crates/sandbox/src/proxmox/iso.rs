@@ -18,10 +18,11 @@ pub(super) struct Seed {
     pub(super) network_config: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct MetaData {
-    #[serde(rename = "local-hostname", alias = "hostname")]
-    host_name: Option<String>,
+    #[serde(rename = "local-hostname")]
+    local_hostname: Option<String>,
+    hostname: Option<String>,
 }
 
 impl Seed {
@@ -47,7 +48,7 @@ impl Seed {
         let meta_data: Option<MetaData> =
             serde_saphyr::from_str(&files.remove("meta-data")?).ok()?;
         Some(Self {
-            host_name: meta_data.unwrap_or_default().host_name,
+            host_name: meta_data.and_then(|data| data.local_hostname.or(data.hostname)),
             user_data: files.remove("user-data")?,
             network_config: files.remove("network-config"),
         })
