@@ -79,6 +79,20 @@ def test_a_cluster_is_built_with_the_users_own_key(project):
     assert project.apply() == []
 
 
+def test_new_settings_reach_the_running_nodes(project):
+    settings = "apiServerArgs: {event-ttl: 2h}, etcdArgs: {log-level: warn}, kubeletArgs: {max-pods: '42'}"
+    project.edit("v1.34.3}", f"v1.34.3, {settings}}}\napi: {{sans: [api.example.com]}}")
+
+    project.apply()
+
+    project.kubectl("--tls-server-name=api.example.com", "get", "--raw=/readyz")
+    assert "--event-ttl=2h" in on("rack-1", "pgrep -ax kube-apiserver")
+    assert "--log-level=warn" in on("rack-1", "pgrep -ax etcd")
+    for name in MACHINES:
+        eventually(lambda name=name: project.get("node", name)["status"]["capacity"]["pods"] == "42")
+    assert project.apply() == []
+
+
 def test_destroy_resets_the_machines_and_leaves_them_running(project):
     project.keelwright("destroy", "--yes")
     assert machines() == list(MACHINES)

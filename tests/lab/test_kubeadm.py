@@ -64,9 +64,11 @@ def project():
 
 
 def assert_whole(project, nodes):
+    members = [node for node in nodes if node in CONTROL_PLANES]
+
     def is_whole():
         assert project.nodes() == dict.fromkeys(nodes, True)
-        assert [etcd_members(node) for node in CONTROL_PLANES] == [CONTROL_PLANES] * 3
+        assert [etcd_members(node) for node in members] == [members] * len(members)
 
     eventually(is_whole)
     assert machines() == ["lab-bastion", *nodes]
@@ -78,13 +80,13 @@ def test_an_apply_that_is_killed_during_a_join_finishes_when_it_is_run_again(pro
     with project.running("apply", "--yes") as apply:
         eventually(lambda: apply.poll() is not None or bool(on(joiner, "pgrep -f '[k]ubeadm join'")), 900)
         assert apply.poll() is None
-    authority = on(CONTROL_PLANES[0], "sha256sum /etc/kubernetes/pki/etcd/server.crt")
+    certificate = on(CONTROL_PLANES[0], "sha256sum /etc/kubernetes/pki/etcd/server.crt")
 
     project.apply()
 
     assert project.nodes() == dict.fromkeys([*CONTROL_PLANES, WORKER], True)
     assert_whole(project, [*CONTROL_PLANES, WORKER])
-    assert on(CONTROL_PLANES[0], "sha256sum /etc/kubernetes/pki/etcd/server.crt") == authority
+    assert on(CONTROL_PLANES[0], "sha256sum /etc/kubernetes/pki/etcd/server.crt") == certificate
 
 
 def test_nodes_have_their_planned_addresses_and_only_the_bastion_leads_there(project):
@@ -117,6 +119,7 @@ def test_kubectl_runs_a_pod(project):
     project.kubectl("apply", "--filename=-", stdin=WORKLOAD)
     project.kubectl("rollout", "status", "deployment/batch", "--timeout=5m")
     eventually(lambda: project.kubectl("logs", "deployment/batch") == "hello from a pod\n")
+    project.kubectl("rollout", "status", "--namespace=kube-system", "deployment/coredns", "--timeout=5m")
     resolver = project.kubectl("exec", "deployment/batch", "--", "cat", "/etc/resolv.conf")
     assert "svc.lab.internal" in resolver and "nameserver 10.96.0.10" in resolver
 
@@ -223,6 +226,12 @@ def test_a_backup_brings_back_a_config_map(project):
     assert_whole(project, CONTROL_PLANES)
     assert project.get("configmap", "kept")["data"] == {"answer": "42"}
     assert project.kubectl("get", "configmap", "later", "--ignore-not-found") == ""
+
+
+def test_the_control_plane_shrinks_to_one(project):
+    project.edit("count: 3", "count: 1")
+    project.apply()
+    assert_whole(project, CONTROL_PLANES[:1])
 
 
 def test_destroy_leaves_nothing(project):

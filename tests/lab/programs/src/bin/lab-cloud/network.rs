@@ -19,7 +19,15 @@ const PUBLIC_GATEWAY: &str = "172.31.1.1";
 const OPERATOR: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 10));
 
 pub(crate) async fn start_router() -> io::Result<()> {
-    run("sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0").await?;
+    // What comes back through NAT has one of the router's own addresses as its source.
+    for setting in [
+        "ip_forward=1",
+        "conf.all.accept_local=1",
+        "conf.all.rp_filter=0",
+        "conf.default.rp_filter=0",
+    ] {
+        run(&format!("sysctl -qw net.ipv4.{setting}")).await?;
+    }
     ip([
         format!("address add {OPERATOR} dev lo"),
         format!("route add unreachable {PRIVATE} table {PRIVATE_TABLE}"),
@@ -79,6 +87,7 @@ impl Links {
                 .await?;
             ip([
                 format!("route add {address} dev {link} table {PRIVATE_TABLE}"),
+                format!("rule add priority 30 iif {link} table {PRIVATE_TABLE}"),
                 format!("-n {guest} link set enp7s0 mtu 1450"),
                 format!("-n {guest} route add {PRIVATE} via {PRIVATE_GATEWAY}"),
             ])
