@@ -45,7 +45,12 @@ pub(super) fn has_passed(timestamp: &str) -> bool {
 
 /// The minor number of a version such as `v1.34.3+k3s1`.
 pub(super) fn minor(version: &str) -> Option<u32> {
-    version.split('.').nth(1)?.parse().ok()
+    version
+        .split('.')
+        .nth(1)?
+        .parse::<u16>()
+        .ok()
+        .map(u32::from)
 }
 
 /// The tag of an image reference.

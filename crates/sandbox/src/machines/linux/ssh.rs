@@ -39,7 +39,7 @@ pub(in crate::machines) async fn serve(
         inactivity_timeout: None,
         ..server::Config::default()
     };
-    // Debian 12's sshd has no ML-KEM either, and unoptimised it is the dearest part of a rehearsal.
+    // Debian 12's sshd has no ML-KEM either, and it would slow every handshake of a rehearsal.
     config
         .preferred
         .kex
