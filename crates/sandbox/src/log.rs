@@ -56,6 +56,8 @@ impl LoggedRequest {
         status: Option<u16>,
     ) -> Self {
         let mut body = match request.content_type() {
+            // A blob is a file, whatever its type, and may hold a cluster's keys.
+            _ if request.host().contains(".blob.") => Value::Null,
             "application/x-www-form-urlencoded" => {
                 form(url::form_urlencoded::parse(&request.body).into_owned())
             }
@@ -140,5 +142,18 @@ fn conceal(value: &mut Value) {
 fn conceal_field(key: &str, text: &mut String) {
     if CONCEALED.contains(&key) {
         *text = "A".repeat(text.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blob_is_logged_without_its_content_or_signature() {
+        let file = serde_json::json!({"key": "hunter2"});
+        let request = Request::json("PUT", "a.blob.core.windows.net", "/c/b?sig=hunter2", &file);
+        let logged = LoggedRequest::new(Service::Azure, &request.unwrap(), true, None);
+        assert!(!serde_json::to_string(&logged).unwrap().contains("hunter2"));
     }
 }
