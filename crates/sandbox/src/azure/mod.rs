@@ -3,6 +3,7 @@
 //! Resources are stored as the JSON documents that they are. One core handles ids, etags, references
 //! and operations for all of them, and `kinds` lists what differs from type to type.
 
+mod admission;
 mod balancers;
 mod blobs;
 mod catalogue;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::error::{ArmError, Result, ensure, require};
-use super::id::{Id, is_within, top_level};
+use super::id::{Id, top_level};
 use super::kinds::{self, Etag, Manner, Place, part_in_use};
 use super::operations::Effect;
 use super::store::{Entry, each_with_parts, parts, references, strip_back_references};
@@ -175,22 +175,6 @@ impl Tenant {
         part.unwrap_or(view)
     }
 
-    fn check_preconditions(&self, call: &Call<'_, '_>, current: &Value) -> Result<()> {
-        let matches =
-            |etag: &str| !current.is_null() && (etag == "*" || etag == current.text("etag"));
-        let request = call.request;
-        if request.header("if-match").is_none_or(matches)
-            && !request.header("if-none-match").is_some_and(matches)
-        {
-            return Ok(());
-        }
-        Err(ArmError::new(
-            412,
-            "PreconditionFailed",
-            "The resource's etag does not meet the request's condition.",
-        ))
-    }
-
     /// Checks and stores a document, and says why its operation will fail, if it will.
     pub(super) fn save(
         &mut self,
@@ -233,108 +217,6 @@ impl Tenant {
         self.entries.insert(id.key(), write.entry);
         self.settle_peerings();
         Ok(write.failure)
-    }
-
-    fn check_writable(&self, call: &Call<'_, '_>, id: &Id) -> Result<()> {
-        let namespace = id.kind.namespace();
-        let is_registered = call.context.is_owner || self.is_registered(namespace);
-        ensure(
-            is_registered,
-            "MissingSubscriptionRegistration",
-            format!("The subscription is not registered to use namespace '{namespace}'."),
-        )?;
-        let is_deleting = |key: &str| {
-            self.entry(key)
-                .is_some_and(|entry| entry.state() == "Deleting")
-        };
-        ensure(
-            !id.group().is_some_and(|group| is_deleting(&group)),
-            "ResourceGroupBeingDeleted",
-            "The resource group is being deleted.",
-        )?;
-        self.check_idle(id)?;
-        ensure(
-            !is_deleting(&id.key()),
-            "OperationNotAllowed",
-            format!("{} is marked for deletion.", id.text),
-        )
-    }
-
-    fn check_idle(&self, id: &Id) -> Result<()> {
-        let is_idle = !id.kind.is_networking() || !self.is_busy(&id.key());
-        ensure(
-            is_idle,
-            "AnotherOperationInProgress",
-            format!("Another operation on {} is in progress.", id.text),
-        )
-    }
-
-    fn check_references(&self, write: &Write<'_, '_>) -> Result<()> {
-        let (body, own_key) = (&write.entry.body, write.id.key());
-        let is_known = |to: &str| {
-            write
-                .entry
-                .references
-                .iter()
-                .any(|reference| reference.to == to)
-        };
-        let code = if write.id.kind.namespace() == "Microsoft.Compute" {
-            "NotFound"
-        } else {
-            "InvalidResourceReference"
-        };
-        for reference in references(write.id.kind, body) {
-            let to = reference.to.as_str();
-            let missing = || {
-                format!(
-                    "Resource {to} referenced by resource {} was not found.",
-                    reference.from
-                )
-            };
-            if is_within(to, &own_key) {
-                require(
-                    parts(write.id.kind, body).any(|part| part.is("id", to)),
-                    code,
-                    missing(),
-                )?;
-            } else if !is_known(to) && !self.images.contains_key(to) {
-                let owner = self
-                    .entry(&top_level(to))
-                    .filter(|_| !self.find(to).is_null())
-                    .ok_or_else(|| ArmError::bad(code, missing()))?;
-                let may_be_elsewhere = owner.is(kinds::NETWORK) && !to.contains("/subnets/");
-                require(
-                    may_be_elsewhere || owner.body.is("location", body.text("location")),
-                    code,
-                    format!("{to} is in another region."),
-                )?;
-                // A network's other subnets stay usable while one of them is written.
-                let is_ready = matches!(owner.state(), "Succeeded" | "")
-                    || (owner.is(kinds::NETWORK) && owner.provisioned);
-                require(
-                    is_ready,
-                    "ReferencedResourceNotProvisioned",
-                    format!("{to} is in state {}.", owner.state()),
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    fn check_unused(&self, id: &str, owner: &Id, code: &str) -> Result<()> {
-        let status = if code == "OperationNotAllowed" {
-            409
-        } else {
-            400
-        };
-        match self.other_user(id, owner).filter(|_| !code.is_empty()) {
-            Some(user) => Err(ArmError::new(
-                status,
-                code,
-                format!("{id} is in use by {user} and cannot be deleted."),
-            )),
-            None => Ok(()),
-        }
     }
 
     pub(super) fn delete(&mut self, call: &mut Call<'_, '_>, id: &Id) -> Result<Response> {
