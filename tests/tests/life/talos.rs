@@ -157,8 +157,7 @@ async fn an_unknown_release_is_refused_before_anything_is_made() {
 async fn machines_of_another_cluster_are_left_alone() {
     let file = Shape(ProviderKind::Existing, DistributionKind::Talos).cluster(1, 0);
     let trial = Trial::running(file.clone()).await;
-    let mut stranger = trial.neighbour(file);
-    stranger.deadlines = 0.001;
+    let stranger = trial.neighbour(file);
     let error = stranger.fail(Intent::apply()).await;
     assert!(error.contains("not from this cluster's secrets"), "{error}");
     trial.assert_healthy().await;

@@ -11,9 +11,10 @@ use crate::distribution::{Drift, Effect};
 const STOCK_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
 const INSTALLER: &str = "machine.install.image";
+const API_SERVER: &str = "cluster.apiServer.image";
 const KUBERNETES_IMAGES: [&str; 5] = [
     "machine.kubelet.image",
-    "cluster.apiServer.image",
+    API_SERVER,
     "cluster.controllerManager.image",
     "cluster.scheduler.image",
     "cluster.proxy.image",
@@ -110,6 +111,13 @@ impl Divergence {
         self.settings
             .iter()
             .any(|setting| setting.starts_with("cluster.etcd"))
+    }
+
+    /// The version that the node's API server moves to, if it has one that follows the kubelet.
+    pub(super) fn new_api_server(&self) -> Option<&str> {
+        let (_, version) = self.kubernetes.as_ref()?;
+        let follows = self.settings.iter().any(|setting| setting == API_SERVER);
+        follows.then_some(version.as_str())
     }
 
     /// For the plan. `reboots` is the node's own verdict on the new configuration.

@@ -159,11 +159,7 @@ impl Node<'_> {
             self.apply(&self.client().await?, &wanted.to_yaml()?, mode)
                 .await?;
         }
-        if let Some((_, version)) = divergence
-            .kubernetes
-            .as_ref()
-            .filter(|_| self.machine.is_control_plane())
-        {
+        if let Some(version) = divergence.new_api_server() {
             self.await_api_server(version).await?;
         }
         if upgrades && divergence.settings_first {

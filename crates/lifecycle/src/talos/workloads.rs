@@ -7,12 +7,8 @@ use crate::Result;
 use crate::distribution::{Drift, Effect};
 use crate::kube::object_path;
 
-/// Users' own manifests are in the same list, and may since have been taken over by other tools.
-const BUILT_IN: [(&str, &str); 3] = [
-    ("DaemonSet", "kube-proxy"),
-    ("Deployment", "coredns"),
-    ("DaemonSet", "kube-flannel"),
-];
+/// Talos's ids for them. Users' own manifests may since have been taken over by other tools.
+const BUILT_IN: [&str; 3] = ["05-flannel", "10-kube-proxy", "11-core-dns"];
 
 /// A workload that runs other images than its control plane would give it today.
 pub(super) struct Outdated {
@@ -24,10 +20,10 @@ pub(super) struct Outdated {
 pub(super) async fn outdated(via: Node<'_>) -> Result<Vec<Outdated>> {
     let kube = via.cx.kube(via.machine)?;
     let mut found = Vec::new();
-    for objects in via.client().await?.manifests().await? {
+    for objects in via.client().await?.manifests(&BUILT_IN).await? {
         let Some((name, wanted)) = objects
             .iter()
-            .find_map(|object| Some((built_in_name(object)?, object)))
+            .find_map(|object| Some((workload_name(object)?, object)))
         else {
             continue;
         };
@@ -36,10 +32,8 @@ pub(super) async fn outdated(via: Node<'_>) -> Result<Vec<Outdated>> {
         };
         let (from, to) = (images(&running), images(wanted));
         if from != to {
-            found.push(Outdated {
-                drift: Drift::new(name, Effect::Live).with_values(from, to),
-                objects,
-            });
+            let drift = Drift::new(name, Effect::Live).with_values(from, to);
+            found.push(Outdated { drift, objects });
         }
     }
     Ok(found)
@@ -49,7 +43,7 @@ pub(super) async fn update(via: Node<'_>) -> Result<()> {
     let kube = via.cx.kube(via.machine)?;
     for Outdated { mut objects, .. } in outdated(via).await? {
         // The workload goes last: it is what tells a rerun that the rest is done.
-        objects.sort_by_key(|object| built_in_name(object).is_some());
+        objects.sort_by_key(|object| workload_name(object).is_some());
         for object in &objects {
             kube.apply(object).await?;
         }
@@ -57,14 +51,9 @@ pub(super) async fn update(via: Node<'_>) -> Result<()> {
     Ok(())
 }
 
-fn built_in_name(object: &Value) -> Option<&'static str> {
-    let metadata = &object["metadata"];
-    let is_it = |(kind, name): &(&str, &str)| object["kind"] == *kind && metadata["name"] == *name;
-    BUILT_IN
-        .into_iter()
-        .find(is_it)
-        .filter(|_| metadata["namespace"] == "kube-system")
-        .map(|(_, name)| name)
+fn workload_name(object: &Value) -> Option<&str> {
+    let is_workload = object["kind"] == "DaemonSet" || object["kind"] == "Deployment";
+    object["metadata"]["name"].as_str().filter(|_| is_workload)
 }
 
 fn images(workload: &Value) -> String {

@@ -31,9 +31,16 @@ pub(crate) fn files<'a>(inputs: Inputs<'a>, operator: Operator<'a>) -> Files<'a>
 
 fn node_files(inputs: Inputs<'_>, generator: &Generator<'_>, node: &Node) -> Result<Vec<File>> {
     let config = generator.machine_config(node)?;
-    let file = File::secret(node_path(&node.name, "machineconfig.yaml"), config.to_yaml()?);
+    let file = File::secret(
+        node_path(&node.name, "machineconfig.yaml"),
+        config.to_yaml()?,
+    );
     let seed = crate::network_config(inputs, &node.name)?;
-    Ok(std::iter::once(file.provisional_if(config.is_provisional())).chain(seed).collect())
+    Ok(
+        std::iter::once(file.provisional_if(config.is_provisional()))
+            .chain(seed)
+            .collect(),
+    )
 }
 
 fn cluster_files(

@@ -75,11 +75,8 @@ impl<'a> Generator<'a> {
         }});
         let of_role = |role| -> Result<Value> {
             let mut main = stock::settings(role, shape, &talos.kubernetes);
-            let secrets = secrets.map(|secrets| stock::secrets(role, secrets));
-            for part in [&identity, &additions::of_role(cluster, role)?]
-                .into_iter()
-                .chain(&secrets)
-            {
+            let secrets = stock::secrets(role, secrets);
+            for part in [&identity, &additions::of_role(cluster, role)?, &secrets] {
                 merge(&mut main, part);
             }
             if cluster.control_planes_take_workloads() && cluster.cloud_controller() {

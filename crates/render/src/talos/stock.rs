@@ -79,33 +79,42 @@ fn control_plane(switch: Option<bool>, kubernetes: &Version) -> Value {
     })
 }
 
-/// The secrets that a node of `role` is trusted with. A worker gets no private key.
-pub(super) fn secrets(role: Role, secrets: &TalosSecrets) -> Value {
+/// The secrets that a node of `role` is trusted with. A worker gets no private key. Without
+/// `secrets`, the same keys are there for patches to address, with empty values.
+pub(super) fn secrets(role: Role, secrets: Option<&TalosSecrets>) -> Value {
     let is_control_plane = role == Role::ControlPlane;
-    let authority = |ca: &CertifiedKey| {
-        let key = if is_control_plane {
-            ca.key.expose_pem()
-        } else {
-            ""
-        };
-        json!({"crt": STANDARD.encode(ca.certificate.pem()), "key": STANDARD.encode(key)})
+    let text = |part: fn(&TalosSecrets) -> &str| secrets.map_or("", part);
+    let optional = |part: fn(&TalosSecrets) -> Option<&Secret>| {
+        secrets.map_or(Some(""), |all| part(all).map(Secret::expose))
+    };
+    let authority = |part: fn(&TalosSecrets) -> &CertifiedKey| {
+        let ca = secrets.map(part);
+        let certificate = ca.map_or("", |ca| ca.certificate.pem());
+        let key = ca
+            .filter(|_| is_control_plane)
+            .map_or("", |ca| ca.key.expose_pem());
+        json!({"crt": STANDARD.encode(certificate), "key": STANDARD.encode(key)})
     };
     let mut shared = json!({
-        "machine": {"token": secrets.trustd_token.expose(), "ca": authority(&secrets.os_ca)},
+        "machine": {
+            "token": text(|it| it.trustd_token.expose()),
+            "ca": authority(|it| &it.os_ca),
+        },
         "cluster": {
-            "id": secrets.cluster_id,
-            "secret": secrets.cluster_secret.expose(),
-            "token": secrets.bootstrap_token.expose(),
-            "ca": authority(&secrets.kubernetes_ca),
+            "id": text(|it| &it.cluster_id),
+            "secret": text(|it| it.cluster_secret.expose()),
+            "token": text(|it| it.bootstrap_token.expose()),
+            "ca": authority(|it| &it.kubernetes_ca),
         },
     });
     if is_control_plane {
+        let service_account = text(|it| it.service_account_key.expose_pem());
         let own = json!({"cluster": {
-            "secretboxEncryptionSecret": secrets.secretbox_encryption_secret.as_ref().map(Secret::expose),
-            "aescbcEncryptionSecret": secrets.aescbc_encryption_secret.as_ref().map(Secret::expose),
-            "aggregatorCA": authority(&secrets.aggregator_ca),
-            "serviceAccount": {"key": STANDARD.encode(secrets.service_account_key.expose_pem())},
-            "etcd": {"ca": authority(&secrets.etcd_ca)},
+            "secretboxEncryptionSecret": optional(|it| it.secretbox_encryption_secret.as_ref()),
+            "aescbcEncryptionSecret": optional(|it| it.aescbc_encryption_secret.as_ref()),
+            "aggregatorCA": authority(|it| &it.aggregator_ca),
+            "serviceAccount": {"key": STANDARD.encode(service_account)},
+            "etcd": {"ca": authority(|it| &it.etcd_ca)},
         }});
         json_patch::merge(&mut shared, &own);
     }

@@ -388,3 +388,12 @@ fn what_is_written_reads_back_the_same() {
         config.documents
     );
 }
+
+#[test]
+fn check_knows_the_sections_that_only_secrets_fill() {
+    let patch = "talos: {patches: [[{op: add, path: /cluster/etcd/extraArgs, value: {a: b}}]]}";
+    assert_eq!(
+        Case::new(EXISTING, "v1.12.6", patch, "").problems(),
+        [""; 0]
+    );
+}

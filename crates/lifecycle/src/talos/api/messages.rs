@@ -176,8 +176,16 @@ pub(super) struct ResourceReply {
 #[derive(Clone, Message)]
 #[prost(skip_debug)]
 pub(super) struct Resource {
+    #[prost(message, optional, tag = "1")]
+    pub metadata: Option<ResourceMetadata>,
     #[prost(message, optional, tag = "2")]
     pub spec: Option<Spec>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct ResourceMetadata {
+    #[prost(string, tag = "3")]
+    pub id: String,
 }
 
 #[derive(Clone, Message)]

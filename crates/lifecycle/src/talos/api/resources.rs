@@ -9,21 +9,31 @@ use super::client::{BRIEF, Client, Failure};
 use super::messages::{MachineConfigSpec, ResourceReply, ResourceRequest, Spec};
 use crate::{Error, Result};
 
+const GET: &str = "/cosi.resource.State/Get";
+const LIST: &str = "/cosi.resource.State/List";
+
+/// A resource's namespace and type.
+type Kind = (&'static str, &'static str);
+
+const CONFIGS: Kind = ("config", "MachineConfigs.config.talos.dev");
+const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
+const MANIFESTS: Kind = ("controlplane", "Manifests.kubernetes.talos.dev");
+
 impl Client {
     /// The machine configuration in force, as it was submitted.
     pub(in crate::talos) async fn configuration(&self) -> Result<String> {
-        const GET: &str = "/cosi.resource.State/Get";
-        let specs = self
-            .specs(GET, "config", "MachineConfigs.config.talos.dev", "v1alpha1")
-            .await?;
-        let proto = specs.into_iter().next().unwrap_or_default().proto;
-        let spec: MachineConfigSpec = channel::decode(&proto).map_err(|status| {
+        let (_, spec) = self
+            .specs(GET, CONFIGS, "v1alpha1")
+            .await?
+            .pop()
+            .unwrap_or_default();
+        let config: MachineConfigSpec = channel::decode(&spec.proto).map_err(|status| {
             self.error(&Failure {
                 method: GET,
                 status,
             })
         })?;
-        Ok(spec.yaml)
+        Ok(config.yaml)
     }
 
     /// The schematic that the running image was built from, if it came from the Image Factory.
@@ -37,40 +47,44 @@ impl Client {
             name: String,
             version: String,
         }
-        let extensions: Vec<Extension> = self
-            .list("runtime", "ExtensionStatuses.runtime.talos.dev")
-            .await?;
+        let extensions: Vec<Extension> = self.list(EXTENSIONS, |_| true).await?;
         let marker = extensions
             .into_iter()
             .find(|extension| extension.metadata.name == "schematic");
         Ok(marker.map(|marker| marker.metadata.version))
     }
 
-    /// The Kubernetes objects that this control plane would create, in groups that belong together.
-    pub(in crate::talos) async fn manifests(&self) -> Result<Vec<Vec<Value>>> {
-        self.list("controlplane", "Manifests.kubernetes.talos.dev")
-            .await
+    /// The Kubernetes objects of each of these manifests that the control plane has.
+    pub(in crate::talos) async fn manifests(&self, ids: &[&str]) -> Result<Vec<Vec<Value>>> {
+        self.list(MANIFESTS, |id| ids.contains(&id)).await
     }
 
-    async fn list<T: DeserializeOwned>(&self, namespace: &str, kind: &str) -> Result<Vec<T>> {
-        let specs = self
-            .specs("/cosi.resource.State/List", namespace, kind, "")
-            .await?;
-        let read = |spec: &Spec| {
+    async fn list<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<T>> {
+        let specs = self.specs(LIST, kind, "").await?;
+        let read = |(id, spec): &(String, Spec)| {
             let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-            serde_saphyr::from_str_with_options(&spec.yaml, options)
-                .map_err(|error| Error::unexpected(format!("{kind} of {}", self.node), error))
+            serde_saphyr::from_str_with_options(&spec.yaml, options).map_err(|error| {
+                Error::unexpected(format!("the resource {id} of {}", self.node), error)
+            })
         };
-        specs.iter().map(read).collect()
+        specs
+            .iter()
+            .filter(|(id, _)| is_wanted(id))
+            .map(read)
+            .collect()
     }
 
+    /// Each resource's id and content.
     async fn specs(
         &self,
         method: &'static str,
-        namespace: &str,
-        kind: &str,
+        (namespace, kind): Kind,
         id: &str,
-    ) -> Result<Vec<Spec>> {
+    ) -> Result<Vec<(String, Spec)>> {
         let request = ResourceRequest {
             namespace: namespace.into(),
             kind: kind.into(),
@@ -80,9 +94,9 @@ impl Client {
             .exchange(method, vec![request], BRIEF)
             .await
             .map_err(|failure| self.error(&failure))?;
-        Ok(replies
-            .into_iter()
-            .filter_map(|reply| reply.resource?.spec)
+        let resources = replies.into_iter().filter_map(|reply| reply.resource);
+        Ok(resources
+            .filter_map(|it| Some((it.metadata?.id, it.spec?)))
             .collect())
     }
 }
