@@ -160,8 +160,20 @@ async fn run_job(cx: &Context, api: &Kube<'_>, objects: &[Value], job: &str) -> 
         for object in objects.iter().filter(|object| object["kind"] != "Job") {
             apply(api, object).await?;
         }
-        // Only now: k3s would remake an earlier Job from the chart as it was.
-        api.delete(&path).await?;
+        // An earlier run's Job would report that run. It goes only now, or k3s would remake it
+        // from the chart as it was; and one that still runs stays, or Helm would stop midway.
+        let conditions = api
+            .get::<Job>(&path)
+            .await?
+            .unwrap_or_default()
+            .status
+            .conditions;
+        if met(&conditions, "Complete")
+            .or(met(&conditions, "Failed"))
+            .is_some()
+        {
+            api.delete(&path).await?;
+        }
         for object in objects.iter().filter(|object| object["kind"] == "Job") {
             apply(api, object).await?;
         }

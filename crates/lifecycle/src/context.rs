@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use crate::kube::{Credentials, Kube};
 use crate::reach::{Dialer, Host, Stream};
+use crate::record::Record;
 use crate::wait::Waiter;
 use crate::{Change, Error, Event, Project, Result};
 
@@ -103,6 +104,10 @@ impl Context {
             *current = Arc::new(next);
         }
         Ok(())
+    }
+
+    pub(crate) fn note_founded(&self) -> Result<()> {
+        self.update_lock(|lock| lock.set_founded(self.cluster()))
     }
 
     /// Saves the secrets and then the lock, and keeps the lock's file current from here on.

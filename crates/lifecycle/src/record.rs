@@ -1,14 +1,21 @@
 //! What a run notes in the lock, so that the next one knows it.
 
-use keelwright_netplan::{Lock, Observed};
+use keelwright_model::{Cluster, Cni, Problem, ProviderKind};
+use keelwright_netplan::{Lock, MachineRole, Observed};
 
 const FOUNDED: &str = "cluster.founded";
+const SETTING: &str = "cluster.setting.";
 const LEAVING: &str = "cluster.leaving.";
+/// The keys that tell of progress, where the others hold defaults.
+const OF_A_RUNNING_CLUSTER: [&str; 2] = ["cluster.", "openshift."];
 
 pub(crate) trait Record {
     /// Whether a cluster has existed since the last destroy, and so must not be founded again.
     fn is_founded(&self) -> bool;
-    fn set_founded(&mut self);
+    fn set_founded(&mut self, cluster: &Cluster);
+
+    /// The edits to the cluster file that the running cluster cannot follow.
+    fn impossible_edits(&self, cluster: &Cluster) -> Vec<Problem>;
 
     /// Whether a node has begun to leave its cluster. Its machine can then only be built anew.
     fn is_leaving(&self, node: &str) -> bool;
@@ -17,8 +24,19 @@ pub(crate) trait Record {
     /// Notes that what ran under this name is gone. Its successor gets other host keys.
     fn forget_machine(&mut self, name: &str);
 
-    /// Forgets everything that a destroy removed. The id stays, for the volumes that were kept.
+    /// Forgets what ran. The id stays, for the volumes that were kept, and so do the defaults.
     fn forget_cluster(&mut self, remaining: Observed);
+}
+
+/// By their keys in the cluster file.
+fn lifelong_settings(cluster: &Cluster) -> [(&'static str, String); 2] {
+    [
+        ("addons.cni", cluster.cni().to_string()),
+        (
+            "network.clusterDomain",
+            cluster.network().cluster_domain().to_owned(),
+        ),
+    ]
 }
 
 impl Record for Lock {
@@ -26,8 +44,48 @@ impl Record for Lock {
         self.resolved.contains_key(FOUNDED)
     }
 
-    fn set_founded(&mut self) {
+    fn set_founded(&mut self, cluster: &Cluster) {
         self.resolved.insert(FOUNDED.to_owned(), true.to_string());
+        for (key, value) in lifelong_settings(cluster) {
+            self.resolved.insert([SETTING, key].concat(), value);
+        }
+    }
+
+    fn impossible_edits(&self, cluster: &Cluster) -> Vec<Problem> {
+        let settings = lifelong_settings(cluster)
+            .into_iter()
+            .filter_map(|(key, value)| {
+                // A cluster with no network plugin of ours may still be given one.
+                let old = self
+                    .resolved
+                    .get(&[SETTING, key].concat())
+                    .filter(|old| **old != value && *old != Cni::None.as_str())?;
+                Some(Problem::error(
+                    key,
+                    format!("the running cluster has `{old}`, and cannot change to `{value}`"),
+                    "undo the edit, or destroy the cluster first",
+                ))
+            });
+        let exists = |name| {
+            self.is_founded()
+                && (self.observed.machines.contains_key(name)
+                    || cluster.provider_kind() == ProviderKind::Existing)
+        };
+        let roles = cluster.nodes().iter().filter(|node| {
+            let was_control_plane = self
+                .machines
+                .get(&node.name)
+                .map(|machine| machine.role == MachineRole::ControlPlane);
+            exists(&node.name) && was_control_plane == Some(!node.is_control_plane())
+        });
+        let roles = roles.map(|node| {
+            Problem::error(
+                &node.path,
+                format!("{} runs in another role", node.name),
+                "remove the node and apply, then add it in its new role",
+            )
+        });
+        settings.chain(roles).collect()
     }
 
     fn is_leaving(&self, node: &str) -> bool {
@@ -52,7 +110,11 @@ impl Record for Lock {
         for name in Vec::from_iter(self.machines.keys().cloned()) {
             self.forget_machine(&name);
         }
-        self.resolved.clear();
+        self.resolved.retain(|key, _| {
+            !OF_A_RUNNING_CLUSTER
+                .iter()
+                .any(|prefix| key.starts_with(prefix))
+        });
         self.observed = remaining;
     }
 }

@@ -175,3 +175,105 @@ async fn a_command_runs_on_a_node_through_the_bastion() {
     );
     assert_eq!(stdout, b"demo-work-01\n");
 }
+
+#[tokio::test]
+async fn a_file_edited_on_a_node_shows_in_the_plan_and_is_put_back() {
+    let trial = Trial::running(K3S.cluster(1, 1)).await;
+    trial
+        .machines()
+        .run(
+            "demo-work-01",
+            "echo 'debug: true' >> /etc/rancher/k3s/config.yaml",
+        )
+        .unwrap();
+    let plan = trial.plan().await;
+    assert_eq!(listed(&plan.changes), ["update node demo-work-01"]);
+    assert!(
+        plan.changes[0].restarts && plan.changes[0].reasons[0].field == "k3s option debug",
+        "{:?}",
+        plan.changes
+    );
+    trial.apply().await;
+    assert!(
+        !trial
+            .machines()
+            .run("demo-work-01", "cat /etc/rancher/k3s/config.yaml")
+            .unwrap()
+            .contains("debug")
+    );
+}
+
+scenarios! {
+    k3s: Hetzner K3s, talos: Hetzner Talos, kubeadm: Hetzner Kubeadm
+    => [destroy_removes_the_controllers_load_balancers_and_keeps_the_drivers_volumes]
+}
+
+async fn destroy_removes_the_controllers_load_balancers_and_keeps_the_drivers_volumes(
+    shape: Shape,
+) {
+    let trial = Trial::running(shape.cluster(1, 0)).await;
+    let lock: Value =
+        serde_json::from_slice(&std::fs::read(trial.path("cluster.lock")).unwrap()).unwrap();
+    let network =
+        call(&trial, "GET", "/networks?name=demo", Value::Null).await["networks"][0]["id"].clone();
+    let balancer = json!({"name": "a1b2", "load_balancer_type": "lb11", "location": "nbg1", "network": network, "labels": {"hcloud-ccm/service-uid": "a1b2"}});
+    call(&trial, "POST", "/load_balancers", balancer).await;
+    let labels = json!({"managed-by": "csi-driver", "keelwright-csi": lock["id"]});
+    call(
+        &trial,
+        "POST",
+        "/volumes",
+        json!({"name": "pvc-1", "size": 10, "location": "nbg1", "labels": labels}),
+    )
+    .await;
+    assert_eq!(trial.plan().await.changes, []);
+
+    let outcome = trial.succeed(Intent::destroy()).await;
+    assert!(
+        outcome
+            .changes
+            .iter()
+            .any(|change| change.name == "a1b2" && change.leftover),
+        "{:?}",
+        outcome.changes
+    );
+    assert!(
+        outcome
+            .kept
+            .iter()
+            .any(|kept| kept.name == "pvc-1" && kept.leftover),
+        "{:?}",
+        outcome.kept
+    );
+    assert_eq!(trial.resources().await, ["volume pvc-1"]);
+    trial
+        .succeed(Intent::destroy().deleting_volumes(true))
+        .await;
+    assert_eq!(trial.resources().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn what_a_running_cluster_cannot_follow_is_refused_offline() {
+    let mut trial = Trial::running(K3S.cluster(1, 1)).await;
+    trial.file["addons"] = json!({"cni": "cilium"});
+    trial.file["network"] = json!({"clusterDomain": "other.local"});
+    trial.file["pools"][1]["role"] = json!("controlPlane");
+    let error = trial.project().unwrap_err().to_string();
+    for cause in [
+        "has `flannel`",
+        "has `cluster.local`",
+        "demo-work-01 runs in another role",
+    ] {
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn once_others_have_joined_no_server_could_found_again() {
+    let trial = Trial::running(K3S.cluster(2, 0)).await;
+    let config = trial
+        .machines()
+        .run("demo-control-01", "cat /etc/rancher/k3s/config.yaml")
+        .unwrap();
+    assert!(config.contains("server: https://") && !config.contains("cluster-init"));
+}

@@ -56,7 +56,21 @@ async fn sick_nodes_are_replaced(shape: Shape) {
     let before = (trial.resources().await, trial.addresses());
     for node in ["demo-control-01", "demo-work-01"] {
         trial.machines().set_health(node, Health::Sick).unwrap();
-        let made = listed(&trial.succeed(Intent::replace(node)).await.changes);
+        let plan = trial
+            .session()
+            .await
+            .unwrap()
+            .plan(Intent::replace(node))
+            .await
+            .unwrap();
+        let (planned, made) = (
+            listed(&plan.changes),
+            listed(&trial.succeed(Intent::replace(node)).await.changes),
+        );
+        assert!(
+            made.iter().all(|change| planned.contains(change)),
+            "planned {planned:?}, made {made:?}"
+        );
         assert!(
             made.contains(&format!("replace machine {node}")),
             "{made:?}"

@@ -17,6 +17,8 @@ const MEMBER_NAME: &str = "etcd.k3s.cattle.io/node-name";
 const REMOVE: &str = "etcd.k3s.cattle.io/remove";
 const REMOVED: &str = "etcd.k3s.cattle.io/removed-node-name";
 
+/// Whatever the node's own snapshot settings are, ours are local files.
+const NOT_S3: &str = "--etcd-s3=false";
 const SERVER_STATE: &str = "/var/lib/rancher/k3s/server";
 const SCRATCH: &str = "/var/lib/rancher/k3s/keelwright-snapshot";
 
@@ -72,6 +74,8 @@ pub(super) async fn snapshot(node: &Machine, host: &Host) -> Result<Vec<u8>> {
         "keelwright",
         "--dir",
         SCRATCH,
+        "--etcd-snapshot-compress=false",
+        NOT_S3,
     ];
     host.run_all(
         &[
@@ -112,6 +116,7 @@ pub(super) async fn restore(
         BINARY,
         "server",
         "--cluster-reset",
+        NOT_S3,
         &format!("--cluster-reset-restore-path={file}"),
     ])
     .await?;

@@ -8,12 +8,14 @@ use async_trait::async_trait;
 use keelwright_model::{K3s as Settings, Node, Role};
 use keelwright_render::k3s::{self as render, CONFIG, OPTIONAL_FILES};
 use keelwright_render::{Entry, NodeFile};
+use serde::Deserialize;
 
 use self::marker::Phase;
 use crate::context::{Context, Machine};
 use crate::decide::skew;
 use crate::distribution::{Assembly, Distribution, Drift, Effect, Member, NodeControl, NodeState};
 use crate::reach::{Host, digest};
+use crate::run::Api;
 use crate::wait::{Poll, minutes};
 use crate::{Error, Result};
 
@@ -46,6 +48,11 @@ impl NodeControl for K3s {
                     .drift
                     .push(Drift::new("an unfinished change", Effect::Restart));
             }
+            if state.drift.is_empty() && could_found_again(cx, node, &host).await? {
+                state
+                    .drift
+                    .push(Drift::new("k3s option cluster-init", Effect::Live));
+            }
         }
         Ok(state)
     }
@@ -67,11 +74,19 @@ impl NodeControl for K3s {
     async fn join(&self, cx: &Context, node: &Machine, via: &Machine) -> Result<()> {
         let host = cx.host(node).await?;
         marker::write(cx, &host, Phase::Joining).await?;
-        start(cx, node, &host, Entry::Join { via: &via.name }).await
+        start(cx, node, &host, Entry::Join { via: &via.name }).await?;
+        let founder = cx.host(via).await?;
+        if node.is_control_plane() && could_found_again(cx, via, &founder).await? {
+            configure(cx, via, &founder, running_entry(cx, via)).await?;
+        }
+        Ok(())
     }
 
-    async fn reconfigure(&self, cx: &Context, node: &Machine, _drift: &[Drift]) -> Result<()> {
+    async fn reconfigure(&self, cx: &Context, node: &Machine, drift: &[Drift]) -> Result<()> {
         let host = cx.host(node).await?;
+        if drift.iter().all(|drift| drift.effect == Effect::Live) {
+            return configure(cx, node, &host, running_entry(cx, node)).await;
+        }
         marker::write(cx, &host, Phase::Changing).await?;
         install::binary(&self.0, node, &host).await?;
         start(cx, node, &host, running_entry(cx, node)).await
@@ -114,6 +129,7 @@ impl NodeControl for K3s {
         others: &[Machine],
         snapshot: &[u8],
     ) -> Result<()> {
+        self.prepare(cx, node).await?;
         etcd::restore(cx, node, others, snapshot).await?;
         self.forget(cx, &node.name, node).await
     }
@@ -192,11 +208,13 @@ async fn start(cx: &Context, node: &Machine, host: &Host, entry: Entry<'_>) -> R
     let active = || async {
         let host = cx.host(node).await?;
         let state = host.attempt(&["systemctl", "is-active", unit]).await?;
-        Ok(if state.succeeded() {
-            Poll::Done(())
-        } else {
-            Poll::Pending(format!("it is {}", state.text().trim()))
-        })
+        Ok(
+            if state.succeeded() || awaits_the_cloud_controller(cx, node).await? {
+                Poll::Done(())
+            } else {
+                Poll::Pending(format!("it is {}", state.text().trim()))
+            },
+        )
     };
     match cx
         .waiter
@@ -216,6 +234,30 @@ async fn start(cx: &Context, node: &Machine, host: &Host, entry: Entry<'_>) -> R
     }
 }
 
+/// An agent reports itself ready only once its Node is initialized, which the add-ons do later.
+async fn awaits_the_cloud_controller(cx: &Context, node: &Machine) -> Result<bool> {
+    if node.is_control_plane() || !cx.cluster().cloud_controller() {
+        return Ok(false);
+    }
+    let object = Api::probe(cx, None).await?.node(&node.name).await?;
+    Ok(object.is_some_and(|object| object.is_uninitialized()))
+}
+
+/// A server that loses its data or its membership does as its file says, so once there are
+/// others, no file may still say `cluster-init`.
+async fn could_found_again(cx: &Context, node: &Machine, host: &Host) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Config {
+        #[serde(rename = "cluster-init", default)]
+        founds: bool,
+    }
+    if !node.is_control_plane() || cx.is_retired(node) || running_entry(cx, node) == Entry::Found {
+        return Ok(false);
+    }
+    let config = host.read(CONFIG).await?.unwrap_or_default();
+    Ok(serde_saphyr::from_slice(&config).is_ok_and(|config: Config| config.founds))
+}
+
 async fn configure(cx: &Context, node: &Machine, host: &Host, entry: Entry<'_>) -> Result<()> {
     let files = node_files(cx, node, entry)?;
     host.write_all(&files).await?;
@@ -233,7 +275,7 @@ async fn disable(node: &Machine, host: &Host) -> Result<()> {
     Ok(())
 }
 
-/// A running node joins, even the founder: should it ever lose its data, it must not found again.
+/// A running node joins, even the founder, unless it is alone.
 fn running_entry<'a>(cx: &'a Context, node: &Machine) -> Entry<'a> {
     let other = cx
         .cluster()

@@ -57,6 +57,8 @@ pub(crate) struct NodeObject {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct NodeSpec {
+    #[serde(rename = "providerID")]
+    pub(crate) provider_id: String,
     pub(crate) unschedulable: bool,
     pub(crate) taints: Vec<Taint>,
 }
@@ -90,6 +92,14 @@ impl NodeObject {
         met(&self.status.conditions, "Ready").is_some()
     }
 
+    /// Whether the cloud controller has yet to take it on.
+    pub(crate) fn is_uninitialized(&self) -> bool {
+        self.spec
+            .taints
+            .iter()
+            .any(|taint| taint.key == "node.cloudprovider.kubernetes.io/uninitialized")
+    }
+
     /// Why the node cannot take pods yet, if it cannot.
     pub(crate) fn trouble(&self) -> Option<String> {
         let name = &self.metadata.name;
@@ -104,12 +114,8 @@ impl NodeObject {
                 ready.map_or("no status yet", |ready| &ready.message)
             ));
         }
-        let uninitialized = self
-            .spec
-            .taints
-            .iter()
-            .any(|taint| taint.key == "node.cloudprovider.kubernetes.io/uninitialized");
-        uninitialized.then(|| format!("{name} waits for the cloud controller"))
+        self.is_uninitialized()
+            .then(|| format!("{name} waits for the cloud controller"))
     }
 }
 

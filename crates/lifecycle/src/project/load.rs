@@ -10,6 +10,7 @@ use keelwright_netplan::Lock;
 use keelwright_pki::Recipients;
 
 use super::{Project, Report, Store, disk, new_lock};
+use crate::record::Record;
 use crate::{Error, Result};
 
 /// OpenShift's bootstrap file is the largest, at a few hundred KiB.
@@ -58,6 +59,7 @@ pub(super) fn open(store: Store, installer_files: Option<&Path>) -> Result<Proje
         store,
     };
     let lock: Lock = project.stored_lock()?.map_or_else(new_lock, Ok)?;
+    problems.extend(lock.impossible_edits(&project.cluster));
     match keelwright_netplan::plan(&project.cluster, &lock) {
         Ok(lock) => problems.extend(keelwright_providers::check(&project.cluster, &lock)),
         Err(error) => problems.extend(error.into_problems()),

@@ -102,6 +102,7 @@ impl Run<'_> {
         let newcomers = self.newcomers(&servers, &view);
         each(newcomers.iter().map(|node| crew.prepare(node))).await?;
 
+        let was_running = self.order.snapshot.is_none() && view.has_a_joined_node();
         if let Some(snapshot) = &self.order.snapshot {
             cx.make(restoration(), self.restore(crew, &servers, snapshot))
                 .await?;
@@ -117,11 +118,15 @@ impl Run<'_> {
         // With two members that would pause the API, so there they wait for the third.
         let newcomers = self.newcomers(&servers, &view);
         let voters = crew.voters().await?.0;
-        if !newcomers.is_empty() && voters.len() != 2 && voters.values().all(|healthy| *healthy) {
+        if was_running
+            && !newcomers.is_empty()
+            && voters.len() != 2
+            && voters.values().all(|healthy| *healthy)
+        {
             self.roll_control_planes(crew, Reach::Configuration).await?;
         }
         for node in &newcomers {
-            cx.make(self.arrival(node), crew.join(node)).await?;
+            cx.make(self.arrival(node), crew.enlist(node)).await?;
         }
         self.roll_control_planes(crew, Reach::Machines).await?;
         // A rebuilt control plane can bring a new address for the others' certificates.
@@ -136,7 +141,14 @@ impl Run<'_> {
         view: &View,
     ) -> Result<()> {
         let cx = self.cx;
-        if Api::probe(cx, None).await.is_err() {
+        if self.view.objects.is_none()
+            && cx
+                .waiter
+                .retry("the Kubernetes API", minutes(1), || Api::probe(cx, None))
+                .await
+                .is_err()
+        {
+            cx.waiter.proceed()?;
             // With no API there is no quorum to protect, and the cluster file may hold the cure.
             let drifts: Vec<_> = servers
                 .iter()
@@ -187,7 +199,11 @@ impl Run<'_> {
         servers: &[Machine],
         snapshot: &Snapshot,
     ) -> Result<()> {
-        let Some(first) = servers.first() else {
+        // A survivor is best: the snapshot's Node of that name is still its own.
+        let survivor = servers.iter().find(|server| {
+            self.view.sighting(server).has_joined() && !self.cloud.has_touched(server)
+        });
+        let Some(first) = survivor.or(servers.first()) else {
             return Ok(());
         };
         let others: Vec<_> = self
@@ -199,7 +215,7 @@ impl Run<'_> {
         crew.control
             .restore(self.cx, first, &others, &snapshot.0)
             .await?;
-        self.cx.update_lock(Record::set_founded)?;
+        self.cx.note_founded()?;
         Api::find(self.cx, None).await.map(drop)
     }
 
@@ -214,8 +230,7 @@ impl Run<'_> {
                 if has_predecessor {
                     crew.bury(node).await?;
                 }
-                crew.prepare(node).await?;
-                crew.join(node).await
+                crew.enlist(node).await
             })
         });
         each(arrivals).await?;

@@ -73,11 +73,13 @@ impl<'a> Crew<'a> {
                 || self.control.found(self.cx, node),
             )
             .await?;
-        self.cx.update_lock(Record::set_founded)?;
+        self.cx.note_founded()?;
         self.await_membership(node).await
     }
 
-    pub(super) async fn join(self, node: &Machine) -> Result<()> {
+    /// Prepares a node, if that is still to do, and joins it.
+    pub(super) async fn enlist(self, node: &Machine) -> Result<()> {
+        self.prepare(node).await?;
         let join = || async {
             self.control
                 .join(

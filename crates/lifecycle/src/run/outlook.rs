@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use keelwright_model::Stage;
 use keelwright_providers::Action;
+use keelwright_render::Endpoints;
 
 use super::view::{GLANCE, Sought, View};
 use super::{Api, Crew, Run};
@@ -12,6 +13,7 @@ use crate::change::kind;
 use crate::context::Machine;
 use crate::decide::Sighting;
 use crate::decide::founding::quorum_lost;
+use crate::kube::NodeObject;
 use crate::reach::manages_host_keys;
 use crate::record::Record;
 use crate::{Change, Error, Result, upkeep};
@@ -24,11 +26,12 @@ impl Run<'_> {
         let sought = nodes.iter().map(|node| Sought {
             node: node.clone(),
             patience: self.cloud.has(node).then_some(GLANCE),
-            doomed: Some(node) == asked.as_ref(),
+            doomed: Some(node) == asked.as_ref()
+                || (self.order.snapshot.is_some() && node.is_control_plane()),
         });
         self.view = View::of(crew, &Vec::from_iter(sought)).await?;
         if self.view.has_a_joined_node() {
-            cx.update_lock(Record::set_founded)?;
+            cx.note_founded()?;
         }
         for node in nodes
             .iter()
@@ -63,6 +66,7 @@ impl Run<'_> {
                 .facts(node, self.is_rebuilt(node))
                 .change(cx.cluster())
         }));
+        self.add_renamings(&mut changes)?;
         if self.view.objects.is_some() {
             changes.extend(
                 Addons::survey(cx, self.cloud.provider(), api.as_deref())
@@ -74,6 +78,50 @@ impl Run<'_> {
             changes.extend(crew.cluster_change(api).await?);
         }
         Ok(changes)
+    }
+
+    /// A rebuilt control plane gets a new public address, which the others' certificates may hold.
+    fn add_renamings(&self, changes: &mut Vec<Change>) -> Result<()> {
+        let (lock, servers) = (self.cx.lock(), self.staying(Stage::ControlPlane));
+        let names = Endpoints::of(self.cx.cluster(), &lock)?.sans;
+        let (rebuilt, others): (Vec<_>, Vec<_>) =
+            servers.iter().partition(|server| self.is_rebuilt(server));
+        let mut addresses = rebuilt
+            .iter()
+            .flat_map(|server| lock.observed.public_addresses(&server.name));
+        if !addresses.any(|address| names.contains(&address.to_string())) {
+            return Ok(());
+        }
+        for server in others
+            .into_iter()
+            .filter(|server| self.view.sighting(server).has_joined())
+        {
+            let earlier = changes
+                .iter()
+                .position(|change| change.kind == kind::NODE && change.name == server.name);
+            let change = earlier.map_or_else(
+                || {
+                    Change::new(
+                        Action::Update,
+                        kind::NODE,
+                        &server.name,
+                        Stage::ControlPlane,
+                    )
+                },
+                |place| changes.remove(place),
+            );
+            changes.push(
+                Change {
+                    restarts: true,
+                    ..change
+                }
+                .because(
+                    "certificate names",
+                    "follow the rebuilt control plane's address",
+                ),
+            );
+        }
+        Ok(())
     }
 
     fn asked_to_replace(&self) -> Result<Option<Machine>> {
@@ -182,11 +230,28 @@ impl Run<'_> {
                 Sighting::Silent(why) if self.cx.lock().is_founded() => {
                     Some(format!("{} could not be looked at: {why}", node.name))
                 }
-                sighting if sighting.has_joined() => object.and_then(|object| object.trouble()),
+                sighting if sighting.has_joined() => {
+                    object.and_then(|object| self.inheritance(object).or_else(|| object.trouble()))
+                }
                 _ => None,
             };
             self.warnings.extend(trouble);
         }
+    }
+
+    /// A restored Node may name a machine that has since been rebuilt, and a cloud controller deletes
+    /// such a Node as soon as it is not Ready.
+    fn inheritance(&self, object: &NodeObject) -> Option<String> {
+        let (name, known, lock) = (
+            &object.metadata.name,
+            &object.spec.provider_id,
+            self.cx.lock(),
+        );
+        let own = lock.observed.machines.get(name)?.provider_id.as_ref()?;
+        let differs = !known.is_empty()
+            && self.cx.cluster().cloud_controller()
+            && !known.eq_ignore_ascii_case(own);
+        differs.then(|| format!("Kubernetes knows {name} as {known}, and its machine is {own}; run `keelwright replace {name}`"))
     }
 
     async fn bastion_change(&mut self) -> Result<Option<Change>> {

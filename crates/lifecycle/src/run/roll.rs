@@ -264,8 +264,7 @@ async fn vacate(crew: Crew<'_>, renewal: &Renewal<'_>) -> Result<()> {
 async fn bring_back(crew: Crew<'_>, renewal: &Renewal<'_>, networked: bool) -> Result<()> {
     let (cx, node) = (crew.cx, renewal.node);
     if renewal.rebuilt {
-        crew.prepare(node).await?;
-        crew.join(node).await?;
+        crew.enlist(node).await?;
     } else if renewal.answers || renewal.rebooted {
         cx.waiter
             .retry(&node.name, BOOT, || upkeep::converge(cx, node))
