@@ -26,6 +26,7 @@ mod change;
 mod edits;
 mod hetzner;
 mod openshift;
+mod released;
 mod repair;
 mod safety;
 mod scale;
