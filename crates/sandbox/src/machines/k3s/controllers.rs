@@ -115,7 +115,7 @@ fn manifests(state: &State, id: &str, directory: &str) -> Vec<Value> {
         .collect()
 }
 
-/// Applies the manifest directory of a running server.
+/// Applies the manifests and the static pods of a running server.
 pub(in crate::machines) fn follow_manifests(state: &mut State, id: &str) {
     let Some(cluster) = state
         .guests
@@ -139,6 +139,7 @@ pub(in crate::machines) fn follow_manifests(state: &mut State, id: &str) {
         }
         store.put(object);
     }
+    announce_vips(state, &cluster);
 }
 
 /// kube-vip runs on the servers, as a DaemonSet or as a static pod.

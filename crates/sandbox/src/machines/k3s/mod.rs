@@ -11,8 +11,9 @@ use self::config::Config;
 pub(super) use self::controllers::{follow_manifests, run_controllers};
 use self::credentials::Role;
 use super::guest::API_PORT;
-use super::kube::{Kubelet, SYSTEM, secret_value};
+use super::kube::{self, Kubelet, SYSTEM, secret_value};
 use super::linux::{self, Arguments, Exit, Failure, Process};
+use super::state::State;
 use super::text::{random_uuid, sha256};
 
 pub(super) const DATABASE: &str = "/var/lib/rancher/k3s/server/db/etcd/member/snap/db";
@@ -119,6 +120,24 @@ fn start_agent(process: &mut Process<'_>, config: &Config, version: &str) -> Exi
         return Err(format!("Node password rejected, duplicate hostname or contents of '{NODE_PASSWORD}' may not match").into());
     }
     start_kubelet(process, &cluster, kubelet)
+}
+
+/// An agent tells systemd that it has started only after its network policy controller has, and
+/// that waits for the cloud controller to initialise the Node.
+pub(super) fn is_still_starting(state: &State, id: &str) -> bool {
+    let agent = state
+        .guests
+        .get(id)
+        .filter(|guest| guest.etcd_data().is_none());
+    let Some(kubelet) = agent.and_then(|guest| guest.running.kubelet.as_ref()) else {
+        return false;
+    };
+    let (cluster, store) = (
+        state.clusters.get(&kubelet.cluster),
+        state.objects.get(&kubelet.cluster),
+    );
+    cluster.is_some_and(|cluster| credentials::shared(cluster, "disable-network-policy") != "true")
+        && store.is_some_and(|store| kube::awaits_cloud_controller(store, &kubelet.name))
 }
 
 fn node_password(process: &mut Process<'_>) -> Exit<String> {

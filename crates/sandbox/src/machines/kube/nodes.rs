@@ -321,6 +321,13 @@ fn set_taint(node: &mut Value, key: &str, present: bool) {
     }
 }
 
+pub(in crate::machines) fn awaits_cloud_controller(store: &Store, name: &str) -> bool {
+    let taints = store
+        .get(NODES, "", name)
+        .map(|node| node["spec"]["taints"].items());
+    taints.is_some_and(|taints| taints.iter().any(|taint| taint["key"] == UNINITIALIZED))
+}
+
 /// Remembers whether a Node that is about to be deleted was drained, for when its machine goes.
 pub(super) fn note_deletion(state: &mut State, cluster: &str, name: &str) {
     if !pods::has_work(state.store(cluster), name) {

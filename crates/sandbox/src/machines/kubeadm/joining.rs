@@ -139,6 +139,7 @@ pub(super) fn join(
     let config = config.with_uploaded(store)?;
     phases::check_skew(kubeadm, config.version())?;
     if !config.is_control_plane() {
+        put(process, &format!("{PKI}/ca.crt"), &certificate)?;
         return enrol(process, &config, &cluster, endpoint);
     }
     let endpoint = config.endpoint().ok_or("unable to add a new control plane instance to a cluster that doesn't have a stable controlPlaneEndpoint")?;

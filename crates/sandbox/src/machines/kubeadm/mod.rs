@@ -42,6 +42,9 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
     let ignored = arguments
         .value(&["ignore-preflight-errors"])
         .unwrap_or_default();
+    if arguments.operands.first() == Some(&"init") {
+        phases::check_external_authority(process, &config)?;
+    }
     match arguments.operands[..] {
         ["init"] => joining::init(process, &config, version, ignored),
         ["join"] => joining::join(process, &config, version, ignored),

@@ -30,6 +30,20 @@ pub(super) fn pull_images(process: &mut Process<'_>) -> Exit {
     }
 }
 
+/// `init` and each of its phases take a CA certificate without its key for an external CA, which
+/// must have signed everything already. A worker has just such a certificate.
+pub(super) fn check_external_authority(process: &Process<'_>, config: &Config) -> Exit {
+    let (files, directory) = (
+        &process.linux()?.files,
+        config.cluster["certificatesDir"].as_str().unwrap_or(PKI),
+    );
+    let has = |name| files.get(&format!("{directory}/{name}")).is_some();
+    if has("ca.crt") && !has("ca.key") && !has("apiserver.key") {
+        return Err("invalid or incomplete external CA: failure loading key for apiserver".into());
+    }
+    Ok(())
+}
+
 /// Keeps a certificate that exists, and fails if that lacks a name.
 pub(super) fn api_certificate(process: &mut Process<'_>, config: &Config) -> Exit {
     let names = config.api_names(process)?;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::name_of;
 use super::{Arguments, Exit, Failure, Linux, Process, ROOT, programs, sshd};
+use crate::machines::k3s;
 use crate::machines::state::State;
 
 const UNIT_DIRECTORIES: &[&str] = &["/etc/systemd/system", "/usr/lib/systemd/system"];
@@ -250,6 +251,11 @@ fn query(process: &mut Process<'_>, verb: &str, name: &str, arguments: &Argument
     let answer = match (verb, unit.status) {
         ("is-enabled", _) if unit.enabled => "enabled",
         ("is-enabled", _) => "disabled",
+        (_, Status::Active)
+            if unit.program == "k3s" && k3s::is_still_starting(process.state, process.id) =>
+        {
+            "activating"
+        }
         (_, Status::Active) => "active",
         (_, Status::Starting(_) | Status::Restarting) => "activating",
         (_, Status::Inactive) => "inactive",

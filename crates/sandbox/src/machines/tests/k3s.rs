@@ -1,7 +1,7 @@
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Authority, Bench, Loose, ViolationKind, guest, machine};
+use super::{Authority, Backend, Bench, Loose, ViolationKind, guest, machine};
 use crate::machines::Health;
 
 pub(super) const FOUNDER: &str = "cluster-init: true\ntoken: secret\nagent-token: lesser\n";
@@ -239,6 +239,24 @@ async fn a_snapshot_restores_objects_on_a_blank_machine_after_a_reopening() {
     assert_eq!(bench.get(maps)["items"].items().len(), 1);
     assert_eq!(bench.ready_nodes(), ["n1", "n4"]);
     assert_eq!(bench.violations(), []);
+}
+
+#[tokio::test]
+async fn a_virtual_ip_comes_back_after_a_restart() {
+    let mut bench = Bench::new();
+    bench.world.networks[0].flat = true;
+    bench.k3s(1, "server", FOUNDER).await.unwrap();
+    let env =
+        json!([{"name": "cp_enable", "value": "true"}, {"name": "address", "value": "10.0.0.50"}]);
+    let pod = json!({"spec": {"containers": [{"image": "kube-vip", "env": env}]}});
+    assert!(bench.machines.connect("10.0.0.50", 6443).await.is_err());
+    bench.write(
+        "n1",
+        "/var/lib/rancher/k3s/agent/pod-manifests/vip.yaml",
+        pod.to_string(),
+    );
+    bench.run("n1", START);
+    assert!(bench.machines.connect("10.0.0.50", 6443).await.is_ok());
 }
 
 #[tokio::test]

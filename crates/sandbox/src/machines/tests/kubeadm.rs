@@ -140,6 +140,17 @@ async fn a_join_needs_a_live_token_and_an_etcd_without_dead_members() {
 }
 
 #[tokio::test]
+async fn an_init_phase_fails_beside_a_certificate_without_its_key() {
+    let cluster = Kubeadm::founded().await;
+    let phase = "kubeadm init phase kubelet-start --config /etc/kubeadm.yaml";
+    cluster.bench.run("n1", phase);
+    cluster
+        .bench
+        .run("n1", "cd /etc/kubernetes/pki && rm ca.key apiserver.key");
+    assert!(cluster.bench.refusal("n1", phase).contains("external CA"));
+}
+
+#[tokio::test]
 async fn an_upgrade_goes_one_minor_at_a_time() {
     let cluster = Kubeadm::founded().await;
     cluster.install("n1", "1.36", 0);

@@ -51,6 +51,26 @@ async fn nodes_wait_for_a_network_plugin_and_a_cloud_controller() {
 }
 
 #[tokio::test]
+async fn an_agent_is_activating_until_the_cloud_controller_has_seen_it() {
+    let mut bench = Bench::new();
+    bench.k3s(1, "server", FOUNDER).await.unwrap();
+    bench
+        .k3s(
+            2,
+            "agent",
+            &format!("{AGENT}kubelet-arg: [cloud-provider=external]"),
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        bench.run("n2", "systemctl is-active k3s || true"),
+        "activating\n"
+    );
+    bench.call("POST", CHARTS, chart("some-cloud-controller-manager", true));
+    assert_eq!(bench.run("n2", "systemctl is-active k3s"), "active\n");
+}
+
+#[tokio::test]
 async fn a_budget_blocks_an_eviction_and_a_drained_node_may_go() {
     let mut bench = Bench::new();
     bench.k3s(1, "server", FOUNDER).await.unwrap();
