@@ -90,7 +90,10 @@ impl Pace {
     }
 
     /// Repeats `attempt`, which must look before it writes, while its outcome is uncertain.
-    pub(crate) async fn insist<T, F>(self, mut attempt: impl FnMut() -> F) -> Result<T>
+    ///
+    /// # Errors
+    /// The last attempt's.
+    pub async fn insist<T, F>(self, mut attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {

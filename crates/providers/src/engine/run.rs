@@ -229,7 +229,7 @@ async fn update(
     }
 }
 
-/// Busy and unreachable services have already been waited for, call by call.
+/// An unreachable service has been waited for call by call. "Busy" comes from a failed operation.
 fn most_attempts(class: ErrorClass) -> u32 {
     match class {
         ErrorClass::Uncertain | ErrorClass::AlreadyExists | ErrorClass::Busy => 10,

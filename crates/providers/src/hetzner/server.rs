@@ -18,7 +18,7 @@ use super::fixtures::{PlacementGroup, SshKey};
 use super::labels::{self, Labels};
 use super::network::Seat;
 use super::snapshot::Snapshot;
-use super::volume::Volume;
+use super::volume::{Volume, await_detached};
 use super::wire::{self, Status};
 use super::{Cx, Hetzner, POLL_INTERVAL};
 use crate::{Effect, Error, Found, Ref, Resource, Result, kind};
@@ -68,7 +68,8 @@ struct NewServer<'a> {
     image: String,
     start_after_create: bool,
     public_net: Value,
-    ssh_keys: Vec<String>,
+    /// By name: a string here is never read as an id.
+    ssh_keys: Vec<&'a str>,
     firewalls: Vec<Value>,
     volumes: Vec<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,6 +108,10 @@ impl Resource for Server {
             .as_ref()
             .map(|snapshot| cx.output(snapshot))
             .transpose()?;
+        let volumes = cx.outputs(&self.volumes)?;
+        for volume in volumes.iter().filter(|volume| volume.holder().is_some()) {
+            await_detached(&cx.provider().api, volume).await?;
+        }
         let body = NewServer {
             name: cx.name(),
             labels: self.labels(cx),
@@ -118,21 +123,13 @@ impl Resource for Server {
                 .unwrap_or_default(),
             start_after_create: false,
             public_net: json!({"enable_ipv4": self.public_ip, "enable_ipv6": self.public_ip}),
-            ssh_keys: cx
-                .outputs(&self.ssh_key)?
-                .iter()
-                .map(u64::to_string)
-                .collect(),
+            ssh_keys: self.ssh_key.iter().map(Ref::name).collect(),
             firewalls: cx
                 .outputs(&self.firewalls)?
                 .iter()
                 .map(|id| json!({"firewall": id}))
                 .collect(),
-            volumes: cx
-                .outputs(&self.volumes)?
-                .iter()
-                .map(|volume| volume.id)
-                .collect(),
+            volumes: volumes.iter().map(|volume| volume.id).collect(),
             placement_group: cx.outputs(&self.placement_group)?.pop(),
             user_data: fit(cx.boot_data(cx.name()).await?.user_data)?,
         };

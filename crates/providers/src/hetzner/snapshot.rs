@@ -107,7 +107,7 @@ impl Recipe {
             "server_type": self.server_type,
             "location": self.location,
             "image": DEFAULT_IMAGE,
-            "ssh_keys": [key.to_string()],
+            "ssh_keys": [self.ssh_key.name()],
             "start_after_create": false,
         });
         let server: wire::Server = api.create(&body).await?;

@@ -7,6 +7,7 @@ use keelwright_netplan::Observed;
 use serde::Serialize;
 use serde_json::json;
 
+use super::api::Api;
 use super::labels::{self, Labels};
 use super::{Cx, Hetzner, POLL_INTERVAL, wire};
 use crate::{Effect, Found, Resource, Result, Retention, kind};
@@ -36,6 +37,22 @@ impl Volume {
             output: volume.clone(),
         }
     }
+}
+
+/// A deleted server lets go of its volumes a little later. Nobody else's is made to.
+pub(super) async fn await_detached(api: &Api, volume: &wire::Volume) -> Result<()> {
+    let probe = || async {
+        Ok(api
+            .get::<wire::Volume>(volume.id)
+            .await?
+            .holder()
+            .is_none()
+            .then_some(()))
+    };
+    let what = format!("the volume {} to be detached", volume.name);
+    api.pace()
+        .wait_for(&what, POLL_INTERVAL, DETACH_DEADLINE, probe)
+        .await
 }
 
 #[async_trait]
@@ -72,26 +89,10 @@ impl Resource for Volume {
         Ok(found.output.clone())
     }
 
-    /// A deleted server lets go of its volumes a little later. Nobody else's is made to.
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
-        let (api, id) = (&cx.provider().api, found.output.id);
-        let detached = || async {
-            Ok(api
-                .get::<wire::Volume>(id)
-                .await?
-                .holder()
-                .is_none()
-                .then_some(()))
-        };
-        cx.pace()
-            .wait_for(
-                "it to be detached",
-                POLL_INTERVAL,
-                DETACH_DEADLINE,
-                detached,
-            )
-            .await?;
-        api.delete::<wire::Volume>(id).await
+        let api = &cx.provider().api;
+        await_detached(api, &found.output).await?;
+        api.delete::<wire::Volume>(found.output.id).await
     }
 
     fn observe(_name: &str, found: &Found<Self>, observed: &mut Observed) {

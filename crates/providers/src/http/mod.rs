@@ -155,7 +155,9 @@ impl Http {
             attempts += 1;
             failures += u32::from(error.class() != ErrorClass::Busy);
             let again = match error.class() {
-                ErrorClass::Busy => started.elapsed() < self.pace.deadline(BUSY_PATIENCE),
+                ErrorClass::Busy if started.elapsed() < self.pace.deadline(BUSY_PATIENCE) => true,
+                // The engine would otherwise begin the same wait again.
+                ErrorClass::Busy => return Err(error.with_class(ErrorClass::Permanent)),
                 ErrorClass::Unreachable => failures < MOST_FAILURES,
                 ErrorClass::Uncertain => repeatable && failures < MOST_FAILURES,
                 _ => false,

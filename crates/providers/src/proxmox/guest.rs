@@ -1,6 +1,7 @@
 //! VMs of ours, be they machines or the holders of data disks: their mark, their id, their end.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -15,6 +16,8 @@ const FIRST_ID: u32 = 1_000_000;
 const ID_COUNT: u32 = 9_000_000;
 const IDS_TO_TRY: u32 = 20;
 pub(super) const TAG_PREFIX: &str = "keelwright-";
+const BIRTH_INTERVAL: Duration = Duration::from_secs(3);
+const BIRTH_DEADLINE: Duration = Duration::from_secs(30 * 60);
 const SHUTDOWN_SECONDS: u32 = 120;
 
 /// A VM's description. It is written by the very call that creates the VM, which tags are not.
@@ -177,14 +180,11 @@ impl Guest {
                 Err(error) => return Err(error),
             };
             if taken.is_some() {
-                api.await_tasks(&mark.location, |id| id == vmid).await?;
+                await_birth(api, &mark.location, vmid).await?;
             }
             match (Self::read(api, &mark.location, vmid, pool).await?, taken) {
                 (Some(guest), _) if guest.mark.names_same_as(mark) => return Ok(guest),
-                // It may be ours yet, or have been an attempt of ours that failed.
-                (Some(guest), Some(error)) if !guest.config.text("lock").is_empty() => {
-                    return Err(error);
-                }
+                // It was an attempt of ours, and that has failed.
                 (None, Some(error)) if is_free(api, vmid).await? => return Err(error),
                 (_, Some(_)) => {}
                 (_, None) => {
@@ -262,6 +262,21 @@ impl Guest {
         )
         .await
     }
+}
+
+/// A VM that is being created or cloned has no mark yet, and may turn out to be ours.
+async fn await_birth(api: &Api, host: &str, vmid: u32) -> Result<()> {
+    api.await_tasks(host, |id| id == vmid).await?;
+    let probe = || async {
+        let lock = Guest::read(api, host, vmid, None)
+            .await?
+            .map(|guest| guest.config.text("lock"));
+        Ok((!matches!(lock.as_deref(), Some("create" | "clone"))).then_some(()))
+    };
+    let what = format!("VM {vmid} to be unlocked");
+    api.pace()
+        .wait_for(&what, BIRTH_INTERVAL, BIRTH_DEADLINE, probe)
+        .await
 }
 
 /// This also knows of VMs that the token cannot see.

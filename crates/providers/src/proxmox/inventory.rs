@@ -14,7 +14,7 @@ use super::pool::{self, Pool};
 use super::site::{Fields, Listed, Site, Storage};
 use super::volume::{self, Volume};
 use super::{Proxmox, layout};
-use crate::{Blueprint, Found, Inventory, Owner, Ref, Resource, Result, kind};
+use crate::{Blueprint, Error, Found, Inventory, Owner, Ref, Resource, Result, kind};
 
 /// The API's proxy has three workers unless it was given more.
 const READS_AT_ONCE: usize = 6;
@@ -39,7 +39,17 @@ pub(super) async fn guests(
         .vms
         .iter()
         .filter(|vm| !vm.is_template && is_of_interest(vm));
-    let reads: Vec<_> = picked.map(|vm| Guest::of(api, vm)).collect();
+    let picked: Vec<_> = picked.collect();
+    // It may still be running: taking it for gone would make a second VM with its addresses.
+    if let Some(Listed { vmid, host, .. }) = picked.iter().find(|vm| !site.is_online(&vm.host)) {
+        let fix = format!(
+            "bring {host} back; or, once it is off for good, move or remove the files of this cluster's VMs in /etc/pve/nodes/{host}/qemu-server"
+        );
+        return Err(
+            Error::permanent(format!("VM {vmid} is on {host}, which is offline")).with_fix(fix),
+        );
+    }
+    let reads: Vec<_> = picked.into_iter().map(|vm| Guest::of(api, vm)).collect();
     let guests: Vec<_> = stream::iter(reads)
         .buffered(READS_AT_ONCE)
         .try_collect()
@@ -54,16 +64,12 @@ impl Listing {
         let ids: BTreeSet<u32> = marks.iter().flat_map(Mark::ids).collect();
         let mut site = Site::read(api).await?;
 
-        // A VM that an interrupted run is still creating has no mark yet.
         let planned = marks
             .iter()
             .map(|mark| mark.location.as_str())
             .chain(blueprint.cluster.locations());
         let planned: BTreeSet<_> = planned.filter(|host| site.is_online(host)).collect();
-        let waits = planned
-            .iter()
-            .map(|host| api.await_tasks(host, |vmid| ids.contains(&vmid)));
-        if try_join_all(waits).await?.contains(&true) {
+        if await_earlier_run(api, &site, blueprint, &planned, &ids).await? {
             site = Site::read(api).await?;
         }
 
@@ -180,6 +186,34 @@ impl Listing {
     fn size_of(&self, storage: &Storage, volume: &str) -> Option<u64> {
         self.contents.get(&storage.place())?.1.get(volume).copied()
     }
+}
+
+/// A VM that an interrupted run is still creating has no mark yet. Says whether there was a task.
+async fn await_earlier_run(
+    api: &Api,
+    site: &Site,
+    blueprint: &Blueprint,
+    hosts: &BTreeSet<&str>,
+    ids: &BTreeSet<u32>,
+) -> Result<bool> {
+    // A clone's task goes by its template's id, and runs on its template's host.
+    let templates: BTreeSet<_> = blueprint
+        .cluster
+        .nodes()
+        .iter()
+        .filter_map(|node| node.machine.template)
+        .collect();
+    let of_templates = templates
+        .iter()
+        .filter_map(|vmid| site.vm(*vmid))
+        .map(|vm| vm.host.as_str());
+    let hosts: BTreeSet<_> = of_templates
+        .filter(|host| site.is_online(host))
+        .chain(hosts.iter().copied())
+        .collect();
+    let is_ours = |vmid| ids.contains(&vmid) || templates.contains(&vmid);
+    let waits = hosts.iter().map(|host| api.await_tasks(host, is_ours));
+    Ok(try_join_all(waits).await?.contains(&true))
 }
 
 /// The hosts' own lists know at once what the cluster's learns ten seconds later.

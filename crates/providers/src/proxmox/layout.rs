@@ -1,6 +1,6 @@
 //! From a cluster to the resources that it needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::{self as model, Network, Node, Stage};
 use sha2::{Digest, Sha256};
@@ -174,6 +174,7 @@ impl Layout<'_> {
             seeded: true,
             running: true,
             source: Some(source),
+            displaced: BTreeMap::new(),
             seed,
             home: site.storage_or_named(host, storage),
             mark,

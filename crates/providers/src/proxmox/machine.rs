@@ -1,6 +1,6 @@
 //! Machines: imported from an image or cloned from a template, then configured, then started.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use keelwright_netplan::Observed;
@@ -10,13 +10,15 @@ use super::api::{Parameters, parameters, segment};
 use super::files::{Download, Seed};
 use super::guest::{self, Guest, Mark};
 use super::property::{self, Nic};
-use super::site::Storage;
+use super::site::{Fields, Storage};
 use super::volume::{self, Volume};
 use super::{Cx, Proxmox};
 use crate::{Effect, Error, Found, Inventory, Owner, Ref, Resource, Result, kind, optional};
 
 pub(super) const BOOT_DRIVE: &str = "scsi0";
 const SEED_DRIVE: &str = "ide2";
+const DISPLACED: &str = "the volume's slot holds another disk, as after a move or a restore; \
+    reassign that disk to the volume's own VM as scsi0, or remove it";
 const DRIVE_OPTIONS: &str = "discard=on";
 
 #[derive(Clone, Serialize)]
@@ -42,6 +44,9 @@ pub(super) struct Machine {
     pub(super) seeded: bool,
     pub(super) running: bool,
     pub(super) source: Option<Source>,
+    /// Its volumes whose slot holds some other disk, with that disk.
+    #[serde(skip)]
+    pub(super) displaced: BTreeMap<Ref<Volume>, String>,
     #[serde(skip)]
     pub(super) seed: Seed,
     #[serde(skip)]
@@ -112,6 +117,7 @@ impl Machine {
             seeded: around.has_seed && holds(SEED_DRIVE, &around.seed.volume()),
             running: around.running,
             source: None,
+            displaced: displaced(&guest, inventory),
             seed: around.seed,
             home: around.home,
             mark: mark.clone(),
@@ -250,21 +256,7 @@ impl Machine {
             for prefix in ["net", "hostpci"] {
                 gone.extend(config.slots(prefix).map(|slot| format!("{prefix}{slot}")));
             }
-            // A template's own cloud-init drive has the same label as ours.
-            let is_rival =
-                |key: &&str| property::head(&config.text(key), "file").contains("-cloudinit");
-            let is_drive = |key: &&str| {
-                ["ide", "sata", "scsi"]
-                    .iter()
-                    .any(|bus| key.starts_with(bus))
-            };
-            gone.extend(
-                config
-                    .keys()
-                    .filter(is_drive)
-                    .filter(is_rival)
-                    .map(str::to_owned),
-            );
+            gone.extend(cloud_init_drives(config).map(str::to_owned));
         }
         gone.retain(|key| !settings.contains_key(key));
         settings.extend((!gone.is_empty()).then(|| ("delete".to_owned(), gone.join(","))));
@@ -292,6 +284,29 @@ impl Machine {
     }
 }
 
+fn displaced(guest: &Guest, inventory: &Inventory) -> BTreeMap<Ref<Volume>, String> {
+    let own = inventory
+        .all::<Volume>()
+        .filter(|(_, it)| it.output.mark.machine == guest.mark.machine);
+    let other_disk = |(name, found): (&str, &Found<Volume>)| {
+        let drive = guest.config.text(&volume::drive(&found.output));
+        let disk = property::head(&drive, "file");
+        (!disk.is_empty() && disk != volume::disk(&found.output))
+            .then(|| (Ref::new(name), disk.to_owned()))
+    };
+    own.filter_map(other_disk).collect()
+}
+
+/// The keys of Proxmox's own cloud-init drives, which have the same label as our ISO.
+pub(super) fn cloud_init_drives(config: &Fields) -> impl Iterator<Item = &str> {
+    let drives = config.keys().filter(|key| {
+        ["ide", "sata", "scsi"]
+            .iter()
+            .any(|bus| key.starts_with(bus))
+    });
+    drives.filter(|key| property::head(&config.text(key), "file").contains("-cloudinit"))
+}
+
 #[async_trait]
 impl Resource for Machine {
     type Provider = Proxmox;
@@ -312,6 +327,9 @@ impl Resource for Machine {
             // It is larger than was asked for because its image is, or because someone grew it.
             "disk (MiB)" if self.disk >= old.mark.disk_mib => Effect::Ignore,
             "disk (MiB)" => Effect::Replace,
+            "volumes" if old.displaced.keys().any(|it| self.volumes.contains(it)) => {
+                Effect::Refuse(DISPLACED)
+            }
             "volumes" if self.volumes == old.volumes => Effect::Replace,
             "volumes" if old.volumes.is_subset(&self.volumes) => Effect::InPlace,
             "tags" | "pool" | "seeded" | "running" => Effect::InPlace,
@@ -350,6 +368,20 @@ impl Resource for Machine {
     }
 
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
+        // Such a disk is the VM's own and would go with it, though it holds a volume's data.
+        let own = format!("vm-{}-", found.output.vmid);
+        if let Some((volume, disk)) = found
+            .spec
+            .displaced
+            .iter()
+            .find(|(_, disk)| disk.contains(&own))
+        {
+            let loss = format!(
+                "that would delete {disk}, which stands in for {}",
+                volume.key()
+            );
+            return Err(Error::permanent(loss).with_fix(DISPLACED));
+        }
         optional(found.output.destroy(&found.spec.home, cx).await)?;
         found.spec.seed.remove(cx).await
     }

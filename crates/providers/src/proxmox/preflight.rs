@@ -7,7 +7,7 @@ use keelwright_model::{KeyPath, Node, Problem};
 use super::api::segment;
 use super::guest::Guest;
 use super::inventory::Listing;
-use super::machine::BOOT_DRIVE;
+use super::machine::{BOOT_DRIVE, cloud_init_drives};
 use super::privileges::Privileges;
 use super::site::Fields;
 use super::{Proxmox, layout, limits, property};
@@ -22,6 +22,8 @@ struct Checks<'a> {
     listing: &'a Listing,
     blueprint: &'a Blueprint,
     problems: Vec<Problem>,
+    /// The templates that have a cloud-init drive, which takes a privilege to remove.
+    cloud_init_templates: BTreeSet<u32>,
 }
 
 pub(super) async fn run(
@@ -36,6 +38,7 @@ pub(super) async fn run(
         listing,
         blueprint,
         problems: limits::check(cluster),
+        cloud_init_templates: BTreeSet::new(),
     };
     if !changes.is_empty() {
         let touched = changes
@@ -50,12 +53,12 @@ pub(super) async fn run(
             .filter(|node| touched.contains(&node.name))
             .collect();
         checks.release().await?;
-        checks.problems.extend(
-            Privileges::read(&provider.api)
-                .await?
-                .check(provider, blueprint, &nodes, changes),
-        );
         checks.hosts(&nodes).await?;
+        let privileges = Privileges::read(&provider.api).await?;
+        let templates = &checks.cloud_init_templates;
+        checks
+            .problems
+            .extend(privileges.check(provider, blueprint, &nodes, changes, templates));
     }
     let boots_default = |node: &Node| {
         let is_stock = blueprint
@@ -265,6 +268,23 @@ impl Checks<'_> {
         Ok(())
     }
 
+    /// A clone for another host can be written only to a storage that both hosts have.
+    fn distant_clones(&mut self, host: &str, nodes: &[&Node], vmid: u32) {
+        for node in nodes
+            .iter()
+            .filter(|node| node.machine.template == Some(vmid))
+        {
+            let storage = layout::storage(&self.provider.settings, node);
+            if !self.listing.site.storage_or_named(host, storage).is_shared {
+                let cause = format!(
+                    "template {vmid} is on another host, and cannot be cloned to {host}'s own storage {storage}"
+                );
+                let fix = "use a shared storage, or name a template on each host";
+                self.refuse(node.path.key("machine").key("template"), cause, fix);
+            }
+        }
+    }
+
     async fn templates(&mut self, host: &str, nodes: &[&Node]) -> Result<()> {
         let site = &self.listing.site;
         let wanted = nodes.iter().filter_map(|node| {
@@ -292,6 +312,11 @@ impl Checks<'_> {
                 );
                 continue;
             };
+            self.cloud_init_templates
+                .extend(cloud_init_drives(&template.config).next().map(|_| vmid));
+            if template.host != host {
+                self.distant_clones(host, nodes, vmid);
+            }
             let drive = template.config.text(BOOT_DRIVE);
             match property::head(&drive, "file").split_once(':') {
                 None => self.refuse(

@@ -22,6 +22,7 @@ const FOR_VMS: [&str; 10] = [
     "VM.Config.Network",
     "VM.Config.Options",
 ];
+const FOR_TEMPLATES: [&str; 1] = ["VM.Clone"];
 const FOR_DISKS: [&str; 2] = ["Datastore.AllocateSpace", "Datastore.Audit"];
 const FOR_FILES: [&str; 3] = [
     "Datastore.Allocate",
@@ -54,13 +55,20 @@ impl Privileges {
         blueprint: &Blueprint,
         nodes: &[&Node],
         changes: &[Change],
+        cloud_init_templates: &BTreeSet<u32>,
     ) -> Vec<Problem> {
         let (settings, owner) = (&provider.settings, blueprint.owner());
         let pool = settings.pool.as_ref().map(|pool| format!("/pool/{pool}"));
+        let vm_path = |machine: &str| {
+            format!(
+                "/vms/{}",
+                Mark::new(&owner, machine).ids().next().unwrap_or_default()
+            )
+        };
         let mut missing = BTreeMap::<String, BTreeSet<&str>>::new();
-        // What is granted on a pool holds for its members.
+        // The reply covers a pool's members, but not yet the VMs that are about to join it.
         let mut need = |path: String, privileges: &[&'static str]| {
-            let is_member = path.starts_with("/vms") || path.starts_with("/storage");
+            let is_member = path.starts_with("/vms") && privileges != FOR_TEMPLATES;
             let by_pool = |privilege| {
                 is_member
                     && pool
@@ -90,13 +98,7 @@ impl Privileges {
             need(format!("/pool/{}", change.name), &FOR_POOLS);
         }
         for machine in changes.iter().filter_map(|change| change.machine.as_ref()) {
-            need(
-                format!(
-                    "/vms/{}",
-                    Mark::new(&owner, machine).ids().next().unwrap_or_default()
-                ),
-                &FOR_VMS,
-            );
+            need(vm_path(machine), &FOR_VMS);
             need(format!("/storage/{}", settings.image_storage()), &FOR_FILES);
         }
         let downloads = changes.iter().any(|change| change.kind == kind::IMAGE);
@@ -112,8 +114,15 @@ impl Privileges {
             for mapping in &node.machine.pci {
                 need(format!("/mapping/pci/{mapping}"), &["Mapping.Use"]);
             }
+            if node
+                .machine
+                .template
+                .is_some_and(|vmid| cloud_init_templates.contains(&vmid))
+            {
+                need(vm_path(&node.name), &["VM.Config.Cloudinit"]);
+            }
             match node.machine.template {
-                Some(vmid) => need(format!("/vms/{vmid}"), &["VM.Clone"]),
+                Some(vmid) => need(format!("/vms/{vmid}"), &FOR_TEMPLATES),
                 None if downloads && !may_download_anywhere => {
                     need(
                         format!("/nodes/{}", layout::host(blueprint, node)),

@@ -263,6 +263,26 @@ async fn a_disk_image_becomes_a_snapshot_once() {
 }
 
 #[tokio::test]
+async fn an_interrupted_snapshot_leaves_no_builder_behind() {
+    let mut trial = Trial::timed(SMALL, 1000.0, Duration::from_secs(10)).await;
+    for write in 1..=14 {
+        let id = format!("talos-{write}");
+        let image = Image::Disk {
+            id: id.clone(),
+            url: "https://images.example/a.raw.xz".into(),
+        };
+        trial.blueprint = blueprint(SMALL, &lock(1), &image);
+        assert!(trial.is_cut(Goal::APPLY, Cut::After(write)).await);
+        let servers = api(&trial, "GET", "servers", Value::Null).await;
+        let snapshots = api(&trial, "GET", "images?type=snapshot", Value::Null).await;
+        let counts = [&servers["servers"], &snapshots["images"]]
+            .map(|list| list.as_array().unwrap().len() as u64);
+        assert_eq!(counts, [1, write], "cut at write {write}");
+        trial.reach(EVERYTHING).await;
+    }
+}
+
+#[tokio::test]
 async fn what_cannot_be_ordered_is_refused_with_alternatives() {
     let mut trial = Trial::new(SMALL).await;
     let cases = [

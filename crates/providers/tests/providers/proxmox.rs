@@ -1,11 +1,17 @@
 //! The Proxmox provider against its stand-in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use keelwright_model::Attachments;
 use keelwright_providers::{Connection, Goal, Image, Transport, connect};
 use keelwright_sandbox::{Cut, Service};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
 
 use crate::support::{blueprint, lock};
 use crate::trial::{EVERYTHING, Trial};
@@ -63,6 +69,36 @@ async fn config(trial: &Trial, machine: &str) -> Value {
         Value::Null,
     )
     .await
+}
+
+/// The digest of the certificate that the stand-in presents.
+async fn fingerprint(trial: &Trial) -> String {
+    let mut tunnel = BufReader::new(TcpStream::connect(trial.sandbox.proxy()).await.unwrap());
+    let connect = "CONNECT pve1.example.com:8006 HTTP/1.1\r\nHost: pve1.example.com:8006\r\n\r\n";
+    tunnel.write_all(connect.as_bytes()).await.unwrap();
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        assert_ne!(tunnel.read_line(&mut head).await.unwrap(), 0);
+    }
+    let mut roots = rustls::RootCertStore::empty();
+    roots
+        .add(CertificateDer::from_pem_slice(trial.sandbox.ca_pem().as_bytes()).unwrap())
+        .unwrap();
+    let config = rustls::ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_root_certificates(roots)
+    .with_no_client_auth();
+    let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
+    let stream = connector
+        .connect("pve1.example.com".try_into().unwrap(), tunnel)
+        .await
+        .unwrap();
+    hex::encode(Sha256::digest(
+        &stream.get_ref().1.peer_certificates().unwrap()[0],
+    ))
 }
 
 #[tokio::test]
@@ -135,6 +171,34 @@ async fn a_data_disk_outlives_its_machine_and_grows() {
         trial.survey(Goal::APPLY).await.kept()[0].name,
         "lab-main-01-data"
     );
+}
+
+#[tokio::test]
+async fn a_disk_that_took_a_volumes_place_is_neither_overwritten_nor_deleted() {
+    let trial = Trial::new(SMALL).await;
+    trial.reach(Goal::APPLY).await;
+    let path = format!(
+        "nodes/pve1/qemu/{}/config",
+        vmid(&trial, "lab-main-01").await
+    );
+    api(&trial, "PUT", &path, json!({"scsi1": "local-lvm:10"})).await;
+    let restored = config(&trial, "lab-main-01").await["scsi1"].take();
+
+    assert!(trial.refusal().await.contains("holds another disk"));
+    let error = trial.run(Goal::DESTROY).await.unwrap_err().to_string();
+    assert!(
+        error.contains("stands in for volume lab-main-01-data"),
+        "{error}"
+    );
+    assert_eq!(config(&trial, "lab-main-01").await["scsi1"], restored);
+}
+
+#[tokio::test]
+async fn a_template_is_not_cloned_to_another_hosts_own_storage() {
+    let yaml =
+        with_provider("template: 9000") + "  - {name: web, count: 2, location: [pve1, pve2]}\n";
+    let refusal = Trial::new(&yaml).await.refusal().await;
+    assert!(refusal.contains("own storage local-lvm"), "{refusal}");
 }
 
 #[tokio::test]
@@ -244,24 +308,7 @@ async fn a_task_that_fails_after_its_200_is_tried_again() {
 async fn the_certificate_is_trusted_by_its_authority_or_its_fingerprint() {
     let trial = Trial::new(SMALL).await;
     let (proxy, authority) = (trial.sandbox.proxy(), trial.sandbox.ca_pem());
-    let client = reqwest::Client::builder()
-        .proxy(reqwest::Proxy::all(format!("http://{proxy}")).unwrap())
-        .tls_certs_only([reqwest::Certificate::from_pem(authority.as_bytes()).unwrap()]);
-    let reply = client
-        .tls_info(true)
-        .build()
-        .unwrap()
-        .get("https://pve1.example.com:8006/api2/json/version")
-        .send()
-        .await
-        .unwrap();
-    let certificate = reply
-        .extensions()
-        .get::<reqwest::tls::TlsInfo>()
-        .unwrap()
-        .peer_certificate()
-        .unwrap();
-    let right = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(certificate));
+    let right = fingerprint(&trial).await;
 
     let mut attachments = Attachments::new();
     attachments.insert("ca.pem", authority);

@@ -163,7 +163,7 @@ impl Trial {
     }
 
     /// Runs towards `goal` until the cut strikes, if it does, then runs again.
-    async fn is_cut(&self, goal: Goal, cut: Cut) -> bool {
+    pub(crate) async fn is_cut(&self, goal: Goal, cut: Cut) -> bool {
         self.fault(|faults| faults.cut = Some(cut)).await;
         let is_cut = tokio::select! {
             biased;
