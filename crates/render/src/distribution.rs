@@ -10,7 +10,7 @@ use crate::{File, Inputs, Operator, Result, addons, cloud_init, k3s, kubeadm, op
 pub fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
     let mut problems = match cluster.distribution() {
         Distribution::K3s(settings) => k3s::check(cluster, settings),
-        Distribution::Kubeadm(settings) => kubeadm::check(settings),
+        Distribution::Kubeadm(settings) => kubeadm::check(cluster, settings),
         Distribution::Talos(settings) => talos::check(cluster, settings, attachments),
         Distribution::OpenShift(_) => openshift::check(cluster, attachments),
         _ => Vec::new(),

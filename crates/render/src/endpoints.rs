@@ -176,7 +176,7 @@ fn shared_address(cluster: &Cluster, lock: &Lock) -> Result<Option<IpAddr>> {
     }
 }
 
-/// The VIP, or the private side of every control-plane load balancer.
+/// The VIP, or the private side of every control-plane load balancer. Some may repeat.
 fn front_addresses(cluster: &Cluster, lock: &Lock) -> Vec<IpAddr> {
     let plan = &lock.addresses;
     let balanced = cluster
@@ -184,9 +184,12 @@ fn front_addresses(cluster: &Cluster, lock: &Lock) -> Vec<IpAddr> {
         .iter()
         .filter(|pool| pool.role == Role::ControlPlane && cluster.has_load_balancer(pool));
     let of_pools = balanced.flat_map(|pool| plan.load_balancer(&pool.name));
-    let of_regions = cluster
-        .locations()
-        .into_iter()
+    // The home region comes first. Only control planes are looked at, as this runs for every node.
+    let placed = cluster
+        .control_planes()
+        .filter_map(|node| lock.location(&node.name));
+    let of_regions = std::iter::once(cluster.provider().location())
+        .chain(placed)
         .flat_map(|region| plan.api_frontend(region));
     plan.vip()
         .into_iter()

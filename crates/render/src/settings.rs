@@ -1,6 +1,6 @@
 //! What the settings of k3s and kubeadm have in common.
 
-use keelwright_model::{Cluster, Node, Taint};
+use keelwright_model::{Cidr, Cluster, Node, Problem, Taint};
 use serde_json::{Map, Value};
 
 pub(crate) const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
@@ -25,4 +25,16 @@ pub(crate) fn registration_taints(cluster: &Cluster, node: &Node) -> Vec<Taint> 
         taints.extend(format!("{CONTROL_PLANE_ROLE}:NoSchedule").parse::<Taint>());
     }
     taints
+}
+
+/// k3s and flannel both stop on a node that lacks an address in one of the pods' families.
+pub(crate) fn ipv6_pods_on_ipv4_nodes(cluster: &Cluster) -> Option<Problem> {
+    let has_ipv6 = |ranges: &[Cidr]| ranges.iter().any(|range| !range.is_ipv4());
+    (has_ipv6(&cluster.network().pods) && !has_ipv6(&cluster.network().cidr)).then(|| {
+        Problem::error(
+            "network.pods",
+            "pods have an IPv6 range, but the nodes' network has none",
+            "remove the IPv6 ranges of `pods` and `services`, or add one to `network.cidr` where the provider has IPv6",
+        )
+    })
 }

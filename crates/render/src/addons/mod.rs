@@ -6,6 +6,7 @@ mod helm;
 mod hetzner;
 mod objects;
 mod pins;
+mod placement;
 mod proxmox;
 
 use std::collections::BTreeMap;
@@ -137,10 +138,11 @@ pub fn addon_removal(inputs: Inputs<'_>, name: &str, namespace: &str) -> Result<
 }
 
 pub(crate) fn check(cluster: &Cluster) -> Vec<Problem> {
-    match cluster.provider() {
-        Provider::Proxmox(settings) => proxmox::check(cluster, settings),
-        _ => Vec::new(),
+    let mut problems: Vec<Problem> = placement::check(cluster).collect();
+    if let Provider::Proxmox(settings) = cluster.provider() {
+        problems.extend(proxmox::check(cluster, settings));
     }
+    problems
 }
 
 pub(crate) fn resolve(cluster: &Cluster, lock: &mut Lock) {

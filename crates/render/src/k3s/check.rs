@@ -2,6 +2,8 @@
 
 use keelwright_model::{Cluster, K3s, KeyPath, Options, Problem};
 
+use crate::settings::ipv6_pods_on_ipv4_nodes;
+
 /// Options that Keelwright must set itself, each with what to do instead.
 const MANAGED: &[(&str, &str)] = &[
     ("token", "remove it: tokens come from the secrets file"),
@@ -83,7 +85,10 @@ pub(crate) fn check(cluster: &Cluster, k3s: &K3s) -> Vec<Problem> {
     let managed = blocks
         .iter()
         .flat_map(|(path, options)| managed_options(path, options));
-    managed.chain(unequal_servers(cluster)).collect()
+    managed
+        .chain(unequal_servers(cluster))
+        .chain(ipv6_pods_on_ipv4_nodes(cluster))
+        .collect()
 }
 
 fn managed_options(path: &KeyPath, options: &Options) -> Vec<Problem> {

@@ -5,15 +5,19 @@ use std::net::IpAddr;
 
 use keelwright_model::{Node, Options, TaintEffect, Version};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{SETTINGS, section};
+use super::{PKI_FOLDER, SETTINGS, section};
 use crate::endpoints::api_authority;
 use crate::inputs::comma_separated;
 use crate::settings::{changed_keys, registration_taints};
 use crate::{API_PORT, Endpoints, Inputs, NodeFile, Result, yaml};
 
 pub(super) const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+
+/// A worker has the CA's certificate without its key. Every phase of `kubeadm init` takes that for
+/// an external CA and demands a control plane's certificates, unless it looks elsewhere.
+const NO_CERTIFICATES: &str = "/etc/keelwright/no-certificates";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,6 +84,8 @@ struct ClusterConfiguration<'a> {
     control_plane_endpoint: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     image_repository: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    certificates_dir: Option<&'a str>,
     encryption_algorithm: &'a str,
     networking: Networking<'a>,
     /// Left out on workers, which a change to the control plane must not restart.
@@ -129,6 +135,9 @@ struct KubeletConfiguration<'a> {
     cluster_domain: &'a str,
     /// Pods get no swap either way; this spares us from turning off the host's.
     fail_swap_on: bool,
+    /// Stated on workers, where kubeadm would look in [`NO_CERTIFICATES`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    authentication: Option<Value>,
 }
 
 /// A node's [`SETTINGS`]. They hold no secret, and are the same whether it founds or joins.
@@ -155,6 +164,8 @@ pub fn settings(inputs: Inputs<'_>, node: &Node) -> Result<NodeFile> {
             .unwrap_or_default(),
         cluster_domain: inputs.cluster.network().cluster_domain(),
         fail_swap_on: false,
+        authentication: (!node.is_control_plane())
+            .then(|| json!({"x509": {"clientCAFile": format!("{PKI_FOLDER}ca.crt")}})),
     };
     let cluster = cluster_configuration(inputs, node)?;
     let documents = [
@@ -179,6 +190,7 @@ fn cluster_configuration<'a>(inputs: Inputs<'a>, node: &Node) -> Result<ClusterC
         kubernetes_version: &kubeadm.version,
         control_plane_endpoint: api_authority(endpoints.nodes),
         image_repository: kubeadm.image_repository.as_deref(),
+        certificates_dir: (!node.is_control_plane()).then_some(NO_CERTIFICATES),
         encryption_algorithm: "ECDSA-P256",
         networking: Networking {
             dns_domain: inputs.cluster.network().cluster_domain(),

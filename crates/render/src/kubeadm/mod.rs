@@ -4,7 +4,9 @@ mod config;
 mod host;
 mod joining;
 
-use keelwright_model::{Cluster, Distribution, DistributionKind, KeyPath, Kubeadm, Node, Problem};
+use keelwright_model::{
+    Cluster, Cni, Distribution, DistributionKind, KeyPath, Kubeadm, Node, Problem,
+};
 use serde_json::{Value, json};
 
 pub use self::config::{Change, Part, changes, settings};
@@ -13,6 +15,7 @@ pub use self::host::{
 };
 pub use self::joining::{join_config, token_secret};
 use crate::files::{Files, lazily, node_path};
+use crate::settings::ipv6_pods_on_ipv4_nodes;
 use crate::{Endpoints, Entry, Error, Inputs, NodeFile, Result, kube_vip};
 
 /// A node's own settings: what `kubeadm init` and its phases read.
@@ -90,7 +93,7 @@ fn section(cluster: &Cluster) -> Result<&Kubeadm> {
     }
 }
 
-pub(crate) fn check(kubeadm: &Kubeadm) -> Vec<Problem> {
+pub(crate) fn check(cluster: &Cluster, kubeadm: &Kubeadm) -> Vec<Problem> {
     let too_old = (kubeadm.version.major(), kubeadm.version.minor()) < (1, OLDEST_MINOR);
     let problem = too_old.then(|| {
         Problem::error(
@@ -102,7 +105,8 @@ pub(crate) fn check(kubeadm: &Kubeadm) -> Vec<Problem> {
             format!("use v1.{OLDEST_MINOR}.0 or later"),
         )
     });
-    problem.into_iter().collect()
+    let families = ipv6_pods_on_ipv4_nodes(cluster).filter(|_| cluster.cni() == Cni::Flannel);
+    problem.into_iter().chain(families).collect()
 }
 
 pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {

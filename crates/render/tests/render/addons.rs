@@ -1,6 +1,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use insta::assert_snapshot;
+use keelwright_model::Severity;
 use keelwright_render::{Addon, CloudCredentials, addon_removal, addons, resolve};
 use serde_json::Value;
 
@@ -138,4 +139,28 @@ fn the_clouds_credentials_leave_with_the_last_driver() {
         leftovers("addons: {storage: false, cloudController: false}"),
         ["keelwright-values-hcloud-csi", "hcloud"]
     );
+}
+
+#[test]
+fn taints_that_leave_add_ons_no_node_are_pointed_out() {
+    let findings = |taint: &str| {
+        let pools = format!(
+            "pools: [{{name: control, role: controlPlane, count: 1, machine: {{type: cx23}}, taints: ['{taint}']}}]"
+        );
+        let site = Site::new(&[HETZNER, &pools]);
+        let problems = keelwright_render::check(&site.cluster, &site.attachments);
+        problems
+            .iter()
+            .map(|problem| problem.severity)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        findings("example.com/own:NoSchedule"),
+        [Severity::Error, Severity::Warning]
+    );
+    assert_eq!(
+        findings("CriticalAddonsOnly=true:NoExecute"),
+        [Severity::Warning]
+    );
+    assert_eq!(findings("example.com/own:PreferNoSchedule"), []);
 }

@@ -76,3 +76,18 @@ fn mirrors_become_containerd_host_files() {
             .starts_with("[host.\"http://192.168.10.5:5000\"]\n")
     );
 }
+
+#[test]
+fn what_cannot_start_is_refused_offline() {
+    let pods =
+        "network: {pods: [10.42.0.0/16, 'fd40::/56'], services: [10.43.0.0/16, 'fd50::/112']}";
+    assert_eq!(Site::new(&[HETZNER, pods]).refused_keys(), ["network.pods"]);
+    assert_eq!(
+        Site::new(&[HETZNER, KUBEADM, pods]).refused_keys(),
+        ["network.pods"]
+    );
+    assert_eq!(
+        Site::new(&[HETZNER, KUBEADM, pods, "addons: {cni: cilium}"]).refused_keys(),
+        [""; 0]
+    );
+}

@@ -11,7 +11,7 @@ const LONGEST_LIST: usize = 4;
 
 pub(super) fn of(inputs: Inputs<'_>, endpoints: &Endpoints) -> Vec<Door> {
     [
-        Some(to_nodes(inputs)),
+        to_nodes(inputs),
         Some(to_api(inputs, endpoints)),
         to_services(inputs),
     ]
@@ -20,7 +20,7 @@ pub(super) fn of(inputs: Inputs<'_>, endpoints: &Endpoints) -> Vec<Door> {
     .collect()
 }
 
-fn to_nodes(inputs: Inputs<'_>) -> Door {
+fn to_nodes(inputs: Inputs<'_>) -> Option<Door> {
     let cluster = inputs.cluster;
     let (kind, way) = match cluster.way_in() {
         WayIn::Dedicated(_) => (Kind::Bastion, format!("through {}", cluster.bastion_name())),
@@ -29,6 +29,8 @@ fn to_nodes(inputs: Inputs<'_>) -> Door {
         WayIn::Public if cluster.nodes().iter().any(|node| node.public_ip) => {
             (Kind::Worker, "at their public addresses".to_owned())
         }
+        // OpenShift without a bastion is only ever spoken to through its API.
+        WayIn::Public => return None,
         _ => (Kind::Worker, "at their private addresses".to_owned()),
     };
     let title = match cluster.distribution_kind() {
@@ -40,11 +42,11 @@ fn to_nodes(inputs: Inputs<'_>) -> Door {
         .allow
         .iter()
         .map(|range| format!("from {range}"));
-    Door {
+    Some(Door {
         kind,
         title: title.to_owned(),
         lines: std::iter::once(way).chain(shortened(allowed)).collect(),
-    }
+    })
 }
 
 fn to_api(inputs: Inputs<'_>, endpoints: &Endpoints) -> Door {
