@@ -10,6 +10,10 @@ use crate::distribution::{Drift, Effect};
 /// The id of the schematic that adds nothing, which is what an image from elsewhere amounts to.
 const STOCK_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
+/// The fields of the drift that only an upgrade removes.
+pub(super) const VERSION: &str = "distribution.talos.version";
+pub(super) const SCHEMATIC: &str = "schematic";
+
 const INSTALLER: &str = "machine.install.image";
 const API_SERVER: &str = "cluster.apiServer.image";
 const KUBERNETES_IMAGES: [&str; 5] = [
@@ -71,10 +75,7 @@ impl Divergence {
             .filter(|it| parse(it).is_some() && *it != running.version)
         {
             skew::check("Talos", node, &running.version, version)?;
-            image.push(
-                Drift::new("distribution.talos.version", Effect::Reboot)
-                    .with_values(&running.version, version),
-            );
+            image.push(Drift::new(VERSION, Effect::Reboot).with_values(&running.version, version));
         }
         let schematic = running.schematic.as_deref().unwrap_or(STOCK_SCHEMATIC);
         let is_ours = |id: &&str| !own_image || *id != STOCK_SCHEMATIC;
@@ -83,7 +84,7 @@ impl Divergence {
             .filter(is_ours)
             .filter(|id| *id != schematic)
         {
-            image.push(Drift::new("schematic", Effect::Reboot).with_values(schematic, id));
+            image.push(Drift::new(SCHEMATIC, Effect::Reboot).with_values(schematic, id));
         }
 
         let versions = running

@@ -53,6 +53,28 @@ fn boots_own_image(cx: &Context, node: &str) -> bool {
         .is_some_and(|node| node.machine.image.is_some() || node.machine.template.is_some())
 }
 
+/// Talos itself would refuse, but only after the node had been drained.
+fn refuse_upgrading_a_pair(control_planes: &[Machine], changes: &[Change]) -> Result<()> {
+    let [one, other] = control_planes else {
+        return Ok(());
+    };
+    let is_upgrade = |change: &&Change| {
+        let mut fields = change.reasons.iter().map(|reason| reason.field.as_str());
+        [&one.name, &other.name].contains(&&change.name)
+            && fields.any(|field| [drift::VERSION, drift::SCHEMATIC].contains(&field))
+    };
+    match changes.iter().find(is_upgrade) {
+        None => Ok(()),
+        Some(change) => Err(Error::refused(
+            format!(
+                "Talos does not upgrade {}: with two control planes, etcd would lose its quorum",
+                change.name
+            ),
+            "add a third control plane, in this apply or before it",
+        )),
+    }
+}
+
 #[async_trait]
 impl Distribution for Talos {
     fn needs(&self, cx: &Context) -> Result<Needs> {
@@ -67,7 +89,8 @@ impl Distribution for Talos {
         Ok(needs)
     }
 
-    fn vet(&self, cx: &Context, _changes: &[Change]) -> Result<()> {
+    fn vet(&self, cx: &Context, changes: &[Change]) -> Result<()> {
+        refuse_upgrading_a_pair(&cx.control_planes(), changes)?;
         cx.render(|inputs| {
             let generator = Generator::new(inputs)?;
             inputs

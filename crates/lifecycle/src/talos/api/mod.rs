@@ -10,7 +10,8 @@ mod tls;
 use std::io;
 use std::time::Duration;
 
-use rustls::CertificateError;
+use rustls::{AlertDescription, CertificateError};
+use tokio::io::AsyncReadExt;
 use tokio_rustls::TlsConnector;
 
 use self::channel::Channel;
@@ -39,24 +40,62 @@ impl Contact {
     ) -> Result<Self> {
         let stranger = match open(cx, &connectors.mutual, node).await? {
             Ok(client) => return Ok(Self::Configured(client)),
-            Err(error) if is_of_another_authority(&error) => error,
+            Err(error) if is_untrusted(&error) => error,
             Err(error) => return Err(Error::unreachable(&node.name, error)),
         };
-        let anonymous = open(cx, &connectors.anonymous, node).await?;
-        let anonymous = anonymous.map_err(|error| Error::unreachable(&node.name, error))?;
-        match anonymous.greet().await {
-            Ok(()) => Ok(Self::Maintenance(anonymous)),
-            // A node that leaves maintenance mode between the two attempts looks the same, so
-            // this is not final.
-            Err(_) => Err(Error::unreachable(
-                &node.name,
+        let greeted = async {
+            let opened = open(cx, &connectors.anonymous, node).await?;
+            let client = opened.map_err(|error| Error::unreachable(&node.name, error))?;
+            client.greet().await?;
+            Ok::<_, Error>(client)
+        };
+        match greeted.await {
+            Ok(client) => Ok(Self::Maintenance(client)),
+            Err(_) if is_foreign(cx, connectors, node).await? => Err(Error::refused(
                 format!(
-                    "it is not in maintenance mode, and its certificate is not from this cluster's \
-                     secrets ({stranger}); import the secrets that it was set up with, or reset it"
+                    "{} is configured, and its certificate is not from this cluster's secrets ({stranger})",
+                    node.name
                 ),
+                "import the secrets that it was set up with, or reset it to maintenance mode",
+            )),
+            Err(error) => Err(Error::unreachable(
+                &node.name,
+                format!("{stranger}, and anonymously: {error}"),
             )),
         }
     }
+}
+
+/// Whether the node is configured, and by someone else. In this order, the two questions cannot be
+/// misled by a node that leaves maintenance mode between them.
+async fn is_foreign(cx: &Context, connectors: &Connectors, node: &Machine) -> Result<bool> {
+    let stream = cx.dial(node, PORT).await?;
+    let first_word = async {
+        connectors
+            .anonymous
+            .connect(node.address.into(), stream)
+            .await?
+            .read_u8()
+            .await
+    };
+    let Ok(Err(refusal)) = tokio::time::timeout(HANDSHAKE_LIMIT, first_word).await else {
+        return Ok(false);
+    };
+    if tls_cause(&refusal)
+        != Some(&rustls::Error::AlertReceived(
+            AlertDescription::CertificateRequired,
+        ))
+    {
+        return Ok(false);
+    }
+    let again = open(cx, &connectors.mutual, node).await?;
+    // A wrong date says nothing of the issuer. One with the same name and another key fails by its signature.
+    Ok(matches!(
+        again.as_ref().err().and_then(tls_cause),
+        Some(rustls::Error::InvalidCertificate(
+            CertificateError::UnknownIssuer | CertificateError::BadSignature
+        ))
+    ))
 }
 
 /// The outer error is the dialer's, the inner one the handshake's.
@@ -80,7 +119,13 @@ async fn open(
 }
 
 /// Names are checked last, so a wrong one is on a certificate of ours, shown by another node.
-fn is_of_another_authority(error: &io::Error) -> bool {
-    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-    matches!(cause, Some(rustls::Error::InvalidCertificate(why)) if !matches!(why, CertificateError::NotValidForNameContext { .. }))
+fn is_untrusted(error: &io::Error) -> bool {
+    let Some(rustls::Error::InvalidCertificate(why)) = tls_cause(error) else {
+        return false;
+    };
+    !matches!(why, CertificateError::NotValidForNameContext { .. })
+}
+
+fn tls_cause(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
 }
