@@ -6,6 +6,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+
 from conftest import ROOT, run
 
 CASES = yaml.safe_load((Path(__file__).parent / "talos_patches.yaml").read_text())
@@ -45,15 +46,18 @@ pools:
   - name: control
     role: controlPlane
     nodes:
-      - {name: a, addresses: [192.168.10.5], mac: "52:54:00:00:00:01", networks: [storage]}
-      - {name: b, addresses: [192.168.10.6], interface: eno1, talos: {installDiskSelector: {size: "<= 1TB"}}}
-      - {name: c, addresses: [192.168.10.7]}
+      - {name: a, addresses: [192.168.10.5, "fd00:10::5", 10.20.0.5], mac: "52:54:00:00:00:01"}
+      - name: b
+        addresses: [192.168.10.6, "fd00:10::6"]
+        interface: eno1
+        talos: {installDiskSelector: {size: "<= 1TB"}}
+      - {name: c, addresses: [192.168.10.7, "fd00:10::7"]}
   - name: disks
     tags: [storage, gpu]
     talos: {installDiskSelector: {serial: S4EV}}
     nodes:
       - name: d
-        addresses: [192.168.10.8]
+        addresses: [192.168.10.8, "fd00:10::8"]
         volumes:
           - {name: one, size: 1TiB, device: /dev/disk/by-id/wwn-0x5000}
           - {name: two, size: 1TiB, device: /dev/nvme1n1}
