@@ -57,7 +57,7 @@ static SIZES: LazyLock<Vec<Size>> = LazyLock::new(|| {
         ("B", "s_v2 as_v2 ps_v2"),
         (
             "D",
-            "s_v3 s_v4 _v5 s_v5 ds_v5 as_v5 ads_v5 ps_v5 s_v6 as_v6 ps_v6",
+            "_v3 s_v3 s_v4 _v5 s_v5 ds_v5 as_v5 ads_v5 ps_v5 s_v6 as_v6 ps_v6",
         ),
         ("E", "s_v3 s_v5 as_v5"),
         ("F", "s_v2"),
@@ -78,6 +78,14 @@ impl Size {
         SIZES
             .iter()
             .find(|size| vm.is("properties/hardwareProfile/vmSize", &size.name))
+    }
+
+    fn generations(&self) -> &'static str {
+        match self.family.as_str() {
+            "standardDv3Family" => "V1",
+            _ if self.arm => "V2",
+            _ => "V1,V2",
+        }
     }
 
     pub(super) fn most_data_disks(&self) -> u64 {
@@ -143,10 +151,7 @@ pub(super) fn skus(filter: &str) -> Vec<Value> {
                 "CpuArchitectureType",
                 if size.arm { "Arm64" } else { "x64" }.to_owned(),
             ),
-            (
-                "HyperVGenerations",
-                if size.arm { "V2" } else { "V1,V2" }.to_owned(),
-            ),
+            ("HyperVGenerations", size.generations().to_owned()),
             (
                 "PremiumIO",
                 if size.premium { "True" } else { "False" }.to_owned(),

@@ -160,6 +160,12 @@ impl Tenant {
         ];
         let token = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(fields)
+            .extend_pairs(
+                order
+                    .at("signedProtocol")
+                    .as_str()
+                    .map(|protocol| ("spr", protocol)),
+            )
             .finish();
         Ok(Response::json(200, &json!({"serviceSasToken": token})))
     }
