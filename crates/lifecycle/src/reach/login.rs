@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use keelwright_model::{ExistingBastion, Provider, ProviderKind};
-use russh::keys::known_hosts::known_host_keys_path;
 use russh::keys::{PrivateKey, PublicKey, decode_secret_key, load_secret_key};
 
 use super::Host;
@@ -165,8 +164,11 @@ fn as_operator(
 fn known_keys(cx: &Context, file: Option<&str>, host: &str, port: u16) -> Result<Vec<PublicKey>> {
     let path =
         named_file(cx, KNOWN_HOSTS_VARIABLE, file).unwrap_or_else(|| locate(cx, USUAL_KNOWN_HOSTS));
-    let keys = known_host_keys_path(host, port, &path)
-        .map_err(|error| Error::unexpected(path.display().to_string(), error))?;
+    let listed = match std::fs::read(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        read => read.map_err(|error| Error::unexpected(path.display().to_string(), error))?,
+    };
+    let keys = super::known_hosts::keys_of(&String::from_utf8_lossy(&listed), host, port);
     if keys.is_empty() {
         return Err(Error::refused(
             format!("{} has no host key for {host}", path.display()),
@@ -175,7 +177,7 @@ fn known_keys(cx: &Context, file: Option<&str>, host: &str, port: u16) -> Result
             ),
         ));
     }
-    Ok(keys.into_iter().map(|(_, key)| key).collect())
+    Ok(keys)
 }
 
 fn named_file(cx: &Context, variable: &str, setting: Option<&str>) -> Option<PathBuf> {

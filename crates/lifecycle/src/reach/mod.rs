@@ -1,6 +1,7 @@
 //! The one way to every port of every machine: direct, or through the bastion.
 
 mod host;
+mod known_hosts;
 mod login;
 mod ssh;
 mod tcp;
