@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keelwright_lifecycle::Intent;
-use keelwright_model::{DistributionKind, ProviderKind};
+use keelwright_model::{DistributionKind, ProviderKind, Stage};
 use keelwright_sandbox::Service;
 use keelwright_tests::{Shape, Trial, listed, whole_life};
 use serde_json::{Value, json};
@@ -108,15 +108,13 @@ async fn dual_stack_behind_a_nat_gateway_lives() {
     file["pools"][1]["loadBalancer"] = json!({"private": true, "ports": [80]});
     file["pools"][1]["volumes"] = json!([{"name": "data", "size": "20GiB", "format": "ext4"}]);
     file["pools"][1]["machine"]["zones"] = json!([2]);
-    whole_life(&Trial::new(file).await, &["machine"]).await;
+    whole_life(&Trial::new(file).await, &["loadBalancer"]).await;
 }
 
 #[tokio::test]
 async fn the_zone_holds_every_regions_frontend() {
     let trial = Trial::example("azure-talos-multiregion").await;
-    trial
-        .succeed(Intent::apply().until(keelwright_model::Stage::Network))
-        .await;
+    trial.succeed(Intent::apply().until(Stage::Network)).await;
     let zone = "atlas-rg/Network/privateDnsZones/atlas.internal";
     let (mut frontends, records) = (Vec::new(), get(&trial, &format!("{zone}/ALL")).await);
     for region in ["uksouth", "ukwest", "northeurope"] {
@@ -174,6 +172,80 @@ async fn the_zone_holds_every_regions_frontend() {
         )
         .len(),
         3
+    );
+}
+
+#[tokio::test]
+async fn nodes_in_other_regions_are_kept_from_the_cloud_controllers_load_balancers() {
+    let mut file = K3S.cluster(1, 2);
+    file["pools"][1]["location"] = json!(["westus2", "eastus2"]);
+    let trial = Trial::running(file).await;
+    for (node, expected) in [
+        ("demo-work-01", Value::Null),
+        ("demo-work-02", json!("true")),
+    ] {
+        let node = trial
+            .kubernetes("GET", &format!("/api/v1/nodes/{node}"), &Value::Null)
+            .unwrap();
+        assert_eq!(
+            node["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"],
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn kubeadm_gets_its_records_and_a_kubeconfig_with_the_load_balancers_name() {
+    let trial = Trial::example("azure-kubeadm").await;
+    trial.succeed(Intent::apply().until(Stage::Network)).await;
+    let record = async |name: &str| {
+        get(
+            &trial,
+            &format!("harbor-rg/Network/privateDnsZones/harbor.internal/{name}"),
+        )
+        .await["properties"]
+            .clone()
+    };
+    let addresses = trial.addresses();
+    let masters = ["harbor-master-01", "harbor-master-02", "harbor-master-03"];
+    for name in ["A/master", "A/etcd"] {
+        assert_eq!(
+            each(&record(name).await["aRecords"], "/ipv4Address"),
+            masters.map(|node| addresses[node][0].to_string())
+        );
+    }
+    assert_eq!(
+        each(
+            &record("A/harbor-worker-02").await["aRecords"],
+            "/ipv4Address"
+        ),
+        [addresses["harbor-worker-02"][0].to_string()]
+    );
+    let peers = record("SRV/_etcd-server-ssl._tcp").await;
+    assert_eq!(
+        each(&peers["srvRecords"], "/target"),
+        masters.map(|node| format!("{node}.harbor.internal"))
+    );
+    assert_eq!(each(&peers["srvRecords"], "/port"), ["2380"; 3]);
+
+    let address = get(
+        &trial,
+        "harbor-rg/Network/publicIPAddresses/harbor-westus2-pip-v4",
+    )
+    .await;
+    let server = format!(
+        "https://{}:6443",
+        address["properties"]["dnsSettings"]["fqdn"]
+            .as_str()
+            .unwrap()
+    );
+    assert!(
+        trial
+            .project()
+            .unwrap()
+            .kubeconfig()
+            .unwrap()
+            .contains(&server)
     );
 }
 

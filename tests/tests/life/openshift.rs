@@ -5,6 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use keelwright_lifecycle::{Action, Intent};
 use keelwright_model::Stage;
 use keelwright_sandbox::machines::write_installer_files;
+use keelwright_sandbox::{Cut, Faults};
 use keelwright_tests::{Trial, whole_life};
 use serde_json::{Value, json};
 
@@ -264,4 +265,47 @@ async fn missing_expired_or_exchanged_files_are_refused_before_any_write() {
             .contains("put the earlier files back")
     );
     assert_eq!(writes(&trial), before);
+}
+
+/// Kills the run at its first write, the next at its second, and so on until one finishes.
+async fn stumble(trial: &Trial, intent: Intent) -> usize {
+    let mut crashes = 0;
+    loop {
+        let (mut faults, write) = (Faults::default(), crashes / 2 + 1);
+        let cut = [Cut::Before, Cut::After][crashes % 2];
+        faults.cut = Some(cut(write.try_into().unwrap()));
+        trial.sandbox.set_faults(faults).await.unwrap();
+        let ended = tokio::select! {
+            ended = trial.run(intent.clone()) => Some(ended),
+            () = trial.sandbox.cut_struck() => None,
+        };
+        trial.sandbox.set_faults(Faults::default()).await.unwrap();
+        match ended {
+            Some(ended) => return ended.map(|_| crashes).unwrap(),
+            None => crashes += 1,
+        }
+    }
+}
+
+#[tokio::test]
+async fn runs_that_are_killed_again_and_again_make_one_bootstrap_machine_and_leave_nothing() {
+    let trial = forge(one_worker).await;
+    assert!(stumble(&trial, Intent::apply()).await > 10);
+    assert_eq!(trial.plan().await.changes, []);
+    trial.assert_healthy().await;
+    trial.assert_unharmed().await;
+    assert_eq!(bootstrap_things(&trial).await, [""; 0]);
+    let requests = trial.sandbox.requests().unwrap();
+    let deleted = requests
+        .iter()
+        .position(|request| request.method == "DELETE" && request.path.contains("bootstrap"))
+        .unwrap();
+    assert!(
+        requests[deleted..]
+            .iter()
+            .all(|request| request.method != "PUT" || !request.path.contains("bootstrap"))
+    );
+
+    assert!(stumble(&trial, Intent::destroy()).await > 5);
+    assert_eq!(trial.resources().await, [""; 0]);
 }

@@ -1,6 +1,7 @@
 //! What must happen to each node, from what was seen of it.
 
-use keelwright_model::{Cluster, Node, Stage};
+use keelwright_model::{Cluster, Node, ProviderKind, Stage};
+use keelwright_netplan::Lock;
 use keelwright_providers::Action;
 
 use super::Sighting;
@@ -12,6 +13,7 @@ use crate::distribution::{Drift, Effect};
 use crate::kube::{NodeObject, Taint};
 
 const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
+const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// Whether Kubernetes knows a node.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +36,7 @@ pub(crate) struct Facts<'a> {
 }
 
 impl Facts<'_> {
-    pub(crate) fn change(&self, cluster: &Cluster) -> Option<Change> {
+    pub(crate) fn change(&self, cluster: &Cluster, lock: &Lock) -> Option<Change> {
         let change =
             |action| Change::new(action, kind::NODE, &self.machine.name, self.machine.stage());
         let registered = matches!(self.registration, Registration::Present(_));
@@ -54,8 +56,8 @@ impl Facts<'_> {
                 Some(change(Action::Replace).because("machine", "was lost"))
             }
             (Sighting::Silent(_), Registration::Unknown) => None,
-            (Sighting::Silent(_), Registration::Present(_)) => self.update(cluster, node),
-            (sighting, _) if sighting.has_joined() => self.update(cluster, node),
+            (Sighting::Silent(_), Registration::Present(_)) => self.update(cluster, lock, node),
+            (sighting, _) if sighting.has_joined() => self.update(cluster, lock, node),
             _ => Some(change(Action::Create)),
         }
     }
@@ -70,11 +72,11 @@ impl Facts<'_> {
         state.drift.iter().cloned().chain(registration).collect()
     }
 
-    fn update(&self, cluster: &Cluster, node: &Node) -> Option<Change> {
+    fn update(&self, cluster: &Cluster, lock: &Lock, node: &Node) -> Option<Change> {
         let change = Change::new(Action::Update, kind::NODE, &node.name, self.machine.stage());
         let mut change = change.removing(&self.drift()).removing(self.upkeep);
         if let Registration::Present(object) = self.registration {
-            for field in marks(cluster, node)
+            for field in marks(cluster, lock, node)
                 .correction(object)
                 .into_iter()
                 .flat_map(|correction| correction.fields)
@@ -90,7 +92,7 @@ impl Facts<'_> {
 }
 
 /// Control planes take workloads only when there is no worker.
-pub(crate) fn marks(cluster: &Cluster, node: &Node) -> Marks {
+pub(crate) fn marks(cluster: &Cluster, lock: &Lock, node: &Node) -> Marks {
     let taint = |key: &str, value: &str, effect: &str| Taint {
         key: key.into(),
         value: value.into(),
@@ -108,8 +110,11 @@ pub(crate) fn marks(cluster: &Cluster, node: &Node) -> Marks {
     {
         taints.push(taint(CONTROL_PLANE_ROLE, "", "NoSchedule"));
     }
-    Marks {
-        labels: node.labels.clone(),
-        taints,
+    let mut labels = node.labels.clone();
+    // Azure's cloud controller serves one region, and fails on a backend from any other.
+    let is_away = lock.location(&node.name) != Some(cluster.provider().location());
+    if is_away && cluster.provider_kind() == ProviderKind::Azure && cluster.cloud_controller() {
+        labels.insert(NO_LOAD_BALANCERS.to_owned(), true.to_string());
     }
+    Marks { labels, taints }
 }

@@ -69,7 +69,7 @@ async fn strays(cx: &Context, kube: &Kube<'_>) -> Result<Vec<Stray>> {
 
 /// OpenShift sets the marks of a node's role itself.
 fn correction(cx: &Context, node: &Node, object: &NodeObject) -> Option<Correction> {
-    let mut wanted = marks(cx.cluster(), node);
+    let mut wanted = marks(cx.cluster(), &cx.lock(), node);
     wanted.labels.retain(|key, _| node.labels.contains_key(key));
     wanted
         .taints

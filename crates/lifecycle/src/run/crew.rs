@@ -157,7 +157,7 @@ impl<'a> Crew<'a> {
         else {
             return Ok(false);
         };
-        if let Some(correction) = marks(cluster, wanted).correction(&object) {
+        if let Some(correction) = marks(cluster, &self.cx.lock(), wanted).correction(&object) {
             api.merge(&node_path(&node.name), &correction.patch).await?;
         }
         Ok(true)

@@ -64,7 +64,7 @@ impl Run<'_> {
         changes.extend(nodes.iter().filter_map(|node| {
             self.view
                 .facts(node, self.is_rebuilt(node))
-                .change(cx.cluster())
+                .change(cx.cluster(), &cx.lock())
         }));
         self.add_renamings(&mut changes)?;
         if self.view.objects.is_some() {

@@ -172,7 +172,7 @@ impl Run<'_> {
         }
         let rebooted = !rebuilt && reach == Reach::Machines && self.cloud.disturbs(node);
         let facts = view.facts(node, rebuilt);
-        let change = match facts.change(self.cx.cluster()) {
+        let change = match facts.change(self.cx.cluster(), &self.cx.lock()) {
             Some(change) if rebuilt || change.action == Action::Update => change,
             None if rebooted => Change {
                 restarts: true,

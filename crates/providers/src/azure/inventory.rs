@@ -1,6 +1,6 @@
 //! Lists what exists, one kind at a time, and sorts it into ours, the cluster's own and others'.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -42,10 +42,9 @@ const IN_GROUP: [Api; 14] = [
 const LINKED_NETWORK: &str = "linkedNetwork";
 
 pub(super) fn is_linked_by_others(inventory: &Inventory, network: &Link<Network>) -> bool {
-    inventory.foreign.contains_key(&Key::new(
-        LINKED_NETWORK,
-        network.id.to_string().to_lowercase(),
-    ))
+    inventory
+        .foreign
+        .contains_key(&Key::new(LINKED_NETWORK, network.id.folded()))
 }
 
 /// The documents in the cluster's group.
@@ -75,7 +74,7 @@ struct Sorter<'a> {
 pub(super) async fn take(arm: &Arm, blueprint: &Blueprint) -> Result<Inventory> {
     let layout = Layout::of(blueprint)?;
     let group = arm.get(&layout.group, Api::GROUPS).await?;
-    let claimed = BTreeSet::from([hold::id(&layout).to_string().to_lowercase()]);
+    let claimed = BTreeSet::from([hold::id(&layout).folded()]);
     let mut sorter = Sorter {
         arm,
         blueprint,
@@ -137,42 +136,32 @@ impl Sorter<'_> {
     fn machines(&mut self, listing: &Listing) {
         self.sort_all::<AvailabilitySet>(listing);
         self.sort_all::<DiskImage>(listing);
-        let (system_disks, data_disks): (Vec<_>, Vec<_>) = listing
-            .of::<Disk>()
-            .iter()
-            .partition(|disk| entry_name(disk).to_lowercase().ends_with("_osdisk"));
-        for document in listing.of::<Machine>() {
-            if !self.is_ours::<Machine>(document) {
-                continue;
+        let mut system_disks = BTreeMap::new();
+        for disk in listing.of::<Disk>() {
+            let id = Id::of(disk).folded();
+            if id.ends_with("_osdisk") {
+                system_disks.insert(id, disk);
+            } else {
+                self.sort_shared::<Disk>(disk);
             }
-            let (mut machine, disk) = (
-                Managed::<Machine>::read(document),
-                Machine::system_disk(&Id::of(document)),
-            );
-            let is_tagged = |disk: &&Value| {
-                Marked::Tags.is_ours(disk, &self.owner) && mark::user_tags(disk) == machine.tags
-            };
-            machine.spec.system_disk_tagged = system_disks
-                .iter()
-                .find(|other| Id::of(other) == disk)
-                .is_some_and(is_tagged);
-            self.claimed.insert(disk.to_string().to_lowercase());
-            self.record(machine, document);
         }
-        for disk in system_disks
-            .into_iter()
-            .filter(|disk| Marked::Tags.is_ours(disk, &self.owner))
-            .collect::<Vec<_>>()
-        {
+        system_disks.retain(|_, disk| Marked::Tags.is_ours(disk, &self.owner));
+        for document in listing.of::<Machine>() {
+            if self.is_ours::<Machine>(document) {
+                let mut machine = Managed::<Machine>::read(document);
+                let disk = Machine::system_disk(&machine.id).folded();
+                let tags = system_disks.remove(&disk).map(mark::user_tags);
+                machine.spec.system_disk_tagged = tags.as_ref() == Some(&machine.tags);
+                self.claimed.insert(disk);
+                self.record(machine, document);
+            }
+        }
+        for disk in system_disks.into_values() {
             // A machine that is to be made anew clears its own.
-            let awaited = mark::tag(disk, mark::MACHINE)
-                .is_some_and(|machine| self.blueprint.needs.machines.contains_key(machine));
-            if self.claimed.insert(Id::of(disk).to_string().to_lowercase()) && !awaited {
+            let wanted = &self.blueprint.needs.machines;
+            if mark::tag(disk, mark::MACHINE).is_none_or(|machine| !wanted.contains_key(machine)) {
                 self.sort::<StrayDisk>(disk);
             }
-        }
-        for disk in data_disks {
-            self.sort_shared::<Disk>(disk);
         }
     }
 
@@ -218,7 +207,7 @@ impl Sorter<'_> {
                 if !self.sort::<ZoneLink>(link) && named.as_ref() == Some(&zone) {
                     self.inventory.foreign(
                         LINKED_NETWORK,
-                        ZoneLink::read(link).network.id.to_string().to_lowercase(),
+                        ZoneLink::read(link).network.id.folded(),
                         mark::holder(link),
                     );
                 }
@@ -270,9 +259,7 @@ impl Sorter<'_> {
             .list(&self.layout.group.join("resources"), Api::GROUPS)
             .await?
         {
-            let is_known = self
-                .claimed
-                .contains(&Id::of(&document).to_string().to_lowercase());
+            let is_known = self.claimed.contains(&Id::of(&document).folded());
             // This list lags, and may still show what we have deleted.
             if !is_known
                 && !Marked::Tags.is_ours(&document, &self.owner)
@@ -332,7 +319,7 @@ impl Sorter<'_> {
 
     fn record<S: Spec>(&mut self, resource: Managed<S>, document: &Value) -> InventoryEntry<'_> {
         let (id, machine) = (resource.id.clone(), resource.machine.clone());
-        self.claimed.insert(id.to_string().to_lowercase());
+        self.claimed.insert(id.folded());
         let mut entry = S::also_uses(
             document,
             self.inventory

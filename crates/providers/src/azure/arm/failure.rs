@@ -119,6 +119,10 @@ fn class_of(code: &str) -> Option<ErrorClass> {
         | "OverconstrainedAllocationRequest"
         | "OverconstrainedZonalAllocationRequest"
         | "ZonalAllocationFailed" => ErrorClass::Capacity,
+        // These come as 404, and must not pass for the news that there is nothing to destroy.
+        "InvalidResourceNamespace" | "InvalidResourceType" | "SubscriptionNotFound" => {
+            ErrorClass::Permanent
+        }
         "RoleAssignmentExists" => ErrorClass::AlreadyExists,
         _ => return None,
     })

@@ -112,6 +112,11 @@ impl Id {
         self.0.split('/').filter(|segment| !segment.is_empty())
     }
 
+    /// A form for keys, the same in every spelling.
+    pub(in crate::azure) fn folded(&self) -> String {
+        self.0.to_lowercase()
+    }
+
     /// What plans call it: its name, below those of its parents in the resource group.
     pub(in crate::azure) fn label(&self) -> String {
         // Six segments lead up to the first type: subscription, group and provider, each a pair.

@@ -191,6 +191,21 @@ async fn a_missing_registration_is_made_up_for() {
 }
 
 #[tokio::test]
+async fn an_unknown_subscription_is_not_an_empty_one() {
+    let server = Server::start([
+        refusal(404, "ResourceGroupNotFound"),
+        refusal(404, "SubscriptionNotFound"),
+    ])
+    .await;
+    let arm = server.client();
+    assert_eq!(arm.get(&thing(), API).await, Ok(None));
+    assert_eq!(
+        arm.get(&thing(), API).await.unwrap_err().class(),
+        ErrorClass::Permanent
+    );
+}
+
+#[tokio::test]
 async fn an_empty_page_is_not_the_last() {
     let server = Server::start([
         ok(json!({"value": [], "nextLink": "ORIGIN/2"})),

@@ -134,12 +134,7 @@ impl<S: Spec> Managed<S> {
 
     /// Everyone asks in the same order, so that no two wait for each other.
     async fn take_turns(&self, cx: &Cx<'_>) -> Vec<Turn> {
-        let mut subjects: Vec<String> = self
-            .spec
-            .turns(&self.id)
-            .iter()
-            .map(|id| id.to_string().to_lowercase())
-            .collect();
+        let mut subjects: Vec<String> = self.spec.turns(&self.id).iter().map(Id::folded).collect();
         subjects.sort();
         let mut turns = Vec::new();
         for subject in subjects {

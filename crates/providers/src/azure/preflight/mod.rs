@@ -1,18 +1,18 @@
 //! Finds out by reading what would make the planned changes fail.
 
+mod borrowed;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use ipnet::IpNet;
-use keelwright_model::{KeyPath, Outbound, Pool, Problem};
-use serde_json::Value;
+use keelwright_model::{KeyPath, Problem, Stage};
 
 use super::Azure;
-use super::arm::{Api, Id};
+use super::arm::Api;
 use super::catalogue::{Catalogue, Sku, Usage};
-use super::document::{entry_name, list, one_or_more};
+use super::document::{entry_name, list};
 use super::layout::{Host, Layout, STANDARD_DISK};
 use super::os_image::{OsImage, Source, Urn};
-use super::spec::{Machine, Managed, Network, PrivateZone, PublicRecord, Spec};
+use super::spec::{Machine, Managed};
 use crate::{Action, Blueprint, Change, Inventory, Preflight, Result, kind};
 
 const LOCATIONS: Api = Api::compute("locations");
@@ -94,118 +94,6 @@ impl Inspection<'_> {
         }
     }
 
-    async fn require(&mut self, id: &Id, api: Api, key: &str) -> Result<Option<Value>> {
-        let found = self.azure.arm.get(id, api).await?;
-        if found.is_none() {
-            self.refuse(
-                key,
-                format!("{id} does not exist"),
-                "correct the name, or create it first",
-            );
-        }
-        Ok(found)
-    }
-
-    async fn borrowed_things(&mut self) -> Result<()> {
-        if !self.layout.owns_group() {
-            self.require(
-                &self.layout.group.clone(),
-                Api::GROUPS,
-                "provider.azure.existingResourceGroup",
-            )
-            .await?;
-        }
-        if let Some(zone) = self
-            .layout
-            .private_zone()
-            .filter(|_| self.layout.borrows_private_zone())
-        {
-            self.require(&zone.id, PrivateZone::API, "dns.privateZone")
-                .await?;
-        }
-        if let Some(zone) = self.layout.public_zone() {
-            self.require(&zone, PublicRecord::ZONES, "dns.publicZone")
-                .await?;
-        }
-        for region in self.layout.regions() {
-            if self.layout.names.borrowed_network(region).is_some()
-                && let Some(network) = self
-                    .require(
-                        &self.layout.network(region).id,
-                        Network::API,
-                        "provider.azure.existingNetworks",
-                    )
-                    .await?
-            {
-                for pool in self.layout.pools_in(region) {
-                    self.borrowed_subnet(region, pool, &network);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn borrowed_subnet(&mut self, region: &str, pool: &Pool, network: &Value) {
-        let (name, path) = (
-            self.layout.names.subnet(&pool.name),
-            pool.path.key("existingSubnet"),
-        );
-        let subnets = list(network, "/properties/subnets");
-        let Some(subnet) = subnets
-            .iter()
-            .find(|subnet| entry_name(subnet).eq_ignore_ascii_case(&name))
-        else {
-            let names: Vec<&str> = subnets.iter().map(entry_name).collect();
-            return self.refuse(
-                path,
-                format!("{} has no subnet {name}", entry_name(network)),
-                format!("use one of: {}", names.join(", ")),
-            );
-        };
-        if !Managed::<Network>::read(network)
-            .region()
-            .eq_ignore_ascii_case(region)
-        {
-            self.refuse(
-                path.clone(),
-                format!("{} is not in {region}", entry_name(network)),
-                "correct its location",
-            );
-        }
-        let prefixes = one_or_more(&subnet["properties"], "addressPrefix", "addressPrefixes");
-        let ranges: Vec<IpNet> = prefixes
-            .iter()
-            .filter_map(|prefix| prefix.parse().ok())
-            .collect();
-        for planned in self.layout.subnet_ranges(region, &pool.name) {
-            if !ranges.iter().any(|range| range.contains(planned)) {
-                let cause = format!(
-                    "{planned} lies outside subnet {name}, which has {}",
-                    prefixes.join(" and ")
-                );
-                self.refuse(
-                    pool.path.key("subnet"),
-                    cause,
-                    "set `subnet` to that range, or to a part of it",
-                );
-            }
-        }
-        // A borrowed subnet is never changed, so it must bring its own way out.
-        let (property, what) = match self.layout.names.settings().outbound {
-            Outbound::NatGateway => ("natGateway", "NAT gateway"),
-            Outbound::UserDefinedRouting => ("routeTable", "route table"),
-            _ => return,
-        };
-        if subnet["properties"][property].is_null() && subnet["properties"]["natGateway"].is_null()
-        {
-            self.refuse(
-                path,
-                format!("subnet {name} has no {what}, so its nodes would have no way out"),
-                "attach one, or use `outbound: loadBalancer`",
-            );
-        }
-    }
-
     fn size(&mut self, host: &Host<'_>, catalogue: &Catalogue) {
         let (name, region) = (host.machine.type_name(), host.region);
         let Some(size) = catalogue.size(name).filter(|size| size.is_offered()) else {
@@ -245,25 +133,7 @@ impl Inspection<'_> {
                 fix,
             );
         }
-        // Volumes are found by their SCSI address, and an imported image has no NVMe driver declared.
-        let needs_scsi = !volumes.is_empty()
-            || host.machine.image.is_none()
-                && host.node.is_some()
-                && !self.layout.cluster.distribution_kind().uses_ssh();
-        if needs_scsi
-            && size
-                .capability("DiskControllerTypes")
-                .is_some_and(|types| !types.contains("SCSI"))
-        {
-            let cause = format!(
-                "{name} has only NVMe disks, which suit neither `volumes` nor an imported image"
-            );
-            self.refuse(
-                machine_key(host, "type"),
-                cause,
-                "use a size with a SCSI controller, such as a v5 one",
-            );
-        }
+        self.firmware(host, size);
         if let Some(most) = size
             .count("MaxDataDiskCount")
             .filter(|most| *most < volumes.len() as u64)
@@ -272,6 +142,40 @@ impl Inspection<'_> {
                 machine_key(host, "type"),
                 format!("{name} takes at most {most} volumes"),
                 "use a larger size",
+            );
+        }
+    }
+
+    /// The default image and imported ones are of generation 2. The latter boot only from SCSI,
+    /// and volumes are found by their SCSI address.
+    fn firmware(&mut self, host: &Host<'_>, size: &Sku) {
+        let is_imported = match &host.machine.image {
+            Some(image) => matches!(Source::parse(image), Some(Source::Vhd { .. })),
+            None => {
+                host.stage != Stage::Network && !self.layout.cluster.distribution_kind().uses_ssh()
+            }
+        };
+        let has_volumes = host.node.is_some_and(|node| !node.volumes.is_empty());
+        let lacks = |capability, value| {
+            size.capability(capability)
+                .is_some_and(|values| !values.contains(value))
+        };
+        let (name, path) = (&size.name, machine_key(host, "type"));
+        if (is_imported || host.machine.image.is_none()) && lacks("HyperVGenerations", "V2") {
+            let cause = format!("{name} cannot boot a generation 2 image");
+            self.refuse(
+                path,
+                cause,
+                "use a newer size, or name a generation 1 `image`",
+            );
+        } else if (is_imported || has_volumes) && lacks("DiskControllerTypes", "SCSI") {
+            let cause = format!(
+                "{name} has only NVMe disks, which suit neither `volumes` nor an imported image"
+            );
+            self.refuse(
+                path,
+                cause,
+                "use a size with a SCSI controller, such as a v5 one",
             );
         }
     }
