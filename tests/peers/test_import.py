@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+
 from conftest import run
 
 CORPUS = Path(os.environ["KEELWRIGHT_CORPUS"]).resolve() if os.environ.get("KEELWRIGHT_CORPUS") else None

@@ -164,8 +164,8 @@ impl<'a> Run<'a> {
         self.cx.update_lock(|lock| {
             if self.order.destroy {
                 lock.forget_cluster(observed.clone());
-// The next cluster starts with the defaults of its own day.
-lock.resolved.clear();
+                // The next cluster starts with the defaults of its own day.
+                lock.resolved.clear();
             }
             let is_gone = |name: &str| !observed.machines.contains_key(name);
             let retired = lock.machines.iter().filter(|(_, machine)| machine.retired);

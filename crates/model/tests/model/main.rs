@@ -36,7 +36,6 @@ pools:
 ";
 
 #[track_caller]
-
 fn valid(text: &str) -> Cluster {
     Cluster::from_yaml(text).unwrap_or_else(|problems| panic!("{problems}"))
 }

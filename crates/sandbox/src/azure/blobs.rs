@@ -126,7 +126,7 @@ impl Blob {
         }
         let length = request.body.len() as u64;
         if first % PAGE != 0
-            || length % PAGE != 0
+            || !length.is_multiple_of(PAGE)
             || last >= self.size
             || (last + 1).checked_sub(first) != Some(length)
         {
