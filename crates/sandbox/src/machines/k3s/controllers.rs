@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::PASSWORD_SUFFIX;
 use super::server::node_of;
-use crate::machines::cluster::{EtcdError, Member};
+use crate::machines::cluster::{EtcdError, Flavor, Member};
 use crate::machines::kube::{self, NODES, SYSTEM, name_of};
 use crate::machines::state::State;
 use crate::machines::text::{Loose, yaml_documents};
@@ -121,6 +121,12 @@ pub(in crate::machines) fn follow_manifests(state: &mut State, id: &str) {
         .guests
         .get(id)
         .and_then(|guest| Some(guest.api()?.cluster.clone()))
+        .filter(|name| {
+            state
+                .clusters
+                .get(name)
+                .is_some_and(|cluster| cluster.flavor == Flavor::K3s)
+        })
     else {
         return;
     };
