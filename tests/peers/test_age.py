@@ -1,5 +1,7 @@
 """The real age opens our secrets file, and we open one that it wrote."""
 
+import hashlib
+
 import pytest
 
 from conftest import run
@@ -43,3 +45,17 @@ def test_another_key_opens_nothing_and_changes_nothing(tool, encrypted):
     refused = made.run("render", "--dir", "again", check=False)
     assert refused.returncode == 1 and "recipient" in refused.stderr
     assert stored.read_bytes() == before
+
+
+def test_a_backup_is_encrypted_when_the_secrets_are(tool, encrypted):
+    made, key, _ = encrypted
+    made.file.write_text(made.file.read_text().replace("count: 3", "count: 1").replace("count: 2", "count: 0"))
+    made.run("apply", "--sandbox", "--yes")
+    made.run("backup", "--sandbox", "backup.age")
+    plain = made.folder / "snapshot"
+    run(tool("age"), "--decrypt", "--identity", key, "--output", plain, made.folder / "backup.age")
+    snapshot = plain.read_bytes()
+    assert hashlib.sha256(snapshot[:-32]).digest() == snapshot[-32:]
+
+    restored = made.json("restore", "--sandbox", "--yes", "backup.age")
+    assert [change["name"] for change in restored["changes"] if change["losesData"]] == ["etcd"]

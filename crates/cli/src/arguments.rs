@@ -161,7 +161,7 @@ pub(crate) enum Command {
         after_help = "Examples:\n  keelwright import talhelper talconfig.yaml --dir homelab\n  \
         keelwright import proxmox-talos terraform.tfvars --dir lab --endpoint https://pve1.example.com:8006"
     )]
-    Import(Import),
+    Import(Box<Import>),
     /// Look into the simulated cloud, or meddle with it
     #[command(
         subcommand,

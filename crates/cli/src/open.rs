@@ -72,9 +72,10 @@ impl Global {
 
     /// None of the real credentials or endpoints is passed on.
     fn connection_to(&self, sandbox: &Sandbox) -> Connection {
-        let mut transport = Transport::default();
-        transport.proxy = Some(sandbox.proxy());
-        transport.trusted_roots = Some(sandbox.ca_pem().to_owned());
+        let transport = Transport {
+            proxy: Some(sandbox.proxy()),
+            trusted_roots: Some(sandbox.ca_pem().to_owned()),
+        };
         let user = std::env::var("USER")
             .ok()
             .map(|user| ("USER".to_owned(), user));

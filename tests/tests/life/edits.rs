@@ -28,7 +28,6 @@ async fn any_edits_end_in_an_empty_plan_and_move_nothing(Shape(provider, distrib
         let (mut spec, edits) = sequences.new_tree(&mut runner).unwrap().current();
         let mut trial = Trial::running(serde_json::to_value(&spec).unwrap()).await;
         for edit in &edits {
-            println!("{edit:?}");
             let before = trial.addresses();
             edit.apply(&mut spec);
             trial.file = serde_json::to_value(&spec).unwrap();
@@ -36,7 +35,7 @@ async fn any_edits_end_in_an_empty_plan_and_move_nothing(Shape(provider, distrib
             for (node, addresses) in trial.addresses() {
                 assert!(
                     before.get(&node).is_none_or(|old| *old == addresses),
-                    "{node} moved"
+                    "{edit:?} moved {node}"
                 );
             }
         }

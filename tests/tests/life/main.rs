@@ -1,10 +1,6 @@
 //! Whole clusters, built and changed by the real providers and lifecycle against the sandbox.
 
-#![expect(
-    clippy::panic,
-    clippy::unwrap_used,
-    reason = "a panic is how a test fails"
-)]
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 /// Makes a module of tests for each provider and distribution, one for each of the scenarios.
 macro_rules! scenarios {
@@ -35,4 +31,5 @@ mod repair;
 mod safety;
 mod scale;
 mod talos;
+mod watch;
 mod whole;

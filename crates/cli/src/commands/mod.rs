@@ -19,7 +19,7 @@ pub(crate) async fn run(Arguments { command, global }: Arguments) -> Result<Exit
     let global = &global;
     match command {
         Command::Init(arguments) => create::init(global, &arguments)?,
-        Command::Import(arguments) => create::import(global, arguments)?,
+        Command::Import(arguments) => create::import(global, *arguments)?,
         Command::Check => offline::check(global)?,
         Command::Addresses { locked, release } => offline::addresses(global, locked, release)?,
         Command::Render { dir } => offline::render(global, &dir)?,
