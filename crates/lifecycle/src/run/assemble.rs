@@ -9,15 +9,13 @@ use keelwright_providers::Action;
 
 use super::cloud::is_disturbance;
 use super::crew::each;
-use super::outlook::restoration;
 use super::roll::Reach;
 use super::view::{BOOT, GLANCE, Sought, View};
-use super::{Api, Crew, Run, Snapshot};
+use super::{Api, Crew, Run};
 use crate::addons::Addons;
 use crate::change::kind;
 use crate::context::Machine;
 use crate::decide::Sighting;
-use crate::reach::manages_host_keys;
 use crate::record::Record;
 use crate::wait::{Poll, minutes};
 use crate::{Change, Error, Result, upkeep};
@@ -94,129 +92,6 @@ impl Run<'_> {
             Some(change) => cx.make(change.clone(), converge).await,
             None => converge.await,
         }
-    }
-
-    async fn control_plane(&mut self, crew: Crew<'_>) -> Result<()> {
-        let (cx, servers) = (self.cx, self.staying(Stage::ControlPlane));
-        let mut view = self.look_at(crew, &cx.control_planes()).await?;
-        let newcomers = self.newcomers(&servers, &view);
-        each(newcomers.iter().map(|node| crew.prepare(node))).await?;
-
-        let was_running = self.order.snapshot.is_none() && view.has_a_joined_node();
-        if let Some(snapshot) = &self.order.snapshot {
-            cx.make(restoration(), self.restore(crew, &servers, snapshot))
-                .await?;
-            view = self.look_at(crew, &cx.control_planes()).await?;
-        } else if let Some(founder) = view.founder(crew)? {
-            cx.make(self.arrival(&founder), crew.found(&founder))
-                .await?;
-            view = self.look_at(crew, &cx.control_planes()).await?;
-        }
-        self.mend_control_planes(crew, &servers, &view).await?;
-
-        // Those in service go first: a newcomer may depend on a name that their certificates lack.
-        // With two members that would pause the API, so there they wait for the third.
-        let newcomers = self.newcomers(&servers, &view);
-        let voters = crew.voters().await?.0;
-        if was_running
-            && !newcomers.is_empty()
-            && voters.len() != 2
-            && voters.values().all(|healthy| *healthy)
-        {
-            self.roll_control_planes(crew, Reach::Configuration).await?;
-        }
-        for node in &newcomers {
-            cx.make(self.arrival(node), crew.enlist(node)).await?;
-        }
-        self.roll_control_planes(crew, Reach::Machines).await?;
-        // A rebuilt control plane can bring a new address for the others' certificates.
-        self.roll_control_planes(crew, Reach::Configuration).await
-    }
-
-    /// etcd admits no one while a member is down, so the dead and the sick come first.
-    async fn mend_control_planes(
-        &mut self,
-        crew: Crew<'_>,
-        servers: &[Machine],
-        view: &View,
-    ) -> Result<()> {
-        let cx = self.cx;
-        if self.view.objects.is_none()
-            && cx
-                .waiter
-                .retry("the Kubernetes API", minutes(1), || Api::probe(cx, None))
-                .await
-                .is_err()
-        {
-            cx.waiter.proceed()?;
-            // With no API there is no quorum to protect, and the cluster file may hold the cure.
-            let drifts: Vec<_> = servers
-                .iter()
-                .map(|server| (server, view.facts(server, false).drift()))
-                .filter(|(_, drift)| !drift.is_empty())
-                .collect();
-            each(
-                drifts
-                    .iter()
-                    .map(|(server, drift)| crew.reconfigure(server, drift)),
-            )
-            .await?;
-        }
-        let (members, objects) = (
-            crew.members().await?,
-            Api::find(cx, None).await?.nodes().await?,
-        );
-        for server in cx
-            .control_planes()
-            .iter()
-            .filter(|server| view.sighting(server).is_blank())
-        {
-            if objects.contains_key(&server.name)
-                || members.iter().any(|member| member.name == server.name)
-            {
-                crew.bury(server).await?;
-            }
-        }
-        let voters = crew.voters().await?.0;
-        for server in cx
-            .control_planes()
-            .iter()
-            .filter(|server| voters.get(&server.name) == Some(&false))
-        {
-            if cx.is_retired(server) {
-                self.remove(crew, server).await?;
-            } else {
-                self.renew(crew, std::slice::from_ref(server), Reach::Machines)
-                    .await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn restore(
-        &self,
-        crew: Crew<'_>,
-        servers: &[Machine],
-        snapshot: &Snapshot,
-    ) -> Result<()> {
-        // A survivor is best: the snapshot's Node of that name is still its own.
-        let survivor = servers.iter().find(|server| {
-            self.view.sighting(server).has_joined() && !self.cloud.has_touched(server)
-        });
-        let Some(first) = survivor.or(servers.first()) else {
-            return Ok(());
-        };
-        let others: Vec<_> = self
-            .cx
-            .control_planes()
-            .into_iter()
-            .filter(|server| server != first && self.cloud.has(server))
-            .collect();
-        crew.control
-            .restore(self.cx, first, &others, &snapshot.0)
-            .await?;
-        self.cx.note_founded()?;
-        Api::find(self.cx, None).await.map(drop)
     }
 
     async fn workers(&mut self, crew: Crew<'_>) -> Result<()> {
@@ -325,88 +200,6 @@ impl Run<'_> {
         }
     }
 
-    async fn cleanup(&mut self, crew: Crew<'_>) -> Result<()> {
-        let mut retired: Vec<_> = self
-            .cx
-            .nodes()
-            .into_iter()
-            .filter(|node| self.cx.is_retired(node))
-            .collect();
-        retired.sort_by_key(Machine::is_control_plane);
-        // All are cordoned first, so that no pod moves to a node that is about to go.
-        let api = Api::find(self.cx, None).await?;
-        each(retired.iter().map(|node| api.cordon(&node.name))).await?;
-        for node in &retired {
-            self.remove(crew, node).await?;
-        }
-        self.cloud.apply(|_| true).await?;
-        self.verify_membership(crew).await
-    }
-
-    async fn remove(&mut self, crew: Crew<'_>, node: &Machine) -> Result<()> {
-        let cx = self.cx;
-        if self.wiped.insert(node.name.clone()) {
-            let (exists, view) = (self.cloud.has(node), &self.view);
-            let leave = async {
-                if exists {
-                    crew.take_out(node).await
-                } else {
-                    crew.bury(node).await
-                }?;
-                if !manages_host_keys(cx) && view.sighting(node).state().is_some() {
-                    crew.control.reset(cx, node).await?;
-                }
-                Ok(())
-            };
-            match self
-                .changes
-                .iter()
-                .find(|change| change.kind == kind::NODE && change.name == node.name)
-            {
-                Some(change) => cx.make(change.clone(), leave).await?,
-                None => leave.await?,
-            }
-        }
-        self.cloud
-            .apply(|change| {
-                change.action == Action::Delete && change.machine.as_ref() == Some(&node.name)
-            })
-            .await
-    }
-
-    async fn verify_membership(&self, crew: Crew<'_>) -> Result<()> {
-        let wanted: BTreeSet<String> = self
-            .cx
-            .cluster()
-            .control_planes()
-            .map(|node| node.name.clone())
-            .collect();
-        let matches = || async {
-            let members: BTreeSet<String> = crew
-                .members()
-                .await?
-                .into_iter()
-                .map(|member| member.name)
-                .collect();
-            Ok(if members == wanted {
-                Poll::Done(())
-            } else {
-                Poll::Pending(format!(
-                    "its members are {}",
-                    Vec::from_iter(members).join(", ")
-                ))
-            })
-        };
-        self.cx
-            .waiter
-            .until(
-                "etcd's members to be the control planes of the cluster file",
-                minutes(2),
-                matches,
-            )
-            .await
-    }
-
     /// The nodes of the cluster file that belong to a stage.
     pub(super) fn staying(&self, stage: Stage) -> Vec<Machine> {
         self.cx
@@ -418,7 +211,7 @@ impl Run<'_> {
 
     /// Those that are to join as they are. One that is silent and was never a member counts, so
     /// that its silence becomes the run's error.
-    fn newcomers(&self, nodes: &[Machine], view: &View) -> Vec<Machine> {
+    pub(super) fn newcomers(&self, nodes: &[Machine], view: &View) -> Vec<Machine> {
         let is_new = |node: &&Machine| match view.sighting(node) {
             Sighting::Silent(_) => {
                 self.view.objects.is_some()
@@ -457,7 +250,7 @@ impl Run<'_> {
     }
 
     /// The plan's line for a node that joins.
-    fn arrival(&self, node: &Machine) -> Change {
+    pub(super) fn arrival(&self, node: &Machine) -> Change {
         let planned = self.changes.iter().find(|change| {
             change.kind == kind::NODE && change.name == node.name && change.action != Action::Update
         });

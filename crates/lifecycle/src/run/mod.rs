@@ -5,7 +5,9 @@
 
 mod api;
 mod assemble;
+mod cleanup;
 mod cloud;
+mod control_plane;
 mod crew;
 mod destroy;
 mod outlook;
