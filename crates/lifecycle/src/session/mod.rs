@@ -10,7 +10,7 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelwright_providers::{Connection, Engine};
+use keelwright_providers::{Connection, Engine, Provider};
 use tokio_util::sync::CancellationToken;
 
 pub use self::backup::Backup;
@@ -99,6 +99,23 @@ impl Session {
         connection: Connection,
         supervision: Supervision,
     ) -> Result<Self> {
+        let provider =
+            keelwright_providers::connect(project.cluster(), project.attachments(), &connection)?;
+        Self::with_provider(project, provider, connection, supervision).await
+    }
+
+    /// As [`open`](Self::open), with the caller's own provider in place of the one that the file
+    /// names. The file's provider still decides the address layout and what nodes are told of
+    /// their network.
+    ///
+    /// # Errors
+    /// If the lock or the secrets are not this cluster's.
+    pub async fn with_provider(
+        project: Project,
+        provider: Arc<dyn Provider>,
+        connection: Connection,
+        supervision: Supervision,
+    ) -> Result<Self> {
         let Supervision {
             listener,
             cancellation,
@@ -106,8 +123,6 @@ impl Session {
             gate_limit,
         } = supervision;
         let distribution = distribution::of(project.cluster())?;
-        let provider =
-            keelwright_providers::connect(project.cluster(), project.attachments(), &connection)?;
         let (mut lock, origin) = recover::lock(&project, &*provider).await?;
         let secrets = project.secrets_for(&mut lock)?;
         project.resolve(&mut lock);
