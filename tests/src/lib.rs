@@ -9,9 +9,11 @@
 )]
 
 mod life;
+mod outside;
 mod shape;
 mod trial;
 
 pub use self::life::whole_life;
+pub use self::outside::OutsideCloud;
 pub use self::shape::Shape;
 pub use self::trial::{Trial, listed};

@@ -38,7 +38,7 @@ pub async fn whole_life(trial: &Trial, vanishing: &[&str]) {
             .iter()
             .find_map(|resource| resource.strip_prefix(&format!("{kind} ")))
             .unwrap_or_else(|| panic!("no {kind} in {built:?}"));
-        trial.sandbox.remove(kind, name).await.unwrap();
+        trial.lose(kind, name).await;
         let planned = listed(&trial.plan().await.changes);
         assert!(
             planned.contains(&format!("create {kind} {name}")),

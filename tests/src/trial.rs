@@ -12,9 +12,11 @@ use keelwright_lifecycle::{
 };
 use keelwright_model::Source;
 use keelwright_sandbox::machines::Simulated;
-use keelwright_sandbox::{Options, Sandbox};
+use keelwright_sandbox::{Cut, Faults, Options, Sandbox};
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::OutsideCloud;
 
 /// Simulated seconds per real second.
 const SPEED: f64 = 500.0;
@@ -31,13 +33,17 @@ pub struct Trial {
     pub gate_limit: Duration,
     folder: TempDir,
     sandbox_folder: Arc<TempDir>,
+    outside: Option<Arc<dyn OutsideCloud>>,
     transcript: Arc<Mutex<Vec<String>>>,
 }
 
 impl Trial {
     /// A new checkout and an empty account.
     pub async fn new(file: Value) -> Self {
-        let sandbox_folder = Arc::new(TempDir::new().unwrap());
+        Self::open(file, TempDir::new().unwrap(), TempDir::new().unwrap()).await
+    }
+
+    async fn open(file: Value, folder: TempDir, sandbox_folder: TempDir) -> Self {
         let mut options = Options::default();
         options.speed = SPEED;
         let sandbox = Arc::new(Sandbox::open(sandbox_folder.path(), options).await.unwrap());
@@ -45,10 +51,19 @@ impl Trial {
             file,
             sandbox,
             gate_limit: Duration::from_secs(600),
-            folder: TempDir::new().unwrap(),
-            sandbox_folder,
+            folder,
+            sandbox_folder: Arc::new(sandbox_folder),
+            outside: None,
             transcript: Arc::default(),
         }
+    }
+
+    /// As [`new`](Self::new), in a cloud that the sandbox does not know. `cloud` is given the
+    /// simulated machines, to boot its own on.
+    pub async fn outside<C: OutsideCloud>(file: Value, cloud: impl FnOnce(Simulated) -> C) -> Self {
+        let mut trial = Self::new(file).await;
+        trial.outside = Some(Arc::new(cloud(trial.machines().clone())));
+        trial
     }
 
     /// As [`new`](Self::new), from YAML.
@@ -82,8 +97,24 @@ impl Trial {
             gate_limit: self.gate_limit,
             folder: TempDir::new().unwrap(),
             sandbox_folder,
+            outside: self.outside.clone(),
             transcript: Arc::default(),
         }
+    }
+
+    /// A copy of the checkout and of the account, which goes its own way from here.
+    pub async fn fork(&self) -> Self {
+        let copy = |from: &TempDir| {
+            let to = TempDir::new().unwrap();
+            copy_folder(from.path(), to.path());
+            to
+        };
+        Self::open(
+            self.file.clone(),
+            copy(&self.folder),
+            copy(&self.sandbox_folder),
+        )
+        .await
     }
 
     /// A path in the checkout.
@@ -123,7 +154,12 @@ impl Trial {
             .healthy_within(self.gate_limit)
             .draining_within(Duration::from_secs(20))
             .on_event(move |event| transcript.lock().unwrap().push(format!("{event:?}")));
-        Session::open(project, connection, supervision).await
+        match &self.outside {
+            Some(cloud) => {
+                Session::with_provider(project, cloud.provider(), connection, supervision).await
+            }
+            None => Session::open(project, connection, supervision).await,
+        }
     }
 
     /// Plans and executes.
@@ -155,6 +191,21 @@ impl Trial {
             .expect_err("the run should have failed");
         self.assert_unharmed().await;
         error.to_string()
+    }
+
+    /// Runs until the cut strikes and drops the run there, as a kill would. Says whether it
+    /// struck: a run with fewer writes has succeeded instead.
+    pub async fn run_until_cut(&self, intent: Intent, cut: Cut) -> bool {
+        let mut faults = Faults::default();
+        faults.cut = Some(cut);
+        self.sandbox.set_faults(faults).await.unwrap();
+        let struck = tokio::select! {
+            biased;
+            () = self.sandbox.cut_struck() => true,
+            _ = self.succeed(intent) => false,
+        };
+        self.sandbox.set_faults(Faults::default()).await.unwrap();
+        struck
     }
 
     /// Applies the file, and checks that nothing then remains to do.
@@ -224,6 +275,9 @@ impl Trial {
 
     /// What the account holds, as `KIND NAME`, without cached images.
     pub async fn resources(&self) -> Vec<String> {
+        if let Some(cloud) = &self.outside {
+            return cloud.resources().await;
+        }
         let resources = self
             .sandbox
             .resources()
@@ -234,6 +288,14 @@ impl Trial {
         resources
             .map(|resource| format!("{} {}", resource.kind, resource.name))
             .collect()
+    }
+
+    /// Deletes a resource behind the tool's back.
+    pub async fn lose(&self, kind: &str, name: &str) {
+        match &self.outside {
+            Some(cloud) => cloud.lose(kind, name).await,
+            None => self.sandbox.remove(kind, name).await.unwrap(),
+        }
     }
 
     /// Each node's addresses.
@@ -270,6 +332,21 @@ impl Trial {
         last.map(|line| line.chars().take(240).collect::<String>())
             .collect::<Vec<_>>()
             .join("\n")
+    }
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    for entry in std::fs::read_dir(from)
+        .unwrap()
+        .map(std::io::Result::unwrap)
+    {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            std::fs::create_dir(&target).unwrap();
+            copy_folder(&entry.path(), &target);
+        } else {
+            std::fs::copy(entry.path(), target).unwrap();
+        }
     }
 }
 
