@@ -1,0 +1,94 @@
+//! Measures each speed target beside its baseline, and prints the table of docs/performance.md.
+//! Start it with `bench/run`.
+
+mod addresses;
+mod fleet;
+mod growth;
+mod process;
+mod render;
+mod table;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+
+use crate::table::Row;
+
+type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
+
+/// Measures each speed target beside its baseline. Exits with 3 if one is missed.
+#[derive(Parser)]
+#[command(bin_name = "bench/run")]
+struct Arguments {
+    #[command(flatten)]
+    programs: Programs,
+    /// What to measure [default: all]
+    parts: Vec<Part>,
+}
+
+#[derive(clap::Args)]
+struct Programs {
+    /// A release build of Keelwright
+    #[arg(long, env = "KEELWRIGHT_BIN")]
+    keelwright: PathBuf,
+    /// The folder that tests/peers/install filled
+    #[arg(long, env = "KEELWRIGHT_TOOLS")]
+    tools: PathBuf,
+}
+
+impl Programs {
+    fn tool(&self, name: &str) -> PathBuf {
+        self.tools.join("conda/bin").join(name)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// `addresses` against OpenTofu
+    Addresses,
+    /// `render` against talosctl
+    Render,
+    /// Time and memory from 500 to 5,000 nodes
+    Growth,
+}
+
+impl Part {
+    fn measure(self, programs: &Programs) -> Result<Vec<Row>> {
+        match self {
+            Self::Addresses => addresses::measure(programs),
+            Self::Render => render::measure(programs),
+            Self::Growth => growth::measure(programs),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(3),
+        Err(error) => {
+            writeln!(io::stderr(), "error: {error}").ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Prints each part's rows as soon as it has them, and returns whether all targets held.
+fn run(arguments: &Arguments) -> Result<bool> {
+    let parts = match arguments.parts.as_slice() {
+        [] => Part::value_variants(),
+        chosen => chosen,
+    };
+    let mut out = io::stdout();
+    writeln!(out, "{}", table::HEADING)?;
+    let mut all_held = true;
+    for part in parts {
+        for row in part.measure(&arguments.programs)? {
+            writeln!(out, "{row}")?;
+            all_held &= row.held;
+        }
+    }
+    Ok(all_held)
+}
