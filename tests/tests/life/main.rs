@@ -23,6 +23,7 @@ macro_rules! scenarios {
 
 mod azure;
 mod change;
+mod crash;
 mod edits;
 mod hetzner;
 mod openshift;

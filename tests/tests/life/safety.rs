@@ -15,16 +15,11 @@ scenarios! {
 
 const FILES: [&str; 2] = ["cluster.lock", "cluster.secrets.yaml"];
 
-/// Runs until the cut strikes and drops the run there, as a kill would.
 async fn crash(trial: &Trial, intent: Intent, cut: Cut) {
-    let mut faults = Faults::default();
-    faults.cut = Some(cut);
-    trial.sandbox.set_faults(faults).await.unwrap();
-    tokio::select! {
-        ended = trial.run(intent) => panic!("the run ended before {cut:?}: {ended:?}"),
-        () = trial.sandbox.cut_struck() => {}
-    }
-    trial.sandbox.set_faults(Faults::default()).await.unwrap();
+    assert!(
+        trial.run_until_cut(intent, cut).await,
+        "the run ended before {cut:?}"
+    );
 }
 
 async fn a_second_operator_is_refused(shape: Shape) {
@@ -184,7 +179,7 @@ async fn a_cluster_lives_through_bad_weather(shape: Shape) {
 
 const SMALL: Shape = Shape(ProviderKind::Hetzner, DistributionKind::K3s);
 
-/// The providers' own tests cut at every write. Here each rerun is cut again, through all stages.
+/// The sweep in `crash` cuts each run once. Here each rerun is cut again.
 #[tokio::test]
 async fn a_run_that_is_killed_again_and_again_still_ends() {
     let mut trial = Trial::new(SMALL.cluster(1, 1)).await;
