@@ -13,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ.get("KEELWRIGHT_TOOLS", ROOT / "target/tools"))
+BINARY = Path(os.environ.get("KEELWRIGHT_BIN", ROOT / "target/debug/keelwright"))
 TIMEOUT = 600
 
 
@@ -93,10 +94,9 @@ def contracts() -> Path:
 @pytest.fixture(scope="session")
 def project(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Project]:
     """Makes a project from a cluster file's text, or from the name of one in examples/."""
-    binary = Path(os.environ.get("KEELWRIGHT_BIN", ROOT / "target/debug/keelwright"))
 
     def make(source: str) -> Project:
-        made = Project(binary, tmp_path_factory.mktemp("project"))
+        made = Project(BINARY, tmp_path_factory.mktemp("project"))
         made.file.write_text(source if "\n" in source else (ROOT / "examples" / f"{source}.yaml").read_text())
         return made
 

@@ -8,13 +8,21 @@ from xml.etree import ElementTree
 
 import pytest
 
-from conftest import run
+from conftest import ROOT, TOOLS, run
 
 EXAMPLES = ["hetzner-k3s", "proxmox-talos", "azure-talos-multiregion", "azure-kubeadm"]
 MODULE = """
 variable "addresses" {}
 output "nodes" { value = { for name, node in var.addresses.nodes : name => node.addresses } }
 output "first_hosts" { value = { for name, ranges in var.addresses.subnets : name => cidrhost(ranges[0], 1) } }
+"""
+EXTERNAL = """
+terraform {
+  required_providers {
+    external = { source = "registry.terraform.io/hashicorp/external" }
+  }
+}
+output "result" { value = data.external.addresses.result }
 """
 
 
@@ -46,13 +54,24 @@ def test_opentofu_loads_the_variables_by_itself(tool, example):
     assert set(outputs["first_hosts"]["value"]) == {subnet["name"] for subnet in plan["subnets"]}
 
 
-def test_opentofu_reads_the_flat_form_as_a_map_of_strings(project, tool):
+def test_opentofu_reads_the_plan_through_the_manuals_external_data_source(project, tool):
     made = project("hetzner-k3s")
-    (made.folder / "flat.json").write_text(made.run("addresses", "-o", "terraform").stdout)
-    expression = 'jsonencode([for value in values(jsondecode(file("flat.json"))) : value if value != tostring(value)])'
-    assert run(tool("tofu"), "console", input=expression, cwd=made.folder).stdout.strip() == '"[]"'
-    lookup = 'jsondecode(file("flat.json"))["nodes.shop-worker-01"]'
-    assert run(tool("tofu"), "console", input=lookup, cwd=made.folder).stdout.strip() == '"10.0.1.1"'
+    source = (ROOT / "docs/exports.md").read_text().split("```hcl\n")[1].split("```")[0]
+    (made.folder / "main.tf").write_text(source + EXTERNAL)
+    environment = made.environment | {"PATH": f"{made.binary.parent}{os.pathsep}{os.environ['PATH']}"}
+
+    def tofu(*arguments):
+        return run(tool("tofu"), *arguments, cwd=made.folder, env=environment).stdout
+
+    # With a plugin folder, no registry is asked.
+    tofu("init", f"-plugin-dir={TOOLS / 'conda/plugins'}")
+    tofu("apply", "-auto-approve", "-input=false")
+    result = json.loads(tofu("output", "-json", "result"))
+
+    assert not (made.folder / "cluster.lock").exists()
+    assert result["nodes.shop-worker-01"] == "10.0.1.1"
+    nodes = {key: address for key, address in result.items() if key.startswith("nodes.")}
+    assert nodes == {f"nodes.{node['name']}": node["addresses"][0] for node in made.json("addresses")["nodes"]}
 
 
 def test_ansible_finds_every_node_in_its_role_and_pool(tool, example):
