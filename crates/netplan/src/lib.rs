@@ -17,7 +17,11 @@ mod usage;
 
 pub use audit::Finding;
 #[cfg(feature = "cluster")]
-pub use cluster::*;
+pub use cluster::{
+    AddressPlan, BastionReport, ClusterId, ClusterIdError, HostReport, Interface, Lock, Mac,
+    Machine, MachineRole, NodeReport, Observed, ObservedMachine, PRIMARY_NETWORK, PlanError,
+    RangeReport, Report, RetiredReport, SubnetReport, plan,
+};
 pub use error::{Conflict, Refusal};
 pub use file::FileError;
 pub use ipnet::IpNet;

@@ -76,7 +76,7 @@ impl Endpoints {
 
     /// [`sans`](Self::sans) and the control plane's own public addresses. Behind a load balancer
     /// the others' are left out, so that replacing one control plane does not restart the rest.
-    pub fn sans_of(&self, lock: &Lock, node: &Node) -> Vec<String> {
+    pub(crate) fn sans_of(&self, lock: &Lock, node: &Node) -> Vec<String> {
         let own = lock
             .observed
             .public_addresses(&node.name)
@@ -85,9 +85,10 @@ impl Endpoints {
         distinct(self.sans.iter().cloned().chain(own))
     }
 
-    /// Whether the cloud has yet to assign one of [`sans_of`](Self::sans_of).
-    pub fn lacks_sans_of(&self, lock: &Lock, node: &Node) -> bool {
-        self.sans_are_provisional || awaits_public_address(lock, node)
+    /// Whether the node is a control plane, and the cloud has yet to assign one of its
+    /// [`sans_of`](Self::sans_of).
+    pub(crate) fn lacks_sans_of(&self, lock: &Lock, node: &Node) -> bool {
+        node.is_control_plane() && (self.sans_are_provisional || awaits_public_address(lock, node))
     }
 
     /// The address to which a joining node turns; `None` for the founder.
@@ -163,7 +164,7 @@ impl PublicSide {
     }
 }
 
-fn awaits_public_address(lock: &Lock, node: &Node) -> bool {
+pub(crate) fn awaits_public_address(lock: &Lock, node: &Node) -> bool {
     node.public_ip && lock.observed.public_addresses(&node.name).is_empty()
 }
 

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use keelwright_model::{Cluster, Node};
 use keelwright_pki::CertifiedKey;
 
 /// A file of the `render` command's output.
@@ -97,12 +96,6 @@ impl NodeFile {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// The same bytes, with the output's `pki/` in place of `folder`.
-    pub(crate) fn into_pki(self, folder: &str) -> File {
-        let path = self.path.replacen(folder, "pki/", 1);
-        self.copy_to(path)
-    }
-
     /// The same bytes, as a file of the output folder.
     pub(crate) fn copy_to(self, path: String) -> File {
         File {
@@ -118,27 +111,5 @@ impl fmt::Debug for NodeFile {
             .field("path", &self.path)
             .field("mode", &format_args!("{:04o}", self.mode))
             .finish_non_exhaustive()
-    }
-}
-
-/// How a node enters its cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry<'a> {
-    /// It starts a new cluster. Only for a control plane.
-    Found,
-    /// It joins a running cluster, even if it was once the founder.
-    Join {
-        /// A running control plane, to which it turns if no shared endpoint can serve.
-        via: &'a str,
-    },
-}
-
-impl<'a> Entry<'a> {
-    /// How the node enters a cluster that is built from nothing: the first control plane founds it.
-    pub fn at_first(cluster: &'a Cluster, node: &Node) -> Self {
-        match cluster.control_planes().next() {
-            Some(founder) if founder.name != node.name => Self::Join { via: &founder.name },
-            _ => Self::Found,
-        }
     }
 }

@@ -1,8 +1,9 @@
 //! Everything that the `render` command writes.
 
+use keelwright_model::Node;
 use keelwright_pki::CertifiedKey;
 
-use crate::{File, Inputs, Result, access, azure, cloud_init, distribution, export};
+use crate::{File, Inputs, NodeFile, Result, access, azure, cloud_init, distribution, export};
 
 pub(crate) type Files<'a> = Box<dyn Iterator<Item = Result<File>> + 'a>;
 
@@ -43,10 +44,33 @@ pub fn files<'a>(
 
 /// The files that `make` returns, or its error, once they are asked for.
 pub(crate) fn lazily<'a>(make: impl FnOnce() -> Result<Vec<File>> + 'a) -> Files<'a> {
-    Box::new(std::iter::once_with(make).flat_map(|made| match made {
+    Box::new(std::iter::once_with(make).flat_map(each_or_error))
+}
+
+/// The files that `make` returns for each node, one node at a time.
+pub(crate) fn per_node<'a>(
+    inputs: Inputs<'a>,
+    make: impl Fn(&Node) -> Result<Vec<File>> + 'a,
+) -> Files<'a> {
+    let nodes = inputs.cluster.nodes().iter();
+    Box::new(nodes.flat_map(move |node| each_or_error(make(node))))
+}
+
+/// A distribution's authorities, moved from their `folder` on a node to the output's `pki/`.
+pub(crate) fn pki<'a>(folder: &str, authorities: Result<Vec<NodeFile>>) -> Files<'a> {
+    let moved = |file: NodeFile| {
+        let path = file.path.replacen(folder, "pki/", 1);
+        file.copy_to(path)
+    };
+    let files = authorities.map(|files| files.into_iter().map(moved).collect());
+    Box::new(each_or_error(files).into_iter())
+}
+
+fn each_or_error(made: Result<Vec<File>>) -> Vec<Result<File>> {
+    match made {
         Ok(files) => files.into_iter().map(Ok).collect(),
         Err(error) => vec![Err(error)],
-    }))
+    }
 }
 
 pub(crate) fn node_path(node: &str, name: &str) -> String {

@@ -135,12 +135,8 @@ impl Lock {
             .map_or(0, |machine| machine.generation)
     }
 
-    /// Frees all that is retired, and returns the entries of the address plan that went.
-    pub fn release_all(&mut self) -> Vec<Entry> {
-        self.release(|_| true)
-    }
-
     /// Frees what is retired, but for the machines of which `is_gone` is false and their subnets.
+    /// Returns the entries of the address plan that went.
     pub fn release(&mut self, is_gone: impl Fn(&str) -> bool) -> Vec<Entry> {
         let mut bastion_runs = false;
         self.machines.retain(|name, machine| {

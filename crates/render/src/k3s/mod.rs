@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 pub(crate) use self::check::check;
 pub use self::config::changed_options;
 pub use self::service::unit;
-use crate::files::{Files, lazily, node_path};
-use crate::{Endpoints, Entry, Inputs, NodeFile, Result, kube_vip, yaml};
+use crate::files::{Files, node_path, per_node, pki};
+use crate::{Endpoints, Entry, File, Inputs, NodeFile, Result, kube_vip, yaml};
 
 /// Where the program is installed.
 pub const BINARY: &str = "/usr/local/bin/k3s";
@@ -114,26 +114,17 @@ fn registries(inputs: Inputs<'_>) -> Result<Option<NodeFile>> {
 }
 
 pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
-    let authorities = lazily(move || {
-        Ok(authority_files(inputs)?
-            .into_iter()
-            .map(|file| file.into_pki(TLS_FOLDER))
-            .collect())
-    });
-    let nodes = inputs.cluster.nodes().iter().flat_map(move |node| {
-        lazily(move || {
-            let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
-            let lacks_sans = node.is_control_plane() && endpoints.lacks_sans_of(inputs.lock, node);
-            let files = node_files(inputs, node, Entry::at_first(inputs.cluster, node))?
-                .into_iter()
-                .map(|file| {
-                    let is_config = file.path == CONFIG;
-                    let path =
-                        node_path(&node.name, if is_config { "k3s.yaml" } else { file.name() });
-                    file.copy_to(path).provisional_if(is_config && lacks_sans)
-                });
-            Ok(files.collect())
-        })
-    });
-    Box::new(authorities.chain(nodes))
+    let nodes = per_node(inputs, move |node| output_files(inputs, node));
+    Box::new(pki(TLS_FOLDER, authority_files(inputs)).chain(nodes))
+}
+
+fn output_files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<File>> {
+    let lacks_sans = Endpoints::of(inputs.cluster, inputs.lock)?.lacks_sans_of(inputs.lock, node);
+    let copy = |file: NodeFile| {
+        let is_config = file.path == CONFIG;
+        let path = node_path(&node.name, if is_config { "k3s.yaml" } else { file.name() });
+        file.copy_to(path).provisional_if(is_config && lacks_sans)
+    };
+    let files = node_files(inputs, node, Entry::at_first(inputs.cluster, node))?;
+    Ok(files.into_iter().map(copy).collect())
 }

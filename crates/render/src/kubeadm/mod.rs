@@ -1,5 +1,6 @@
 //! kubeadm: its configuration, and what a host needs before it runs.
 
+mod changes;
 mod config;
 mod host;
 mod joining;
@@ -9,14 +10,15 @@ use keelwright_model::{
 };
 use serde_json::{Value, json};
 
-pub use self::config::{Change, Part, changes, settings};
+pub use self::changes::{Change, Part, changes};
+pub use self::config::settings;
 pub use self::host::{
     LOOPBACK_UNIT, PackageSource, SYSCTL, containerd_config, host_files, loopback_unit,
 };
 pub use self::joining::{join_config, token_secret};
-use crate::files::{Files, lazily, node_path};
+use crate::files::{Files, node_path, per_node, pki};
 use crate::settings::ipv6_pods_on_ipv4_nodes;
-use crate::{Endpoints, Entry, Error, Inputs, NodeFile, Result, kube_vip};
+use crate::{Endpoints, Entry, Error, File, Inputs, NodeFile, Result, kube_vip};
 
 /// A node's own settings: what `kubeadm init` and its phases read.
 pub const SETTINGS: &str = "/etc/keelwright/kubeadm.yaml";
@@ -110,30 +112,23 @@ pub(crate) fn check(cluster: &Cluster, kubeadm: &Kubeadm) -> Vec<Problem> {
 }
 
 pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
-    let authorities = lazily(move || {
-        Ok(authority_files(inputs)?
-            .into_iter()
-            .map(|file| file.into_pki(PKI_FOLDER))
-            .collect())
-    });
-    let nodes = inputs.cluster.nodes().iter().flat_map(move |node| {
-        lazily(move || {
-            let path = |name| node_path(&node.name, name);
-            let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
-            let lacks_sans = node.is_control_plane() && endpoints.lacks_sans_of(inputs.lock, node);
-            let own = settings(inputs, node)?;
-            // `kubeadm.yaml` is the file with which the node enters the cluster.
-            let mut files = match Entry::at_first(inputs.cluster, node) {
-                Entry::Found => vec![own.copy_to(path("kubeadm.yaml")).provisional_if(lacks_sans)],
-                Entry::Join { .. } => vec![
-                    join_config(inputs, node)?.copy_to(path("kubeadm.yaml")),
-                    own.copy_to(path("kubeadm-settings.yaml"))
-                        .provisional_if(lacks_sans),
-                ],
-            };
-            files.extend(kube_vip(inputs, node)?.map(|file| file.copy_to(path("kube-vip.yaml"))));
-            Ok(files)
-        })
-    });
-    Box::new(authorities.chain(nodes))
+    let nodes = per_node(inputs, move |node| output_files(inputs, node));
+    Box::new(pki(PKI_FOLDER, authority_files(inputs)).chain(nodes))
+}
+
+/// `kubeadm.yaml` is the file with which the node enters the cluster.
+fn output_files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<File>> {
+    let path = |name| node_path(&node.name, name);
+    let lacks_sans = Endpoints::of(inputs.cluster, inputs.lock)?.lacks_sans_of(inputs.lock, node);
+    let own = settings(inputs, node)?;
+    let mut files = match Entry::at_first(inputs.cluster, node) {
+        Entry::Found => vec![own.copy_to(path("kubeadm.yaml")).provisional_if(lacks_sans)],
+        Entry::Join { .. } => vec![
+            join_config(inputs, node)?.copy_to(path("kubeadm.yaml")),
+            own.copy_to(path("kubeadm-settings.yaml"))
+                .provisional_if(lacks_sans),
+        ],
+    };
+    files.extend(kube_vip(inputs, node)?.map(|file| file.copy_to(path("kube-vip.yaml"))));
+    Ok(files)
 }

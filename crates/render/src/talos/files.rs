@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::groups::NodeGroups;
 use super::{Generator, talhelper};
-use crate::files::{Files, lazily, node_path};
+use crate::files::{Files, lazily, node_path, per_node};
 use crate::{Error, File, Inputs, Operator, Result, yaml};
 
 pub(crate) fn files<'a>(inputs: Inputs<'a>, operator: Operator<'a>) -> Files<'a> {
@@ -21,11 +21,7 @@ pub(crate) fn files<'a>(inputs: Inputs<'a>, operator: Operator<'a>) -> Files<'a>
         Err(error) => return Box::new(std::iter::once(Err(error))),
     };
     let for_nodes = Rc::clone(&generator);
-    let nodes = inputs.cluster.nodes().iter();
-    let configs = nodes.flat_map(move |node| {
-        let generator = Rc::clone(&for_nodes);
-        lazily(move || node_files(inputs, &generator, node))
-    });
+    let configs = per_node(inputs, move |node| node_files(inputs, &for_nodes, node));
     Box::new(configs.chain(lazily(move || cluster_files(inputs, operator, &generator))))
 }
 

@@ -12,6 +12,7 @@ use super::network::Networking;
 use super::patches::Patches;
 use super::release::Shape;
 use super::{Image, MachineConfig, additions, stock};
+use crate::endpoints::awaits_public_address;
 use crate::{Endpoints, Inputs, Result};
 
 const LINK_KINDS: &[&str] = &[
@@ -131,12 +132,8 @@ impl<'a> Generator<'a> {
     }
 
     pub(super) fn is_provisional(&self, node: &Node) -> bool {
-        let lacks_address = if node.is_control_plane() {
-            self.endpoints.lacks_sans_of(self.lock, node)
-        } else {
-            node.public_ip && self.lock.observed.public_addresses(&node.name).is_empty()
-        };
-        lacks_address
+        self.endpoints.lacks_sans_of(self.lock, node)
+            || awaits_public_address(self.lock, node)
             || disks::mounted(node).any(|volume| disks::device(self.lock, node, volume).is_none())
     }
 

@@ -10,6 +10,7 @@ mod files;
 mod generator;
 mod groups;
 mod image;
+mod link;
 mod network;
 mod patch;
 mod patches;

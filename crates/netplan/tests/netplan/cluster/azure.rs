@@ -65,7 +65,7 @@ fn the_frontend_and_the_bastion_outlive_the_pool_whose_subnet_they_are_in() {
         &with_pools(&["name: new, role: controlPlane, count: 3"]),
         &before,
     );
-    after.release_all();
+    after.release(|_| true);
     assert_eq!(
         after.addresses.api_frontend("uksouth"),
         before.addresses.api_frontend("uksouth")

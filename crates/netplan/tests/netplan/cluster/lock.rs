@@ -41,7 +41,7 @@ fn a_subnet_is_released_with_its_last_machine() {
         (String::new(), "10.0.1.0/24".into())
     );
     assert!(lock.machines.keys().eq(["k-cp-01", "k-new-01", "k-w-02"]));
-    lock.release_all();
+    lock.release(|_| true);
     assert_eq!(lock.addresses.subnet("w"), []);
     assert_eq!(text(lock.addresses.node("k-new-01")), "10.0.2.1");
 }

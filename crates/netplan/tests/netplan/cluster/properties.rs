@@ -30,7 +30,7 @@ proptest! {
             prop_assert_eq!(next.addresses.as_plan().moved_since(lock.addresses.as_plan()), []);
             prop_assert_eq!((next.addresses.pods(), next.addresses.services()), (lock.addresses.pods(), lock.addresses.services()));
             if release {
-                next.release_all();
+                next.release(|_| true);
                 prop_assert_eq!(next.addresses.as_plan().retired(), []);
             }
             prop_assert_eq!(next.addresses.as_plan().audit(), []);
