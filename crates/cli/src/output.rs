@@ -17,21 +17,23 @@ pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// Writes a result that is already in its final form.
 pub(crate) fn print(text: impl Display) -> Result {
-    let mut stdout = anstream::stdout().lock();
-    match stdout
-        .write_all(text.to_string().as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    write(anstream::stdout().lock(), text.to_string().as_bytes())
+}
+
+/// JSON holds no colour, and is spared the search for it.
+pub(crate) fn json(value: &impl Serialize) -> Result {
+    let mut text =
+        serde_json::to_vec_pretty(value).map_err(|error| Failure::System(error.into()))?;
+    text.push(b'\n');
+    write(io::stdout().lock(), &text)
+}
+
+fn write(mut stdout: impl Write, bytes: &[u8]) -> Result {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         // Whoever reads through `head` has seen enough.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::System(error)),
         _ => Ok(()),
     }
-}
-
-pub(crate) fn json(value: &impl Serialize) -> Result {
-    let text =
-        serde_json::to_string_pretty(value).map_err(|error| Failure::System(error.into()))?;
-    print(text + "\n")
 }
 
 impl Form {

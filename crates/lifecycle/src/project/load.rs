@@ -2,19 +2,19 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use keelwright_model::{
     AttachmentKind, Attachments, Cluster, Distribution, Problem, Source, limits,
 };
-use keelwright_netplan::Lock;
 use keelwright_pki::Recipients;
 
-use super::{Project, Report, Store, disk, new_lock};
+use super::{Found, Planned, Project, Report, Store, disk, new_lock};
 use crate::record::Record;
 use crate::{Error, Result};
 
-/// OpenShift's bootstrap file is the largest, at a few hundred KiB.
-const LARGEST_ATTACHMENT: usize = limits::FILE_BYTES;
+/// For all attachments together. OpenShift's bootstrap file is the largest, at a few hundred KiB.
+const ATTACHMENT_BYTES: usize = limits::FILE_BYTES;
 
 pub(super) fn open(store: Store, installer_files: Option<&Path>) -> Result<Project> {
     let bytes = disk::read_bounded(&store.cluster_file, limits::FILE_BYTES)?;
@@ -52,23 +52,24 @@ pub(super) fn open(store: Store, installer_files: Option<&Path>) -> Result<Proje
         ));
     }
 
-    let mut project = Project {
-        cluster,
-        attachments,
-        warnings: blank.clone(),
-        store,
+    let (found, blank_lock) = (Found::read(&store)?, new_lock()?);
+    let previous = found.lock.as_ref().unwrap_or(&blank_lock);
+    problems.extend(previous.impossible_edits(&cluster));
+    let lock = match keelwright_netplan::plan(&cluster, previous) {
+        Ok(lock) => Arc::new(lock),
+        Err(error) => return Err(invalid([problems, error.into_problems()].concat())),
     };
-    let lock: Lock = project.stored_lock()?.map_or_else(new_lock, Ok)?;
-    problems.extend(lock.impossible_edits(&project.cluster));
-    match keelwright_netplan::plan(&project.cluster, &lock) {
-        Ok(lock) => problems.extend(keelwright_providers::check(&project.cluster, &lock)),
-        Err(error) => problems.extend(error.into_problems()),
-    }
+    problems.extend(keelwright_providers::check(&cluster, &lock));
     if problems.iter().any(Problem::is_error) {
         return Err(invalid(problems));
     }
-    project.warnings = blank.with_problems(problems);
-    Ok(project)
+    Ok(Project {
+        cluster,
+        attachments,
+        warnings: blank.with_problems(problems),
+        store,
+        opened_with: Arc::new(Planned { found, lock }),
+    })
 }
 
 fn read_attachments(
@@ -86,24 +87,26 @@ fn read_attachments(
         }
         _ => None,
     };
+    let mut room = ATTACHMENT_BYTES;
     for file in wanted {
         let substituted = substitute.and_then(|(files, assets)| {
             Some(files.join(Path::new(&file.path).strip_prefix(assets).ok()?))
         });
         let path = substituted.unwrap_or_else(|| folder.join(&file.path));
-        match disk::read_bounded(&path, LARGEST_ATTACHMENT) {
-            Ok(bytes) if bytes.len() > LARGEST_ATTACHMENT => {
-                problems.push(Problem::error(
-                    file.key,
-                    format!(
-                        "{} is larger than {} MiB",
-                        path.display(),
-                        LARGEST_ATTACHMENT >> 20
-                    ),
-                    "name the right file",
-                ));
+        match disk::read_bounded(&path, room) {
+            Ok(bytes) if bytes.len() > room => {
+                let cause = format!(
+                    "with {}, the files that the cluster file names are larger than {} MiB",
+                    path.display(),
+                    ATTACHMENT_BYTES >> 20
+                );
+                problems.push(Problem::error(file.key, cause, "name the right file"));
+                break;
             }
-            Ok(bytes) => attachments.insert(file.path, bytes),
+            Ok(bytes) => {
+                room -= bytes.len();
+                attachments.insert(file.path, bytes);
+            }
             Err(Error::File { cause, .. })
                 if cause.kind() == io::ErrorKind::NotFound
                     && file.kind == AttachmentKind::InstallerAsset => {}

@@ -1,22 +1,24 @@
 //! A cluster file and what lies beside it. Nothing here reaches the network.
 
+mod addresses;
 pub(crate) mod disk;
 mod load;
 mod outputs;
 mod report;
+mod secrets;
 mod store;
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::Arc;
 
-use keelwright_model::{Attachments, Cluster, DistributionKind, Problem};
-use keelwright_netplan::{ClusterId, Lock, Observed};
-use keelwright_pki::{Profile, Secrets};
+use keelwright_model::{Attachments, Cluster, Problem};
+use keelwright_netplan::Lock;
 
-pub use self::outputs::{LockPolicy, Rendered};
+pub use self::addresses::LockPolicy;
+use self::addresses::{Found, Planned, new_lock};
+pub use self::outputs::Rendered;
 pub use self::report::Report;
 pub(crate) use self::store::{Exclusive, Store, stored};
-use crate::record::Record;
 use crate::{Error, Result};
 
 /// A checked cluster file, with its lock and secrets.
@@ -26,6 +28,8 @@ pub struct Project {
     attachments: Attachments,
     warnings: Report,
     store: Store,
+    /// Checking the file took a plan, which holds until the lock file changes.
+    opened_with: Arc<Planned>,
 }
 
 impl Project {
@@ -106,84 +110,12 @@ impl Project {
 
     /// The stored lock; for a rehearsal that has none yet, the real one's addresses and defaults.
     pub(crate) fn stored_lock(&self) -> Result<Option<Lock>> {
-        if let Some(lock) = self.store.load_lock()? {
-            return Ok(Some(lock));
-        }
-        let real = self
-            .store
-            .rehearsed()
-            .map(|real| real.load_lock())
-            .transpose()?
-            .flatten();
-        Ok(real.map(|mut lock| {
-            lock.forget_cluster(Observed::default());
-            lock.secrets_fingerprint = None;
-            lock
-        }))
+        Ok(Found::read(&self.store)?.lock)
     }
 
     /// A lock with everything in the cluster file planned, and nothing that it had moved.
     pub(crate) fn planned(&self, lock: Option<Lock>) -> Result<Lock> {
-        let lock = lock.map_or_else(new_lock, Ok)?;
-        keelwright_netplan::plan(&self.cluster, &lock)
+        keelwright_netplan::plan(&self.cluster, &lock.map_or_else(new_lock, Ok)?)
             .map_err(|error| self.invalid(error.into_problems()))
     }
-
-    /// The cluster's secrets. New ones are made only for a lock that has never known any.
-    pub(crate) fn secrets_for(&self, lock: &mut Lock) -> Result<Secrets> {
-        let profile = match self.cluster.distribution_kind() {
-            DistributionKind::K3s => Profile::K3s,
-            DistributionKind::Kubeadm => Profile::Kubeadm,
-            DistributionKind::Talos => Profile::Talos,
-            _ => Profile::SshOnly,
-        };
-        let restore = "put the cluster's own secrets file back; only if the cluster no longer exists, delete the lock to start afresh";
-        let secrets = match (self.store.load_secrets()?, &lock.secrets_fingerprint) {
-            (Some(secrets), Some(known)) if secrets.fingerprint() != *known => {
-                return Err(Error::refused(
-                    "the secrets file is not the one that this cluster was built with",
-                    restore,
-                ));
-            }
-            (Some(secrets), _) => secrets,
-            (None, Some(_)) => {
-                let path = self.store.secrets_path(self.cluster.recipients());
-                return Err(Error::refused(
-                    format!(
-                        "{} is missing, and the lock says that the cluster has secrets",
-                        path.display()
-                    ),
-                    restore,
-                ));
-            }
-            (None, None) => Secrets::generate(profile, SystemTime::now())?,
-        };
-        if secrets.profile() != profile {
-            return Err(Error::refused(
-                format!(
-                    "the secrets are for {}, and the cluster file now names {profile}",
-                    secrets.profile()
-                ),
-                "a cluster cannot change its distribution: undo the edit, or destroy it first and delete its lock and secrets",
-            ));
-        }
-        lock.secrets_fingerprint = Some(secrets.fingerprint());
-        Ok(secrets)
-    }
-
-    /// The secrets go first: a lock must never vouch for secrets that were not saved.
-    pub(crate) fn save(&self, secrets: &Secrets, lock: &Lock) -> Result<()> {
-        self.store
-            .save_secrets(secrets, self.cluster.recipients())?;
-        self.store.save_lock(lock)
-    }
-}
-
-fn new_lock() -> Result<Lock> {
-    let mut id = [0; 8];
-    let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
-    random
-        .fill(&mut id)
-        .map_err(|_| Error::unexpected("the cluster's id", "the system has no randomness"))?;
-    Ok(Lock::new(ClusterId::from_bytes(id)))
 }

@@ -1,9 +1,8 @@
-//! What a project yields offline: its addresses, its files and a kubeconfig.
+//! What a project yields offline: its files and a kubeconfig.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use keelwright_model::DistributionKind;
 use keelwright_netplan::Lock;
 use keelwright_pki::{Profile, Secrets};
 use keelwright_render::{Endpoints, Inputs, Operator};
@@ -12,20 +11,6 @@ use serde::Serialize;
 use super::Project;
 use super::disk::{self, Readers};
 use crate::{Error, Result};
-
-/// What planning addresses may do to the lock.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LockPolicy {
-    /// Record what is new.
-    Update,
-    /// Record what is new, and free the retired addresses of machines that are gone.
-    Release,
-    /// Fail if the lock would have to change.
-    Locked,
-    /// Leave the lock as it is.
-    ReadOnly,
-}
 
 /// A file that [`Project::render`] wrote.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -40,50 +25,13 @@ pub struct Rendered {
 }
 
 impl Project {
-    /// Plans the cluster's addresses, moving none that the lock has.
-    ///
-    /// # Errors
-    /// If the lock cannot be read or written, or the policy forbids the change that it needs.
-    pub fn addresses(&self, policy: LockPolicy) -> Result<Lock> {
-        let writes =
-            matches!(policy, LockPolicy::Update | LockPolicy::Release) && !self.awaits_installer();
-        let _exclusive = writes.then(|| self.store.exclusive()).transpose()?;
-        let stored = self.offline_lock(writes)?;
-        let mut lock = self.planned(stored.clone())?;
-        match policy {
-            LockPolicy::Locked if stored.as_ref() != Some(&lock) => {
-                let reason = format!(
-                    "{} does not hold the cluster file's addresses, and --locked forbids changing it",
-                    self.store.lock_path().display()
-                );
-                return Err(Error::refused(
-                    reason,
-                    "run `keelwright addresses` and commit the lock",
-                ));
-            }
-            LockPolicy::Release => {
-                let running = lock.observed.machines.clone();
-                lock.release(|machine| {
-                    running
-                        .get(machine)
-                        .is_none_or(|machine| machine.id.is_none())
-                });
-            }
-            _ => {}
-        }
-        if writes {
-            self.store.save_lock(&lock)?;
-        }
-        Ok(lock)
-    }
-
     /// Writes every file of the cluster into `folder`. Makes the lock and the secrets if absent.
     ///
     /// # Errors
     /// If a file cannot be rendered or written, or the secrets are not the lock's.
     pub fn render(&self, folder: &Path) -> Result<Vec<Rendered>> {
         let _exclusive = self.store.exclusive()?;
-        let mut lock = self.planned(self.offline_lock(true)?)?;
+        let mut lock = Lock::clone(&self.plan_for_writing()?.lock);
         let secrets = self.secrets_for(&mut lock)?;
         self.resolve(&mut lock);
 
@@ -174,30 +122,5 @@ impl Project {
             keelwright_render::Error::Refused(problem) => self.invalid(vec![problem]),
             error => error.into(),
         }
-    }
-
-    /// Without the installer's files, names and ranges are guesses that no lock should keep.
-    fn awaits_installer(&self) -> bool {
-        self.cluster.distribution_kind() == DistributionKind::OpenShift
-            && self.cluster.installation().is_none()
-    }
-
-    /// Secrets with no lock mean a lost lock, and a new one would disown the running cluster.
-    fn offline_lock(&self, writes: bool) -> Result<Option<Lock>> {
-        let lock = self.stored_lock()?;
-        if writes
-            && lock.is_none()
-            && self.store.has_secrets()
-            && self.cluster.provider_kind() != keelwright_model::ProviderKind::Existing
-        {
-            return Err(Error::refused(
-                format!(
-                    "{} is missing, though the cluster has secrets",
-                    self.store.lock_path().display()
-                ),
-                "put it back from version control, or let `keelwright apply` rebuild it from the cloud; if no such cluster exists, delete the secrets file",
-            ));
-        }
-        Ok(lock)
     }
 }

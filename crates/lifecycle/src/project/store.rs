@@ -90,20 +90,31 @@ impl Store {
     }
 
     pub(crate) fn load_lock(&self) -> Result<Option<Lock>> {
+        let bytes = self.lock_bytes()?;
+        bytes.map(|bytes| self.parse_lock(&bytes)).transpose()
+    }
+
+    pub(super) fn lock_bytes(&self) -> Result<Option<Vec<u8>>> {
+        disk::read_if_present(&self.lock_path())
+    }
+
+    pub(super) fn parse_lock(&self, bytes: &[u8]) -> Result<Lock> {
         let path = self.lock_path();
-        let Some(bytes) = disk::read_if_present(&path)? else {
-            return Ok(None);
-        };
-        let text = String::from_utf8(bytes).map_err(stored(&path))?;
-        Lock::from_json(&text).map(Some).map_err(stored(&path))
+        let text = str::from_utf8(bytes).map_err(stored(&path))?;
+        Lock::from_json(text).map_err(stored(&path))
     }
 
     /// Touches the file only when its meaning changes.
     pub(crate) fn save_lock(&self, lock: &Lock) -> Result<()> {
-        let path = self.lock_path();
         if self.load_lock()?.as_ref() == Some(lock) {
             return Ok(());
         }
+        self.write_lock(lock)
+    }
+
+    /// For a caller that knows the file to be out of date.
+    pub(crate) fn write_lock(&self, lock: &Lock) -> Result<()> {
+        let path = self.lock_path();
         self.make_room()?;
         disk::replace_durably(
             &path,

@@ -243,9 +243,16 @@ impl<'a> Checker<'a> {
         if let Some(machine) = cluster.dedicated_bastion() {
             self.machine(&machine, &"access.bastion.dedicated.machine".into());
         }
-        for node in cluster.nodes() {
+        // Counted nodes share their pool's key and its machine.
+        for node in cluster
+            .nodes()
+            .chunk_by(|a, b| a.path == b.path)
+            .filter_map(<[_]>::first)
+        {
             self.machine(&node.machine, &node.path.key("machine"));
             self.architecture(node);
+        }
+        for node in cluster.nodes() {
             for volume in &node.volumes {
                 self.disk_type(volume.disk_type.as_deref(), &node.path.key("volumes"));
                 if node.name.len() + volume.name.len() >= LONGEST_DISK_NAME

@@ -1,0 +1,141 @@
+//! A project's address plan, and when it goes into the lock file.
+
+use std::sync::Arc;
+
+use keelwright_model::{DistributionKind, ProviderKind};
+use keelwright_netplan::{ClusterId, Lock, Observed};
+
+use super::{Project, Store};
+use crate::record::Record;
+use crate::{Error, Result};
+
+/// What planning addresses may do to the lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LockPolicy {
+    /// Record what is new.
+    Update,
+    /// Record what is new, and free the retired addresses of machines that are gone.
+    Release,
+    /// Fail if the lock would have to change.
+    Locked,
+    /// Leave the lock as it is.
+    ReadOnly,
+}
+
+/// What a store held when it was read.
+#[derive(Debug)]
+pub(super) struct Found {
+    /// Its lock file.
+    bytes: Option<Vec<u8>>,
+    /// That lock; for a rehearsal that has none yet, the real one's addresses and defaults.
+    pub(super) lock: Option<Lock>,
+}
+
+/// The lock that the cluster file needs, and what it was planned from.
+#[derive(Debug)]
+pub(super) struct Planned {
+    pub(super) found: Found,
+    pub(super) lock: Arc<Lock>,
+}
+
+impl Found {
+    pub(super) fn read(store: &Store) -> Result<Self> {
+        let bytes = store.lock_bytes()?;
+        let lock = match (&bytes, store.rehearsed()) {
+            (Some(bytes), _) => Some(store.parse_lock(bytes)?),
+            (None, Some(real)) => real.load_lock()?.map(|mut lock| {
+                lock.forget_cluster(Observed::default());
+                lock.secrets_fingerprint = None;
+                lock
+            }),
+            (None, None) => None,
+        };
+        Ok(Self { bytes, lock })
+    }
+
+    fn is(&self, lock: &Lock) -> bool {
+        self.lock.as_ref() == Some(lock)
+    }
+}
+
+impl Project {
+    /// Plans the cluster's addresses, moving none that the lock has.
+    ///
+    /// # Errors
+    /// If the lock cannot be read or written, or the policy forbids the change that it needs.
+    pub fn addresses(&self, policy: LockPolicy) -> Result<Arc<Lock>> {
+        let writes =
+            matches!(policy, LockPolicy::Update | LockPolicy::Release) && !self.awaits_installer();
+        let _exclusive = writes.then(|| self.store.exclusive()).transpose()?;
+        let planned = if writes {
+            self.plan_for_writing()?
+        } else {
+            self.plan()?
+        };
+        let (found, mut lock) = (&planned.found, Arc::clone(&planned.lock));
+        match policy {
+            LockPolicy::Locked if !found.is(&lock) => {
+                let reason = format!(
+                    "{} does not hold the cluster file's addresses, and --locked forbids changing it",
+                    self.store.lock_path().display()
+                );
+                return Err(Error::refused(
+                    reason,
+                    "run `keelwright addresses` and commit the lock",
+                ));
+            }
+            LockPolicy::Release => {
+                let running = &planned.lock.observed.machines;
+                let is_gone = |name: &str| running.get(name).is_none_or(|it| it.id.is_none());
+                Arc::make_mut(&mut lock).release(is_gone);
+            }
+            _ => {}
+        }
+        if writes && !(found.bytes.is_some() && found.is(&lock)) {
+            self.store.write_lock(&lock)?;
+        }
+        Ok(lock)
+    }
+
+    /// The plan for the lock file as it is now: another run may have changed it since `open`.
+    fn plan(&self) -> Result<Arc<Planned>> {
+        if self.store.lock_bytes()? == self.opened_with.found.bytes {
+            return Ok(Arc::clone(&self.opened_with));
+        }
+        let found = Found::read(&self.store)?;
+        let lock = Arc::new(self.planned(found.lock.clone())?);
+        Ok(Arc::new(Planned { found, lock }))
+    }
+
+    /// Secrets with no lock mean a lost lock, and a new one would disown the running cluster.
+    pub(super) fn plan_for_writing(&self) -> Result<Arc<Planned>> {
+        let planned = self.plan()?;
+        if planned.found.lock.is_none()
+            && self.store.has_secrets()
+            && self.cluster.provider_kind() != ProviderKind::Existing
+        {
+            return Err(Error::refused(
+                format!(
+                    "{} is missing, though the cluster has secrets",
+                    self.store.lock_path().display()
+                ),
+                "put it back from version control, or let `keelwright apply` rebuild it from the cloud; if no such cluster exists, delete the secrets file",
+            ));
+        }
+        Ok(planned)
+    }
+
+    /// Without the installer's files, names and ranges are guesses that no lock should keep.
+    pub(super) fn awaits_installer(&self) -> bool {
+        self.cluster.distribution_kind() == DistributionKind::OpenShift
+            && self.cluster.installation().is_none()
+    }
+}
+
+pub(super) fn new_lock() -> Result<Lock> {
+    let mut id = [0; 8];
+    getrandom::fill(&mut id)
+        .map_err(|_| Error::unexpected("the cluster's id", "the system has no randomness"))?;
+    Ok(Lock::new(ClusterId::from_bytes(id)))
+}

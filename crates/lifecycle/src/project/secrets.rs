@@ -1,0 +1,67 @@
+//! Which secrets belong to a project.
+
+use std::time::SystemTime;
+
+use keelwright_model::DistributionKind;
+use keelwright_netplan::Lock;
+use keelwright_pki::{Profile, Secrets};
+
+use super::Project;
+use crate::{Error, Result};
+
+impl Project {
+    /// The cluster's secrets. New ones are made only for a lock that has never known any.
+    pub(crate) fn secrets_for(&self, lock: &mut Lock) -> Result<Secrets> {
+        let profile = match self.cluster.distribution_kind() {
+            DistributionKind::K3s => Profile::K3s,
+            DistributionKind::Kubeadm => Profile::Kubeadm,
+            DistributionKind::Talos => Profile::Talos,
+            _ => Profile::SshOnly,
+        };
+        let restore = "put the cluster's own secrets file back; only if the cluster no longer exists, delete the lock to start afresh";
+        let secrets = match (self.store.load_secrets()?, &lock.secrets_fingerprint) {
+            (Some(secrets), Some(known)) if secrets.fingerprint() != *known => {
+                return Err(Error::refused(
+                    "the secrets file is not the one that this cluster was built with",
+                    restore,
+                ));
+            }
+            (Some(secrets), _) => secrets,
+            (None, Some(_)) => {
+                let path = self.store.secrets_path(self.cluster.recipients());
+                return Err(Error::refused(
+                    format!(
+                        "{} is missing, and the lock says that the cluster has secrets",
+                        path.display()
+                    ),
+                    restore,
+                ));
+            }
+            (None, None) => Secrets::generate(profile, SystemTime::now())?,
+        };
+        if secrets.profile() != profile {
+            return Err(Error::refused(
+                format!(
+                    "the secrets are for {}, and the cluster file now names {profile}",
+                    secrets.profile()
+                ),
+                "a cluster cannot change its distribution: undo the edit, or destroy it first and delete its lock and secrets",
+            ));
+        }
+        lock.secrets_fingerprint = Some(secrets.fingerprint());
+        Ok(secrets)
+    }
+
+    /// A lock must never vouch for secrets that were not saved, and secrets with no lock look like
+    /// a lost lock. So new secrets are written between a lock that does not know them and one that does.
+    pub(crate) fn save(&self, secrets: &Secrets, lock: &Lock) -> Result<()> {
+        if !self.store.has_secrets() {
+            let mut without_secrets = lock.clone();
+            without_secrets.secrets_fingerprint = None;
+            self.store.save_lock(&without_secrets)?;
+        }
+        self.store
+            .save_secrets(secrets, self.cluster.recipients())?;
+        self.store.save_lock(lock)
+    }
+}
