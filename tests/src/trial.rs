@@ -142,10 +142,7 @@ impl Trial {
     pub async fn supervised(&self, supervision: Supervision) -> Result<Session> {
         let project = self.project()?;
         self.sandbox.furnish(project.cluster()).await.unwrap();
-        let transport = Transport {
-            proxy: Some(self.sandbox.proxy()),
-            trusted_roots: Some(self.sandbox.ca_pem().to_owned()),
-        };
+        let transport = Transport::through(self.sandbox.proxy()).trusting(self.sandbox.ca_pem());
         let connection = Connection::new(self.sandbox.variables())
             .with_transport(transport)
             .with_pace(Pace::scaled(1.0 / SPEED, DEADLINES));

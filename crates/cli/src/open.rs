@@ -72,10 +72,7 @@ impl Global {
 
     /// None of the real credentials or endpoints is passed on.
     fn connection_to(&self, sandbox: &Sandbox) -> Connection {
-        let transport = Transport {
-            proxy: Some(sandbox.proxy()),
-            trusted_roots: Some(sandbox.ca_pem().to_owned()),
-        };
+        let transport = Transport::through(sandbox.proxy()).trusting(sandbox.ca_pem());
         let user = std::env::var("USER")
             .ok()
             .map(|user| ("USER".to_owned(), user));

@@ -1,11 +1,10 @@
-//! What a graph is built from, and what a provider needs from inside machines.
+//! What a graph is built from.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::fmt;
 
-use async_trait::async_trait;
 use keelwright_model::Cluster;
-use keelwright_netplan::{Lock, Observed};
+use keelwright_netplan::Lock;
 
 use crate::{Error, Result};
 
@@ -56,6 +55,12 @@ pub struct Owner {
     pub name: String,
     /// The cluster's random id, from its lock.
     pub id: String,
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the cluster {} with id {}", self.name, self.id)
+    }
 }
 
 /// What a distribution asks of the cloud, as data, so that no provider matches on distributions.
@@ -113,39 +118,4 @@ pub enum Image {
         /// `.qcow2` on Proxmox, a VHD on Azure.
         url: String,
     },
-}
-
-/// What a machine reads at its first boot.
-#[derive(Clone, Default)]
-#[non_exhaustive]
-pub struct BootData {
-    /// The user data. Empty for a machine that is configured over its API.
-    pub user_data: Vec<u8>,
-    /// A cloud-init network configuration, where the cloud does not hand out addresses.
-    pub network_config: Option<Vec<u8>>,
-}
-
-impl BootData {
-    /// Boot data of these two parts.
-    pub fn new(user_data: Vec<u8>, network_config: Option<Vec<u8>>) -> Self {
-        Self {
-            user_data,
-            network_config,
-        }
-    }
-}
-
-/// What a provider needs from inside machines. Whoever drives the engine implements it.
-#[async_trait]
-pub trait Guests: Send + Sync {
-    /// What `machine` reads at its first boot. Asked before each attempt to create it, once its
-    /// dependencies exist.
-    async fn boot_data(&self, machine: &str, observed: &Observed) -> Result<BootData>;
-
-    /// Waits until the bastion forwards traffic. Asked before a node behind it is powered on.
-    async fn await_way_out(&self, observed: &Observed) -> Result<()>;
-
-    /// Runs a shell command as root in the rescue system that is starting at `address`, logging
-    /// in with Keelwright's SSH key once port 22 answers.
-    async fn run_in_rescue(&self, address: IpAddr, command: &str) -> Result<()>;
 }

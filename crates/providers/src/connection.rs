@@ -20,11 +20,29 @@ pub struct Connection {
 
 /// How requests travel. The default is the system's proxy settings and trusted roots.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Transport {
     /// An HTTP CONNECT proxy that carries every request.
     pub proxy: Option<SocketAddr>,
     /// PEM certificates that replace all other trust, a cluster file's CA or pin included.
     pub trusted_roots: Option<String>,
+}
+
+impl Transport {
+    /// Every request goes through this HTTP CONNECT proxy.
+    pub fn through(proxy: SocketAddr) -> Self {
+        Self {
+            proxy: Some(proxy),
+            ..Self::default()
+        }
+    }
+
+    /// Trusts these PEM certificates and no others.
+    #[must_use]
+    pub fn trusting(mut self, roots: impl Into<String>) -> Self {
+        self.trusted_roots = Some(roots.into());
+        self
+    }
 }
 
 impl Connection {

@@ -64,6 +64,31 @@ impl Error {
         Self::new(ErrorClass::Uncertain, message)
     }
 
+    /// The failure for finding that something without the cluster's mark has a wanted name.
+    pub fn name_held_by(holder: &str) -> Self {
+        Self::permanent(format!("the name is held by {holder}")).with_fix("rename or remove that")
+    }
+
+    /// The failure for finding that what was to be changed is gone.
+    pub(crate) fn vanished() -> Self {
+        Self::new(ErrorClass::NotFound, "it vanished during the run")
+            .with_fix("run the command again to make it anew")
+    }
+
+    /// Says what the failure concerns.
+    pub(crate) fn about(mut self, subject: &str) -> Self {
+        self.message = format!("{subject}: {}", self.message);
+        self
+    }
+
+    /// For a passing failure that is given up on: whoever saw it first expected a repeat to help.
+    pub(crate) fn given_up(mut self) -> Self {
+        if self.class != ErrorClass::Permanent && self.fix.is_none() {
+            self.fix = Some("run the command again later to go on from here".to_owned());
+        }
+        self
+    }
+
     /// Adds the service's own error code.
     #[must_use]
     pub fn with_code(mut self, code: impl Into<String>) -> Self {

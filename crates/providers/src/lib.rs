@@ -3,37 +3,50 @@
 #[cfg(feature = "azure")]
 mod azure;
 mod blueprint;
+#[cfg(any(feature = "azure", feature = "hetzner", feature = "proxmox"))]
+mod common;
 mod connection;
+mod digest;
 mod engine;
 mod error;
 mod existing;
 mod graph;
+mod guests;
 #[cfg(feature = "hetzner")]
 mod hetzner;
 pub mod http;
+mod inventory;
 mod pace;
 mod provider;
 #[cfg(feature = "proxmox")]
 mod proxmox;
+mod reference;
 mod resource;
+mod trace;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use async_trait::async_trait;
 use keelwright_model::{Attachments, Cluster, Problem, Provider as Cloud, ProviderKind};
 use keelwright_netplan::Lock;
+pub use secrecy::SecretString;
+pub use tokio_util::sync::CancellationToken;
 
-pub use self::blueprint::{Blueprint, Boot, BootData, Guests, Image, Needs, Owner};
+pub use self::blueprint::{Blueprint, Boot, Image, Needs, Owner};
 pub use self::connection::{Connection, Transport};
 pub use self::engine::{
     Action, Change, Context, Engine, EngineError, Event, Failure, Goal, Hold, Kept, Reason, Survey,
     Turn,
 };
 pub use self::error::{Error, ErrorClass, Result, optional};
-pub use self::graph::{Graph, GraphEntry, Inventory, InventoryEntry};
+pub use self::graph::{Graph, GraphEntry};
+pub use self::guests::{BootData, Guests};
+pub use self::inventory::{Inventory, InventoryEntry};
 pub use self::pace::Pace;
-pub use self::provider::{MachineTrace, Preflight, Price, Provider, Trace};
-pub use self::resource::{Effect, Found, Key, Ref, Resource, Retention, kind};
+pub use self::provider::{Preflight, Price, Provider};
+pub use self::reference::{Key, Ref};
+pub use self::resource::{Effect, Found, Resource, Retention, kind};
+pub use self::trace::{MachineTrace, Trace};
 
 /// What the cluster's provider would refuse, as far as can be told offline.
 pub fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
@@ -71,4 +84,8 @@ pub fn connect(
             "this build has no support for the cluster's provider",
         )),
     }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,12 +1,14 @@
 //! How long to wait: poll intervals, back-off and deadlines.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Error, ErrorClass, Result};
+use crate::{Error, Result};
 
-const MOST_ATTEMPTS: u32 = 8;
+/// The end of a wait is noticed at most this fraction of its length late.
+pub(crate) const AGE_PER_INTERVAL: u32 = 10;
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
 
@@ -54,7 +56,7 @@ impl Pace {
 
     /// Sleeps after the given number of failures: doubling, with jitter, and at least as long as
     /// the service asked.
-    pub async fn back_off(self, failures: u32, asked: Option<Duration>) {
+    pub(crate) async fn back_off(self, failures: u32, asked: Option<Duration>) {
         let doubled =
             FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
         let jittered = doubled
@@ -77,42 +79,59 @@ impl Pace {
     where
         F: Future<Output = Result<Option<T>>>,
     {
-        let started = Instant::now();
+        let patience = self.patience(what, interval..=interval, deadline);
         loop {
             if let Some(value) = probe().await? {
                 return Ok(value);
             }
-            if started.elapsed() >= self.deadline(deadline) {
-                return Err(self.timed_out(what, deadline));
-            }
-            self.sleep(interval).await;
+            patience.pause(None).await?;
         }
     }
 
-    /// Repeats `attempt`, which must look before it writes, while its outcome is uncertain.
-    ///
-    /// # Errors
-    /// The last attempt's.
-    pub async fn insist<T, F>(self, mut attempt: impl FnMut() -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        for failures in 1..MOST_ATTEMPTS {
-            match attempt().await {
-                Err(error) if error.class() == ErrorClass::Uncertain => {
-                    self.back_off(failures, error.retry_after()).await
-                }
-                result => return result,
-            }
+    /// Begins to wait for `what`.
+    pub(crate) fn patience(
+        self,
+        what: &str,
+        intervals: RangeInclusive<Duration>,
+        deadline: Duration,
+    ) -> Patience<'_> {
+        Patience {
+            pace: self,
+            what,
+            intervals,
+            deadline,
+            started: Instant::now(),
         }
-        attempt().await
     }
 
     /// The error for having waited for `what` until `deadline`.
-    pub fn timed_out(self, what: &str, deadline: Duration) -> Error {
+    pub(crate) fn timed_out(self, what: &str, deadline: Duration) -> Error {
         let seconds = self.deadline(deadline).as_secs();
         Error::permanent(format!("gave up waiting for {what} after {seconds} s"))
             .with_fix("run the command again to go on from here")
+    }
+}
+
+/// The pauses of one wait. They grow with the time already waited, and end at its deadline.
+pub(crate) struct Patience<'a> {
+    pace: Pace,
+    what: &'a str,
+    intervals: RangeInclusive<Duration>,
+    deadline: Duration,
+    started: Instant,
+}
+
+impl Patience<'_> {
+    /// Sleeps until the next look, which is when the service `asked`, if it did.
+    pub(crate) async fn pause(&self, asked: Option<Duration>) -> Result<()> {
+        let (pace, waited) = (self.pace, self.started.elapsed());
+        if waited >= pace.deadline(self.deadline) {
+            return Err(pace.timed_out(self.what, self.deadline));
+        }
+        let usual = (waited / AGE_PER_INTERVAL).min(pace.pause(*self.intervals.end()));
+        let pause = asked.map_or(usual, |asked| pace.pause(asked));
+        tokio::time::sleep(pause.max(pace.pause(*self.intervals.start()))).await;
+        Ok(())
     }
 }
 

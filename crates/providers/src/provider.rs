@@ -2,14 +2,13 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use async_trait::async_trait;
 use keelwright_model::{Cluster, Problem};
 use secrecy::SecretString;
 use serde::Serialize;
 
-use crate::{Blueprint, Change, Graph, Hold, Inventory, Owner, Result};
+use crate::{Blueprint, Change, Graph, Hold, Inventory, Result, Trace};
 
 /// A cloud. It makes calls and classifies their errors; the [`Engine`](crate::Engine) decides.
 #[async_trait]
@@ -73,16 +72,9 @@ pub struct Preflight {
     pub resolved: BTreeMap<String, String>,
 }
 
-/// Drops repeats: the counted nodes of a pool share their settings, and so their problems.
-#[cfg(any(feature = "hetzner", feature = "proxmox"))]
-pub(crate) fn distinct(mut problems: Vec<Problem>) -> Vec<Problem> {
-    let mut seen = std::collections::BTreeSet::new();
-    problems.retain(|problem| seen.insert(problem.to_string()));
-    problems
-}
-
 /// A cluster's monthly price, without tax and traffic.
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct Price {
     /// The amount per month.
     pub monthly: f64,
@@ -90,32 +82,12 @@ pub struct Price {
     pub currency: String,
 }
 
-/// What the cloud remembers of a cluster.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Trace {
-    /// The mark on its resources.
-    pub owner: Owner,
-    /// Its machines, by name.
-    pub machines: BTreeMap<String, MachineTrace>,
-}
-
-impl Trace {
-    /// A trace with no machines yet.
-    pub fn new(owner: Owner) -> Self {
+impl Price {
+    /// So much of `currency` per month.
+    pub fn new(monthly: f64, currency: impl Into<String>) -> Self {
         Self {
-            owner,
-            machines: BTreeMap::new(),
+            monthly,
+            currency: currency.into(),
         }
     }
-}
-
-/// What the cloud remembers of a machine.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MachineTrace {
-    /// Its private addresses.
-    pub addresses: Vec<IpAddr>,
-    /// Its location, region or host.
-    pub location: Option<String>,
 }

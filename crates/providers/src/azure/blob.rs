@@ -141,7 +141,8 @@ impl<'a> Blob<'a> {
         };
         Err(
             Error::new(class, format!("{} answered {}", self.address, reply.status))
-                .with_code(code),
+                .with_code(code)
+.with_fix("check that the storage account admits this machine, then run the command again"),
         )
     }
 }

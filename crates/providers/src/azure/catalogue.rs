@@ -64,7 +64,11 @@ impl Catalogue {
         let filter = format!("location eq '{region}'");
         Ok(Self {
             skus: arm
-                .search(&subscription.all(SKUS), SKUS, Some(&filter))
+                .search(
+                    &subscription.all(SKUS),
+                    SKUS,
+                    &[("$filter", filter.as_str())],
+                )
                 .await?,
         })
     }
@@ -140,7 +144,7 @@ impl Usage {
         arm.search(
             &subscription.resource(LOCATIONS, region).join("usages"),
             LOCATIONS,
-            None,
+            &[],
         )
         .await
     }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::process::Command;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::cloud::{Cloud, parse_url};
 use crate::http::{Http, Method, Reply, Url};
@@ -110,7 +111,14 @@ pub(super) struct Tokens {
     source: Source,
     audience: &'static str,
     http: Http,
-    held: Mutex<Option<Token>>,
+    held: Mutex<Held>,
+}
+
+enum Held {
+    Nothing,
+    Token(Token),
+    /// The last request for one failed at this moment.
+    Failure(Instant, Error),
 }
 
 struct Token {
@@ -142,25 +150,38 @@ impl Tokens {
             source,
             audience,
             http,
-            held: Mutex::default(),
+            held: Mutex::new(Held::Nothing),
         }
     }
 
+    /// Callers that wait for one request share its failure too, instead of each repeating it.
     pub(super) async fn current(&self) -> Result<SecretString> {
+        let asked = Instant::now();
         let mut held = self.held.lock().await;
-        let token = match held.take() {
-            Some(token) if SystemTime::now() < token.renew_at => token,
-            _ => self.fetch().await?.into_token(SystemTime::now()),
-        };
-        Ok(held.insert(token).secret.clone())
+        match &*held {
+            Held::Token(token) if SystemTime::now() < token.renew_at => {
+                return Ok(token.secret.clone());
+            }
+            Held::Failure(failed, error) if asked < *failed => return Err(error.clone()),
+            _ => {}
+        }
+        let grant = self
+            .fetch()
+            .await
+            .inspect_err(|error| *held = Held::Failure(Instant::now(), error.clone()))?;
+        let token = grant.into_token(SystemTime::now());
+        let secret = token.secret.clone();
+        *held = Held::Token(token);
+        Ok(secret)
     }
 
     /// Drops a token that ARM refused, unless another call has already replaced it.
     pub(super) async fn forget(&self, refused: &SecretString) {
-        self.held
-            .lock()
-            .await
-            .take_if(|token| token.secret.expose_secret() == refused.expose_secret());
+        let mut held = self.held.lock().await;
+        if matches!(&*held, Held::Token(token) if token.secret.expose_secret() == refused.expose_secret())
+        {
+            *held = Held::Nothing;
+        }
     }
 
     async fn fetch(&self) -> Result<Grant> {
@@ -276,8 +297,7 @@ fn granted(reply: &Reply, passing: bool) -> Result<Grant> {
         class => class,
     };
     let error = Error::new(class, format!("Azure gave no token: {cause}"))
-        .with_retry_after(reply.retry_after().unwrap_or_default());
-    let error = error.with_fix("check the AZURE_* variables, and provider.azure.environment");
+        .with_fix("check the AZURE_* variables, and provider.azure.environment");
     Err(if denial.error.is_empty() {
         error
     } else {

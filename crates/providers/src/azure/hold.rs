@@ -8,6 +8,7 @@ use super::document::Ours;
 use super::graph::tags;
 use super::layout::Layout;
 use super::mark::{Marked, tag};
+use crate::common::ownership::hold_name;
 use crate::http::Method;
 use crate::{Blueprint, Hold, Result};
 
@@ -16,14 +17,13 @@ const HOLDER: &str = "keelwright-holder";
 const TOKEN: &str = "keelwright-token";
 const SINCE: &str = "keelwright-since";
 
-pub(super) fn id(layout: &Layout<'_>) -> Id {
-    layout
-        .group
-        .resource(API, &format!("keelwright-hold-{}", layout.lock.id))
+pub(super) fn id(blueprint: &Blueprint) -> Result<Id> {
+    let group = Layout::of(blueprint)?.group;
+    Ok(group.resource(API, &hold_name(&blueprint.owner())))
 }
 
 pub(super) async fn read(arm: &Arm, blueprint: &Blueprint) -> Result<Option<Hold>> {
-    let found = arm.get(&id(&Layout::of(blueprint)?), API).await?;
+    let found = arm.get(&id(blueprint)?, API).await?;
     Ok(found.map(|document| {
         let [holder, token, since] =
             [HOLDER, TOKEN, SINCE].map(|key| tag(&document, key).unwrap_or_default().to_owned());
@@ -59,7 +59,7 @@ pub(super) async fn place(arm: &Arm, blueprint: &Blueprint, hold: &Hold) -> Resu
         json!({"tags": {HOLDER: hold.holder, TOKEN: hold.token, SINCE: hold.since.to_string()}});
     arm.write(
         Method::PUT,
-        &id(&layout),
+        &id(blueprint)?,
         API,
         &Ours::SHARED.merge(&holder, &body),
         Condition::Absent,
@@ -69,5 +69,5 @@ pub(super) async fn place(arm: &Arm, blueprint: &Blueprint, hold: &Hold) -> Resu
 }
 
 pub(super) async fn clear(arm: &Arm, blueprint: &Blueprint) -> Result<()> {
-    arm.delete(&id(&Layout::of(blueprint)?), API).await
+    arm.delete(&id(blueprint)?, API).await
 }

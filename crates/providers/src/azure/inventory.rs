@@ -17,7 +17,7 @@ use super::spec::{
     PublicIp, PublicRecord, RegistryStore, Role, RouteTable, SecurityGroup, Spec, StorageAccount,
     Stranger, StrayDisk, Subnet, ZoneLink,
 };
-use super::{hold, leftover};
+use super::{hold, leftover, power};
 use crate::{Blueprint, Inventory, InventoryEntry, Key, Owner, Result};
 
 /// The kinds that are listed in the cluster's group.
@@ -74,7 +74,7 @@ struct Sorter<'a> {
 pub(super) async fn take(arm: &Arm, blueprint: &Blueprint) -> Result<Inventory> {
     let layout = Layout::of(blueprint)?;
     let group = arm.get(&layout.group, Api::GROUPS).await?;
-    let claimed = BTreeSet::from([hold::id(&layout).folded()]);
+    let claimed = BTreeSet::from([hold::id(blueprint)?.folded()]);
     let mut sorter = Sorter {
         arm,
         blueprint,
@@ -92,8 +92,14 @@ pub(super) async fn take(arm: &Arm, blueprint: &Blueprint) -> Result<Inventory> 
             try_join_all(IN_GROUP.map(|api| async move { arm.list(&group.all(api), api).await }))
                 .await?;
     }
+    // What is to be destroyed may as well be off.
+    let stopped = if listing.of::<Machine>().is_empty() || blueprint.needs.machines.is_empty() {
+        BTreeSet::new()
+    } else {
+        power::stopped(arm, &sorter.layout.group.parent()).await?
+    };
     sorter.networks(&listing);
-    sorter.machines(&listing);
+    sorter.machines(&listing, &stopped);
     sorter.storage(&listing).await?;
     sorter.dns(&listing).await?;
     sorter.roles(&listing, is_open).await?;
@@ -133,25 +139,31 @@ impl Sorter<'_> {
         }
     }
 
-    fn machines(&mut self, listing: &Listing) {
+    fn machines(&mut self, listing: &Listing, stopped: &BTreeSet<String>) {
         self.sort_all::<AvailabilitySet>(listing);
         self.sort_all::<DiskImage>(listing);
         let mut system_disks = BTreeMap::new();
         for disk in listing.of::<Disk>() {
-            let id = Id::of(disk).folded();
-            if id.ends_with("_osdisk") {
-                system_disks.insert(id, disk);
-            } else {
-                self.sort_shared::<Disk>(disk);
+            let id = Id::of(disk);
+            match id.label().strip_suffix("_osdisk") {
+                None => self.sort_shared::<Disk>(disk),
+                Some(_) if Marked::Tags.is_ours(disk, &self.owner) => {
+                    system_disks.insert(id.folded(), disk);
+                }
+                // One that is attached may be a new machine's of ours, and not yet tagged.
+                Some(_) if disk["managedBy"].is_string() => {}
+                Some(machine) => self
+                    .inventory
+                    .foreign(Machine::KIND, machine, mark::holder(disk)),
             }
         }
-        system_disks.retain(|_, disk| Marked::Tags.is_ours(disk, &self.owner));
         for document in listing.of::<Machine>() {
             if self.is_ours::<Machine>(document) {
                 let mut machine = Managed::<Machine>::read(document);
                 let disk = Machine::system_disk(&machine.id).folded();
                 let tags = system_disks.remove(&disk).map(mark::user_tags);
                 machine.spec.system_disk_tagged = tags.as_ref() == Some(&machine.tags);
+                machine.spec.running = !stopped.contains(&machine.id.folded());
                 self.claimed.insert(disk);
                 self.record(machine, document);
             }

@@ -7,10 +7,11 @@ use keelwright_model::{AzureNames, Cluster, Machine, Node, Pool, Size, Stage};
 use keelwright_netplan::Lock;
 
 use super::arm::Id;
-use super::mark::digest;
 use super::spec::{
     Link, LoadBalancer, Network, PrivateZone, PublicRecord, SecurityGroup, Spec, Subnet,
 };
+use crate::common::stage_of;
+use crate::digest::digest;
 use crate::{Blueprint, Error, Result};
 
 /// What the OpenShift installer gives its bootstrap machine.
@@ -223,11 +224,7 @@ impl<'a> Layout<'a> {
         Host {
             name: node.name.clone(),
             node: Some(node),
-            stage: if node.is_control_plane() {
-                Stage::ControlPlane
-            } else {
-                Stage::Workers
-            },
+            stage: stage_of(node),
             machine: node.machine.clone(),
             pool: &node.pool,
             region: self.region_of(node),

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
 
 use super::document::member;
 use crate::Owner;
+use crate::common::ownership;
+use crate::digest::digest;
 
 const CLUSTER: &str = "keelwright-cluster";
 const ID: &str = "keelwright-id";
@@ -94,10 +95,7 @@ pub(super) fn owner_of(document: &Value) -> Option<Owner> {
 /// Describes a resource that is not ours, for an error.
 pub(super) fn holder(document: &Value) -> String {
     let id = document["id"].as_str().unwrap_or("a resource");
-    match owner_of(document) {
-        Some(owner) => format!("{id}, of the cluster {} with id {}", owner.name, owner.id),
-        None => format!("{id}, which does not carry this cluster's mark"),
-    }
+    ownership::holder(id, owner_of(document))
 }
 
 /// The tags that came from the cluster file.
@@ -117,14 +115,6 @@ pub(super) fn user_tags(document: &Value) -> Tags {
 /// Five digits, so that the most tags that a cluster file may set fit into one value.
 fn key_digest(key: &str) -> String {
     digest(&key.to_lowercase(), 5)
-}
-
-/// The first hexadecimal digits of a text's SHA-256.
-pub(super) fn digest(text: &str, digits: usize) -> String {
-    hex::encode(Sha256::digest(text))
-        .chars()
-        .take(digits)
-        .collect()
 }
 
 #[cfg(test)]

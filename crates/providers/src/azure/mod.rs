@@ -15,6 +15,7 @@ mod layout;
 mod leftover;
 mod mark;
 mod os_image;
+mod power;
 mod preflight;
 mod readonly;
 mod spec;
@@ -34,11 +35,11 @@ use self::cloud::{Cloud, parse_url};
 use self::credential::{Source, Tokens};
 use self::layout::{group_id, names_of};
 use self::spec::{Interface, Managed, Spec as _};
-use crate::engine::context::locked;
+use crate::common::ownership::traces;
 use crate::http::{Http, Trust};
 use crate::{
     Blueprint, Change, Connection, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
-    Provider, Result, Trace,
+    Provider, Result, Trace, locked,
 };
 
 /// Nearly all of a step is spent waiting for Azure, and ARM allows a burst of 200 writes.
@@ -73,7 +74,11 @@ impl Azure {
             cloud,
             connection,
         )?;
-        let tokens = Tokens::new(source, cloud.management, http.clone());
+        let to_source = match source {
+            Source::ManagedIdentity { .. } => Http::link_local(connection)?,
+            _ => http.clone(),
+        };
+        let tokens = Tokens::new(source, cloud.management, to_source);
         Ok(Self {
             arm: Arm::new(http, parse_url(cloud.management)?, tokens),
             cloud,
@@ -134,38 +139,22 @@ impl Provider for Azure {
         let Some(record) = self.arm.get(&group, arm::Api::GROUPS).await? else {
             return Ok(Vec::new());
         };
-        let mut traces = BTreeMap::new();
-        for document in self
+        let interfaces = self
             .arm
             .list(&group.all(Interface::API), Interface::API)
-            .await?
-            .iter()
-            .chain([&record])
-        {
-            let Some(owner) = mark::owner_of(document).filter(|owner| owner.name == cluster.name())
-            else {
-                continue;
-            };
-            let trace = traces
-                .entry(owner.id.clone())
-                .or_insert_with(|| Trace::new(owner));
-            let Managed {
-                machine,
-                location,
-                spec: Interface { addresses, .. },
-                ..
-            } = Managed::read(document);
-            trace.machines.extend(machine.map(|name| {
-                (
-                    name,
-                    MachineTrace {
-                        addresses,
-                        location,
-                    },
-                )
-            }));
-        }
-        Ok(traces.into_values().collect())
+            .await?;
+        Ok(traces(interfaces.iter().chain([&record]).filter_map(
+            |document| {
+                let owner =
+                    mark::owner_of(document).filter(|owner| owner.name == cluster.name())?;
+                let found = Managed::<Interface>::read(document);
+                let machine = MachineTrace {
+                    addresses: found.spec.addresses,
+                    location: found.location,
+                };
+                Some((owner, found.machine.map(|name| (name, machine))))
+            },
+        )))
     }
 
     fn concurrency(&self) -> usize {

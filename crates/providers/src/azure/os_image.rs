@@ -5,8 +5,8 @@ use keelwright_netplan::Lock;
 use serde_json::{Value, json};
 
 use super::arm::Id;
-use super::mark::digest;
 use crate::Image;
+use crate::digest::digest;
 use crate::http::Url;
 
 pub(super) const FORMS: &str = "use `publisher:offer:sku:version`, the id of an image or of a gallery's image, \

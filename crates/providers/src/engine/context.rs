@@ -2,16 +2,16 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use keelwright_netplan::Observed;
-use tokio::sync::{OwnedMutexGuard, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Engine;
 use crate::{
     Blueprint, BootData, Error, Found, Graph, Guests, Inventory, Key, Owner, Pace, Provider, Ref,
-    Resource, Result,
+    Resource, Result, locked,
 };
 
 /// The state that the steps of one apply share.
@@ -25,11 +25,7 @@ pub(super) struct Run<'a> {
     pub(super) unfinished: watch::Sender<BTreeSet<Key>>,
     /// Fires on cancellation and on the first failure.
     pub(super) stopping: CancellationToken,
-    pub(super) turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
-}
-
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) turns: Mutex<BTreeMap<String, Arc<Semaphore>>>,
 }
 
 /// One resource within a run.
@@ -60,10 +56,10 @@ pub struct Context<'a, P> {
     key: &'a Key,
 }
 
-/// The sole right to change something, until it is dropped.
+/// The right to change something, until it is dropped.
 #[must_use = "the turn ends when this is dropped"]
 pub struct Turn {
-    _guard: OwnedMutexGuard<()>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl<'a, P: Provider> Context<'a, P> {
@@ -163,12 +159,18 @@ impl<'a, P: Provider> Context<'a, P> {
     /// Waits for the turn on `subject`, for services that take one change at a time per network
     /// or per storage. Turns are given in the order of asking.
     pub async fn turn(&self, subject: &str) -> Turn {
-        let mutex = locked(&self.run.turns)
+        self.turn_among(1, subject).await
+    }
+
+    /// As [`turn`](Self::turn), for a subject that bears so many changes at once.
+    pub(crate) async fn turn_among(&self, at_once: usize, subject: &str) -> Turn {
+        let places = locked(&self.run.turns)
             .entry(subject.to_owned())
-            .or_default()
+            .or_insert_with(|| Arc::new(Semaphore::new(at_once)))
             .clone();
+        // Only a closed semaphore refuses, and these are never closed.
         Turn {
-            _guard: mutex.lock_owned().await,
+            _permit: places.acquire_owned().await.ok(),
         }
     }
 
@@ -198,7 +200,7 @@ impl<'a, P: Provider> Context<'a, P> {
     pub(crate) async fn find_in_inventory<R: Resource>(&self) -> Result<Option<Found<R>>> {
         let inventory = self.provider.inventory(self.run.blueprint).await?;
         match (inventory.get(self.name()), inventory.foreign.get(self.key)) {
-            (None, Some(holder)) => Err(Error::permanent(format!("the name is held by {holder}"))),
+            (None, Some(holder)) => Err(Error::name_held_by(holder)),
             (found, _) => Ok(found.cloned()),
         }
     }

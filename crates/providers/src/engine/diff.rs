@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use keelwright_model::Stage;
 
 use super::{Action, Change, Goal, Kept, Reason};
-use crate::graph::{Record, Wanted};
+use crate::graph::Wanted;
+use crate::inventory::Record;
 use crate::{Effect, Graph, Inventory, Key, Retention, kind};
 
 /// Everything that a plan is made from.

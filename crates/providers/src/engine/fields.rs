@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Reason;
-use crate::resource::REFERENCE;
+use crate::reference::REFERENCE;
 use crate::{Effect, Key};
 
 /// A spec's top-level fields. A spec that is no struct has the one field `value`.

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use sha2::{Digest, Sha256};
-
 use super::{Engine, EngineError};
+use crate::digest::digest;
 use crate::{Blueprint, Error, ErrorClass, optional};
 
 const MOST_ATTEMPTS: u32 = 8;
@@ -12,6 +11,7 @@ const LONGEST_HOLDER: usize = 63;
 
 /// Who is changing a cluster, and since when. Each field fits any cloud's labels.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct Hold {
     /// A name for people to read, such as `ada.laptop`.
     pub holder: String,
@@ -32,25 +32,20 @@ impl Hold {
         let holder: String = holder.chars().take(LONGEST_HOLDER).collect();
         Self {
             holder: holder.trim_matches(['.', '-']).to_owned(),
-            token: hex::encode(Sha256::digest(checkout))
-                .chars()
-                .take(32)
-                .collect(),
-            since: now
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_secs(),
+            token: digest(checkout, 32),
+            since: unix_seconds(now),
         }
     }
 
     /// How long it has been held.
     pub fn age(&self, now: SystemTime) -> Duration {
-        let now = now
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_secs();
-        Duration::from_secs(now.saturating_sub(self.since))
+        Duration::from_secs(unix_seconds(now).saturating_sub(self.since))
     }
+}
+
+fn unix_seconds(time: SystemTime) -> u64 {
+    let age = time.duration_since(SystemTime::UNIX_EPOCH);
+    age.unwrap_or_default().as_secs()
 }
 
 impl Engine {
@@ -118,7 +113,7 @@ impl Engine {
             ErrorClass::Uncertain | ErrorClass::AlreadyExists
         );
         if !worth_a_look || *failures >= MOST_ATTEMPTS {
-            return Err(error);
+            return Err(error.about("the cluster's hold"));
         }
         self.pace.back_off(*failures, error.retry_after()).await;
         Ok(())

@@ -1,9 +1,10 @@
 //! The one loop that diffs, orders and applies resources for every provider.
 
 mod change;
-pub(crate) mod context;
+mod context;
 mod diff;
 pub(crate) mod erased;
+mod error;
 mod fields;
 mod hold;
 mod order;
@@ -17,11 +18,12 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::change::{Action, Change, Event, Goal, Kept, Reason};
+use self::context::Run;
 pub use self::context::{Context, Turn};
-use self::context::{Run, locked};
+pub use self::error::{EngineError, Failure};
 pub use self::hold::Hold;
 pub use self::survey::Survey;
-use crate::{Blueprint, Error, Graph, Guests, Key, Pace, Provider};
+use crate::{Blueprint, Graph, Guests, Pace, Provider, locked};
 
 /// Surveys a provider's cloud, and applies what it found to be missing.
 #[derive(Clone)]
@@ -30,51 +32,6 @@ pub struct Engine {
     pace: Pace,
     listener: Arc<dyn Fn(Event) + Send + Sync>,
     cancellation: CancellationToken,
-}
-
-/// Why a survey, an apply or a hold did not succeed.
-#[derive(Debug, Clone, thiserror::Error)]
-#[non_exhaustive]
-pub enum EngineError {
-    /// A call outside any one change failed.
-    #[error(transparent)]
-    Provider(#[from] Error),
-    /// Nothing was written, for these reasons.
-    #[error("{}", .0.join("\n"))]
-    Refused(Vec<String>),
-    /// These changes failed. What was made stays, and another run goes on from there.
-    #[error("{}", lines(.0))]
-    Failed(Vec<Failure>),
-    /// These resources wait for one another, which is a fault in the provider's graph.
-    #[error("these resources wait for one another:\n{}", lines(.0))]
-    Cycle(Vec<Key>),
-    /// Someone else is changing the cluster.
-    #[error("the cluster is held by {}", .0.holder)]
-    Held(Hold),
-    /// The run was cancelled. What was under way has ended.
-    #[error("interrupted; run the same command again to finish")]
-    Cancelled,
-}
-
-fn lines(items: &[impl ToString]) -> String {
-    items
-        .iter()
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join("\n")
-}
-
-/// A change that failed for good.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("cannot {action} {key}: {error}")]
-#[non_exhaustive]
-pub struct Failure {
-    /// What was tried.
-    pub action: Action,
-    /// The resource.
-    pub key: Key,
-    /// The last error.
-    pub error: Error,
 }
 
 impl Engine {

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use keelwright_model::Stage;
 use tokio::time::Instant;
 
-use super::context::{Run, STOPPED, Scope, locked};
+use super::context::{Run, STOPPED, Scope};
 use super::erased::Shared;
 use super::order::Step;
 use super::{Action, Change, Event, Failure};
-use crate::graph::{Record, Wanted};
-use crate::{Effect, Error, ErrorClass, Key, Result, optional};
+use crate::graph::Wanted;
+use crate::inventory::Record;
+use crate::{Effect, Error, ErrorClass, Key, Result, locked, optional};
 
 /// A net under the providers' own deadlines. Importing an image can take most of an hour.
 const STEP_DEADLINE: Duration = Duration::from_secs(2 * 60 * 60);
@@ -37,16 +39,15 @@ impl Run<'_> {
         let mut outcome = Outcome::default();
         let mut began = BTreeMap::new();
         let mut running = FuturesUnordered::new();
+        let mut stage = self.earliest_stage(changes);
         loop {
             let free = if self.stopping.is_cancelled() {
                 0
             } else {
                 places - running.len()
             };
-            for (step, _) in waiting
-                .extract_if(.., |_, waits| waits.is_empty())
-                .take(free)
-            {
+            for step in ready(&waiting, changes).into_iter().take(free) {
+                waiting.remove(&step);
                 let Some(change) = changes.get(step.key()) else {
                     continue;
                 };
@@ -76,9 +77,22 @@ impl Run<'_> {
                 self.engine.emit(Event::Finished(change.clone(), took));
                 outcome.made.push(change.clone());
             }
+            if let Some(next) = self.earliest_stage(changes)
+                && stage.replace(next) != Some(next)
+            {
+                let observed = locked(self.inventory).observed();
+                self.guests.stage_reached(next, &observed);
+            }
         }
         outcome.left = self.unfinished.borrow().clone();
         outcome
+    }
+
+    /// The earliest stage that has a change still to finish.
+    fn earliest_stage(&self, changes: &BTreeMap<Key, Change>) -> Option<Stage> {
+        let unfinished = self.unfinished.borrow();
+        let stages = unfinished.iter().filter_map(|key| changes.get(key));
+        stages.map(|change| change.stage).min()
     }
 
     fn fail(&self, change: &Change, error: Error, outcome: &mut Outcome) {
@@ -120,7 +134,7 @@ impl Run<'_> {
             let Err(error) = result else { return Ok(()) };
             failures += 1;
             if failures >= most_attempts(error.class()) {
-                return Err(error);
+                return Err(error.given_up());
             }
             self.engine
                 .emit(Event::Retrying(change.clone(), error.clone()));
@@ -148,12 +162,7 @@ impl Run<'_> {
         let made = match found {
             Some(found) => update(scope, wanted, change, found).await?,
             // It was to be changed, not made: making it could found what should have joined.
-            None if !change.creates() => {
-                return Err(
-                    Error::new(ErrorClass::NotFound, "it vanished during the run")
-                        .with_fix("run the command again to make it anew"),
-                );
-            }
+            None if !change.creates() => return Err(Error::vanished()),
             None => wanted.spec.create_in(scope).await?,
         };
         self.remember(scope.key, wanted, made, change.creates());
@@ -203,6 +212,14 @@ impl Run<'_> {
         };
         inventory.records.insert(key.clone(), record);
     }
+}
+
+/// The steps that wait for nothing. Earlier stages come first, since more follows from them.
+fn ready(waiting: &BTreeMap<Step, BTreeSet<Step>>, changes: &BTreeMap<Key, Change>) -> Vec<Step> {
+    let free = waiting.iter().filter(|(_, waits)| waits.is_empty());
+    let mut ready: Vec<_> = free.map(|(step, _)| step.clone()).collect();
+    ready.sort_by_cached_key(|step| changes.get(step.key()).map(|change| change.stage));
+    ready
 }
 
 async fn update(

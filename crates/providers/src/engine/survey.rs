@@ -6,10 +6,9 @@ use std::sync::Mutex;
 use keelwright_model::{Problem, Severity};
 use keelwright_netplan::{Lock, Observed};
 
-use super::context::locked;
 use super::diff::{Diff, Plan};
 use super::{Change, EngineError, Goal, Kept};
-use crate::{Blueprint, Graph, Inventory, Key, Preflight, Price, kind};
+use crate::{Blueprint, Graph, Inventory, Key, Preflight, Price, kind, locked};
 
 /// The cloud as it was found, held against a goal. Applying it keeps it up to date.
 pub struct Survey {
@@ -68,22 +67,17 @@ impl Survey {
         &self.preflight.problems
     }
 
-    /// Why the changes cannot be made: name clashes, impossible changes, data that would be lost.
-    pub fn refusals(&self) -> &[String] {
-        &self.plan.refusals
-    }
-
     /// Whether an apply would be let through.
     ///
     /// # Errors
-    /// Every refusal, and every problem that is an error.
+    /// Every problem that is an error, and every name clash, impossible change and loss of data.
     pub fn verdict(&self) -> Result<(), EngineError> {
         let errors = self
             .problems()
             .iter()
             .filter(|it| it.severity == Severity::Error);
         let errors = errors.map(ToString::to_string);
-        let reasons: Vec<_> = errors.chain(self.refusals().iter().cloned()).collect();
+        let reasons: Vec<_> = errors.chain(self.plan.refusals.iter().cloned()).collect();
         if reasons.is_empty() {
             Ok(())
         } else {
@@ -108,16 +102,12 @@ impl Survey {
 
     /// The names of the machines that exist, wanted or not, whole or half made.
     pub fn machines(&self) -> BTreeSet<String> {
-        let machines = self
-            .resources()
-            .into_iter()
+        let inventory = locked(&self.inventory);
+        let machines = inventory
+            .records
+            .keys()
             .filter(|key| key.kind == kind::MACHINE);
-        machines.map(|key| key.name).collect()
-    }
-
-    /// Every resource that exists.
-    pub fn resources(&self) -> Vec<Key> {
-        locked(&self.inventory).records.keys().cloned().collect()
+        machines.map(|key| key.name.clone()).collect()
     }
 
     /// Has a machine replaced although nothing about it differs. A missing one is simply created.

@@ -11,16 +11,15 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::api::{Api, Fault};
-use crate::engine::context::locked;
-use crate::{Error, ErrorClass, Result};
+use super::api::Api;
+use super::failure::Fault;
+use crate::pace::AGE_PER_INTERVAL;
+use crate::{Error, ErrorClass, Result, locked};
 
 const IDS_PER_REQUEST: usize = 25;
 /// The budget refills at one request a second.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
-/// An action is noticed at most this fraction of its duration late.
-const AGE_PER_INTERVAL: u32 = 10;
 const DEADLINE: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Deserialize)]

@@ -1,13 +1,16 @@
-//! Calls to the Hetzner Cloud API, and what its errors mean.
+//! Calls to the Hetzner Cloud API.
 
-use reqwest::header::{AUTHORIZATION, HeaderValue};
+use std::net::IpAddr;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::actions::{Action, Watchlist};
-use crate::http::{Http, Method, Reply, RequestBuilder, Trust, Url, secret_header};
-use crate::{Connection, Error, ErrorClass, Pace, Result};
+use super::failure::accept;
+use crate::common::endpoint::Endpoint;
+use crate::http::{Http, Method, RequestBuilder, Trust, Url, secret_header};
+use crate::{Connection, Error, Pace, Result};
 
 pub(super) const TOKEN_VARIABLE: &str = "HCLOUD_TOKEN";
 const ENDPOINT_VARIABLE: &str = "HCLOUD_ENDPOINT";
@@ -24,9 +27,7 @@ pub(super) trait Object: DeserializeOwned {
 }
 
 pub(super) struct Api {
-    http: Http,
-    base: Url,
-    authorization: HeaderValue,
+    endpoint: Endpoint,
     watchlist: Watchlist,
 }
 
@@ -38,14 +39,6 @@ struct Started {
     next_actions: Option<Vec<Action>>,
 }
 
-#[derive(Default, Deserialize)]
-pub(super) struct Fault {
-    code: String,
-    message: String,
-    #[serde(default)]
-    details: Value,
-}
-
 impl Api {
     pub(super) fn new(connection: &Connection, token: &str) -> Result<Self> {
         let endpoint = connection
@@ -53,25 +46,26 @@ impl Api {
             .unwrap_or(DEFAULT_ENDPOINT);
         let base = Url::parse(endpoint)
             .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| {
-            Error::permanent(format!("{ENDPOINT_VARIABLE} is not a URL"))
+            .filter(keeps_secrets)
+            .ok_or_else(|| {
+                Error::permanent(format!(
+                    "{ENDPOINT_VARIABLE} is neither an https URL nor an http one on loopback"
+                ))
                 .with_fix(format!("unset it, or give one such as {DEFAULT_ENDPOINT}"))
-        })?;
+            })?;
+        let authorization = secret_header(&format!("Bearer {token}"), TOKEN_VARIABLE)?;
         Ok(Self {
-            http: Http::new(connection, Trust::System)?,
-            base,
-            authorization: secret_header(&format!("Bearer {token}"), TOKEN_VARIABLE)?,
+            endpoint: Endpoint::new(Http::new(connection, Trust::System)?, base, authorization),
             watchlist: Watchlist::default(),
         })
     }
 
     pub(super) fn requests(&self) -> u64 {
-        self.http.requests()
+        self.endpoint.http.requests()
     }
 
     pub(super) fn pace(&self) -> Pace {
-        self.http.pace()
+        self.endpoint.http.pace()
     }
 
     /// The value under `key` in the reply to a GET.
@@ -81,8 +75,9 @@ impl Api {
         query: &[(&str, String)],
         key: &str,
     ) -> Result<T> {
-        let request = || self.request(Method::GET, path).query(query);
-        self.http
+        let request = || self.endpoint.request(Method::GET, path).query(query);
+        self.endpoint
+            .http
             .call(request, |reply| take(&mut accept(&reply)?, key))
             .await
     }
@@ -97,7 +92,8 @@ impl Api {
         for page in 1..=MOST_PAGES {
             let paging = [("page", page), ("per_page", PAGE_SIZE)];
             let request = || {
-                self.request(Method::GET, T::COLLECTION)
+                self.endpoint
+                    .request(Method::GET, T::COLLECTION)
                     .query(filter)
                     .query(&paging)
             };
@@ -108,7 +104,7 @@ impl Api {
                     .is_some_and(Value::is_number);
                 Ok((take::<Vec<T>>(&mut body, T::COLLECTION)?, more))
             };
-            let (items, more) = self.http.call(request, read).await?;
+            let (items, more) = self.endpoint.http.call(request, read).await?;
             all.extend(items);
             if !more {
                 return Ok(all);
@@ -133,7 +129,7 @@ impl Api {
         key: &str,
     ) -> Result<T> {
         let mut reply = self
-            .write(|| self.request(Method::POST, path).json(body))
+            .write(|| self.endpoint.request(Method::POST, path).json(body))
             .await?;
         self.finish(started(&reply)?).await?;
         take(&mut reply, key)
@@ -148,8 +144,8 @@ impl Api {
     ) -> Result<Vec<Action>> {
         let path = format!("{}/{id}/actions/{command}", T::COLLECTION);
         let request = || match &body {
-            Some(body) => self.request(Method::POST, &path).json(body),
-            None => self.request(Method::POST, &path),
+            Some(body) => self.endpoint.request(Method::POST, &path).json(body),
+            None => self.endpoint.request(Method::POST, &path),
         };
         started(&self.write(request).await?)
     }
@@ -167,15 +163,18 @@ impl Api {
 
     pub(super) async fn put<T: Object>(&self, id: u64, body: Value) -> Result<()> {
         let path = format!("{}/{id}", T::COLLECTION);
-        let request = || self.request(Method::PUT, &path).json(&body);
-        self.http
+        let request = || self.endpoint.request(Method::PUT, &path).json(&body);
+        self.endpoint
+            .http
             .call_idempotent(request, |reply| accept(&reply).map(drop))
             .await
     }
 
     pub(super) async fn delete<T: Object>(&self, id: u64) -> Result<()> {
         let path = format!("{}/{id}", T::COLLECTION);
-        let reply = self.write(|| self.request(Method::DELETE, &path)).await?;
+        let reply = self
+            .write(|| self.endpoint.request(Method::DELETE, &path))
+            .await?;
         self.finish(started(&reply)?).await
     }
 
@@ -187,36 +186,18 @@ impl Api {
     }
 
     async fn write(&self, request: impl Fn() -> RequestBuilder) -> Result<Value> {
-        self.http.call(request, |reply| accept(&reply)).await
-    }
-
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let mut url = self.base.clone();
-        url.set_path(&format!(
-            "{}/{path}",
-            self.base.path().trim_end_matches('/')
-        ));
-        self.http
-            .request(method, url)
-            .header(AUTHORIZATION, self.authorization.clone())
+        self.endpoint
+            .http
+            .call(request, |reply| accept(&reply))
+            .await
     }
 }
 
-fn accept(reply: &Reply) -> Result<Value> {
-    #[derive(Deserialize)]
-    struct Refusal {
-        error: Fault,
-    }
-    if reply.status.as_u16() == 204 {
-        return Ok(Value::Null);
-    }
-    if reply.status.is_success() {
-        return reply.json();
-    }
-    Err(match reply.json::<Refusal>() {
-        Ok(refusal) => refusal.error.classify(reply.class()),
-        Err(_) => Error::new(reply.class(), format!("Hetzner answered {}", reply.status)),
-    })
+/// Whether nobody on the way to `url` can read the token.
+fn keeps_secrets(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    url.scheme() == "https" || url.scheme() == "http" && is_loopback
 }
 
 fn take<T: DeserializeOwned>(body: &mut Value, key: &str) -> Result<T> {
@@ -240,59 +221,4 @@ fn started(reply: &Value) -> Result<Vec<Action>> {
         .into_iter()
         .chain(actions.into_iter().chain(next_actions).flatten())
         .collect())
-}
-
-/// Counts a refusal with this code as success, because it says that the work is done.
-pub(super) fn done_if<T: Default>(code: &str, result: Result<T>) -> Result<T> {
-    match result {
-        Err(error) if error.code() == Some(code) => Ok(T::default()),
-        other => other,
-    }
-}
-
-impl Fault {
-    /// Statuses are shared among codes, so the code decides; `otherwise` is for unknown ones.
-    pub(super) fn classify(self, otherwise: ErrorClass) -> Error {
-        use ErrorClass::{AlreadyExists, Busy, Capacity, NotFound, Permanent, Uncertain};
-        let (class, fix) = match self.code.as_str() {
-            "conflict" | "locked" | "rate_limit_exceeded" => (Busy, "try again later"),
-            "not_found" => (NotFound, "run the command again to plan afresh"),
-            "uniqueness_error" => (AlreadyExists, "remove or rename what holds the name or key"),
-            "resource_unavailable" | "placement_error" | "no_space_left_in_location" => (
-                Capacity,
-                "choose another type or location, or run the command again later",
-            ),
-            "resource_in_use" => (
-                Uncertain,
-                "detach what still uses it, then run the command again",
-            ),
-            "service_error"
-            | "no_subnet_available"
-            | "server_error"
-            | "unavailable"
-            | "maintenance"
-            | "timeout"
-            | "bad_gateway" => (Uncertain, "run the command again later"),
-            "resource_limit_exceeded" => (
-                Permanent,
-                "have Hetzner raise the project's limit, then run the command again",
-            ),
-            "unauthorized" => (Permanent, "check HCLOUD_TOKEN"),
-            "token_readonly" => (
-                Permanent,
-                "set HCLOUD_TOKEN to a token that may read and write",
-            ),
-            "protected" => (Permanent, "lift its protection in the Hetzner Console"),
-            _ => (otherwise, "run the command again once that is put right"),
-        };
-        let details = ["fields", "limits"]
-            .into_iter()
-            .filter_map(|key| self.details.get(key));
-        let message = details.fold(self.message, |message, detail| {
-            format!("{message} {detail}")
-        });
-        Error::new(class, message)
-            .with_code(self.code)
-            .with_fix(fix)
-    }
 }

@@ -9,7 +9,7 @@ use keelwright_netplan::Observed;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::api::done_if;
+use super::failure::done_if;
 use super::labels::{self, Labels};
 use super::network::Seat;
 use super::{API_PORT, Cx, Hetzner, wire};

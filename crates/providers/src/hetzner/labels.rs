@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Owner;
+use crate::common::ownership;
 
 const PREFIX: &str = "keelwright/";
 pub(super) const CLUSTER: &str = "keelwright/cluster";
@@ -58,14 +59,15 @@ impl Labels {
         self
     }
 
+    pub(super) fn owner(&self) -> Option<Owner> {
+        Some(Owner {
+            name: self.get(CLUSTER)?.to_owned(),
+            id: self.get(ID)?.to_owned(),
+        })
+    }
+
     /// Says whose the thing with these labels is.
     pub(super) fn holder(&self, what: &str, id: u64) -> String {
-        let what = what.replace('_', " ");
-        match (self.get(CLUSTER), self.get(ID)) {
-            (Some(name), Some(other)) => {
-                format!("{what} {id} of the cluster {name} with id {other}")
-            }
-            _ => format!("{what} {id}, which no cluster of Keelwright's made"),
-        }
+        ownership::holder(&format!("{} {id}", what.replace('_', " ")), self.owner())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use keelwright_model::{ApiFront, Cluster, Machine, Node, Pool, Role, Stage};
+use keelwright_model::{ApiFront, Cluster, Machine, Node, Pool, Role};
 
 use super::balancer::{API_ROLE, DEFAULT_TYPE, LoadBalancer, Service, Target};
 use super::catalogue::Catalogue;
@@ -14,6 +14,7 @@ use super::server::{Server, Shape};
 use super::snapshot::{Recipe, Snapshot};
 use super::volume::Volume;
 use super::{default_image, existing_bastion, labels};
+use crate::common::stage_of;
 use crate::{Blueprint, Error, Graph, Image, Inventory, Ref, Result};
 
 const BASTION_ROLE: &str = "bastion";
@@ -236,11 +237,7 @@ impl Layout<'_> {
         firewall: Ref<Firewall>,
         group: Ref<PlacementGroup>,
     ) -> Result<()> {
-        let stage = if node.is_control_plane() {
-            Stage::ControlPlane
-        } else {
-            Stage::Workers
-        };
+        let stage = stage_of(node);
         let location = location(self.blueprint, node);
         let mut volumes = BTreeSet::new();
         for volume in &node.volumes {

@@ -7,7 +7,7 @@ use keelwright_model::{Cluster, KeyPath, Node, Pool, Problem};
 use super::firewall::Firewall;
 use super::{existing_bastion, layout};
 use crate::Needs;
-use crate::provider::distinct;
+use crate::common::distinct;
 
 const NETWORK_MEMBERS: usize = 100;
 const SUBNETS: usize = 50;

@@ -4,8 +4,10 @@ mod actions;
 mod api;
 mod balancer;
 mod catalogue;
+mod failure;
 mod firewall;
 mod fixtures;
+mod hold;
 mod inventory;
 mod labels;
 mod layout;
@@ -14,29 +16,29 @@ mod network;
 mod preflight;
 mod server;
 mod snapshot;
+mod user_data;
 mod volume;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use keelwright_model::{Cluster, WayIn};
 use secrecy::SecretString;
-use serde_json::json;
 use tokio::sync::OnceCell;
 
 use self::api::{Api, TOKEN_VARIABLE};
 use self::catalogue::Catalogue;
 use self::inventory::Project;
-use self::labels::Labels;
 pub(crate) use self::limits::check;
 use self::wire::Named;
-use crate::engine::context::locked;
+use crate::common::last_listing::{LastListing, unlisted};
+use crate::common::ownership::traces;
 use crate::{
-    Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Owner,
-    Preflight, Provider, Result, Trace,
+    Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
+    Provider, Result, Trace,
 };
 
 const API_PORT: u16 = 6443;
@@ -51,8 +53,7 @@ struct Hetzner {
     api: Api,
     token: SecretString,
     catalogue: OnceCell<Catalogue>,
-    /// The last listing, in which the preflight looks at what is not ours.
-    project: Mutex<Option<Arc<Project>>>,
+    project: LastListing<Project>,
 }
 
 pub(crate) fn connect(connection: &Connection) -> Result<Arc<dyn Provider>> {
@@ -64,7 +65,7 @@ pub(crate) fn connect(connection: &Connection) -> Result<Arc<dyn Provider>> {
         api: Api::new(connection, token)?,
         token: token.into(),
         catalogue: OnceCell::new(),
-        project: Mutex::default(),
+        project: LastListing::none(),
     }))
 }
 
@@ -84,15 +85,6 @@ fn existing_bastion(cluster: &Cluster) -> Option<&str> {
     }
 }
 
-/// The hold is an empty firewall: that costs nothing, and no two can have one name.
-fn hold_name(blueprint: &Blueprint) -> String {
-    format!("keelwright-hold-{}", blueprint.owner().id)
-}
-
-fn unlisted() -> Error {
-    Error::permanent("the inventory has not been taken")
-}
-
 impl Hetzner {
     /// The object of this name, whoever made it.
     async fn named<T: Named>(&self, name: &str) -> Result<Option<T>> {
@@ -105,8 +97,7 @@ impl Hetzner {
         match cx.provider().named::<T>(cx.name()).await? {
             Some(other) if !other.labels().is_of(&cx.owner()) => {
                 let holder = other.labels().holder(T::ITEM, other.id());
-                Err(Error::permanent(format!("the name is held by {holder}"))
-                    .with_fix("rename or remove that"))
+                Err(Error::name_held_by(&holder))
             }
             ours => Ok(ours),
         }
@@ -122,7 +113,7 @@ impl Provider for Hetzner {
             .get_or_try_init(|| Catalogue::fetch(&self.api));
         let (project, _) = tokio::try_join!(Project::list(&self.api, &owner), catalogue)?;
         let inventory = project.inventory(blueprint);
-        *locked(&self.project) = Some(Arc::new(project));
+        self.project.set(project);
         Ok(inventory)
     }
 
@@ -140,34 +131,21 @@ impl Provider for Hetzner {
         _: &Inventory,
         changes: &[Change],
     ) -> Result<Preflight> {
-        let project = locked(&self.project).clone().ok_or_else(unlisted)?;
+        let project = self.project.get()?;
         let catalogue = self.catalogue.get().ok_or_else(unlisted)?;
         preflight::run(&self.api, catalogue, &project, blueprint, changes).await
     }
 
     async fn read_hold(&self, blueprint: &Blueprint) -> Result<Option<Hold>> {
-        let firewall: Option<wire::Firewall> = self.named(&hold_name(blueprint)).await?;
-        Ok(firewall.map(|firewall| Hold {
-            holder: firewall.labels.text("holder"),
-            token: firewall.labels.text("token"),
-            since: firewall.labels.text("since").parse().unwrap_or_default(),
-        }))
+        hold::read(self, &blueprint.owner()).await
     }
 
     async fn place_hold(&self, blueprint: &Blueprint, hold: &Hold) -> Result<()> {
-        let labels = Labels::default()
-            .with("holder", &hold.holder)
-            .with("token", &hold.token)
-            .with("since", &hold.since.to_string());
-        let body = json!({"name": hold_name(blueprint), "labels": labels});
-        self.api.create::<wire::Firewall>(&body).await.map(drop)
+        hold::place(self, &blueprint.owner(), hold).await
     }
 
     async fn clear_hold(&self, blueprint: &Blueprint) -> Result<()> {
-        match self.named::<wire::Firewall>(&hold_name(blueprint)).await? {
-            Some(firewall) => self.api.delete::<wire::Firewall>(firewall.id).await,
-            None => Ok(()),
-        }
+        hold::clear(self, &blueprint.owner()).await
     }
 
     async fn discover(&self, cluster: &Cluster) -> Result<Vec<Trace>> {
@@ -177,24 +155,8 @@ impl Provider for Hetzner {
             self.api.list::<wire::Network>(&filter),
             self.api.list::<wire::Server>(&filter)
         )?;
-        let marks = networks
-            .iter()
-            .map(Named::labels)
-            .chain(servers.iter().map(Named::labels));
-        let mut traces = BTreeMap::new();
-        for id in marks.filter_map(|labels| labels.get(labels::ID)) {
-            traces.insert(
-                id,
-                Trace::new(Owner {
-                    name: cluster.name().to_owned(),
-                    id: id.to_owned(),
-                }),
-            );
-        }
-        for server in servers
-            .iter()
-            .filter(|it| it.labels.get(labels::ROLE) != Some(snapshot::BUILDER_ROLE))
-        {
+        let of_network = |network: &wire::Network| Some((network.labels.owner()?, None));
+        let of_server = |server: &wire::Server| {
             let addresses = networks
                 .iter()
                 .filter_map(|it| wire::address_in(&server.private_net, it.id));
@@ -202,15 +164,16 @@ impl Provider for Hetzner {
                 addresses: addresses.collect(),
                 location: Some(server.location.name.clone()),
             };
-            if let Some(trace) = server
-                .labels
-                .get(labels::ID)
-                .and_then(|id| traces.get_mut(id))
-            {
-                trace.machines.insert(server.name.clone(), machine);
-            }
-        }
-        Ok(traces.into_values().collect())
+            let is_machine = server.labels.get(labels::ROLE) != Some(snapshot::BUILDER_ROLE);
+            Some((
+                server.labels.owner()?,
+                is_machine.then(|| (server.name.clone(), machine)),
+            ))
+        };
+        let servers = servers.iter().filter_map(of_server);
+        Ok(traces(
+            networks.iter().filter_map(of_network).chain(servers),
+        ))
     }
 
     fn addon_credentials(&self) -> BTreeMap<String, SecretString> {

@@ -9,7 +9,8 @@ use keelwright_netplan::Observed;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::api::{Object, done_if};
+use super::api::Object;
+use super::failure::done_if;
 use super::labels::Labels;
 use super::{Cx, Hetzner, wire};
 use crate::{Effect, Error, Found, Ref, Resource, Result};

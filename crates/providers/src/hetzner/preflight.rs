@@ -10,7 +10,7 @@ use super::balancer::DEFAULT_TYPE;
 use super::catalogue::{Catalogue, ServerType};
 use super::inventory::Project;
 use super::{IMAGE_KEY, default_image, existing_bastion, layout, limits, wire};
-use crate::provider::distinct;
+use crate::common::distinct;
 use crate::{Blueprint, Change, Image, Preflight, Price, Result, kind, optional};
 
 /// A node or the bastion.

@@ -1,18 +1,15 @@
 //! Servers. One is created off, attached at its planned address, and only then powered on.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use keelwright_netplan::Observed;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::api::{Api, done_if};
+use super::api::Api;
+use super::failure::done_if;
 use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
 use super::labels::{self, Labels};
@@ -20,10 +17,9 @@ use super::network::Seat;
 use super::snapshot::Snapshot;
 use super::volume::{Volume, await_detached};
 use super::wire::{self, Status};
-use super::{Cx, Hetzner, POLL_INTERVAL};
-use crate::{Effect, Error, Found, Ref, Resource, Result, kind};
+use super::{Cx, Hetzner, POLL_INTERVAL, user_data};
+use crate::{Effect, Found, Ref, Resource, Result, kind};
 
-const LARGEST_USER_DATA: usize = 32 << 10;
 const SETTLE_DEADLINE: Duration = Duration::from_secs(15 * 60);
 const SHUTDOWN_POLLS: u32 = 40;
 
@@ -131,7 +127,7 @@ impl Resource for Server {
                 .collect(),
             volumes: volumes.iter().map(|volume| volume.id).collect(),
             placement_group: cx.outputs(&self.placement_group)?.pop(),
-            user_data: fit(cx.boot_data(cx.name()).await?.user_data)?,
+            user_data: user_data::fit(cx.boot_data(cx.name()).await?.user_data)?,
         };
         let server = cx.provider().api.create(&body).await?;
         self.attach(&server, cx).await?;
@@ -310,48 +306,4 @@ async fn shut_down(api: &Api, id: u64) -> Result<()> {
         api.pace().sleep(POLL_INTERVAL).await;
     }
     api.command::<wire::Server>(id, "poweroff").await
-}
-
-/// User data as text within Hetzner's limit. Guests there also read base64 of gzip.
-fn fit(user_data: Vec<u8>) -> Result<String> {
-    let plain = match String::from_utf8(user_data) {
-        Ok(text) if text.len() <= LARGEST_USER_DATA => return Ok(text),
-        Ok(text) => text.into_bytes(),
-        Err(error) => error.into_bytes(),
-    };
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
-    let packed = gzip.write_all(&plain).and_then(|()| gzip.finish());
-    let packed = packed.ok().map(|bytes| BASE64_STANDARD.encode(bytes));
-    packed
-        .filter(|text| text.len() <= LARGEST_USER_DATA)
-        .ok_or_else(|| {
-            Error::permanent("its user data exceeds Hetzner's 32 KiB even when compressed")
-                .with_fix("shorten os.commands, os.packages or access.sshKeys")
-        })
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Read;
-
-    use super::*;
-
-    #[test]
-    fn user_data_is_compressed_only_when_it_does_not_fit() {
-        assert_eq!(fit(b"#cloud-config".to_vec()).unwrap(), "#cloud-config");
-
-        let long = "echo again\n".repeat(5000);
-        let packed = BASE64_STANDARD
-            .decode(fit(long.clone().into()).unwrap())
-            .unwrap();
-        let mut unpacked = String::new();
-        flate2::read::GzDecoder::new(&packed[..])
-            .read_to_string(&mut unpacked)
-            .unwrap();
-        assert_eq!(unpacked, long);
-
-        let mut noise = vec![0; 40_000];
-        fastrand::Rng::with_seed(1).fill(&mut noise);
-        assert!(fit(noise).unwrap_err().message().contains("32 KiB"));
-    }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::fixtures::SshKey;
 use super::labels::{self, Labels};
 use super::{Cx, DEFAULT_IMAGE, Hetzner, wire};
+use crate::digest::digest;
 use crate::{Effect, Error, ErrorClass, Found, Ref, Resource, Result, Retention, kind, optional};
 
 /// The role of the temporary server.
@@ -17,6 +17,7 @@ pub(super) const BUILDER_ROLE: &str = "imageBuilder";
 const DOWNLOAD: &str = "/tmp/image.raw.xz";
 const DISK: &str = "/dev/sda";
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
+const MOST_REMOVALS: u32 = 8;
 const DEADLINE: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Serialize)]
@@ -74,7 +75,7 @@ impl Resource for Snapshot {
             .as_ref()
             .is_err_and(|error| error.class() == ErrorClass::Uncertain)
         {
-            cx.pace().insist(|| remove_builder(cx)).await?;
+            insist_on_removing_builder(cx).await?;
         }
         built
     }
@@ -139,11 +140,8 @@ impl Recipe {
 }
 
 fn builder_name(cx: &Cx<'_>) -> String {
-    let digest = hex::encode(Sha256::digest(format!("{}/{}", cx.owner().id, cx.name())));
-    format!(
-        "keelwright-image-{}",
-        digest.chars().take(12).collect::<String>()
-    )
+    let subject = format!("{}/{}", cx.owner().id, cx.name());
+    format!("keelwright-image-{}", digest(&subject, 12))
 }
 
 /// What an interrupted build wrote to its disk cannot be trusted, so a builder is never reused.
@@ -153,6 +151,19 @@ async fn remove_builder(cx: &Cx<'_>) -> Result<()> {
         optional(cx.provider().api.delete::<wire::Server>(builder.id).await)?;
     }
     Ok(())
+}
+
+/// The engine's own repeat would find the snapshot finished, and leave the builder.
+async fn insist_on_removing_builder(cx: &Cx<'_>) -> Result<()> {
+    for failures in 1..MOST_REMOVALS {
+        match remove_builder(cx).await {
+            Err(error) if error.class() == ErrorClass::Uncertain => {
+                cx.pace().back_off(failures, error.retry_after()).await;
+            }
+            result => return result,
+        }
+    }
+    remove_builder(cx).await
 }
 
 /// The temporary server of an interrupted build. No graph wants one, so the cleanup removes it.

@@ -3,19 +3,22 @@
 //! It follows no redirect, so a credential goes only where its provider sent it; it bounds the
 //! time and size of every reply; and it traces method, host and path, never a query or a header.
 
-mod pin;
+mod reply;
+mod trust;
 
 use std::error::Error as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Certificate, Client, ClientBuilder, Proxy, Request};
+use reqwest::header::HeaderValue;
+use reqwest::{Client, ClientBuilder, Proxy, Request};
 pub use reqwest::{Method, RequestBuilder, StatusCode, Url};
-use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+pub use self::reply::Reply;
+pub use self::trust::Trust;
+use self::trust::trusting;
 use crate::{Connection, Error, ErrorClass, Pace, Result};
 
 const LARGEST_REPLY: usize = 32 << 20;
@@ -24,21 +27,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a service may keep saying "not now".
 const BUSY_PATIENCE: Duration = Duration::from_secs(15 * 60);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10 * 60);
 const MOST_FAILURES: u32 = 8;
-
-/// Whose certificates a client accepts, unless the connection's transport overrides it.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub enum Trust {
-    /// The system's roots.
-    #[default]
-    System,
-    /// Only these PEM certificates.
-    Roots(Vec<u8>),
-    /// Only the server certificate with this SHA-256 digest.
-    Fingerprint([u8; 32]),
-}
 
 /// A counting, retrying HTTP client. Clones share their connections and their count.
 #[derive(Debug, Clone)]
@@ -48,32 +37,28 @@ pub struct Http {
     requests: Arc<AtomicU64>,
 }
 
-/// A whole reply, of any status.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Reply {
-    /// The status code.
-    pub status: StatusCode,
-    /// The status line's text, where it is not the usual one for the code.
-    pub reason: Option<String>,
-    /// The headers.
-    pub headers: HeaderMap,
-    /// The body.
-    pub body: Vec<u8>,
-}
-
 impl Http {
     /// A client that travels as `connection` says.
     ///
     /// # Errors
     /// If the certificates to trust cannot be read.
     pub fn new(connection: &Connection, trust: Trust) -> Result<Self> {
+        Self::build(Client::builder(), connection, trust)
+    }
+
+    /// A client for a service on this machine's own link, which the system's proxy must not hear.
+    #[cfg(feature = "azure")]
+    pub(crate) fn link_local(connection: &Connection) -> Result<Self> {
+        Self::build(Client::builder().no_proxy(), connection, Trust::System)
+    }
+
+    fn build(builder: ClientBuilder, connection: &Connection, trust: Trust) -> Result<Self> {
         let transport = &connection.transport;
         let trust = transport
             .trusted_roots
             .clone()
             .map_or(trust, |pem| Trust::Roots(pem.into()));
-        let mut builder = trusting(Client::builder(), trust)?
+        let mut builder = trusting(builder, trust)?
             .user_agent(concat!("keelwright/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .pool_idle_timeout(IDLE_TIMEOUT)
@@ -114,6 +99,7 @@ impl Http {
 
     /// Sends what `build` makes and has `read` judge the reply, repeating while that is safe:
     /// any request that was refused as busy or never left, and reads whose outcome is uncertain.
+    /// A reply's `Retry-After` is obeyed.
     ///
     /// # Errors
     /// The last failure. An uncertain write is the engine's to repeat, after it has looked.
@@ -148,7 +134,7 @@ impl Http {
         loop {
             let request = build().build().map_err(unusable)?;
             let repeatable = is_repeatable(request.method());
-            let error = match self.execute(request).await.and_then(&read) {
+            let error = match self.attempt(request, &read).await {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
@@ -157,7 +143,7 @@ impl Http {
             let again = match error.class() {
                 ErrorClass::Busy if started.elapsed() < self.pace.deadline(BUSY_PATIENCE) => true,
                 // The engine would otherwise begin the same wait again.
-                ErrorClass::Busy => return Err(error.with_class(ErrorClass::Permanent)),
+                ErrorClass::Busy => return Err(error.given_up().with_class(ErrorClass::Permanent)),
                 ErrorClass::Unreachable => failures < MOST_FAILURES,
                 ErrorClass::Uncertain => repeatable && failures < MOST_FAILURES,
                 _ => false,
@@ -170,9 +156,27 @@ impl Http {
         }
     }
 
+    async fn attempt<T>(&self, request: Request, read: impl Fn(Reply) -> Result<T>) -> Result<T> {
+        // The engine names the resource that a write was for, but knows nothing of a list.
+        let subject = request.method().is_safe().then(|| describe(&request));
+        let reply = self.execute(request).await?;
+        let (status, asked) = (reply.status, reply.retry_after());
+        read(reply).map_err(|mut error| {
+            if let Some(pause) = error.retry_after().max(asked) {
+                error = error.with_retry_after(pause);
+            }
+            if status.is_redirection() {
+                error = error.with_fix("check the endpoint: no credential follows a redirect");
+            }
+            match &subject {
+                Some(subject) => error.about(subject),
+                None => error,
+            }
+        })
+    }
+
     async fn execute(&self, request: Request) -> Result<Reply> {
-        let host = request.url().host_str().unwrap_or_default().to_owned();
-        let call = format!("{} {host}{}", request.method(), request.url().path());
+        let call = describe(&request);
         self.requests.fetch_add(1, Ordering::Relaxed);
         let started = Instant::now();
         let reply = self.exchange(request, &call).await;
@@ -212,38 +216,6 @@ impl Http {
     }
 }
 
-impl Reply {
-    /// A header's value, if it is text.
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
-    }
-
-    /// The pause asked for in `Retry-After`, within reason.
-    pub fn retry_after(&self) -> Option<Duration> {
-        let seconds = self.header(RETRY_AFTER.as_str())?.trim().parse().ok()?;
-        Some(Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER))
-    }
-
-    /// The body as JSON.
-    ///
-    /// # Errors
-    /// An uncertain one, since the body may have been cut short.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(&self.body)
-            .map_err(|error| Error::uncertain(format!("the reply cannot be read: {error}")))
-    }
-
-    /// The class that the status alone suggests, for replies with no error code of their own.
-    pub fn class(&self) -> ErrorClass {
-        match self.status.as_u16() {
-            404 => ErrorClass::NotFound,
-            429 => ErrorClass::Busy,
-            408 | 500 | 502..=599 => ErrorClass::Uncertain,
-            _ => ErrorClass::Permanent,
-        }
-    }
-}
-
 /// A header value that `Debug` output hides; `variable` names where the secret came from.
 ///
 /// # Errors
@@ -258,15 +230,15 @@ pub fn secret_header(value: &str, variable: &str) -> Result<HeaderValue> {
     Ok(header)
 }
 
-fn trusting(builder: ClientBuilder, trust: Trust) -> Result<ClientBuilder> {
-    match trust {
-        Trust::System => Ok(builder),
-        Trust::Fingerprint(digest) => Ok(builder.tls_backend_preconfigured(pin::config(digest)?)),
-        Trust::Roots(pem) => match Certificate::from_pem_bundle(&pem) {
-            Ok(roots) if !roots.is_empty() => Ok(builder.tls_certs_only(roots)),
-            _ => Err(Error::permanent("the CA file holds no PEM certificate")),
-        },
-    }
+/// Leaves out the query, which may hold a signature.
+fn describe(request: &Request) -> String {
+    let url = request.url();
+    format!(
+        "{} {}{}",
+        request.method(),
+        url.host_str().unwrap_or_default(),
+        url.path()
+    )
 }
 
 fn unusable(error: reqwest::Error) -> Error {

@@ -129,6 +129,12 @@ impl Seed {
             .contains_key(&self.volume()))
     }
 
+    /// Whether it was there when the inventory was taken.
+    pub(super) fn was_listed(&self, cx: &Cx<'_>) -> Result<bool> {
+        let listing = cx.provider().listing.get()?;
+        Ok(listing.size_of(&self.storage, &self.volume()).is_some())
+    }
+
     pub(super) async fn upload(&self, machine: &str, cx: &Cx<'_>) -> Result<()> {
         let iso = build(&cx.owner(), machine, cx.boot_data(machine).await?)?;
         cx.provider()

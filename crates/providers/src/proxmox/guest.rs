@@ -1,112 +1,17 @@
-//! VMs of ours, be they machines or the holders of data disks: their mark, their id, their end.
+//! VMs of ours, be they machines or the holders of data disks: their birth and their end.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
 use super::Cx;
-use super::api::{Api, FORBIDDEN, Parameters, parameters, segment};
+use super::api::{Api, Parameters, parameters, segment};
+use super::failure::FORBIDDEN;
+use super::mark::{IDS_TO_TRY, Mark};
 use super::site::{Fields, Listed, Site, Storage};
-use crate::{Error, ErrorClass, Owner, Result, optional};
+use crate::{Error, ErrorClass, Result, optional};
 
-/// Seven digits, clear of the ids that people and `/cluster/nextid` choose.
-const FIRST_ID: u32 = 1_000_000;
-const ID_COUNT: u32 = 9_000_000;
-const IDS_TO_TRY: u32 = 20;
-pub(super) const TAG_PREFIX: &str = "keelwright-";
 const BIRTH_INTERVAL: Duration = Duration::from_secs(3);
 const BIRTH_DEADLINE: Duration = Duration::from_secs(30 * 60);
 const SHUTDOWN_SECONDS: u32 = 120;
-
-/// A VM's description. It is written by the very call that creates the VM, which tags are not.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Mark {
-    pub(super) keelwright_cluster: String,
-    pub(super) id: String,
-    pub(super) machine: String,
-    /// Set on a data disk's holder: its name among its machine's volumes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) volume: Option<String>,
-    /// The data disk's SCSI slot in its machine.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) slot: Option<u8>,
-    /// The host, storage and size that were asked for. An administrator may move or grow it.
-    pub(super) location: String,
-    pub(super) storage: String,
-    pub(super) disk_mib: u64,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) image: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) boot: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) addresses: Vec<IpAddr>,
-}
-
-impl Mark {
-    pub(super) fn new(owner: &Owner, machine: &str) -> Self {
-        Self {
-            keelwright_cluster: owner.name.clone(),
-            id: owner.id.clone(),
-            machine: machine.to_owned(),
-            ..Self::default()
-        }
-    }
-
-    /// It is the first line, so that people may write their own notes below it.
-    pub(super) fn parse(description: &str) -> Self {
-        serde_json::from_str(description.lines().next().unwrap_or_default()).unwrap_or_default()
-    }
-
-    pub(super) fn text(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default()
-    }
-
-    pub(super) fn is_of(&self, owner: &Owner) -> bool {
-        self.id == owner.id && self.keelwright_cluster == owner.name
-    }
-
-    /// The name of the machine or the volume.
-    pub(super) fn name(&self) -> String {
-        self.volume.as_ref().map_or_else(
-            || self.machine.clone(),
-            |volume| volume_name(&self.machine, volume),
-        )
-    }
-
-    /// Ids follow from the mark, since the API reserves none: asking twice then makes one VM.
-    pub(super) fn ids(&self) -> impl Iterator<Item = u32> + use<> {
-        let subject = format!(
-            "{}/{}/{}",
-            self.id,
-            self.machine,
-            self.volume.as_deref().unwrap_or_default()
-        );
-        let [a, b, c, d, ..]: [u8; 32] = Sha256::digest(subject).into();
-        let start = u32::from_be_bytes([a, b, c, d]) % ID_COUNT;
-        (0..IDS_TO_TRY).map(move |step| FIRST_ID + (start + step) % ID_COUNT)
-    }
-
-    fn names_same_as(&self, other: &Self) -> bool {
-        (&self.id, &self.machine, &self.volume) == (&other.id, &other.machine, &other.volume)
-    }
-}
-
-pub(super) fn volume_name(machine: &str, volume: &str) -> String {
-    format!("{machine}-{volume}")
-}
-
-/// The tag that lets a list show which VMs are worth a closer look.
-pub(super) fn tag(owner: &Owner) -> String {
-    format!("{TAG_PREFIX}{}", owner.id)
-}
-
-/// Whether it has an id such as we give, and no tag that says whose it is.
-pub(super) fn could_be_marked(vm: &Listed) -> bool {
-    (FIRST_ID..FIRST_ID + ID_COUNT).contains(&vm.vmid) && !vm.tags.contains(TAG_PREFIX)
-}
 
 #[derive(Clone)]
 pub(super) struct Guest {
@@ -196,7 +101,8 @@ impl Guest {
         }
         Err(Error::permanent(format!(
             "all {IDS_TO_TRY} VM ids that it may have are taken"
-        )))
+        ))
+        .with_fix("give the node another name"))
     }
 
     pub(super) fn path(&self, rest: &str) -> String {
@@ -255,7 +161,7 @@ impl Guest {
             api.post(&self.path("status/stop"), &Parameters::new())
                 .await?;
         }
-        let _turn = cx.turn(&home.place()).await;
+        let _turn = home.turn_to_allocate(cx).await;
         api.delete(
             &self.path(""),
             &[("purge", "1"), ("destroy-unreferenced-disks", "1")],

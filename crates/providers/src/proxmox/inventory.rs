@@ -8,12 +8,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::api::{Api, segment};
 use super::files::{self, Download, Seed};
-use super::guest::{self, Guest, Mark};
+use super::guest::Guest;
 use super::machine::{Circumstances, Machine};
+use super::mark::{self, Mark};
 use super::pool::{self, Pool};
 use super::site::{Fields, Listed, Site, Storage};
 use super::volume::{self, Volume};
 use super::{Proxmox, layout};
+use crate::common::ownership;
 use crate::{Blueprint, Error, Found, Inventory, Owner, Ref, Resource, Result, kind};
 
 /// The API's proxy has three workers unless it was given more.
@@ -74,7 +76,7 @@ impl Listing {
         }
 
         let (tag, names) = (
-            guest::tag(&owner),
+            mark::tag(&owner),
             marks.iter().map(Mark::name).collect::<BTreeSet<_>>(),
         );
         let is_of_interest = |vm: &Listed| {
@@ -82,7 +84,7 @@ impl Listing {
             // A kept volume's node may have left the file and the lock long ago.
             is_known
                 || site.is_online(&vm.host)
-                    && (names.contains(&vm.name) || guest::could_be_marked(vm))
+                    && (names.contains(&vm.name) || mark::could_be_marked(vm))
         };
         let (guests, pools) =
             tokio::try_join!(guests(api, &site, is_of_interest), pool::list(api))?;
@@ -183,7 +185,7 @@ impl Listing {
         }
     }
 
-    fn size_of(&self, storage: &Storage, volume: &str) -> Option<u64> {
+    pub(super) fn size_of(&self, storage: &Storage, volume: &str) -> Option<u64> {
         self.contents.get(&storage.place())?.1.get(volume).copied()
     }
 }
@@ -239,15 +241,8 @@ fn add<R: Resource>(inventory: &mut Inventory, guest: &Guest, found: Found<R>) {
 }
 
 fn describe(other: &Guest) -> String {
-    let Guest {
-        vmid, host, mark, ..
-    } = other;
-    if mark.id.is_empty() {
-        format!("VM {vmid} on {host}, which no cluster of Keelwright's made")
-    } else {
-        format!(
-            "VM {vmid} on {host} of the cluster {} with id {}",
-            mark.keelwright_cluster, mark.id
-        )
-    }
+    ownership::holder(
+        &format!("VM {} on {}", other.vmid, other.host),
+        other.mark.owner(),
+    )
 }

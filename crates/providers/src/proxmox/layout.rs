@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_model::{self as model, Network, Node, Stage};
-use sha2::{Digest, Sha256};
+use keelwright_model::{self as model, Network, Node};
 
 use super::files::{self, Download, Seed};
-use super::guest::{self, Mark};
 use super::inventory::Listing;
 use super::machine::{Machine, Source};
+use super::mark::{self, Mark};
 use super::pool::Pool;
 use super::property::Nic;
 use super::volume::Volume;
+use crate::common::stage_of;
+use crate::digest::digest;
 use crate::{Blueprint, Error, Graph, GraphEntry, Image, Inventory, Ref, Resource, Result};
 
 /// Where the lock records the default image.
@@ -168,7 +169,7 @@ impl Layout<'_> {
                 .tags
                 .iter()
                 .map(|tag| tag.to_lowercase())
-                .chain([guest::tag(&owner)])
+                .chain([mark::tag(&owner)])
                 .collect(),
             pool: self.settings.pool.clone(),
             seeded: true,
@@ -203,11 +204,7 @@ impl Layout<'_> {
                     .image
                     .as_deref()
                     .unwrap_or(default_image(self.blueprint));
-                (
-                    url,
-                    url,
-                    hex::encode(Sha256::digest(url)).chars().take(16).collect(),
-                )
+                (url, url, digest(url, 16))
             }
         };
         // A file is checked against the format that its name claims, and `.img` is in fact qcow2.
@@ -290,12 +287,7 @@ impl Layout<'_> {
     }
 
     fn place<R: Resource>(&self, entry: GraphEntry<'_, R>, node: &Node) -> Ref<R> {
-        let stage = if node.is_control_plane() {
-            Stage::ControlPlane
-        } else {
-            Stage::Workers
-        };
-        let entry = entry.stage(stage).machine(&node.name);
+        let entry = entry.stage(stage_of(node)).machine(&node.name);
         match &self.settings.pool {
             Some(pool) => entry.after(&Ref::<Pool>::new(pool)).reference(),
             None => entry.reference(),

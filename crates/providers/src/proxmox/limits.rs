@@ -2,9 +2,9 @@
 
 use keelwright_model::{Architecture, Cluster, Node, Problem};
 
-use super::guest::TAG_PREFIX;
 use super::layout::{LAST_SCSI_SLOT, extension};
-use crate::provider::distinct;
+use super::mark::TAG_PREFIX;
+use crate::common::distinct;
 
 const PCI_DEVICES: usize = 16;
 const NETWORK_CARDS: usize = 32;

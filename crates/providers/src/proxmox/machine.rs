@@ -8,12 +8,13 @@ use serde::Serialize;
 
 use super::api::{Parameters, parameters, segment};
 use super::files::{Download, Seed};
-use super::guest::{self, Guest, Mark};
+use super::guest::Guest;
+use super::mark::{self, Mark};
 use super::property::{self, Nic};
 use super::site::{Fields, Storage};
 use super::volume::{self, Volume};
 use super::{Cx, Proxmox};
-use crate::{Effect, Error, Found, Inventory, Owner, Ref, Resource, Result, kind, optional};
+use crate::{Effect, Error, Found, Inventory, Ref, Resource, Result, kind, optional};
 
 pub(super) const BOOT_DRIVE: &str = "scsi0";
 const SEED_DRIVE: &str = "ide2";
@@ -130,11 +131,8 @@ impl Machine {
 
     /// Tags are set last before the first start, so a stopped VM without ours has never run.
     fn is_unfinished(&self) -> bool {
-        let owner = Owner {
-            name: self.mark.keelwright_cluster.clone(),
-            id: self.mark.id.clone(),
-        };
-        !self.running && !self.tags.contains(&guest::tag(&owner))
+        let is_tagged = |owner| self.tags.contains(&mark::tag(&owner));
+        !self.running && !self.mark.owner().is_some_and(is_tagged)
     }
 
     fn needs_rest(&self, old: &Self) -> bool {
@@ -270,7 +268,7 @@ impl Machine {
             running = false;
         }
         if self.disk > found.spec.disk {
-            let _turn = cx.turn(&self.home.place()).await;
+            let _turn = self.home.turn_to_resize(cx).await;
             guest.resize(api, BOOT_DRIVE, self.disk).await?;
         }
         guest.join(api, self.pool.as_ref()).await?;
@@ -338,10 +336,19 @@ impl Resource for Machine {
     }
 
     async fn create(&self, cx: &Cx<'_>) -> Result<Guest> {
-        self.seed.upload(cx.name(), cx).await?;
-        let turn = cx.turn(&self.home.place()).await;
-        let guest = Guest::claim(cx, &self.mark, |vmid| self.make(vmid, cx)).await?;
-        drop(turn);
+        let upload = self.seed.upload(cx.name(), cx);
+        let claim = async {
+            let _turn = self.home.turn_to_allocate(cx).await;
+            Guest::claim(cx, &self.mark, |vmid| self.make(vmid, cx)).await
+        };
+        // A rerun would take a predecessor's ISO for the new VM's own, so that is replaced first.
+        let guest = if self.seed.was_listed(cx)? {
+            upload.await?;
+            claim.await?
+        } else {
+            let (uploaded, claimed) = tokio::join!(upload, claim);
+            uploaded.and(claimed)?
+        };
         let running = guest.is_running(&cx.provider().api).await?;
         let around = Circumstances {
             home: self.home.clone(),

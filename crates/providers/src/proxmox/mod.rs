@@ -1,21 +1,25 @@
 //! Proxmox VE, with nothing but an API token.
 
 mod api;
+mod failure;
 mod files;
 mod guest;
+mod hold;
 mod inventory;
 mod layout;
 mod limits;
 mod machine;
+mod mark;
 mod pool;
 mod preflight;
 mod privileges;
 mod property;
 mod site;
+mod tasks;
 mod volume;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use keelwright_model::{self as model, Attachments, Cluster, ProxmoxTls};
@@ -26,11 +30,12 @@ use self::inventory::Listing;
 use self::layout::Layout;
 pub(crate) use self::limits::check;
 use self::site::{Listed, Site};
-use crate::engine::context::locked;
+use crate::common::last_listing::LastListing;
+use crate::common::ownership::traces;
 use crate::http::{Http, Trust};
 use crate::{
-    Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Owner,
-    Preflight, Provider, Result, Trace,
+    Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
+    Provider, Result, Trace,
 };
 
 const TOKEN_FORM: &str = "an API token in the form USER@REALM!NAME=SECRET";
@@ -41,8 +46,7 @@ struct Proxmox {
     api: Api,
     settings: model::Proxmox,
     token: SecretString,
-    /// The last listing, in which the graph and the preflight look at hosts and storages.
-    listing: Mutex<Option<Arc<Listing>>>,
+    listing: LastListing<Listing>,
 }
 
 pub(crate) fn connect(
@@ -63,7 +67,7 @@ pub(crate) fn connect(
         api: Api::new(http, &settings.endpoint, token)?,
         settings: settings.clone(),
         token: token.into(),
-        listing: Mutex::default(),
+        listing: LastListing::none(),
     }))
 }
 
@@ -83,20 +87,12 @@ fn trust(tls: &ProxmoxTls, attachments: &Attachments) -> Result<Trust> {
     Ok(Trust::Fingerprint(digest))
 }
 
-impl Proxmox {
-    fn listing(&self) -> Result<Arc<Listing>> {
-        locked(&self.listing)
-            .clone()
-            .ok_or_else(|| Error::permanent("the inventory has not been taken"))
-    }
-}
-
 #[async_trait]
 impl Provider for Proxmox {
     async fn inventory(&self, blueprint: &Blueprint) -> Result<Inventory> {
         let listing = Listing::read(self, blueprint).await?;
         let inventory = listing.inventory(&blueprint.owner(), self.settings.image_storage());
-        *locked(&self.listing) = Some(Arc::new(listing));
+        self.listing.set(listing);
         Ok(inventory)
     }
 
@@ -104,7 +100,7 @@ impl Provider for Proxmox {
         Layout {
             blueprint,
             settings: &self.settings,
-            listing: &*self.listing()?,
+            listing: &*self.listing.get()?,
             inventory,
         }
         .graph()
@@ -116,47 +112,39 @@ impl Provider for Proxmox {
         _: &Inventory,
         changes: &[Change],
     ) -> Result<Preflight> {
-        preflight::run(self, &*self.listing()?, blueprint, changes).await
+        preflight::run(self, &*self.listing.get()?, blueprint, changes).await
     }
 
     async fn read_hold(&self, blueprint: &Blueprint) -> Result<Option<Hold>> {
-        pool::read_hold(&self.api, &blueprint.owner()).await
+        hold::read(&self.api, &blueprint.owner()).await
     }
 
     async fn place_hold(&self, blueprint: &Blueprint, hold: &Hold) -> Result<()> {
-        pool::place_hold(&self.api, &blueprint.owner(), hold).await
+        hold::place(&self.api, &blueprint.owner(), hold).await
     }
 
     async fn clear_hold(&self, blueprint: &Blueprint) -> Result<()> {
-        pool::clear_hold(&self.api, &blueprint.owner()).await
+        hold::clear(&self.api, &blueprint.owner()).await
     }
 
     async fn discover(&self, cluster: &Cluster) -> Result<Vec<Trace>> {
         let site = Site::read(&self.api).await?;
         let is_of_interest = |vm: &Listed| {
             site.is_online(&vm.host)
-                && (vm.tags.contains(guest::TAG_PREFIX) || guest::could_be_marked(vm))
+                && (vm.tags.contains(mark::TAG_PREFIX) || mark::could_be_marked(vm))
         };
-        let mut traces = BTreeMap::new();
-        for guest in inventory::guests(&self.api, &site, is_of_interest).await? {
-            let mark = guest.mark;
-            if mark.keelwright_cluster == cluster.name() && mark.volume.is_none() {
-                let owner = Owner {
-                    name: mark.keelwright_cluster,
-                    id: mark.id.clone(),
-                };
-                let machine = MachineTrace {
-                    addresses: mark.addresses,
-                    location: Some(mark.location),
-                };
-                traces
-                    .entry(mark.id)
-                    .or_insert_with(|| Trace::new(owner))
-                    .machines
-                    .insert(mark.machine, machine);
-            }
-        }
-        Ok(traces.into_values().collect())
+        let guests = inventory::guests(&self.api, &site, is_of_interest).await?;
+        let marks = guests.into_iter().map(|guest| guest.mark);
+        let machines =
+            marks.filter(|mark| mark.keelwright_cluster == cluster.name() && mark.volume.is_none());
+        Ok(traces(machines.filter_map(|mark| {
+            let owner = mark.owner()?;
+            let machine = MachineTrace {
+                addresses: mark.addresses,
+                location: Some(mark.location),
+            };
+            Some((owner, Some((mark.machine, machine))))
+        })))
     }
 
     fn addon_credentials(&self) -> BTreeMap<String, SecretString> {

@@ -11,7 +11,7 @@ use super::machine::{BOOT_DRIVE, cloud_init_drives};
 use super::privileges::Privileges;
 use super::site::Fields;
 use super::{Proxmox, layout, limits, property};
-use crate::provider::distinct;
+use crate::common::distinct;
 use crate::{Action, Blueprint, Change, Image, Preflight, Result};
 
 /// The first release that imports a disk image with nothing but a token.

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelwright_model::{Node, Problem};
 
 use super::api::Api;
-use super::guest::Mark;
+use super::mark::Mark;
 use super::site::Fields;
 use super::{Proxmox, layout, pool};
+use crate::common::ownership::hold_name;
 use crate::{Blueprint, Change, Resource, Result, kind};
 
 const FOR_VMS: [&str; 10] = [
@@ -90,7 +91,7 @@ impl Privileges {
                     .insert(privilege);
             }
         };
-        need(format!("/pool/{}", pool::hold_name(&owner)), &FOR_POOLS);
+        need(format!("/pool/{}", hold_name(&owner)), &FOR_POOLS);
         for change in changes
             .iter()
             .filter(|change| change.kind == pool::Pool::KIND)

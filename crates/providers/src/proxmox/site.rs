@@ -7,8 +7,13 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Cx;
 use super::api::{Api, segment};
-use crate::Result;
+use crate::{Result, Turn};
+
+/// A task holds its storage's lock for a few seconds, not while it copies, and gives up after
+/// waiting ten. So a few may run at once, and one that does time out is tried again.
+const TASKS_AT_ONCE: usize = 3;
 
 pub(super) fn number(value: &Value) -> Option<u64> {
     value
@@ -143,6 +148,18 @@ impl Storage {
         } else {
             format!("{}/{}", self.host, self.name)
         }
+    }
+
+    /// Waits for room to allocate or free a disk.
+    pub(super) async fn turn_to_allocate(&self, cx: &Cx<'_>) -> Turn {
+        cx.turn_among(TASKS_AT_ONCE, &self.place()).await
+    }
+
+    /// Waits for room to grow a disk. The queue is its own, so that a machine which has its disk
+    /// does not start after all those that have none yet.
+    pub(super) async fn turn_to_resize(&self, cx: &Cx<'_>) -> Turn {
+        cx.turn_among(TASKS_AT_ONCE, &format!("resize on {}", self.place()))
+            .await
     }
 
     pub(super) fn path(&self) -> String {

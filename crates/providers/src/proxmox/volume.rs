@@ -6,8 +6,9 @@ use keelwright_netplan::Observed;
 use serde::Serialize;
 
 use super::api::{parameters, segment};
-use super::guest::{Guest, Mark};
+use super::guest::Guest;
 use super::machine::Machine;
+use super::mark::Mark;
 use super::site::Storage;
 use super::{Cx, Proxmox, property};
 use crate::{Effect, Found, Ref, Resource, Result, Retention, kind};
@@ -86,7 +87,7 @@ impl Resource for Volume {
             body.insert("vmid".to_owned(), vmid.to_string());
             async move { cx.provider().api.post(path, &body).await }
         };
-        let _turn = cx.turn(&self.storage).await;
+        let _turn = self.home.turn_to_allocate(cx).await;
         Guest::claim(cx, &self.mark, make).await
     }
 
@@ -96,7 +97,7 @@ impl Resource for Volume {
             // Only a resize through the machine that has the disk open reaches its guest.
             let machine = cx.output(&Ref::<Machine>::new(&self.mark.machine)).ok();
             let slot = drive(holder);
-            let _turn = cx.turn(&self.storage).await;
+            let _turn = self.home.turn_to_resize(cx).await;
             match machine
                 .filter(|it| property::head(&it.config.text(&slot), "file") == disk(holder))
             {

@@ -172,6 +172,22 @@ impl Tenant {
         holder
             .iter()
             .try_for_each(|holder| self.get(holder).map(drop))?;
+        let request = call.request;
+        require(
+            kind.name != kinds::VM
+                || request.parameter("$expand").is_none()
+                || request.parameter("$filter").is_some(),
+            "BadRequest",
+            "A list of VMs takes $expand only with a $filter.",
+        )?;
+        // Only the subscription's list knows this parameter.
+        let is_status_only = kind.name == kinds::VM
+            && holder.is_none()
+            && request.parameter("statusOnly") == Some("true");
+        let show = |entry| match is_status_only {
+            true => vms::status(entry),
+            false => self.read(request, entry),
+        };
         let is_asked = |(key, entry): &(&String, &Entry)| {
             let is_inherited = kind.name == kinds::ROLE_ASSIGNMENT
                 && is_within(scope, &entry.body.text("properties/scope").to_lowercase());
@@ -180,11 +196,11 @@ impl Tenant {
                 && call.context.is_listed(entry.created)
         };
         page(
-            call.request,
+            request,
             self.entries
                 .iter()
                 .filter(is_asked)
-                .map(|(_, entry)| self.read(call.request, entry))
+                .map(|(_, entry)| show(entry))
                 .collect(),
         )
     }

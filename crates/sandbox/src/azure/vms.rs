@@ -187,6 +187,15 @@ pub(super) fn instance_view(vm: &Entry) -> Value {
     json!({"statuses": [{"code": format!("ProvisioningState/{}", vm.state().to_lowercase())}, {"code": format!("PowerState/{power}")}]})
 }
 
+/// A VM in a list that asks for statuses, which leaves out its tags and profiles.
+pub(super) fn status(vm: &Entry) -> Value {
+    let mut status = json!({"properties": {"instanceView": instance_view(vm)}});
+    for key in ["id", "name", "type", "location"] {
+        status.set(key, vm.body.at(key).clone());
+    }
+    status
+}
+
 impl Tenant {
     fn check_placement(&self, write: &Write<'_, '_>, size: &Size) -> Result<()> {
         let body = &write.entry.body;

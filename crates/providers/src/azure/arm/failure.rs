@@ -5,7 +5,6 @@ use serde::Deserialize;
 use crate::http::Reply;
 use crate::{Error, ErrorClass};
 
-pub(super) const UNAUTHENTICATED: &str = "InvalidAuthenticationToken";
 pub(super) const UNREGISTERED: &str = "MissingSubscriptionRegistration";
 
 #[derive(Default, Deserialize)]
@@ -28,18 +27,13 @@ pub(super) fn of_reply(reply: &Reply) -> Error {
     fault
         .message
         .get_or_insert_with(|| format!("Azure answered {}", reply.status));
-    let error = match reply.status.as_u16() {
+    match reply.status.as_u16() {
         401 => fault
             .into_error(ErrorClass::Permanent)
-            .with_code(UNAUTHENTICATED)
             .with_fix("check that the credential is of the subscription's tenant"),
         // Someone wrote between our read and our write: the engine has us read and merge again.
         412 => fault.into_error(ErrorClass::Uncertain),
         _ => fault.into_error(reply.class()),
-    };
-    match reply.retry_after() {
-        Some(pause) => error.with_retry_after(pause),
-        None => error,
     }
 }
 
@@ -82,6 +76,9 @@ impl Fault {
         }
         match fix {
             Some(fix) => error.with_fix(fix),
+            None if class == ErrorClass::Permanent => {
+                error.with_fix("put that right, then run the command again")
+            }
             None => error,
         }
     }

@@ -17,8 +17,8 @@ pub(super) use self::id::{Api, Id};
 pub(super) use self::operation::State;
 use super::credential::Tokens;
 use super::document::text;
-use crate::http::{Http, Method, Reply, Url};
-use crate::{Error, Result, optional};
+use crate::http::{Http, Method, Reply, StatusCode, Url};
+use crate::{Error, ErrorClass, Result, optional};
 
 const MOST_TOKENS: usize = 3;
 const MOST_PAGES: usize = 10_000;
@@ -87,23 +87,29 @@ impl Arm {
 
     /// Everything in a collection; nothing if its parent does not exist.
     pub(super) async fn list(&self, collection: &Id, api: Api) -> Result<Vec<Value>> {
-        Ok(optional(self.search(collection, api, None).await)?.unwrap_or_default())
+        Ok(optional(self.search(collection, api, &[]).await)?.unwrap_or_default())
     }
 
     pub(super) async fn search<T: DeserializeOwned>(
         &self,
         collection: &Id,
         api: Api,
-        filter: Option<&str>,
+        query: &[(&str, &str)],
     ) -> Result<Vec<T>> {
         let mut url = self.url(collection, api);
-        url.query_pairs_mut()
-            .extend_pairs(filter.map(|filter| ("$filter", filter)));
+        url.query_pairs_mut().extend_pairs(query);
         let (mut items, mut seen) = (Vec::new(), BTreeSet::new());
         while seen.len() < MOST_PAGES && seen.insert(url.clone()) {
             let page: Page<T> = self
                 .send(&Request::new(Method::GET, url), |reply| reply.json())
-                .await?;
+                .await
+                .map_err(|error| match error.class() {
+                    // A link that has expired must not pass for an empty collection.
+                    ErrorClass::NotFound if seen.len() > 1 => {
+                        error.with_class(ErrorClass::Uncertain)
+                    }
+                    _ => error,
+                })?;
             items.extend(page.value.into_iter().flatten());
             match page.next_link.filter(|link| !link.is_empty()) {
                 Some(link) => url = self.link(&link)?,
@@ -152,6 +158,12 @@ impl Arm {
         Ok(())
     }
 
+    /// Calls an action that Azure finishes in the background, and waits until it has.
+    pub(super) async fn act(&self, action: &Id, api: Api) -> Result<()> {
+        let request = Request::new(Method::POST, self.url(action, api));
+        self.follow(&self.send(&request, Ok).await?).await.map(drop)
+    }
+
     /// Calls an action that answers at once.
     pub(super) async fn post(&self, action: &Id, api: Api, body: Option<&Value>) -> Result<Value> {
         let request = Request {
@@ -168,7 +180,7 @@ impl Arm {
         let mut registration = self
             .post(&provider.join("register"), Api::GROUPS, None)
             .await?;
-        let mut patience = self.patience();
+        let patience = self.patience();
         while !text(&registration, "/registrationState").eq_ignore_ascii_case("registered") {
             patience.pause(None).await?;
             registration = self.get(&provider, Api::GROUPS).await?.unwrap_or_default();
@@ -196,16 +208,16 @@ impl Arm {
                 "Azure's reply links to somewhere other than {}",
                 self.origin
             ))
+            .with_fix("check for a proxy that rewrites replies")
         })
     }
 
     async fn send<T>(&self, request: &Request<'_>, read: impl Fn(Reply) -> Result<T>) -> Result<T> {
-        let read = |reply: Reply| {
-            if reply.status.is_success() {
-                read(reply)
-            } else {
-                Err(failure::of_reply(&reply))
-            }
+        // The inner error is a refusal of the token, which another token may cure.
+        let read = |reply: Reply| match reply.status {
+            StatusCode::UNAUTHORIZED => Ok(Err(failure::of_reply(&reply))),
+            status if status.is_success() => read(reply).map(Ok),
+            _ => Err(failure::of_reply(&reply)),
         };
         let mut tokens_tried = 0;
         loop {
@@ -229,13 +241,8 @@ impl Arm {
                 }
             };
             tokens_tried += 1;
-            match self.http.call(build, &read).await {
-                Err(error)
-                    if error.code() == Some(failure::UNAUTHENTICATED)
-                        && tokens_tried < MOST_TOKENS =>
-                {
-                    self.tokens.forget(&token).await;
-                }
+            match self.http.call(build, &read).await? {
+                Err(_) if tokens_tried < MOST_TOKENS => self.tokens.forget(&token).await,
                 result => return result,
             }
         }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::failure::{self, Fault};
 use super::{Api, Arm, Id, Request};
 use crate::azure::document::text;
 use crate::http::{Method, Reply, StatusCode};
+use crate::pace::Patience;
 use crate::{Error, ErrorClass, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -56,35 +56,11 @@ struct Operation {
     error: Option<Fault>,
 }
 
-/// Pauses that grow with the time already waited, so that the delay stays a small part of it.
-pub(in crate::azure) struct Patience<'a> {
-    arm: &'a Arm,
-    started: Instant,
-    waited: Duration,
-}
-
-impl Patience<'_> {
-    pub(in crate::azure) async fn pause(&mut self, asked: Option<Duration>) -> Result<()> {
-        let pace = self.arm.http.pace();
-        if self.started.elapsed() >= pace.deadline(DEADLINE) {
-            return Err(pace.timed_out("Azure to finish", DEADLINE));
-        }
-        let pause = asked
-            .unwrap_or((self.waited / 8).min(LONGEST_PAUSE))
-            .max(FIRST_PAUSE);
-        self.waited += pause;
-        pace.sleep(pause).await;
-        Ok(())
-    }
-}
-
 impl Arm {
-    pub(in crate::azure) fn patience(&self) -> Patience<'_> {
-        Patience {
-            arm: self,
-            started: Instant::now(),
-            waited: Duration::ZERO,
-        }
+    pub(super) fn patience(&self) -> Patience<'static> {
+        self.http
+            .pace()
+            .patience("Azure to finish", FIRST_PAUSE..=LONGEST_PAUSE, DEADLINE)
     }
 
     /// Follows the operation that `accepted` started. Says whether there was one to follow.
@@ -97,7 +73,7 @@ impl Arm {
             return Ok(false);
         };
         let request = Request::new(Method::GET, self.link(link)?);
-        let (mut patience, mut asked) = (self.patience(), accepted.retry_after());
+        let (patience, mut asked) = (self.patience(), accepted.retry_after());
         loop {
             patience.pause(asked).await?;
             let read = |reply: Reply| {
@@ -129,7 +105,7 @@ impl Arm {
 
     /// A resource, once no operation on it is under way.
     pub(in crate::azure) async fn settled(&self, id: &Id, api: Api) -> Result<Option<Value>> {
-        let mut patience = self.patience();
+        let patience = self.patience();
         loop {
             match self.get(id, api).await? {
                 Some(document) if !State::of(&document).is_final() => patience.pause(None).await?,

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::*;
 use crate::azure::credential::{Proof, Source};
 use crate::http::Trust;
-use crate::{Connection, ErrorClass, Pace};
+use crate::{Connection, Pace};
 
 const API: Api = Api::network("things");
 
@@ -213,6 +213,29 @@ async fn an_empty_page_is_not_the_last() {
     ])
     .await;
     assert_eq!(server.client().list(&thing(), API).await.unwrap(), [7]);
+}
+
+#[tokio::test]
+async fn a_page_that_has_expired_is_not_an_empty_list() {
+    let first = ok(json!({"value": [7], "nextLink": "ORIGIN/2"}));
+    let server = Server::start([first, refusal(404, "NotFound")]).await;
+    let error = server.client().list(&thing(), API).await.unwrap_err();
+    assert_eq!(error.class(), ErrorClass::Uncertain);
+}
+
+#[tokio::test]
+async fn calls_that_wait_for_one_token_share_its_refusal() {
+    let server = Server::start([(401, vec![], json!({"error": "invalid_client"}))]).await;
+    let arm = server.client_with(|endpoint| Source::Application {
+        endpoint: endpoint.join("refusing").unwrap(),
+        client: "app".into(),
+        proof: Proof::Secret("expired".into()),
+    });
+    let id = thing();
+    for result in futures::future::join_all([(); 5].map(|()| arm.get(&id, API))).await {
+        assert_eq!(result.unwrap_err().code(), Some("invalid_client"));
+    }
+    assert_eq!(server.heard().len(), 1);
 }
 
 #[tokio::test]

@@ -4,12 +4,12 @@ use keelwright_model::{Size, Stage};
 
 use super::{Builder, suffix};
 use crate::azure::layout::{Host, STANDARD_DISK};
-use crate::azure::mark::digest;
 use crate::azure::os_image::{FORMS, OsImage, Source};
 use crate::azure::spec::{
     AvailabilitySet, Container, Disk, DiskImage, Interface, Launch, Link, Machine, PublicIp,
     Purpose, StorageAccount,
 };
+use crate::digest::digest;
 use crate::{Error, Result};
 
 const USUAL_DISK: Size = Size::from_gib(64);
@@ -52,6 +52,7 @@ impl Builder<'_> {
             identity: self.identity_of(host),
             volumes: self.volumes(host),
             system_disk_tagged: true,
+            running: true,
             launch: Some(Launch {
                 image,
                 agent: host.stage == Stage::Network || cluster.distribution_kind().uses_ssh(),

@@ -13,6 +13,7 @@ use super::document::{entry_name, list};
 use super::layout::{Host, Layout, STANDARD_DISK};
 use super::os_image::{OsImage, Source, Urn};
 use super::spec::{Machine, Managed};
+use crate::common::distinct;
 use crate::{Action, Blueprint, Change, Inventory, Preflight, Result, kind};
 
 const LOCATIONS: Api = Api::compute("locations");
@@ -75,7 +76,10 @@ pub(super) async fn run(
     for (urn, host) in images {
         inspection.image(&urn, host).await?;
     }
-    Ok(inspection.findings)
+    Ok(Preflight {
+        problems: distinct(inspection.findings.problems),
+        ..inspection.findings
+    })
 }
 
 fn machine_key(host: &Host<'_>, key: &str) -> KeyPath {
@@ -86,12 +90,10 @@ fn machine_key(host: &Host<'_>, key: &str) -> KeyPath {
 }
 
 impl Inspection<'_> {
-    /// The nodes of a pool all have the same fault, which is said once.
     fn refuse(&mut self, path: impl Into<KeyPath>, cause: String, fix: impl Into<String>) {
-        let problem = Problem::error(path.into(), cause, fix.into());
-        if !self.findings.problems.contains(&problem) {
-            self.findings.problems.push(problem);
-        }
+        self.findings
+            .problems
+            .push(Problem::error(path, cause, fix));
     }
 
     fn size(&mut self, host: &Host<'_>, catalogue: &Catalogue) {

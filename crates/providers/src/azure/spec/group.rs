@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use super::{Cx, Spec};
 use crate::azure::arm::{Api, Id};
 use crate::azure::hold;
-use crate::azure::layout::Layout;
 use crate::{Effect, Error, Result, Retention};
 
 #[derive(Clone, Serialize)]
@@ -34,7 +33,7 @@ impl Spec for Group {
     async fn delete(id: &Id, cx: &Cx<'_>) -> Result<()> {
         let arm = &cx.provider().arm;
         let contents = arm.list(&id.join("resources"), Self::API).await?;
-        let (hold, owner) = (hold::id(&Layout::of(cx.blueprint())?), cx.owner());
+        let (hold, owner) = (hold::id(cx.blueprint())?, cx.owner());
         // This list lags behind deletions, so what carries our mark may be only the trace of one.
         let is_foreign =
             |resource: &&Value| Id::of(resource) != hold && !Self::MARKED.is_ours(resource, &owner);

@@ -15,9 +15,9 @@ use super::{
 };
 use crate::azure::arm::{Api, Condition, Id};
 use crate::azure::document::{Ours, entry_name, list, number, text};
-use crate::azure::ignition;
 use crate::azure::mark::{self, tag};
 use crate::azure::os_image::OsImage;
+use crate::azure::{ignition, power};
 use crate::http::Method;
 use crate::{Effect, Error, InventoryEntry, Result, kind};
 
@@ -47,6 +47,7 @@ pub(in crate::azure) struct Machine {
     pub(in crate::azure) volumes: Vec<Link<Disk>>,
     /// The system disk inherits no tags, and gets them in a second call.
     pub(in crate::azure) system_disk_tagged: bool,
+    pub(in crate::azure) running: bool,
     #[serde(skip)]
     pub(in crate::azure) launch: Option<Launch>,
 }
@@ -119,7 +120,9 @@ impl Spec for Machine {
             availability_set: Link::at(document, "/properties/availabilitySet"),
             identity: identities.map(Id::new).find(is_ours).map(Link::new),
             volumes: sorted_by_key(volumes, |disk| disk.id.label()),
+            // The document says neither, so a write looks for itself.
             system_disk_tagged: false,
+            running: false,
             launch: None,
         }
     }
@@ -205,6 +208,9 @@ impl Spec for Machine {
             let tags = Ours::SHARED.merge(&wanted.marked(&found, cx), &Value::Null);
             arm.write(Method::PATCH, &disk, Disk::API, &tags, Condition::None)
                 .await?;
+        }
+        if !found.is_null() {
+            power::ensure_running(arm, &wanted.id).await?;
         }
         Ok(machine)
     }

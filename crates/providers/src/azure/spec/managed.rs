@@ -13,7 +13,7 @@ use crate::azure::document::{Ours, text};
 use crate::azure::mark::{self, Marked, Tags};
 use crate::azure::{Azure, leftover, readonly};
 use crate::http::Method;
-use crate::{Effect, Error, Found, Resource, Result, Retention, Turn};
+use crate::{Effect, Error, ErrorClass, Found, Resource, Result, Retention, Turn};
 
 /// A spec with its place in Azure.
 #[derive(Clone, Serialize)]
@@ -126,10 +126,7 @@ impl<S: Spec> Managed<S> {
         if S::MARKED.is_ours(&found, &cx.owner()) || leftover::is_made_by(cx.blueprint(), &found) {
             return Ok(Some(found));
         }
-        Err(
-            Error::permanent(format!("the name is held by {}", mark::holder(&found)))
-                .with_fix("rename or remove that"),
-        )
+        Err(Error::name_held_by(&mark::holder(&found)))
     }
 
     /// Everyone asks in the same order, so that no two wait for each other.
@@ -170,10 +167,8 @@ impl<S: Spec> Resource for Managed<S> {
 
     async fn update(&self, _found: &Found<Self>, cx: &Cx<'_>) -> Result<Arc<Value>> {
         let _turns = self.take_turns(cx).await;
-        let vanished = || {
-            Error::permanent("it vanished during the run")
-                .with_fix("run the command again to make it anew")
-        };
+        // Unlike a list, this read does not lag, so there is nothing to wait for.
+        let vanished = || Error::vanished().with_class(ErrorClass::Permanent);
         let found = self.current(cx).await?.ok_or_else(vanished)?;
         S::write(self, &found, cx).await.map(Arc::new)
     }

@@ -1,7 +1,8 @@
-//! TLS that trusts one certificate, known by its digest.
+//! Whose certificates a client accepts.
 
 use std::sync::Arc;
 
+use reqwest::{Certificate, ClientBuilder};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -10,7 +11,31 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
 
-pub(super) fn config(digest: [u8; 32]) -> Result<ClientConfig> {
+/// Whose certificates a client accepts, unless the connection's transport overrides it.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub enum Trust {
+    /// The system's roots.
+    #[default]
+    System,
+    /// Only these PEM certificates.
+    Roots(Vec<u8>),
+    /// Only the server certificate with this SHA-256 digest.
+    Fingerprint([u8; 32]),
+}
+
+pub(super) fn trusting(builder: ClientBuilder, trust: Trust) -> Result<ClientBuilder> {
+    match trust {
+        Trust::System => Ok(builder),
+        Trust::Fingerprint(digest) => Ok(builder.tls_backend_preconfigured(pinning(digest)?)),
+        Trust::Roots(pem) => match Certificate::from_pem_bundle(&pem) {
+            Ok(roots) if !roots.is_empty() => Ok(builder.tls_certs_only(roots)),
+            _ => Err(Error::permanent("the CA file holds no PEM certificate")),
+        },
+    }
+}
+
+fn pinning(digest: [u8; 32]) -> Result<ClientConfig> {
     let provider = crypto::aws_lc_rs::default_provider();
     let pinned = Pinned {
         digest,
