@@ -448,6 +448,23 @@ async fn sizes_zones_and_quota_are_refused_before_any_write() {
 }
 
 #[tokio::test]
+async fn deallocated_machines_are_drift_and_are_started() {
+    let trial = Trial::running(K3S.cluster(1, 1)).await;
+    let machines = ["demo-control-01", "demo-work-01"];
+    for machine in machines {
+        let action = format!("demo-rg/Compute/virtualMachines/{machine}/deallocate");
+        call(&trial, "POST", &action, Value::Null).await;
+    }
+    let planned = listed(&trial.plan().await.changes);
+    assert_eq!(
+        planned,
+        machines.map(|machine| format!("update machine {machine}"))
+    );
+    trial.apply().await;
+    trial.assert_healthy().await;
+}
+
+#[tokio::test]
 async fn an_idle_plan_lists_by_kind() {
     let trial = Trial::running(K3S.cluster(1, 2)).await;
     let before = trial.sandbox.requests().unwrap().len();

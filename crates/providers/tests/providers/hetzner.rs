@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use keelwright_providers::{Goal, Image, check};
+use keelwright_model::Attachments;
+use keelwright_providers::{Connection, Goal, Image, check, connect};
 use keelwright_sandbox::{Cut, Service};
 use serde_json::{Value, json};
 
 use crate::support::{blueprint, lock};
 use crate::trial::{EVERYTHING, Trial};
+use crate::weather::Climate;
 
 const SMALL: &str = "
 version: 1
@@ -325,19 +327,6 @@ fn documented_limits_are_checked_offline() {
     );
 }
 
-#[tokio::test]
-async fn an_exhausted_quota_is_named_and_the_run_can_be_resumed() {
-    let trial = Trial::new(&with_workers("count: 2")).await;
-    trial.fault(|faults| faults.machine_quota = Some(2)).await;
-    let error = trial.run(Goal::APPLY).await.unwrap_err().to_string();
-    assert!(
-        error.starts_with("cannot create machine") && error.contains("resource_limit_exceeded"),
-        "{error}"
-    );
-    trial.fault(|_| {}).await;
-    trial.reach(Goal::APPLY).await;
-}
-
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn ninety_slow_servers_stay_within_the_request_budget() {
     let trial = Trial::timed(&with_workers("count: 89"), 100.0, Duration::from_secs(90)).await;
@@ -365,12 +354,66 @@ async fn a_crash_after_any_write_is_survived() {
         .await;
 }
 
+const CLIMATE: Climate = Climate {
+    small: SMALL,
+    workers: "  - {name: web, count: 2, machine: {type: cx23}}\n",
+    machine: "shop-main-01",
+    creation: ("POST", "/servers"),
+    list: "/v1/networks",
+    refusals: &[
+        (401, "unauthorized", 1, "HCLOUD_TOKEN"),
+        (403, "token_readonly", 1, "read and write"),
+        (422, "invalid_input", 1, "put right"),
+    ],
+    outage: "unavailable",
+    late_failure: ("start_server", "action_failed"),
+    quota: (2, "resource_limit_exceeded", "raise the project's limit"),
+    poll: ("/v1/actions", "the action resize_volume"),
+};
+
+weather_tests!(CLIMATE);
+
 #[tokio::test]
-async fn bad_weather_is_survived() {
-    Trial::new(&with_workers("count: 2"))
-        .await
-        .survives_bad_weather()
-        .await;
+async fn an_idle_plan_costs_the_same_for_more_nodes() {
+    let mut trial = Trial::new(SMALL).await;
+    let pool = |count| {
+        with_workers(&format!(
+            "count: {count}, volumes: [{{name: d, size: 10GiB}}]"
+        ))
+    };
+    let few = trial.cost_of_idle_plan(&pool(1)).await;
+    assert_eq!(trial.cost_of_idle_plan(&pool(6)).await, few);
+    assert!(few <= 20, "{few}");
+}
+
+#[tokio::test]
+async fn the_token_goes_only_to_hetzner() {
+    let (mut trial, origin) = (Trial::new(SMALL).await, "api.hetzner.cloud");
+    trial.speaks_only_to(origin, "HCLOUD_TOKEN").await;
+    trial.follows_no_redirect_from(origin).await;
+}
+
+#[test]
+fn the_token_crosses_no_network_in_the_clear() {
+    let cluster = blueprint(SMALL, &lock(1), &Image::Stock).cluster;
+    let is_accepted = |endpoint: &str| {
+        let variables = [("HCLOUD_TOKEN", "t"), ("HCLOUD_ENDPOINT", endpoint)];
+        let connection =
+            Connection::new(variables.map(|(name, value)| (name.into(), value.into())));
+        connect(&cluster, &Attachments::new(), &connection).is_ok()
+    };
+    let safe = [
+        "https://gateway.example/v1",
+        "http://127.0.0.1:8/v1",
+        "http://[::1]/v1",
+    ];
+    assert_eq!(safe.map(is_accepted), [true; 3]);
+    let open = [
+        "http://gateway.example/v1",
+        "http://localhost@gateway.example",
+        "gateway.example",
+    ];
+    assert_eq!(open.map(is_accepted), [false; 3]);
 }
 
 #[tokio::test]

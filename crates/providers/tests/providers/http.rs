@@ -1,29 +1,29 @@
 //! The shared client, against a server on loopback.
 
-use std::sync::Arc;
-
 use axum::Router;
-use axum::http::StatusCode;
+use axum::body::Body;
+use axum::http::{StatusCode, Uri};
 use axum::response::Redirect;
 use axum::routing::{any, get};
 use keelwright_providers::http::{Http, Method, Reply, Trust, Url};
 use keelwright_providers::{Connection, Error, ErrorClass, Pace, Transport};
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use sha2::{Digest, Sha256};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::tunnels;
+
+async fn serve(routes: Router) -> (Http, Url) {
+    serve_at(Pace::scaled(0.0, 1.0), routes).await
+}
 
 /// The server plays a proxy too, so that no setting of this machine's sends a request elsewhere.
-async fn serve(routes: Router) -> (Http, Url) {
+async fn serve_at(pace: Pace, routes: Router) -> (Http, Url) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async { axum::serve(listener, routes).await });
-    let transport = Transport {
-        proxy: Some(address),
-        trusted_roots: None,
-    };
+    let transport = Transport::through(address);
     let connection = Connection::default()
         .with_transport(transport)
-        .with_pace(Pace::scaled(0.0, 1.0));
+        .with_pace(pace);
     (
         Http::new(&connection, Trust::Fingerprint([0; 32])).unwrap(),
         format!("http://{address}/").parse().unwrap(),
@@ -67,54 +67,49 @@ async fn an_oversized_reply_is_refused_without_showing_the_query() {
     );
 }
 
-async fn skip_head(stream: &mut (impl AsyncBufRead + Unpin)) {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        assert_ne!(stream.read_line(&mut head).await.unwrap(), 0);
+#[tokio::test]
+async fn a_reply_that_never_begins_or_never_ends_is_given_up_on() {
+    let endless = || Body::from_stream(futures::stream::pending::<std::io::Result<String>>());
+    let routes = Router::new()
+        .route("/head", get(std::future::pending::<()>))
+        .route("/body", get(async move || endless()));
+    let (http, url) = serve_at(Pace::scaled(0.0, 0.001), routes).await;
+    for part in ["head", "body"] {
+        let request = http.request(Method::GET, url.join(part).unwrap());
+        let error = http.send(request).await.err().unwrap();
+        assert!(
+            error
+                .message()
+                .starts_with(&format!("GET 127.0.0.1/{part}: ")),
+            "{error}"
+        );
+        assert_ne!(error.class(), ErrorClass::Permanent);
     }
 }
 
-/// A proxy that answers each tunnel itself, and the digest of the certificate that it shows.
-async fn serve_self_signed() -> (Connection, [u8; 32]) {
-    let made = rcgen::generate_simple_self_signed(["unrelated.example".to_owned()]).unwrap();
-    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = rustls::ServerConfig::builder_with_provider(crypto)
-        .with_safe_default_protocol_versions()
-        .unwrap();
-    let config = config
-        .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key.into());
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let transport = Transport {
-        proxy: listener.local_addr().ok(),
-        trusted_roots: None,
+#[tokio::test]
+async fn the_pause_that_a_reply_asks_for_is_taken_over_within_reason() {
+    let ask = async |uri: Uri| {
+        (
+            StatusCode::BAD_GATEWAY,
+            [("retry-after", uri.path()[1..].to_owned())],
+        )
     };
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let mut tunnel = BufReader::new(stream);
-            skip_head(&mut tunnel).await;
-            tunnel.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
-            if let Ok(mut stream) = acceptor.accept(tunnel).await {
-                skip_head(&mut stream).await;
-                stream
-                    .write_all(b"HTTP/1.1 204 No Content\r\n\r\n")
-                    .await
-                    .unwrap();
-                stream.shutdown().await.unwrap();
-            }
-        }
-    });
-    (
-        Connection::default().with_transport(transport),
-        Sha256::digest(made.cert.der()).into(),
-    )
+    let (http, url) = serve(Router::new().fallback(ask)).await;
+    for (asked, expected) in [("7", Some(7)), ("86400", Some(600)), ("soon", None)] {
+        let request = || http.request(Method::POST, url.join(asked).unwrap());
+        let judge = |reply: Reply| Err::<(), _>(Error::new(reply.class(), "no"));
+        let error = http.call(request, judge).await.unwrap_err();
+        assert_eq!(error.retry_after().map(|it| it.as_secs()), expected);
+    }
 }
 
 #[tokio::test]
 async fn a_fingerprint_admits_one_certificate() {
-    let (connection, digest) = serve_self_signed().await;
+    let routes = Router::new().route("/", get(StatusCode::NO_CONTENT));
+    let (proxy, certificate) = tunnels::serve(&["unrelated.example"], routes).await;
+    let connection = Connection::default().with_transport(Transport::through(proxy));
+    let digest = Sha256::digest(certificate.der()).into();
     for (pin, expected) in [([0; 32], Err(ErrorClass::Permanent)), (digest, Ok(204))] {
         let http = Http::new(&connection, Trust::Fingerprint(pin)).unwrap();
         let reply = http

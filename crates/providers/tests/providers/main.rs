@@ -4,14 +4,32 @@
     clippy::unwrap_used,
     reason = "a helper that fails should fail its test"
 )]
+#![cfg_attr(
+    not(all(feature = "azure", feature = "hetzner", feature = "proxmox")),
+    allow(
+        dead_code,
+        unused_macros,
+        reason = "each cloud uses its own part of the helpers"
+    )
+)]
 
+#[macro_use]
+mod weather;
+
+#[cfg(feature = "azure")]
+mod azure;
+#[cfg(feature = "azure")]
+mod azure_neighbours;
 mod engine;
 #[cfg(feature = "hetzner")]
 mod hetzner;
 mod http;
 mod memory;
+mod origins;
 #[cfg(feature = "proxmox")]
 mod proxmox;
+#[cfg(feature = "proxmox")]
+mod proxmox_text;
 mod support;
-#[cfg(any(feature = "hetzner", feature = "proxmox"))]
 mod trial;
+mod tunnels;

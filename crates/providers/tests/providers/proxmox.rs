@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{blueprint, lock};
 use crate::trial::{EVERYTHING, Trial};
+use crate::weather::Climate;
 
 const SMALL: &str = "
 version: 1
@@ -55,11 +56,12 @@ async fn vmid(trial: &Trial, machine: &str) -> String {
         .unwrap()
 }
 
-async fn config(trial: &Trial, machine: &str) -> Value {
+pub(crate) async fn config(trial: &Trial, machine: &str) -> Value {
+    let host = trial.blueprint.lock.location(machine).unwrap();
     api(
         trial,
         "GET",
-        &format!("nodes/pve1/qemu/{}/config", vmid(trial, machine).await),
+        &format!("nodes/{host}/qemu/{}/config", vmid(trial, machine).await),
         Value::Null,
     )
     .await
@@ -283,10 +285,8 @@ async fn the_files_tls_settings_decide_whom_to_trust() {
 
     let mut attachments = Attachments::new();
     attachments.insert("ca.pem", authority);
-    let connection = Connection::new(trial.sandbox.variables()).with_transport(Transport {
-        proxy: Some(proxy),
-        trusted_roots: None,
-    });
+    let connection =
+        Connection::new(trial.sandbox.variables()).with_transport(Transport::through(proxy));
     let cases = [
         ("caFile: ca.pem".to_owned(), true),
         (format!("fingerprint: '{}'", "ab".repeat(32)), false),
@@ -336,12 +336,47 @@ async fn a_crash_while_cloning_a_template_is_survived() {
     trial.survives_every_crash(Cut::After).await;
 }
 
+const CLIMATE: Climate = Climate {
+    small: SMALL,
+    workers: "  - {name: web, count: 2}\n",
+    machine: "lab-main-01",
+    creation: ("POST", "/qemu"),
+    list: "/cluster/resources",
+    refusals: &[
+        (401, "token expired", 1, "PROXMOX_VE_API_TOKEN"),
+        (
+            403,
+            "Permission check failed (/vms, VM.Allocate)",
+            1,
+            "grant",
+        ),
+        (400, "Parameter verification failed", 1, "again"),
+        (500, "cluster not ready - no quorum?", 1, "restore"),
+    ],
+    outage: "Service unavailable",
+    late_failure: ("qmcreate", ":qmcreate:"),
+    // A data disk has a VM of its own.
+    quota: (3, "no space left on device", "make room"),
+    poll: ("/tasks/UPID", "the task UPID:"),
+};
+
+weather_tests!(CLIMATE);
+
+/// No list shows a VM's configuration.
 #[tokio::test]
-async fn bad_weather_is_survived() {
-    Trial::new(&(SMALL.to_owned() + "  - {name: web, count: 2}\n"))
-        .await
-        .survives_bad_weather()
-        .await;
+async fn an_idle_plan_costs_one_request_more_for_each_vm() {
+    let mut trial = Trial::new(SMALL).await;
+    let pool = |count| format!("{SMALL}  - {{name: web, count: {count}}}\n");
+    let few = trial.cost_of_idle_plan(&pool(1)).await;
+    assert_eq!(trial.cost_of_idle_plan(&pool(6)).await, few + 5);
+    assert!(few <= 12, "{few}");
+}
+
+#[tokio::test]
+async fn the_token_goes_only_to_the_endpoint() {
+    let (mut trial, origin) = (Trial::new(SMALL).await, "pve1.example.com:8006");
+    trial.speaks_only_to(origin, "PROXMOX_VE_API_TOKEN").await;
+    trial.follows_no_redirect_from(origin).await;
 }
 
 #[tokio::test]

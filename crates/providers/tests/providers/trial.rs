@@ -10,7 +10,7 @@ use keelwright_providers::{
     async_trait, connect,
 };
 use keelwright_sandbox::machines::{Backend, Stream, World};
-use keelwright_sandbox::{Cut, Faults, Options, Sandbox, Service, Weather};
+use keelwright_sandbox::{Cut, Faults, LoggedRequest, Options, Sandbox, Service};
 use serde_json::Value;
 
 use crate::support::{Nobody, blueprint, lock, summary};
@@ -40,7 +40,21 @@ pub(crate) struct Trial {
     pub(crate) blueprint: Blueprint,
     pub(crate) engine: Engine,
     pub(crate) guests: Nobody,
-    _folder: tempfile::TempDir,
+    speed: f64,
+    folder: tempfile::TempDir,
+}
+
+pub(crate) fn way_to(sandbox: &Sandbox) -> Transport {
+    Transport::through(sandbox.proxy()).trusting(sandbox.ca_pem())
+}
+
+fn engine(sandbox: &Sandbox, blueprint: &Blueprint, speed: f64, transport: Transport) -> Engine {
+    let pace = Pace::scaled(1.0 / speed, 0.5);
+    let connection = Connection::new(sandbox.variables())
+        .with_transport(transport)
+        .with_pace(pace);
+    let provider = connect(&blueprint.cluster, &Attachments::new(), &connection);
+    Engine::new(provider.unwrap(), pace)
 }
 
 impl Trial {
@@ -50,32 +64,41 @@ impl Trial {
 
     /// `delay` is in simulated time, which runs `speed` times faster than the clock.
     pub(crate) async fn timed(yaml: &str, speed: f64, delay: Duration) -> Self {
-        let (folder, mut options) = (tempfile::tempdir().unwrap(), Options::default());
+        let blueprint = blueprint(yaml, &lock(1), &Image::Stock);
+        Self::open(tempfile::tempdir().unwrap(), blueprint, speed, delay).await
+    }
+
+    /// The same account, in which operations from now on take `delay`.
+    pub(crate) async fn slowed(self, delay: Duration) -> Self {
+        drop(self.sandbox);
+        Self::open(self.folder, self.blueprint, self.speed, delay).await
+    }
+
+    async fn open(
+        folder: tempfile::TempDir,
+        blueprint: Blueprint,
+        speed: f64,
+        delay: Duration,
+    ) -> Self {
+        let mut options = Options::default();
         options.speed = speed;
         options.delay = delay.div_f64(speed);
         options.backend = Some(Arc::new(Hollow));
         let sandbox = Sandbox::open(folder.path(), options).await.unwrap();
-        let blueprint = blueprint(yaml, &lock(1), &Image::Stock);
         sandbox.furnish(&blueprint.cluster).await.unwrap();
-        let transport = Transport {
-            proxy: Some(sandbox.proxy()),
-            trusted_roots: Some(sandbox.ca_pem().to_owned()),
-        };
-        let pace = Pace::scaled(1.0 / speed, 0.5);
-        let connection = Connection::new(sandbox.variables())
-            .with_transport(transport)
-            .with_pace(pace);
-        let engine = Engine::new(
-            connect(&blueprint.cluster, &Attachments::new(), &connection).unwrap(),
-            pace,
-        );
         Self {
+            engine: engine(&sandbox, &blueprint, speed, way_to(&sandbox)),
             sandbox,
             blueprint,
-            engine,
             guests: Nobody::default(),
-            _folder: folder,
+            speed,
+            folder,
         }
+    }
+
+    /// Goes on with a new client, which knows nothing yet and travels by `transport`.
+    pub(crate) fn reconnect(&mut self, transport: Transport) {
+        self.engine = engine(&self.sandbox, &self.blueprint, self.speed, transport);
     }
 
     pub(crate) fn edit(&mut self, yaml: &str) {
@@ -115,12 +138,30 @@ impl Trial {
     }
 
     pub(crate) fn writes(&self) -> usize {
-        self.sandbox
-            .requests()
-            .unwrap()
-            .iter()
-            .filter(|request| request.method != "GET")
-            .count()
+        self.log().iter().filter(|request| request.write).count()
+    }
+
+    pub(crate) fn log(&self) -> Vec<LoggedRequest> {
+        self.sandbox.requests().unwrap()
+    }
+
+    /// The outcome of `work`, and the requests that it took.
+    pub(crate) async fn logging<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> (T, Vec<LoggedRequest>) {
+        let before = self.log().len();
+        let outcome = work.await;
+        (outcome, self.log().split_off(before))
+    }
+
+    /// Builds the cluster of `yaml`, and counts the requests of a new client's plan for it.
+    pub(crate) async fn cost_of_idle_plan(&mut self, yaml: &str) -> u64 {
+        self.edit(yaml);
+        self.run(Goal::APPLY).await.unwrap();
+        self.reconnect(way_to(&self.sandbox));
+        assert_eq!(self.survey(Goal::APPLY).await.changes(), []);
+        self.engine.provider().requests()
     }
 
     /// What the sandbox has, cached images aside.
@@ -133,7 +174,11 @@ impl Trial {
             .into_iter()
             .filter(|it| it.kind != "image");
         let mut names: Vec<_> = resources
-            .map(|it| format!("{} {}", it.kind, it.name))
+            .map(|it| match it.kind.as_str() {
+                // Its name follows from its identity's id, which is new each time.
+                "roleAssignment" => it.kind,
+                kind => format!("{kind} {}", it.name),
+            })
             .collect();
         names.sort();
         names
@@ -197,27 +242,6 @@ impl Trial {
             if !creating && !destroying {
                 assert!(write > 5);
                 return;
-            }
-        }
-    }
-
-    /// The weather clears for each look at the result, so that a lagging list hides nothing.
-    pub(crate) async fn survives_bad_weather(&self) {
-        let empty = self.resources().await;
-        self.reach(Goal::APPLY).await;
-        let whole = self.resources().await;
-        for seed in 1..=3 {
-            for (goal, expected) in [(EVERYTHING, &empty), (Goal::APPLY, &whole)] {
-                self.fault(|faults| faults.weather = Some(Weather::bad(seed)))
-                    .await;
-                self.run(goal)
-                    .await
-                    .map_err(|error| format!("seed {seed}: {error}"))
-                    .unwrap();
-                self.fault(|_| {}).await;
-                assert_eq!(&self.resources().await, expected, "seed {seed}");
-                tokio::time::sleep(Duration::from_millis(10)).await;
-                assert_eq!(self.survey(goal).await.changes(), [], "seed {seed}");
             }
         }
     }
