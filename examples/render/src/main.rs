@@ -1,0 +1,89 @@
+//! Builds a Talos cluster on Proxmox in Rust, with no YAML, and renders it into a new folder.
+//!
+//! ```sh
+//! cargo run -p keelwright-example-render -- /tmp/homelab
+//! ```
+
+use std::error::Error;
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use keelwright_model::{
+    Attachments, Cluster, ClusterSpec, Distribution, PoolSpec, Provider, Proxmox, Role, Talos,
+};
+use keelwright_netplan::{ClusterId, Lock};
+use keelwright_pki::{Profile, Secrets};
+use keelwright_render::{Inputs, Operator};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+fn pool(name: &str, role: Role, count: u32) -> PoolSpec {
+    let mut pool = PoolSpec::default();
+    pool.name = name.into();
+    pool.role = role;
+    pool.count = Some(count);
+    pool
+}
+
+fn homelab() -> Result<Cluster> {
+    let mut proxmox = Proxmox::default();
+    proxmox.endpoint = "https://pve1.example.com:8006".into();
+    proxmox.location = "pve1".into();
+    let mut talos = Talos::default();
+    talos.version = "v1.12.6".parse()?;
+    talos.kubernetes = "v1.34.3".parse()?;
+
+    let mut spec = ClusterSpec::new(
+        "homelab",
+        Provider::Proxmox(proxmox),
+        Distribution::Talos(talos),
+    );
+    spec.network.cidr = vec!["192.168.10.0/24".parse()?].into();
+    spec.network.gateway = vec!["192.168.10.1".parse()?].into();
+    spec.pools = vec![
+        pool("control", Role::ControlPlane, 1),
+        pool("worker", Role::Worker, 2),
+    ];
+    Ok(Cluster::new(spec)?)
+}
+
+fn render(cluster: &Cluster, folder: &str) -> Result {
+    // A program that renders the same cluster twice gives it a random id, stores the lock and the
+    // secrets, and starts from them the next time.
+    let empty = Lock::new(ClusterId::from_bytes(*b"example!"));
+    let mut lock = keelwright_netplan::plan(cluster, &empty)?;
+    keelwright_render::resolve(cluster, &mut lock);
+    let secrets = Secrets::generate(Profile::Talos, SystemTime::now())?;
+
+    let attachments = Attachments::new();
+    let inputs = Inputs::new(cluster, &lock, &secrets, &attachments);
+    for file in keelwright_render::files(inputs, Operator::new(folder)) {
+        let file = file?;
+        let path = Path::new(folder).join(&file.path);
+        path.parent().map(fs::create_dir_all).transpose()?;
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(if file.secret { 0o600 } else { 0o644 })
+            .open(path)?
+            .write_all(&file.content)?;
+    }
+    Ok(())
+}
+
+fn main() -> Result {
+    let folder = std::env::args().nth(1).ok_or("give a new folder")?;
+    render(&homelab()?, &folder)
+}
+
+#[test]
+fn the_last_worker_is_configured_with_its_planned_address() -> Result {
+    let folder = tempfile::tempdir()?;
+    render(&homelab()?, &folder.path().to_string_lossy())?;
+    let path = "nodes/homelab-worker-02/machineconfig.yaml";
+    assert!(fs::read_to_string(folder.path().join(path))?.contains("192.168.10.4/24"));
+    Ok(())
+}
