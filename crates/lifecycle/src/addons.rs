@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::change::kind;
 use crate::context::Context;
 use crate::distribution::{Drift, Effect};
-use crate::kube::{Job, Kube, met, object_path};
+use crate::kube::{Condition, Job, Kube, met, object_path};
 use crate::wait::{Poll, minutes};
 use crate::{Change, Error, Result};
 
@@ -162,12 +162,7 @@ async fn run_job(cx: &Context, api: &Kube<'_>, objects: &[Value], job: &str) -> 
         }
         // An earlier run's Job would report that run. It goes only now, or k3s would remake it
         // from the chart as it was; and one that still runs stays, or Helm would stop midway.
-        let conditions = api
-            .get::<Job>(&path)
-            .await?
-            .unwrap_or_default()
-            .status
-            .conditions;
+        let conditions = job_conditions(api, &path).await?;
         if met(&conditions, "Complete")
             .or(met(&conditions, "Failed"))
             .is_some()
@@ -187,12 +182,7 @@ async fn run_job(cx: &Context, api: &Kube<'_>, objects: &[Value], job: &str) -> 
         )
         .await?;
     let finished = || async {
-        let conditions = api
-            .get::<Job>(&path)
-            .await?
-            .unwrap_or_default()
-            .status
-            .conditions;
+        let conditions = job_conditions(api, &path).await?;
         let logs = format!("`kubectl -n kube-system logs job/{job}` shows why");
         if let Some(failure) = met(&conditions, "Failed") {
             return Err(Error::refused(
@@ -208,6 +198,12 @@ async fn run_job(cx: &Context, api: &Kube<'_>, objects: &[Value], job: &str) -> 
     cx.waiter
         .until(&format!("the Job {job}"), minutes(15), finished)
         .await
+}
+
+/// None for a Job that does not exist.
+async fn job_conditions(api: &Kube<'_>, path: &str) -> Result<Vec<Condition>> {
+    let job = api.get::<Job>(path).await?.unwrap_or_default();
+    Ok(job.status.conditions)
 }
 
 /// k3s registers its chart type some seconds after its API answers.

@@ -1,4 +1,7 @@
 //! The lines of a plan.
+//!
+//! These are what users read and what `-o json` prints. The engine's own changes also carry what
+//! it needs for ordering, which is no part of that contract.
 
 use std::fmt;
 
@@ -6,6 +9,7 @@ use keelwright_model::Stage;
 use keelwright_providers::Action;
 use serde::Serialize;
 
+use crate::context::Machine;
 use crate::distribution::{Drift, Effect};
 
 /// The kinds of change that are made inside the cluster. Providers name the others.
@@ -63,6 +67,17 @@ impl Change {
             loses_data: false,
             leftover: false,
         }
+    }
+
+    /// The removal of a node that has left the cluster file.
+    pub(crate) fn departure(node: &Machine) -> Self {
+        Self::new(Action::Delete, kind::NODE, &node.name, Stage::Cleanup)
+            .because("pools", "no longer has it")
+    }
+
+    /// Whether both do the same to the same thing, whatever their reasons.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (self.action, &self.kind, &self.name) == (other.action, &other.kind, &other.name)
     }
 
     pub(crate) fn because(mut self, field: &str, remark: &str) -> Self {

@@ -1,3 +1,5 @@
+//! Why a command stopped.
+
 use std::io;
 use std::path::PathBuf;
 
@@ -18,6 +20,7 @@ pub enum Error {
 
     /// A local file could not be read or written.
     #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
     File {
         /// `read` or `write`.
         action: &'static str,
@@ -29,6 +32,7 @@ pub enum Error {
 
     /// The lock, the secrets or a backup cannot be used. The file is left as it is.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     Stored {
         /// The file.
         path: PathBuf,
@@ -38,6 +42,7 @@ pub enum Error {
 
     /// Going on would be unsafe or cannot work.
     #[error("{reason}\n  fix: {fix}")]
+    #[non_exhaustive]
     Refused {
         /// What stands in the way.
         reason: String,
@@ -59,6 +64,7 @@ pub enum Error {
 
     /// A machine does not answer, which may pass.
     #[error("cannot reach {target}: {cause}")]
+    #[non_exhaustive]
     Unreachable {
         /// The machine, or the service on it.
         target: String,
@@ -72,6 +78,7 @@ pub enum Error {
          fix: find out why: the connection may be intercepted. If the machine was rebuilt by hand, \
          run `keelwright replace {machine}`, or correct known_hosts for a machine that we did not make"
     )]
+    #[non_exhaustive]
     HostKey {
         /// The machine.
         machine: String,
@@ -81,6 +88,7 @@ pub enum Error {
 
     /// A command on a machine failed.
     #[error("on {machine}, `{command}` exited with {status}: {stderr}")]
+    #[non_exhaustive]
     Command {
         /// The machine.
         machine: String,
@@ -94,6 +102,7 @@ pub enum Error {
 
     /// The Kubernetes API answered with an error.
     #[error("Kubernetes answered {request} with {status}: {message}")]
+    #[non_exhaustive]
     Kubernetes {
         /// The method and path.
         request: String,
@@ -105,6 +114,7 @@ pub enum Error {
 
     /// A node or service said something that cannot be used.
     #[error("{subject}: {cause}")]
+    #[non_exhaustive]
     Unexpected {
         /// What was being read or done.
         subject: String,
@@ -116,6 +126,7 @@ pub enum Error {
     #[error(
         "timed out waiting for {what}: {last_seen}\n  fix: put that right, then run the same command again to go on from here"
     )]
+    #[non_exhaustive]
     TimedOut {
         /// What was waited for.
         what: String,

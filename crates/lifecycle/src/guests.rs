@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use keelwright_model::Stage;
 use keelwright_netplan::Observed;
 use keelwright_providers::{self as providers, Boot, BootData, Image, Needs};
 use keelwright_render::API_PORT;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, SetOnce};
 
 use crate::context::Context;
 use crate::distribution::Distribution;
@@ -45,6 +47,8 @@ pub(crate) struct Guests<'a> {
     cx: &'a Context,
     distribution: &'a dyn Distribution,
     way_out: OnceCell<()>,
+    /// Set once the cloud has all that the control planes need, which may be before an apply ends.
+    pub(crate) control_planes_built: Arc<SetOnce<bool>>,
     /// The machines that are being built. Boot data may also be asked for again for one that runs.
     pub(crate) building: BTreeSet<String>,
 }
@@ -55,6 +59,7 @@ impl<'a> Guests<'a> {
             cx,
             distribution,
             way_out: OnceCell::new(),
+            control_planes_built: Arc::default(),
             building: BTreeSet::new(),
         }
     }
@@ -64,8 +69,8 @@ impl<'a> Guests<'a> {
         let Some(bastion) = cx.bastion() else {
             return Ok(());
         };
+        upkeep::converge_bastion(cx).await?;
         let forwards = || async {
-            upkeep::converge(cx, &bastion).await?;
             let setting = cx
                 .host(&bastion)
                 .await?
@@ -121,6 +126,14 @@ impl providers::Guests for Guests<'_> {
             .retry("the rescue system", minutes(10), run)
             .await
             .map_err(permanent)
+    }
+
+    /// If the lock cannot be written now, the end of the apply reports that.
+    fn stage_reached(&self, stage: Stage, observed: &Observed) {
+        let note = || self.cx.update_lock(|lock| lock.observed = observed.clone());
+        if stage > Stage::ControlPlane && note().is_ok() {
+            self.control_planes_built.set(true).ok();
+        }
     }
 }
 

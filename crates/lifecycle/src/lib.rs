@@ -8,6 +8,7 @@ mod distribution;
 mod error;
 mod event;
 mod guests;
+mod intent;
 mod k3s;
 mod kube;
 mod kubeadm;
@@ -28,8 +29,9 @@ pub use tokio_util::sync::CancellationToken;
 pub use self::change::{Change, Reason};
 pub use self::error::{Error, Result};
 pub use self::event::Event;
+pub use self::intent::Intent;
 pub use self::project::{LockPolicy, Project, Rendered, Report};
 pub use self::session::{
-    Backup, CertificateStatus, Holder, Intent, NodeStatus, Outcome, Plan, Session, Shell, Status,
+    Backup, CertificateStatus, Holder, NodeStatus, Outcome, Plan, Session, Shell, Status,
     Supervision, Terminal,
 };

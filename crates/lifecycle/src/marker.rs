@@ -8,44 +8,43 @@ use crate::reach::Host;
 use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
-struct Marker<P> {
+struct Note<P> {
     phase: P,
     /// The fingerprint of the cluster's secrets.
     secrets: String,
 }
 
-pub(crate) async fn read<P: DeserializeOwned>(
-    cx: &Context,
-    host: &Host,
-    path: &str,
-) -> Result<Option<P>> {
-    let Some(bytes) = host.read(path).await? else {
-        return Ok(None);
-    };
-    let marker: Marker<P> = serde_json::from_slice(&bytes)
-        .map_err(|error| Error::unexpected(format!("{path} on {}", host.name()), error))?;
-    if marker.secrets != cx.secrets.fingerprint() {
-        return Err(Error::refused(
-            format!(
-                "{} belongs to a cluster that was built with other secrets",
-                host.name()
-            ),
-            "put that cluster's lock and secrets beside the cluster file",
-        ));
-    }
-    Ok(Some(marker.phase))
-}
+/// A distribution's phases.
+pub(crate) trait Marker: Serialize + DeserializeOwned {
+    /// The file on the node that holds the note.
+    const PATH: &str;
 
-pub(crate) async fn write(
-    cx: &Context,
-    host: &Host,
-    path: &str,
-    phase: impl Serialize,
-) -> Result<()> {
-    let marker = Marker {
-        phase,
-        secrets: cx.secrets.fingerprint(),
-    };
-    let bytes = serde_json::to_vec(&marker).map_err(|error| Error::unexpected(path, error))?;
-    host.write(path, 0o644, &bytes).await
+    async fn read(cx: &Context, host: &Host) -> Result<Option<Self>> {
+        let Some(bytes) = host.read(Self::PATH).await? else {
+            return Ok(None);
+        };
+        let note: Note<Self> = serde_json::from_slice(&bytes).map_err(|error| {
+            Error::unexpected(format!("{} on {}", Self::PATH, host.name()), error)
+        })?;
+        if note.secrets != cx.secrets.fingerprint() {
+            return Err(Error::refused(
+                format!(
+                    "{} belongs to a cluster that was built with other secrets",
+                    host.name()
+                ),
+                "put that cluster's lock and secrets beside the cluster file",
+            ));
+        }
+        Ok(Some(note.phase))
+    }
+
+    async fn record(self, cx: &Context, host: &Host) -> Result<()> {
+        let note = Note {
+            phase: self,
+            secrets: cx.secrets.fingerprint(),
+        };
+        let bytes =
+            serde_json::to_vec(&note).map_err(|error| Error::unexpected(Self::PATH, error))?;
+        host.write(Self::PATH, 0o644, &bytes).await
+    }
 }

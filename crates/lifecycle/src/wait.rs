@@ -8,8 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Error, Result};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A condition is noticed at most this fraction of the wait late.
+const WAIT_PER_PAUSE: u32 = 20;
 
 /// One look at a condition.
 pub(crate) enum Poll<T> {
@@ -59,7 +61,7 @@ impl Waiter {
         F: Future<Output = Result<Poll<T>>>,
     {
         let deadline = Instant::now() + self.pace.deadline(limit);
-        let mut pause = FIRST_PAUSE;
+        let mut waited = Duration::ZERO;
         loop {
             self.proceed()?;
             let last_seen = match look().await {
@@ -74,10 +76,11 @@ impl Waiter {
                     last_seen,
                 });
             }
+            let pause = (waited / WAIT_PER_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             self.cancel
                 .run_until_cancelled(sleep(self.pace.pause(pause)))
                 .await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            waited += pause;
         }
     }
 
@@ -98,6 +101,11 @@ impl Waiter {
         .await
     }
 }
+
+/// Long enough to outlast a dropped connection.
+pub(crate) const GLANCE: Duration = Duration::from_secs(10);
+/// Long enough for a machine to boot and run its cloud-init.
+pub(crate) const BOOT: Duration = minutes(15);
 
 pub(crate) const fn minutes(count: u64) -> Duration {
     Duration::from_secs(count * 60)
@@ -128,6 +136,22 @@ mod tests {
             "{error}"
         );
         assert!(started.elapsed() >= minutes(1) && started.elapsed() <= minutes(1) + LONGEST_PAUSE);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_condition_is_noticed_within_a_twentieth_of_the_wait() {
+        for seconds in [11, 33, 58, 400] {
+            let (started, due) = (Instant::now(), Duration::from_secs(seconds));
+            let look = || async {
+                Ok(if started.elapsed() >= due {
+                    Poll::Done(())
+                } else {
+                    Poll::Pending(String::new())
+                })
+            };
+            waiter().until("it", BOOT, look).await.unwrap();
+            assert!(started.elapsed() <= due.mul_f64(1.05), "{seconds} s");
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -155,14 +155,9 @@ async fn the_host_key_from_user_data_is_replaced_and_another_is_refused() {
 #[tokio::test]
 async fn a_command_runs_on_a_node_through_the_bastion() {
     let trial = Trial::running(K3S.cluster(1, 1)).await;
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let shell = Shell {
-        command: Some("hostname".into()),
-        terminal: None,
-        stdin: &mut &b""[..],
-        stdout: &mut stdout,
-        stderr: &mut stderr,
-    };
+    let (mut stdin, mut stdout, mut stderr) = (&b""[..], Vec::new(), Vec::new());
+    let mut shell = Shell::new(&mut stdin, &mut stdout, &mut stderr);
+    shell.command = Some("hostname".into());
     assert_eq!(
         trial
             .session()

@@ -13,6 +13,8 @@ scenarios! {
 
 scenarios! { existing_kubeadm: Existing Kubeadm => [a_healthy_node_is_replaced] }
 
+scenarios! { foreign: Proxmox Talos => [another_clusters_backup_is_refused_in_the_plan] }
+
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 fn plant(trial: &Trial, name: &str) {
@@ -129,4 +131,13 @@ async fn a_lost_quorum_is_restored_from_a_backup(shape: Shape) {
     trial.assert_healthy().await;
     assert_eq!((has(&trial, "before"), has(&trial, "after")), (true, false));
     assert_eq!(trial.plan().await.changes, []);
+}
+
+async fn another_clusters_backup_is_refused_in_the_plan(shape: Shape) {
+    let ours = Trial::running(shape.cluster(1, 0)).await;
+    let theirs = Trial::running(shape.cluster(1, 0)).await;
+    let backup = theirs.session().await.unwrap().backup().await.unwrap();
+    let session = ours.session().await.unwrap();
+    let error = session.plan(Intent::restore(backup)).await.unwrap_err();
+    assert!(error.to_string().contains("other secrets"), "{error}");
 }

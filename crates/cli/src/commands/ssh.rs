@@ -15,14 +15,12 @@ pub(super) async fn run(global: &Global, node: &str, words: &[String]) -> Result
         .connect(global.project()?, Supervision::default())
         .await?;
     let is_interactive = words.is_empty() && io::stdin().is_terminal();
-    let shell = Shell {
-        // As with OpenSSH, the node's shell splits the words again.
-        command: (!words.is_empty()).then(|| words.join(" ")),
-        terminal: is_interactive.then(terminal),
-        stdin: &mut tokio::io::stdin(),
-        stdout: &mut tokio::io::stdout(),
-        stderr: &mut tokio::io::stderr(),
-    };
+    let (mut stdin, mut stdout, mut stderr) =
+        (tokio::io::stdin(), tokio::io::stdout(), tokio::io::stderr());
+    let mut shell = Shell::new(&mut stdin, &mut stdout, &mut stderr);
+    // As with OpenSSH, the node's shell splits the words again.
+    shell.command = (!words.is_empty()).then(|| words.join(" "));
+    shell.terminal = is_interactive.then(terminal);
     let _raw = is_interactive
         .then(RawMode::enter)
         .transpose()

@@ -1,6 +1,6 @@
 //! What must happen to each node, from what was seen of it.
 
-use keelwright_model::{Cluster, Node, ProviderKind, Stage};
+use keelwright_model::{Cluster, Node, ProviderKind};
 use keelwright_netplan::Lock;
 use keelwright_providers::Action;
 
@@ -41,12 +41,8 @@ impl Facts<'_> {
             |action| Change::new(action, kind::NODE, &self.machine.name, self.machine.stage());
         let registered = matches!(self.registration, Registration::Present(_));
         let Some(node) = cluster.node(&self.machine.name) else {
-            let removal = Change {
-                stage: Stage::Cleanup,
-                ..change(Action::Delete)
-            };
             return (registered || !self.sighting.is_blank())
-                .then(|| removal.because("pools", "no longer has it"));
+                .then(|| Change::departure(self.machine));
         };
         match (self.sighting, self.registration) {
             (sighting, _) if self.rebuilt && (registered || sighting.has_joined()) => {

@@ -90,6 +90,11 @@ pub(crate) trait NodeControl: Send + Sync {
     /// The caller waits for the Node object and, on a control plane, for its API and etcd member.
     async fn join(&self, cx: &Context, node: &Machine, via: &Machine) -> Result<()>;
 
+    /// Whether workers may join while a control plane does.
+    fn admits_workers_early(&self) -> bool {
+        true
+    }
+
     /// Removes the drift that `inspect` reported, upgrades included, and returns when the node runs
     /// the new configuration. The caller has drained it if an effect asked for that.
     async fn reconfigure(&self, cx: &Context, node: &Machine, drift: &[Drift]) -> Result<()>;

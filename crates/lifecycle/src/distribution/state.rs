@@ -44,6 +44,13 @@ impl Drift {
         }
     }
 
+    /// The drift of a systemd unit in this state, if it has stopped for good.
+    pub(crate) fn of_service(unit: &str, state: &str) -> Option<Self> {
+        let stopped =
+            || Self::new(format!("service {unit}"), Effect::Restart).with_values(state, "active");
+        matches!(state, "inactive" | "failed").then(stopped)
+    }
+
     pub(crate) fn with_values(mut self, from: impl ToString, to: impl ToString) -> Self {
         self.values = Some((from.to_string(), to.to_string()));
         self

@@ -4,11 +4,13 @@ use keelwright_render::Entry;
 use keelwright_render::k3s::BINARY;
 use serde_json::json;
 
-use super::marker::{self, Phase};
-use super::{configure, disable, start};
+use super::Phase;
+use super::config::configure;
+use super::service::{disable, start};
 use crate::context::{Context, Machine};
 use crate::distribution::Member;
 use crate::kube::{Kube, NodeObject, node_path};
+use crate::marker::Marker;
 use crate::reach::Host;
 use crate::wait::{Poll, minutes};
 use crate::{Error, Result};
@@ -121,11 +123,11 @@ pub(super) async fn restore(
     ])
     .await?;
     host.run(&["rm", "-rf", SCRATCH]).await?;
-    marker::write(cx, &host, Phase::Changing).await?;
+    Phase::Changing.record(cx, &host).await?;
     for other in others {
         cx.host(other)
             .await?
-            .run(&["rm", "-rf", SERVER_STATE, marker::PATH])
+            .run(&["rm", "-rf", SERVER_STATE, Phase::PATH])
             .await?;
     }
     start(cx, node, &host, Entry::Found).await?;

@@ -3,8 +3,10 @@
 use keelwright_model::{Architecture, K3s};
 use keelwright_render::k3s::{BINARY, Download};
 
-use super::{marker, unit, unit_file};
+use super::Phase;
+use super::service::{unit, unit_file};
 use crate::context::Machine;
+use crate::marker::Marker;
 use crate::reach::Host;
 use crate::{Error, Result};
 
@@ -86,7 +88,7 @@ pub(super) async fn remove(node: &Machine, host: &Host) -> Result<()> {
         "/etc/rancher/node",
         "/var/lib/rancher/k3s",
         &unit_file(node),
-        marker::PATH,
+        Phase::PATH,
     ];
     host.run(&[&["rm", "-rf"][..], &state].concat()).await?;
     match host.run(&["systemctl", "reboot", "--no-block"]).await {

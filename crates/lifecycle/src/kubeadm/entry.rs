@@ -9,6 +9,7 @@ use super::{Target, etcd};
 use crate::Result;
 use crate::context::Machine;
 use crate::kube::{node_path, object_path};
+use crate::marker::Marker;
 use crate::wait::minutes;
 
 /// Long enough to pull the images. A token is deleted when its join ends, unless the run is killed.

@@ -5,7 +5,6 @@ use keelwright_render::kubeadm as render;
 
 use super::Target;
 use crate::Result;
-use crate::reach::digest;
 
 /// `kubeadm reset` leaves it, and it would make the node of a later cluster look ready.
 pub(super) const FLANNEL_CONFIG: &str = "/etc/cni/net.d/10-flannel.conflist";
@@ -23,21 +22,6 @@ impl Target<'_> {
         })
     }
 
-    /// Those of the files that the node lacks or has otherwise.
-    pub(super) async fn outdated(&self, mut files: Vec<NodeFile>) -> Result<Vec<NodeFile>> {
-        let present = self
-            .host
-            .digests(
-                &files
-                    .iter()
-                    .map(|file| file.path.as_str())
-                    .collect::<Vec<_>>(),
-            )
-            .await?;
-        files.retain(|file| present.get(&file.path) != Some(&digest(file.content.as_bytes())));
-        Ok(files)
-    }
-
     /// The paths that we once wrote and no longer want.
     pub(super) async fn obsolete(&self, wanted: &[NodeFile]) -> Result<Vec<String>> {
         let listed = self.host.read(INVENTORY).await?.unwrap_or_default();
@@ -50,7 +34,7 @@ impl Target<'_> {
     }
 
     pub(super) async fn sync(&self, files: Vec<NodeFile>) -> Result<()> {
-        self.host.write_all(&self.outdated(files).await?).await
+        self.host.write_all(&self.host.outdated(files).await?).await
     }
 
     /// Leaves exactly [`Self::lasting_files`].

@@ -17,6 +17,7 @@ use self::progress::{APPLIED, Attempt};
 use crate::context::{Context, Machine};
 use crate::distribution::{Assembly, Distribution, Drift, Effect, Member, NodeControl, NodeState};
 use crate::kube::object_path;
+use crate::marker::Marker;
 use crate::reach::Host;
 use crate::{Error, Result};
 
@@ -43,14 +44,11 @@ impl Kubeadm {
     }
 
     async fn target<'a>(&'a self, cx: &'a Context, machine: &'a Machine) -> Result<Target<'a>> {
-        let node = cx.cluster().node(&machine.name);
-        let node =
-            node.ok_or_else(|| keelwright_render::Error::UnknownMachine(machine.name.clone()))?;
         Ok(Target {
             cx,
             settings: &self.settings,
             machine,
-            node,
+            node: cx.wanted(machine)?,
             host: cx.host(machine).await?,
         })
     }
@@ -98,6 +96,12 @@ impl NodeControl for Kubeadm {
 
     async fn join(&self, cx: &Context, node: &Machine, via: &Machine) -> Result<()> {
         self.target(cx, node).await?.join(via).await
+    }
+
+    /// A control plane restarts its API server as it joins, and `kubeadm join` on a worker gives
+    /// up if that costs it a request.
+    fn admits_workers_early(&self) -> bool {
+        false
     }
 
     async fn reconfigure(&self, cx: &Context, node: &Machine, drift: &[Drift]) -> Result<()> {
@@ -149,7 +153,7 @@ impl NodeControl for Kubeadm {
     async fn reset(&self, cx: &Context, node: &Machine) -> Result<()> {
         let host = cx.host(node).await?;
         progress::wipe(cx, &host, Attempt::Resetting).await?;
-        Attempt::forget(&host).await
+        host.run(&["rm", "-f", Attempt::PATH]).await.map(drop)
     }
 
     async fn snapshot(&self, cx: &Context, node: &Machine) -> Result<Vec<u8>> {

@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{ETCD_DATA, files, packages};
 use crate::context::Context;
+use crate::marker::Marker;
 use crate::reach::Host;
 use crate::wait::{Poll, minutes};
-use crate::{Error, Result, marker};
+use crate::{Error, Result};
 
 /// The settings that the node runs with. Written last, so it also says that the node has joined.
 pub(super) const APPLIED: &str = "/etc/keelwright/applied.yaml";
 /// Made by the unit when kubeadm has succeeded.
 const ENDED: &str = "/etc/keelwright/joined";
-const ATTEMPT: &str = "/etc/keelwright/kubeadm.json";
 const UNIT: &str = "keelwright-kubeadm";
 const UNIT_FILE: &str = "/etc/systemd/system/keelwright-kubeadm.service";
 
@@ -30,28 +30,14 @@ pub(super) enum Attempt {
     Resetting,
 }
 
-impl Attempt {
-    pub(super) async fn read(cx: &Context, host: &Host) -> Result<Option<Self>> {
-        marker::read(cx, host, ATTEMPT).await
-    }
-
-    pub(super) async fn record(self, cx: &Context, host: &Host) -> Result<()> {
-        marker::write(cx, host, ATTEMPT, self).await
-    }
-
-    pub(super) async fn forget(host: &Host) -> Result<()> {
-        host.run(&["rm", "-f", ATTEMPT]).await.map(drop)
-    }
+impl Marker for Attempt {
+    const PATH: &str = "/etc/keelwright/kubeadm.json";
 }
 
 /// Whether kubeadm has succeeded here, once any run that an earlier `apply` left behind is over.
 pub(super) async fn has_ended(cx: &Context, host: &Host) -> Result<bool> {
     let look = || async {
-        let state = host
-            .attempt(&["systemctl", "is-active", UNIT])
-            .await?
-            .text();
-        Ok(if state.trim() == "activating" {
+        Ok(if host.service_state(UNIT).await? == "activating" {
             Poll::Pending("it is still running".to_owned())
         } else {
             Poll::Done(())

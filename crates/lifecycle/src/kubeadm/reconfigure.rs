@@ -15,6 +15,7 @@ use crate::wait::{Poll, minutes};
 use crate::{Error, Result};
 
 const VERSION_FIELD: &str = "distribution.kubeadm.version";
+/// The field that [`Drift::of_service`] gives a stopped kubelet.
 const KUBELET_FIELD: &str = "service kubelet";
 const STATIC_PODS: [&str; 4] = [
     "etcd",
@@ -60,19 +61,12 @@ impl Target<'_> {
         for change in self.changes().await? {
             drift.push(self.drift_of(change).await?);
         }
-        let kubelet = self
-            .host
-            .attempt(&["systemctl", "is-active", "kubelet"])
-            .await?
-            .text();
-        if matches!(kubelet.trim(), "inactive" | "failed") {
-            drift.push(
-                Drift::new(KUBELET_FIELD, Effect::Restart).with_values(kubelet.trim(), "active"),
-            );
-        }
+        let kubelet = self.host.service_state("kubelet").await?;
+        drift.extend(Drift::of_service("kubelet", &kubelet));
         let lasting = self.lasting_files()?;
         let obsolete = self.obsolete(&lasting).await?;
         let outdated = self
+            .host
             .outdated(lasting)
             .await?
             .into_iter()
@@ -128,7 +122,7 @@ impl Target<'_> {
     pub(super) async fn reconfigure(&self, drift: &[Drift]) -> Result<()> {
         if drift
             .iter()
-            .any(|drift| ["registration", KUBELET_FIELD].contains(&drift.field.as_str()))
+            .any(|drift| [Drift::REGISTRATION, KUBELET_FIELD].contains(&drift.field.as_str()))
         {
             self.restart_kubelet().await?;
         }

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use super::csr::{Applicant, Request};
 use crate::Result;
 use crate::context::Context;
-use crate::kube::{Condition, Kube, Metadata, NODES, NodeObject, met, node_path};
-use crate::run::Api;
+use crate::kube::{Api, Condition, Kube, Metadata, NODES, NodeObject, met};
 use crate::wait::{Poll, minutes};
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
@@ -162,15 +161,7 @@ pub(super) async fn forget_vanished(cx: &Context) -> Result<()> {
             .get(&node.name)
             .is_none_or(|machine| machine.id.is_none())
     }) {
-        let forget = || async {
-            Api::probe(cx, None)
-                .await?
-                .delete(&node_path(&node.name))
-                .await
-        };
-        cx.waiter
-            .retry("the Kubernetes API", minutes(5), forget)
-            .await?;
+        Api::delete_node(cx, &node.name).await?;
     }
     Ok(())
 }

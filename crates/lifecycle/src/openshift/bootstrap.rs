@@ -6,8 +6,7 @@ use serde::Deserialize;
 
 use crate::Result;
 use crate::context::Context;
-use crate::kube::{Condition, met};
-use crate::run::Api;
+use crate::kube::{Api, Condition, met};
 use crate::wait::{Poll, minutes};
 
 const KEY: &str = "openshift.bootstrap";

@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::context::Context;
-use crate::kube::Kube;
-use crate::run::Api;
+use crate::kube::{Api, Kube};
 use crate::wait::{Poll, minutes};
 
 const KEY: &str = "openshift.ingress";

@@ -7,8 +7,7 @@ use crate::change::kind;
 use crate::context::Context;
 use crate::decide::marks::Correction;
 use crate::decide::nodes::marks;
-use crate::kube::{Kube, NODES, NodeObject, node_path};
-use crate::run::Api;
+use crate::kube::{Api, Kube, NODES, NodeObject, node_path};
 use crate::wait::minutes;
 use crate::{Change, Result};
 

@@ -20,8 +20,7 @@ use sha2::{Digest, Sha256};
 use crate::change::kind;
 use crate::context::Context;
 use crate::distribution::{Assembly, Distribution, Installer};
-use crate::kube::Credentials;
-use crate::run::Api;
+use crate::kube::{Api, Credentials};
 use crate::{Change, Error, Result, guests};
 
 /// Where the lock holds the name that the installer gave the cluster's resources.

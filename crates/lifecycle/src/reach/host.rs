@@ -87,11 +87,20 @@ impl Host {
     }
 
     pub(crate) async fn write_all(&self, files: &[NodeFile]) -> Result<()> {
-        let writes: Vec<_> = files
+        if files.is_empty() {
+            return Ok(());
+        }
+        let stages = files
             .iter()
-            .map(|file| self.write(&file.path, file.mode, file.content.as_bytes()))
+            .map(|file| self.stage("root", &file.path, file.mode, file.content.as_bytes()));
+        let staged = try_join_all(Vec::from_iter(stages)).await?;
+        let moves: Vec<_> = staged
+            .iter()
+            .zip(files)
+            .map(|(partial, file)| ["mv", "-f", partial, &file.path])
             .collect();
-        try_join_all(writes).await.map(drop)
+        let moves: Vec<_> = moves.iter().map(|words| &words[..]).collect();
+        self.run_all(&moves, &[]).await.map(drop)
     }
 
     pub(crate) async fn write_as(
@@ -101,22 +110,27 @@ impl Host {
         mode: u32,
         content: &[u8],
     ) -> Result<()> {
-        let partial = format!("{path}.partial");
-        let commands: [&[&str]; 3] = [
-            &[
-                "install",
-                "-D",
-                "-m",
-                &format!("{mode:04o}"),
-                "-o",
-                owner,
-                "/dev/null",
-                &partial,
-            ],
-            &["dd", &format!("of={partial}"), "conv=fsync", "status=none"],
-            &["mv", "-f", &partial, path],
+        let partial = self.stage(owner, path, mode, content).await?;
+        self.run(&["mv", "-f", &partial, path]).await.map(drop)
+    }
+
+    /// Writes a file beside `path` and returns its name. dd also succeeds when the connection is
+    /// lost midway, so the move into place must wait for our word.
+    async fn stage(&self, owner: &str, path: &str, mode: u32, content: &[u8]) -> Result<String> {
+        let (partial, mode) = (format!("{path}.partial"), format!("{mode:04o}"));
+        let create = [
+            "install",
+            "-D",
+            "-m",
+            &mode,
+            "-o",
+            owner,
+            "/dev/null",
+            &partial,
         ];
-        self.run_all(&commands, content).await.map(drop)
+        let fill = ["dd", &format!("of={partial}"), "conv=fsync", "status=none"];
+        self.run_all(&[&create, &fill], content).await?;
+        Ok(partial)
     }
 
     /// The SHA-256 of those of the files that exist, by path.
@@ -130,6 +144,22 @@ impl Host {
         Ok(entries
             .map(|(digest, path)| (path.to_owned(), digest.to_owned()))
             .collect())
+    }
+
+    /// Those of the files that the machine lacks or has otherwise.
+    pub(crate) async fn outdated(&self, mut files: Vec<NodeFile>) -> Result<Vec<NodeFile>> {
+        let paths: Vec<_> = files.iter().map(|file| file.path.as_str()).collect();
+        let present = self.digests(&paths).await?;
+        files.retain(|file| {
+            present.get(&file.path) != Some(&hex::encode(Sha256::digest(&file.content)))
+        });
+        Ok(files)
+    }
+
+    /// What systemd says of a unit, such as `active`, `activating` or `failed`.
+    pub(crate) async fn service_state(&self, unit: &str) -> Result<String> {
+        let output = self.attempt(&["systemctl", "is-active", unit]).await?;
+        Ok(output.text().trim().to_owned())
     }
 
     /// The end of a unit's log, to explain why it does not run.
@@ -155,11 +185,6 @@ impl Host {
             stderr: last.join("\n"),
         }
     }
-}
-
-/// A digest as `Host::digests` reports it.
-pub(crate) fn digest(content: &[u8]) -> String {
-    hex::encode(Sha256::digest(content))
 }
 
 fn command_line(commands: &[&[&str]], sudo: bool) -> Result<String> {

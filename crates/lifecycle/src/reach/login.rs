@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use keelwright_model::{ExistingBastion, Provider, ProviderKind};
+use keelwright_model::{ExistingBastion, Provider};
 use russh::keys::{PrivateKey, PublicKey, decode_secret_key, load_secret_key};
 
 use super::Host;
@@ -18,11 +18,6 @@ const USUAL_KNOWN_HOSTS: &str = "~/.ssh/known_hosts";
 
 /// A lock that is behind, or was rebuilt, does not know how often a machine has been built anew.
 const GENERATIONS_AHEAD: u32 = 8;
-
-/// Whether we gave the machines their host keys, as opposed to finding them running.
-pub(crate) fn manages_host_keys(cx: &Context) -> bool {
-    cx.cluster().provider_kind() != ProviderKind::Existing
-}
 
 pub(super) fn to_machine(cx: &Context, machine: &Machine) -> Result<Login> {
     let cluster = cx.cluster();

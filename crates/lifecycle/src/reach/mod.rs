@@ -16,8 +16,8 @@ use keelwright_model::{ExistingBastion, WayIn};
 use keelwright_netplan::MachineRole;
 use keelwright_render::API_PORT;
 
-pub(crate) use self::host::{Host, digest};
-pub(crate) use self::login::{lasting_generation, manages_host_keys};
+pub(crate) use self::host::Host;
+pub(crate) use self::login::lasting_generation;
 use self::ssh::{Login, Ssh};
 pub(crate) use self::tcp::Stream;
 use crate::context::{Context, Machine, locked};

@@ -1,14 +1,15 @@
 //! One authenticated SSH connection whose host key was checked.
 
 use std::borrow::Cow;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use russh::client::{self, Handle, Msg};
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
-use russh::{Channel, ChannelMsg};
-use tokio::sync::Semaphore;
+use russh::{Channel, ChannelMsg, ChannelWriteHalf};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::tcp::Stream;
@@ -17,8 +18,8 @@ use crate::{Error, Result};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(45);
 const COMMAND_LIMIT: Duration = minutes(30);
-/// OpenSSH allows ten sessions on a connection.
-const SESSIONS: usize = 6;
+/// OpenSSH allows ten sessions on a connection, and may still count those that have just closed.
+const SESSIONS: usize = 4;
 
 /// Who we are, and who the server must be.
 pub(crate) struct Login {
@@ -60,6 +61,21 @@ pub(crate) struct Ssh {
     handle: Handle<Verifier>,
     host_key: Option<PublicKey>,
     sessions: Semaphore,
+    /// How many permits `sessions` has in all.
+    session_limit: AtomicUsize,
+}
+
+/// Closes its channel when dropped. An abandoned command would otherwise wait for its input for
+/// ever, and use up one of the server's sessions.
+struct Requests(Arc<ChannelWriteHalf<Msg>>);
+
+impl Drop for Requests {
+    fn drop(&mut self) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let channel = Arc::clone(&self.0);
+            runtime.spawn(async move { channel.close().await });
+        }
+    }
 }
 
 struct Verifier {
@@ -137,6 +153,7 @@ impl Ssh {
             handle,
             host_key,
             sessions: Semaphore::new(SESSIONS),
+            session_limit: AtomicUsize::new(SESSIONS),
         })
     }
 
@@ -172,13 +189,34 @@ impl Ssh {
         }
     }
 
+    /// A hardened server allows fewer sessions, so each refusal lowers the number that we open.
+    async fn session_in_turn(&self) -> Result<(Channel<Msg>, SemaphorePermit<'_>)> {
+        let lower = |limit: usize| (limit > 1).then(|| limit - 1);
+        loop {
+            let turn = self
+                .sessions
+                .acquire()
+                .await
+                .map_err(|error| self.lost(error))?;
+            match timeout(HANDSHAKE_LIMIT, self.handle.channel_open_session()).await {
+                Ok(Ok(channel)) => return Ok((channel, turn)),
+                Ok(Err(russh::Error::ChannelOpenFailure(_)))
+                    if (self.session_limit)
+                        .fetch_update(Ordering::SeqCst, Ordering::SeqCst, lower)
+                        .is_ok() =>
+                {
+                    turn.forget();
+                }
+                Ok(Err(error)) => return Err(self.lost(error)),
+                Err(elapsed) => return Err(self.lost(elapsed)),
+            }
+        }
+    }
+
     pub(crate) async fn execute(&self, command: &str, stdin: &[u8]) -> Result<Output> {
-        let _session = self
-            .sessions
-            .acquire()
-            .await
-            .map_err(|error| self.lost(error))?;
-        let (mut replies, requests) = self.session().await?.split();
+        let (channel, _turn) = self.session_in_turn().await?;
+        let (mut replies, requests) = channel.split();
+        let Requests(requests) = &Requests(Arc::new(requests));
         requests
             .exec(true, command)
             .await

@@ -1,38 +1,49 @@
-//! The stages, for a distribution that we assemble node by node.
+//! The order of the stages for a distribution that we assemble node by node, and what they share.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::try_join;
-use keelwright_model::{Cni, Stage};
+use keelwright_model::Stage;
 use keelwright_providers::Action;
 
 use super::cloud::is_disturbance;
-use super::crew::each;
-use super::roll::Reach;
-use super::view::{BOOT, GLANCE, Sought, View};
-use super::{Api, Crew, Run};
-use crate::addons::Addons;
+use super::view::{Sought, View};
+use super::{Crew, Run, each};
 use crate::change::kind;
 use crate::context::Machine;
 use crate::decide::Sighting;
+use crate::kube::Api;
 use crate::record::Record;
-use crate::wait::{Poll, minutes};
-use crate::{Change, Error, Result, upkeep};
+use crate::wait::{BOOT, GLANCE};
+use crate::{Change, Result, upkeep};
 
 impl Run<'_> {
     pub(super) async fn assemble(&mut self, crew: Crew<'_>) -> Result<()> {
-        let until = self.order.until;
+        if self.starts_from_nothing() {
+            Box::pin(self.build_new_cluster(crew)).await?;
+        } else {
+            Box::pin(self.change_nodes(crew)).await?;
+        }
+        if self.intent.until >= Stage::Addons {
+            Box::pin(self.addons(crew)).await?;
+        }
+        if self.intent.until >= Stage::Cleanup {
+            Box::pin(self.cleanup(crew)).await?;
+        }
+        Ok(())
+    }
+
+    /// The stages up to the workers', one after another.
+    async fn change_nodes(&mut self, crew: Crew<'_>) -> Result<()> {
+        let until = self.intent.until;
         self.provision().await?;
         if until < Stage::ControlPlane {
             return Ok(());
         }
-        // New workers download and install while the control plane is being built.
-        let newcomers = self
-            .staying(Stage::Workers)
-            .into_iter()
-            .filter(|node| until >= Stage::Workers && self.view.sighting(node).is_blank());
-        let newcomers: Vec<_> = newcomers.collect();
+        // New workers download and install while the control plane is being changed.
+        let mut newcomers = self.staying(Stage::Workers);
+        newcomers.retain(|node| until >= Stage::Workers && self.view.sighting(node).is_blank());
         try_join(
             Box::pin(self.control_plane(crew)),
             each(newcomers.iter().map(|node| crew.prepare(node))),
@@ -41,22 +52,16 @@ impl Run<'_> {
         if until >= Stage::Workers {
             Box::pin(self.workers(crew)).await?;
         }
-        if until >= Stage::Addons {
-            Box::pin(self.addons(crew)).await?;
-        }
-        if until >= Stage::Cleanup {
-            Box::pin(self.cleanup(crew)).await?;
-        }
         Ok(())
     }
 
     /// Makes every cloud change that disturbs no node which may be in service.
-    async fn provision(&mut self) -> Result<()> {
+    pub(super) async fn provision(&mut self) -> Result<()> {
         let cx = self.cx;
         let expendable = |node: &Machine| {
             let is_idle = !cx.lock().is_founded()
                 || (self.view.sighting(node).is_blank() && !self.view.is_registered(node));
-            is_idle || (self.order.snapshot.is_some() && node.is_control_plane())
+            is_idle || (self.intent.backup.is_some() && node.is_control_plane())
         };
         let guarded: BTreeSet<String> = cx
             .nodes()
@@ -64,7 +69,7 @@ impl Run<'_> {
             .filter(|node| !expendable(node))
             .map(|node| node.name)
             .collect();
-        let until = self.order.until;
+        let until = self.intent.until;
         let endangers = |change: &keelwright_providers::Change| {
             is_disturbance(change)
                 && change
@@ -78,12 +83,7 @@ impl Run<'_> {
             })
             .await?;
 
-        let Some(bastion) = cx.bastion() else {
-            return Ok(());
-        };
-        let converge = cx
-            .waiter
-            .retry("the bastion", BOOT, || upkeep::converge(cx, &bastion));
+        let converge = upkeep::converge_bastion(cx);
         match self
             .changes
             .iter()
@@ -91,112 +91,6 @@ impl Run<'_> {
         {
             Some(change) => cx.make(change.clone(), converge).await,
             None => converge.await,
-        }
-    }
-
-    async fn workers(&mut self, crew: Crew<'_>) -> Result<()> {
-        let (cx, workers) = (self.cx, self.staying(Stage::Workers));
-        let mut view = self.look_at(crew, &workers).await?;
-        view.objects = Some(Api::find(cx, None).await?.nodes().await?);
-        let newcomers = self.newcomers(&workers, &view);
-        let arrivals = newcomers.iter().map(|node| {
-            let has_predecessor = view.sighting(node).is_blank() && view.is_registered(node);
-            cx.make(self.arrival(node), async move {
-                if has_predecessor {
-                    crew.bury(node).await?;
-                }
-                crew.enlist(node).await
-            })
-        });
-        each(arrivals).await?;
-        let due = workers
-            .iter()
-            .filter(|node| !newcomers.contains(node) && self.is_due(node, &view, Reach::Machines));
-        self.roll_workers(crew, &due.cloned().collect::<Vec<_>>())
-            .await
-    }
-
-    async fn addons(&mut self, crew: Crew<'_>) -> Result<()> {
-        let (cx, api) = (self.cx, Api::find(self.cx, None).await?);
-        if let Some(change) = crew.cluster_change(&api).await? {
-            let reconfigure = cx
-                .waiter
-                .retry("the cluster's own components", minutes(10), || {
-                    crew.control.reconfigure_cluster(cx, api.server())
-                });
-            cx.make(change, reconfigure).await?;
-        }
-        Addons::survey(cx, self.cloud.provider(), Some(&api))
-            .await?
-            .converge(cx, &api)
-            .await?;
-        self.await_readiness(&api).await
-    }
-
-    /// Of the nodes that this run has worked on, or all if it has installed add-ons. A node that
-    /// was in trouble before and has nothing to do with the run does not fail it.
-    async fn await_readiness(&self, api: &Api<'_>) -> Result<()> {
-        let cx = self.cx;
-        let all = self
-            .changes
-            .iter()
-            .any(|change| change.kind == kind::CLUSTER)
-            || self
-                .view
-                .objects
-                .iter()
-                .flatten()
-                .all(|(_, node)| node.trouble().is_some());
-        let was_fine = |name: &str| {
-            self.view
-                .objects
-                .as_ref()
-                .and_then(|objects| objects.get(name))
-                .is_none_or(|node| node.trouble().is_none())
-        };
-        let worked_on = |name: &str| {
-            self.changes
-                .iter()
-                .any(|change| change.name == name && change.is_disruptive())
-        };
-        let awaited: Vec<_> = cx
-            .cluster()
-            .nodes()
-            .iter()
-            .map(|node| &node.name)
-            .filter(|name| all || was_fine(name) || worked_on(name))
-            .collect();
-        let ready = || async {
-            let objects = api.nodes().await?;
-            let trouble = |name: &&String| {
-                objects.get(*name).map_or_else(
-                    || Some(format!("{name} has not registered")),
-                    |node| node.trouble(),
-                )
-            };
-            let troubles: Vec<_> = awaited.iter().filter_map(trouble).take(5).collect();
-            Ok(if troubles.is_empty() {
-                Poll::Done(())
-            } else {
-                Poll::Pending(troubles.join("; "))
-            })
-        };
-        cx.step("waiting for the nodes to be Ready");
-        let has_cni = cx.cluster().cni() != Cni::None;
-        match cx
-            .waiter
-            .until(
-                "the nodes to be Ready",
-                minutes(if has_cni { 15 } else { 2 }),
-                ready,
-            )
-            .await
-        {
-            Err(Error::TimedOut { last_seen, .. }) if !has_cni => {
-                cx.warn(format!("{last_seen}. With `addons.cni: none`, nodes turn Ready once you install a network plugin"));
-                Ok(())
-            }
-            waited => waited,
         }
     }
 
@@ -234,6 +128,16 @@ impl Run<'_> {
             doomed: self.is_rebuilt(node),
         });
         View::of(crew, &Vec::from_iter(sought)).await
+    }
+
+    pub(super) async fn look_with_objects(
+        &self,
+        crew: Crew<'_>,
+        nodes: &[Machine],
+    ) -> Result<View> {
+        let mut view = self.look_at(crew, nodes).await?;
+        view.objects = Some(Api::find(self.cx, None).await?.nodes().await?);
+        Ok(view)
     }
 
     /// A machine is waited for if there is reason to think that it is booting.

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use keelwright_providers::Action;
 
-use super::crew::each;
-use super::{Api, Crew, Run};
+use super::{Crew, Run, each};
 use crate::Result;
 use crate::change::kind;
 use crate::context::Machine;
-use crate::reach::manages_host_keys;
+use crate::kube::Api;
 use crate::wait::{Poll, minutes};
 
 impl Run<'_> {
@@ -41,7 +40,7 @@ impl Run<'_> {
                 } else {
                     crew.bury(node).await
                 }?;
-                if !manages_host_keys(cx) && view.sighting(node).state().is_some() {
+                if !cx.owns_machines() && view.sighting(node).state().is_some() {
                     crew.control.reset(cx, node).await?;
                 }
                 Ok(())

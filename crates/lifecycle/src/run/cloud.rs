@@ -1,18 +1,16 @@
 //! The cloud's side of a run: the engine's survey, kept in step with the lock.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use keelwright_model::Problem;
-use keelwright_providers::{
-    Action, Blueprint, Change, Engine, Goal, Needs, Provider, Survey, kind,
-};
+use keelwright_providers::{Action, Change, Engine, Goal, Needs, Provider, Survey, kind};
+use tokio::sync::SetOnce;
 
-use super::Order;
-use crate::Result;
 use crate::context::{Context, Machine};
 use crate::distribution::Distribution;
 use crate::guests::Guests;
-use crate::reach::manages_host_keys;
+use crate::{Intent, Result};
 
 pub(super) struct Cloud<'a> {
     cx: &'a Context,
@@ -29,16 +27,18 @@ impl<'a> Cloud<'a> {
         cx: &'a Context,
         engine: &'a Engine,
         distribution: &'a dyn Distribution,
-        order: &Order,
+        intent: &Intent,
     ) -> Result<Self> {
-        let (goal, needs) = if order.destroy {
+        let (goal, needs) = if intent.destroy {
             (Goal::DESTROY, Needs::default())
         } else {
             (Goal::APPLY, distribution.needs(cx)?)
         };
-        let blueprint = Blueprint::new(cx.cluster().clone(), (*cx.lock()).clone(), needs);
         let survey = engine
-            .survey(blueprint, goal.deleting_volumes(order.delete_volumes))
+            .survey(
+                cx.blueprint(needs),
+                goal.deleting_volumes(intent.delete_volumes),
+            )
             .await?;
         if survey.problems().iter().any(Problem::is_error) {
             return Err(cx.project.invalid(survey.problems().to_vec()));
@@ -61,9 +61,9 @@ impl<'a> Cloud<'a> {
     pub(super) async fn survey_again(
         &mut self,
         distribution: &'a dyn Distribution,
-        order: &Order,
+        intent: &Intent,
     ) -> Result<()> {
-        *self = Self::survey(self.cx, self.engine, distribution, order).await?;
+        *self = Self::survey(self.cx, self.engine, distribution, intent).await?;
         Ok(())
     }
 
@@ -81,11 +81,15 @@ impl<'a> Cloud<'a> {
 
     /// Machines that we did not make are taken to be there.
     pub(super) fn has(&self, machine: &Machine) -> bool {
-        self.machines.contains(&machine.name) || !manages_host_keys(self.cx)
+        self.machines.contains(&machine.name) || !self.cx.owns_machines()
     }
 
     pub(super) fn has_touched(&self, machine: &Machine) -> bool {
         self.touched.contains(&machine.name)
+    }
+
+    pub(super) fn control_planes_built(&self) -> Arc<SetOnce<bool>> {
+        Arc::clone(&self.guests.control_planes_built)
     }
 
     pub(super) fn rebuild(&mut self, machine: &Machine) {
@@ -115,6 +119,10 @@ impl<'a> Cloud<'a> {
             .changes()
             .filter(|change| change.kind == kind::MACHINE && change.creates() && choose(change));
         self.guests.building = building.map(|change| change.name.clone()).collect();
+        if !self.guests.building.is_empty() {
+            // A connection may still lead to a predecessor, or through one.
+            self.cx.dialer.disconnect();
+        }
         self.survey.set_lock((*self.cx.lock()).clone());
         let applied = self
             .engine
@@ -129,7 +137,10 @@ impl<'a> Cloud<'a> {
             .iter()
             .filter(|change| change.kind == kind::MACHINE)
             .collect();
-        if !machines.is_empty() {
+        if machines
+            .iter()
+            .any(|change| change.action != Action::Create)
+        {
             self.cx.dialer.disconnect();
         }
         self.touched

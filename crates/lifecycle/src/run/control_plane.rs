@@ -2,14 +2,14 @@
 
 use keelwright_model::Stage;
 
-use super::crew::each;
 use super::outlook::restoration;
 use super::roll::Reach;
 use super::view::View;
-use super::{Api, Crew, Run, Snapshot};
-use crate::Result;
+use super::{Crew, Run, each};
 use crate::context::Machine;
+use crate::kube::Api;
 use crate::wait::minutes;
+use crate::{Backup, Result};
 
 impl Run<'_> {
     pub(super) async fn control_plane(&mut self, crew: Crew<'_>) -> Result<()> {
@@ -18,9 +18,9 @@ impl Run<'_> {
         let newcomers = self.newcomers(&servers, &view);
         each(newcomers.iter().map(|node| crew.prepare(node))).await?;
 
-        let was_running = self.order.snapshot.is_none() && view.has_a_joined_node();
-        if let Some(snapshot) = &self.order.snapshot {
-            cx.make(restoration(), self.restore(crew, &servers, snapshot))
+        let was_running = self.intent.backup.is_none() && view.has_a_joined_node();
+        if let Some(backup) = &self.intent.backup {
+            cx.make(restoration(), self.restore(crew, &servers, backup))
                 .await?;
             view = self.look_at(crew, &cx.control_planes()).await?;
         } else if let Some(founder) = view.founder(crew)? {
@@ -109,12 +109,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn restore(
-        &self,
-        crew: Crew<'_>,
-        servers: &[Machine],
-        snapshot: &Snapshot,
-    ) -> Result<()> {
+    async fn restore(&self, crew: Crew<'_>, servers: &[Machine], backup: &Backup) -> Result<()> {
         // A survivor is best: the snapshot's Node of that name is still its own.
         let survivor = servers.iter().find(|server| {
             self.view.sighting(server).has_joined() && !self.cloud.has_touched(server)
@@ -129,7 +124,7 @@ impl Run<'_> {
             .filter(|server| server != first && self.cloud.has(server))
             .collect();
         crew.control
-            .restore(self.cx, first, &others, &snapshot.0)
+            .restore(self.cx, first, &others, backup.snapshot())
             .await?;
         self.cx.note_founded()?;
         Api::find(self.cx, None).await.map(drop)

@@ -1,44 +1,15 @@
-//! What is done to a single node, the same for every distribution.
+//! How a node enters the cluster and is kept in service, the same for every distribution.
 
-use std::collections::BTreeMap;
-
-use futures::future::join_all;
-use futures::{StreamExt, stream};
 use keelwright_model::Stage;
 use keelwright_providers::Action;
 
-use super::Api;
-use super::view::{BOOT, GLANCE};
 use crate::change::kind;
 use crate::context::{Context, Machine};
 use crate::decide::nodes::marks;
-use crate::decide::quorum::Voters;
-use crate::distribution::{Drift, Member, NodeControl};
-use crate::kube::node_path;
-use crate::record::Record;
-use crate::wait::{Poll, minutes};
-use crate::{Change, Error, Result, upkeep};
-
-/// How many nodes are worked on at once.
-const AT_ONCE: usize = 32;
-
-/// Runs all of the jobs, even after one has failed, and returns their results in order.
-pub(super) fn each<T, F: Future<Output = Result<T>>>(
-    jobs: impl IntoIterator<Item = F>,
-) -> impl Future<Output = Result<Vec<T>>> {
-    let numbered = jobs
-        .into_iter()
-        .enumerate()
-        .map(|(place, job)| async move { (place, Box::pin(job).await) });
-    let running = stream::iter(Vec::from_iter(numbered)).buffer_unordered(AT_ONCE);
-    async {
-        running
-            .collect::<BTreeMap<_, _>>()
-            .await
-            .into_values()
-            .collect()
-    }
-}
+use crate::distribution::{Drift, NodeControl};
+use crate::kube::{Api, node_path};
+use crate::wait::{BOOT, Poll, minutes};
+use crate::{Change, Result, upkeep};
 
 #[derive(Clone, Copy)]
 pub(super) struct Crew<'a> {
@@ -179,147 +150,6 @@ impl<'a> Crew<'a> {
                 &format!("Kubernetes to update {}", node.name),
                 minutes(5),
                 put,
-            )
-            .await
-    }
-
-    pub(super) async fn drain(self, node: &Machine) -> Result<()> {
-        self.cx.step(format!("draining {}", node.name));
-        Api::find(self.cx, None)
-            .await?
-            .drain(&self.cx.waiter, &node.name)
-            .await
-    }
-
-    /// Takes a node out of the cluster: drained, out of etcd, stopped, and gone from Kubernetes.
-    /// From its drain on, the lock says that its machine cannot serve again as it is.
-    pub(super) async fn take_out(self, node: &Machine) -> Result<()> {
-        if node.is_control_plane() {
-            self.await_quorum(node, Voters::against_removing).await?;
-        }
-        self.drain(node).await?;
-        if node.is_control_plane() {
-            self.await_quorum(node, Voters::against_removing).await?;
-        }
-        self.cx.update_lock(|lock| lock.set_leaving(&node.name))?;
-        self.leave_etcd(node).await?;
-        match self
-            .cx
-            .waiter
-            .retry(&node.name, GLANCE, || self.control.stop(self.cx, node))
-            .await
-        {
-            Ok(()) => {}
-            Err(Error::Interrupted) => return Err(Error::Interrupted),
-            Err(error) => self.cx.warn(format!(
-                "Kubernetes could not be stopped on {}: {}",
-                node.name,
-                error.to_string().lines().next().unwrap_or_default()
-            )),
-        }
-        self.unregister(node).await
-    }
-
-    /// Clears away what the cluster remembers of a machine that is gone.
-    pub(super) async fn bury(self, node: &Machine) -> Result<()> {
-        self.leave_etcd(node).await?;
-        self.unregister(node).await
-    }
-
-    async fn leave_etcd(self, node: &Machine) -> Result<()> {
-        if !node.is_control_plane() {
-            return Ok(());
-        }
-        let leave = || async {
-            let api = Api::probe(self.cx, Some(node)).await?;
-            for member in self
-                .control
-                .members(self.cx, api.server())
-                .await?
-                .iter()
-                .filter(|member| member.name == node.name)
-            {
-                self.cx.step(format!("taking {} out of etcd", node.name));
-                self.control
-                    .remove_member(self.cx, member, api.server())
-                    .await?;
-            }
-            Ok(())
-        };
-        self.cx
-            .waiter
-            .retry(&format!("{} to leave etcd", node.name), minutes(5), leave)
-            .await
-    }
-
-    async fn unregister(self, node: &Machine) -> Result<()> {
-        let delete = || async {
-            let api = Api::probe(self.cx, Some(node)).await?;
-            // The Node goes last: while it is there, a rerun knows that this is not done.
-            self.control
-                .forget(self.cx, &node.name, api.server())
-                .await?;
-            api.delete(&node_path(&node.name)).await
-        };
-        self.cx
-            .waiter
-            .retry(
-                &format!("Kubernetes to forget {}", node.name),
-                minutes(5),
-                delete,
-            )
-            .await
-    }
-
-    pub(super) async fn members(self) -> Result<Vec<Member>> {
-        let list = || async {
-            self.control
-                .members(self.cx, Api::probe(self.cx, None).await?.server())
-                .await
-        };
-        self.cx
-            .waiter
-            .retry("etcd's list of members", minutes(5), list)
-            .await
-    }
-
-    pub(super) async fn voters(self) -> Result<Voters> {
-        let names: Vec<String> = self
-            .members()
-            .await?
-            .into_iter()
-            .filter(|member| !member.learner)
-            .map(|member| member.name)
-            .collect();
-        let checks: Vec<_> = names
-            .iter()
-            .map(|name| async { Api::of(self.cx, &self.cx.machine(name)?).await.map(drop) })
-            .collect();
-        let health = join_all(checks).await;
-        Ok(Voters(
-            names
-                .iter()
-                .cloned()
-                .zip(health.iter().map(Result::is_ok))
-                .collect(),
-        ))
-    }
-
-    /// Waits until `objection` has none to what is about to be done to `node`.
-    pub(super) async fn await_quorum(
-        self,
-        node: &Machine,
-        objection: fn(&Voters, &str) -> Option<String>,
-    ) -> Result<()> {
-        let safe = || async {
-            Ok(objection(&self.voters().await?, &node.name).map_or(Poll::Done(()), Poll::Pending))
-        };
-        self.cx
-            .waiter
-            .until(
-                &format!("etcd to be able to spare {}", node.name),
-                self.cx.waiter.gate_limit,
-                safe,
             )
             .await
     }

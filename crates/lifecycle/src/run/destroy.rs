@@ -3,20 +3,19 @@
 use keelwright_model::Stage;
 use keelwright_providers::Action;
 
-use super::crew::each;
-use super::view::{GLANCE, Sought, View};
-use super::{Crew, Run};
+use super::view::{Sought, View};
+use super::{Crew, Run, each};
 use crate::change::kind;
 use crate::context::Machine;
 use crate::decide::Sighting;
 use crate::distribution::Assembly;
-use crate::reach::manages_host_keys;
+use crate::wait::GLANCE;
 use crate::{Change, Result};
 
 impl Run<'_> {
     /// Machines that we did not make are wiped instead of deleted.
     pub(super) async fn plan_resets(&mut self, assembly: Assembly<'_>) -> Result<Vec<Change>> {
-        let (Assembly::ByNode(control), false) = (assembly, manages_host_keys(self.cx)) else {
+        let (Assembly::ByNode(control), false) = (assembly, self.cx.owns_machines()) else {
             return Ok(Vec::new());
         };
         let nodes: Vec<_> = self

@@ -3,70 +3,42 @@
 //! Nothing is remembered between steps that the cloud, the nodes or the lock cannot tell again, so
 //! a pass that is killed is finished by the next.
 
-mod api;
+mod addons;
 mod assemble;
 mod cleanup;
 mod cloud;
 mod control_plane;
 mod crew;
+mod departure;
 mod destroy;
+mod each;
+mod etcd;
+mod new_cluster;
 mod outlook;
+mod refusals;
 mod roll;
 mod staged;
 mod view;
+mod workers;
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::sync::Arc;
 
 use keelwright_model::Stage;
 use keelwright_providers::{Engine, Kept, Survey};
 
-pub(crate) use self::api::Api;
 use self::cloud::Cloud;
 use self::crew::Crew;
+use self::each::each;
 use self::view::View;
 use crate::context::Context;
 use crate::distribution::{Assembly, Distribution};
 use crate::record::Record;
-use crate::{Change, Error, Result};
-
-/// What a run is asked to do.
-#[derive(Debug, Clone)]
-pub(crate) struct Order {
-    pub(crate) until: Stage,
-    pub(crate) destroy: bool,
-    pub(crate) delete_volumes: bool,
-    pub(crate) replace: Option<String>,
-    pub(crate) snapshot: Option<Snapshot>,
-}
-
-impl Default for Order {
-    fn default() -> Self {
-        Self {
-            until: Stage::Cleanup,
-            destroy: false,
-            delete_volumes: false,
-            replace: None,
-            snapshot: None,
-        }
-    }
-}
-
-/// A verified etcd snapshot. It holds every Secret of the cluster.
-#[derive(Clone)]
-pub(crate) struct Snapshot(pub(crate) Arc<[u8]>);
-
-impl fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Snapshot({} bytes)", self.0.len())
-    }
-}
+use crate::{Change, Error, Intent, Result};
 
 pub(crate) struct Run<'a> {
     cx: &'a Context,
     distribution: &'a dyn Distribution,
-    order: &'a Order,
+    intent: &'a Intent,
     cloud: Cloud<'a>,
     /// The nodes as the plan found them.
     view: View,
@@ -82,19 +54,19 @@ impl<'a> Run<'a> {
         cx: &'a Context,
         engine: &'a Engine,
         distribution: &'a dyn Distribution,
-        order: &'a Order,
+        intent: &'a Intent,
     ) -> Result<Self> {
-        if order.destroy && cx.cluster().is_protected() {
+        if intent.destroy && cx.cluster().is_protected() {
             return Err(Error::refused(
                 "the cluster file has `protect: true`",
                 "remove that line if the cluster really is to be destroyed",
             ));
         }
-        let cloud = Cloud::survey(cx, engine, distribution, order).await?;
+        let cloud = Cloud::survey(cx, engine, distribution, intent).await?;
         let mut run = Self {
             cx,
             distribution,
-            order,
+            intent,
             cloud,
             view: View::default(),
             wiped: BTreeSet::new(),
@@ -102,7 +74,7 @@ impl<'a> Run<'a> {
             warnings: Vec::new(),
         };
         let inside = match distribution.assembly() {
-            assembly if order.destroy => run.plan_resets(assembly).await?,
+            assembly if intent.destroy => run.plan_resets(assembly).await?,
             Assembly::ByNode(control) => Box::pin(run.plan_nodes(Crew::new(cx, control))).await?,
             Assembly::Staged(installer) => run.plan_stages(installer).await?,
         };
@@ -111,7 +83,7 @@ impl<'a> Run<'a> {
             .changes()
             .map(Change::from)
             .chain(inside)
-            .filter(|change| change.stage <= order.until)
+            .filter(|change| change.stage <= intent.until)
             .collect();
         // Within a stage, nodes join after their machines are made and leave before they are deleted.
         run.changes.sort_by_key(|change| {
@@ -120,7 +92,7 @@ impl<'a> Run<'a> {
                 change.stage == Stage::Cleanup && change.kind != crate::change::kind::NODE,
             )
         });
-        if !order.destroy {
+        if !intent.destroy {
             distribution.vet(cx, &run.changes)?;
         }
         if run.changes.is_empty() {
@@ -142,7 +114,7 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) async fn execute(mut self) -> Result<Vec<Kept>> {
-        if self.order.destroy {
+        if self.intent.destroy {
             Box::pin(self.destroy()).await?;
         } else {
             self.distribution.begin(self.cx).await?;
@@ -159,12 +131,12 @@ impl<'a> Run<'a> {
 
     /// With nothing left to do, the addresses of what is gone are free again.
     fn settle(&self) -> Result<()> {
-        if self.order.until < Stage::Cleanup {
+        if self.intent.until < Stage::Cleanup {
             return Ok(());
         }
         let observed = self.survey().observed();
         self.cx.update_lock(|lock| {
-            if self.order.destroy {
+            if self.intent.destroy {
                 lock.forget_cluster(observed.clone());
                 // The next cluster starts with the defaults of its own day.
                 lock.resolved.clear();

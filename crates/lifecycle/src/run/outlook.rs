@@ -6,17 +6,16 @@ use keelwright_model::Stage;
 use keelwright_providers::Action;
 use keelwright_render::Endpoints;
 
-use super::view::{GLANCE, Sought, View};
-use super::{Api, Crew, Run};
+use super::view::{Sought, View};
+use super::{Crew, Run};
 use crate::addons::Addons;
 use crate::change::kind;
 use crate::context::Machine;
 use crate::decide::Sighting;
-use crate::decide::founding::quorum_lost;
-use crate::kube::NodeObject;
-use crate::reach::manages_host_keys;
+use crate::kube::{Api, NodeObject};
 use crate::record::Record;
-use crate::{Change, Error, Result, upkeep};
+use crate::wait::GLANCE;
+use crate::{Change, Result, upkeep};
 
 impl Run<'_> {
     pub(super) async fn plan_nodes(&mut self, crew: Crew<'_>) -> Result<Vec<Change>> {
@@ -27,7 +26,7 @@ impl Run<'_> {
             node: node.clone(),
             patience: self.cloud.has(node).then_some(GLANCE),
             doomed: Some(node) == asked.as_ref()
-                || (self.order.snapshot.is_some() && node.is_control_plane()),
+                || (self.intent.backup.is_some() && node.is_control_plane()),
         });
         self.view = View::of(crew, &Vec::from_iter(sought)).await?;
         if self.view.has_a_joined_node() {
@@ -58,7 +57,7 @@ impl Run<'_> {
         self.warn_of_the_unseen(&nodes);
 
         let mut changes = Vec::from_iter(self.bastion_change().await?);
-        if self.order.snapshot.is_some() {
+        if self.intent.backup.is_some() {
             changes.push(restoration());
         }
         changes.extend(nodes.iter().filter_map(|node| {
@@ -124,102 +123,32 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn asked_to_replace(&self) -> Result<Option<Machine>> {
-        let Some(name) = &self.order.replace else {
-            return Ok(None);
-        };
-        let machine = self.cx.machine(name)?;
-        if self.cx.is_retired(&machine) && Some(&machine) != self.cx.bastion().as_ref() {
-            return Err(Error::refused(
-                format!("{name} is no longer in the cluster file"),
-                "run `keelwright apply` to remove it",
-            ));
-        }
-        Ok(Some(machine))
-    }
-
     /// For a reason that the cloud cannot see.
     fn must_be_rebuilt(&self, node: &Machine) -> bool {
-        let blocks_restore = self.order.snapshot.is_some()
+        let blocks_restore = self.intent.backup.is_some()
             && node.is_control_plane()
             && matches!(self.view.sighting(node), Sighting::Silent(_));
-        let asked = self.order.replace.as_ref() == Some(&node.name);
+        let asked = self.intent.replace.as_ref() == Some(&node.name);
         !self.cx.is_retired(node)
             && (asked || blocks_restore || self.cx.lock().is_leaving(&node.name))
     }
 
     /// Whether the node's machine is still to be built anew, or wiped if it is not ours to build.
     pub(super) fn is_rebuilt(&self, node: &Machine) -> bool {
-        if manages_host_keys(self.cx) {
+        if self.cx.owns_machines() {
             self.cloud.rebuilds(node)
         } else {
             self.must_be_rebuilt(node) && !self.wiped.contains(&node.name)
         }
     }
 
-    fn refuse_the_hopeless(&self, crew: Crew<'_>) -> Result<()> {
-        if self.order.snapshot.is_some() {
-            return Ok(());
-        }
-        let servers = self.cx.control_planes();
-        let founded = self.cx.lock().is_founded();
-        if let [only] = servers.as_slice()
-            && founded
-            && self.is_rebuilt(only)
-        {
-            return Err(Error::refused(
-                format!(
-                    "{} is the only control plane, and building it anew would lose etcd",
-                    only.name
-                ),
-                "add control planes first; or run `keelwright backup`, then `keelwright restore` with this change in the file",
-            ));
-        }
-        let silent = servers
-            .iter()
-            .filter(|server| matches!(self.view.sighting(server), Sighting::Silent(_)))
-            .count();
-        // A change to the cloud may be what makes them answer: a firewall rule, or a bastion.
-        let cloud_may_help = self.order.replace.is_none() && self.cloud.changes().next().is_some();
-        if silent == 0 || !cloud_may_help {
-            self.view.founder(crew).or_else(|error| {
-                if silent > 0 && !founded {
-                    Ok(None)
-                } else {
-                    Err(error)
-                }
-            })?;
-        }
-        if self.view.objects.is_some() {
-            return Ok(());
-        }
-        let lost: Vec<_> = servers
-            .iter()
-            .filter(|server| self.view.sighting(server).is_blank())
-            .map(|server| server.name.as_str())
-            .collect();
-        if lost.len() * 2 >= servers.len() {
-            return Err(quorum_lost(&format!(
-                "{} no longer hold their data, and the rest do not serve",
-                lost.join(" and ")
-            )));
-        }
-        let mendable = servers
-            .iter()
-            .any(|server| !self.view.facts(server, false).drift().is_empty());
-        if (silent > 0 && cloud_may_help) || (mendable && self.order.replace.is_none()) {
-            return Ok(());
-        }
-        Err(quorum_lost("no control plane's API is ready"))
-    }
-
     fn warn_of_the_unseen(&mut self, nodes: &[Machine]) {
-        if self.view.objects.is_none() && self.order.snapshot.is_none() {
+        if self.view.objects.is_none() && self.intent.backup.is_none() {
             self.warnings.push("the Kubernetes API does not answer, so changes to nodes and add-ons may follow that this plan does not show".into());
         }
         for node in nodes
             .iter()
-            .filter(|node| self.order.replace.as_ref() != Some(&node.name))
+            .filter(|node| self.intent.replace.as_ref() != Some(&node.name))
         {
             let object = self
                 .view
@@ -258,7 +187,7 @@ impl Run<'_> {
         let Some(bastion) = self.cx.bastion().filter(|bastion| self.cloud.has(bastion)) else {
             return Ok(None);
         };
-        if self.order.replace.as_ref() == Some(&bastion.name) {
+        if self.intent.replace.as_ref() == Some(&bastion.name) {
             self.cloud.rebuild(&bastion);
             return Ok(None);
         }

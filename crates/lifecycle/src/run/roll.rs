@@ -6,17 +6,15 @@ use futures::future::try_join_all;
 use keelwright_model::Stage;
 use keelwright_providers::Action;
 
-use super::crew::each;
-use super::view::{BOOT, View};
-use super::{Api, Crew, Run};
+use super::view::View;
+use super::{Crew, Run, each};
 use crate::change::kind;
 use crate::context::Machine;
 use crate::decide::quorum::Voters;
 use crate::distribution::{Drift, Effect};
-use crate::kube::NodeObject;
-use crate::reach::manages_host_keys;
+use crate::kube::{Api, NodeObject};
 use crate::record::Record;
-use crate::wait::Poll;
+use crate::wait::{BOOT, Poll};
 use crate::{Change, Result, upkeep};
 
 /// How far a roll goes.
@@ -131,7 +129,7 @@ impl Run<'_> {
             .filter(|it| it.rebuilt || it.rebooted)
             .map(|it| &it.node.name)
             .collect();
-        if !manages_host_keys(cx) {
+        if !cx.owns_machines() {
             for renewal in renewals.iter().filter(|renewal| renewal.rebuilt) {
                 crew.control.reset(cx, renewal.node).await?;
                 cx.dialer.hang_up(renewal.node);
@@ -139,7 +137,7 @@ impl Run<'_> {
                 self.wiped.insert(renewal.node.name.clone());
             }
         } else if !rebuilt.is_empty() {
-            let (until, cloud) = (self.order.until, &mut self.cloud);
+            let (until, cloud) = (self.intent.until, &mut self.cloud);
             let concerns = |change: &keelwright_providers::Change| {
                 change.is_harmless()
                     || change
@@ -157,12 +155,6 @@ impl Run<'_> {
             .iter()
             .map(|renewal| cx.make(renewal.change.clone(), bring_back(crew, renewal, networked)));
         try_join_all(Vec::from_iter(returns)).await.map(drop)
-    }
-
-    async fn look_with_objects(&self, crew: Crew<'_>, nodes: &[Machine]) -> Result<View> {
-        let mut view = self.look_at(crew, nodes).await?;
-        view.objects = Some(Api::find(self.cx, None).await?.nodes().await?);
-        Ok(view)
     }
 
     fn renewal<'n>(&self, node: &'n Machine, view: &View, reach: Reach) -> Option<Renewal<'n>> {

@@ -4,42 +4,38 @@ use keelwright_model::Stage;
 use keelwright_netplan::MachineRole;
 use keelwright_providers::{Action, Change as CloudChange};
 
-use super::{Api, Run, self_managed};
-use crate::change::kind;
+use super::{Run, self_managed};
 use crate::context::Machine;
 use crate::distribution::Installer;
-use crate::kube::node_path;
+use crate::kube::Api;
 use crate::record::Record;
-use crate::wait::minutes;
 use crate::{Change, Result, upkeep};
 
 impl Run<'_> {
     pub(super) async fn plan_stages(&mut self, installer: &dyn Installer) -> Result<Vec<Change>> {
-        if self.order.snapshot.is_some() {
+        if self.intent.backup.is_some() {
             return Err(self_managed(self.cx, "restored"));
         }
-        if self.order.replace.is_some() {
+        if self.intent.replace.is_some() {
             return Err(self_managed(self.cx, "repaired"));
         }
         let mut changes = self.resurveying(installer.pending(self.cx)).await?;
-        changes.extend(self.removed_workers().iter().map(removal));
+        changes.extend(self.removed_workers().iter().map(Change::departure));
         Ok(changes)
     }
 
     pub(super) async fn run_stages(&mut self, installer: &dyn Installer) -> Result<()> {
-        let (cx, until) = (self.cx, self.order.until);
+        let (cx, until) = (self.cx, self.intent.until);
         for &stage in Stage::ALL.iter().filter(|stage| **stage <= until) {
             if stage == Stage::Cleanup {
                 for node in self.removed_workers() {
-                    cx.make(removal(&node), self.remove_worker(&node)).await?;
+                    cx.make(Change::departure(&node), self.remove_worker(&node))
+                        .await?;
                 }
             }
             self.cloud.apply(|change| change.stage <= stage).await?;
-            if let Some(bastion) = cx.bastion().filter(|_| stage == Stage::Network) {
-                let converge = || upkeep::converge(cx, &bastion);
-                cx.waiter
-                    .retry("the bastion", minutes(15), converge)
-                    .await?;
+            if stage == Stage::Network {
+                upkeep::converge_bastion(cx).await?;
             }
             self.resurveying(installer.finish(cx, stage)).await?;
             if stage == Stage::ControlPlane {
@@ -55,7 +51,7 @@ impl Run<'_> {
         let outcome = step.await?;
         if before.resolved != self.cx.lock().resolved {
             self.cloud
-                .survey_again(self.distribution, self.order)
+                .survey_again(self.distribution, self.intent)
                 .await?;
         }
         Ok(outcome)
@@ -90,15 +86,7 @@ impl Run<'_> {
         self.cloud
             .apply(|change| change.machine.as_ref() == Some(&node.name))
             .await?;
-        let forget = || async {
-            Api::probe(cx, None)
-                .await?
-                .delete(&node_path(&node.name))
-                .await
-        };
-        cx.waiter
-            .retry("the Kubernetes API", minutes(5), forget)
-            .await?;
+        Api::delete_node(cx, &node.name).await?;
         cx.update_lock(|lock| lock.forget_machine(&node.name))
     }
 
@@ -110,9 +98,4 @@ impl Run<'_> {
             .filter(|node| cx.is_retired(node) && remains(node))
             .collect()
     }
-}
-
-fn removal(node: &Machine) -> Change {
-    Change::new(Action::Delete, kind::NODE, &node.name, Stage::Cleanup)
-        .because("pools", "no longer has it")
 }

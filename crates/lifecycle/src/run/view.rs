@@ -4,19 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Crew;
-use super::crew::each;
+use super::each;
 use crate::context::Machine;
 use crate::decide::nodes::{Facts, Registration};
 use crate::decide::{Sighting, Sightings};
 use crate::distribution::Drift;
 use crate::kube::NodeObject;
 use crate::record::Record;
-use crate::wait::minutes;
 use crate::{Error, Result, upkeep};
-
-/// Long enough to outlast a dropped connection.
-pub(super) const GLANCE: Duration = Duration::from_secs(10);
-pub(super) const BOOT: Duration = minutes(15);
 
 /// A node to look at.
 pub(super) struct Sought {

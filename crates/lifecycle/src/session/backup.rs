@@ -9,9 +9,15 @@ use sha2::{Digest, Sha256};
 
 use super::Session;
 use crate::distribution::Assembly;
+use crate::kube::Api;
 use crate::project::disk::{self, Readers};
-use crate::run::{self, Api};
+use crate::run;
 use crate::{Error, Project, Result};
+
+/// From the description of the ConfigMap `kube-root-ca.crt`.
+const PUBLISHED_AUTHORITY: &str =
+    "Contains a CA bundle that can be used to verify the kube-apiserver";
+const PEM_LINE: usize = 64;
 
 /// An etcd snapshot whose checksum holds.
 #[derive(Clone)]
@@ -63,8 +69,21 @@ impl Backup {
         }
     }
 
-    pub(super) fn into_snapshot(self) -> run::Snapshot {
-        run::Snapshot(self.0)
+    /// Whether it shows another authority than ours. Kubernetes publishes its authority in a
+    /// ConfigMap, which etcd stores as it is. A cluster that encrypts ConfigMaps shows none.
+    pub(crate) fn is_foreign_to(&self, authority_pem: &str) -> bool {
+        let holds = |text: &str| {
+            self.0
+                .windows(text.len())
+                .any(|window| window == text.as_bytes())
+        };
+        // The last full line lies in the signature, which no other certificate shares.
+        let signature = authority_pem.lines().rfind(|line| line.len() == PEM_LINE);
+        signature.is_some_and(|line| !holds(line)) && holds(PUBLISHED_AUTHORITY)
+    }
+
+    pub(crate) fn snapshot(&self) -> &[u8] {
+        &self.0
     }
 }
 
@@ -92,6 +111,16 @@ mod tests {
     fn snapshot() -> Vec<u8> {
         let database = vec![7; 1024];
         [database.as_slice(), &Sha256::digest(&database)].concat()
+    }
+
+    #[test]
+    fn a_backup_is_foreign_only_if_it_shows_another_authority() {
+        let pem = |signature: &str| format!("{}\n{}\nAA==\n", "M".repeat(64), signature.repeat(64));
+        let backup = |text: String| Backup(text.into_bytes().into());
+        let ours = pem("a");
+        assert!(backup(pem("b") + PUBLISHED_AUTHORITY).is_foreign_to(&ours));
+        assert!(!backup(pem("a") + PUBLISHED_AUTHORITY).is_foreign_to(&ours));
+        assert!(!backup(pem("b")).is_foreign_to(&ours));
     }
 
     #[test]

@@ -84,11 +84,7 @@ impl Session {
     }
 
     fn blueprint(&self) -> Blueprint {
-        Blueprint::new(
-            self.cx.cluster().clone(),
-            (*self.cx.lock()).clone(),
-            Needs::default(),
-        )
+        self.cx.blueprint(Needs::default())
     }
 }
 

@@ -2,84 +2,27 @@
 
 mod backup;
 mod hold;
+mod outputs;
 mod plan;
 mod recover;
 mod shell;
 mod status;
+mod supervision;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use keelwright_providers::{Connection, Engine, Provider};
-use tokio_util::sync::CancellationToken;
+use keelwright_providers::{Connection, Engine, Goal, Needs, Provider};
 
 pub use self::backup::Backup;
 pub use self::hold::Holder;
-pub use self::plan::{Intent, Outcome, Plan};
+pub use self::plan::{Outcome, Plan};
 pub use self::shell::{Shell, Terminal};
 pub use self::status::{CertificateStatus, NodeStatus, Status};
-use crate::context::{Context, Listener};
+pub use self::supervision::Supervision;
+use crate::context::Context;
 use crate::distribution::{self, Distribution};
 use crate::wait::Waiter;
-use crate::{Event, Project, Result};
-
-/// Who hears of a run's progress, and what stops it.
-#[derive(Clone)]
-pub struct Supervision {
-    listener: Listener,
-    cancellation: CancellationToken,
-    drain_limit: Option<Duration>,
-    gate_limit: Option<Duration>,
-}
-
-impl Default for Supervision {
-    fn default() -> Self {
-        Self {
-            listener: Arc::new(drop),
-            cancellation: CancellationToken::new(),
-            drain_limit: None,
-            gate_limit: None,
-        }
-    }
-}
-
-impl Supervision {
-    /// Tells `listener` of progress.
-    #[must_use]
-    pub fn on_event(self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
-        Self {
-            listener: Arc::new(listener),
-            ..self
-        }
-    }
-
-    /// Gives up on a drain that is still blocked after `limit`, instead of after ten minutes.
-    #[must_use]
-    pub fn draining_within(self, limit: Duration) -> Self {
-        Self {
-            drain_limit: Some(limit),
-            ..self
-        }
-    }
-
-    /// Stops a roll whose health gate is still shut after `limit`, instead of after ten minutes.
-    #[must_use]
-    pub fn healthy_within(self, limit: Duration) -> Self {
-        Self {
-            gate_limit: Some(limit),
-            ..self
-        }
-    }
-
-    /// Starts nothing new once `cancellation` fires.
-    #[must_use]
-    pub fn cancelled_by(self, cancellation: CancellationToken) -> Self {
-        Self {
-            cancellation,
-            ..self
-        }
-    }
-}
+use crate::{Error, Event, Project, Result};
 
 /// Reads, changes and destroys the cluster of one [`Project`].
 pub struct Session {
@@ -145,5 +88,19 @@ impl Session {
     /// How many calls the provider's API has had from this session.
     pub fn requests(&self) -> u64 {
         self.engine.provider().requests()
+    }
+
+    /// Learns the machines' public addresses from the cloud, since the lock's may be old.
+    async fn locate(&self) -> Result<()> {
+        let blueprint = self.cx.blueprint(Needs::default());
+        let survey = self.engine.survey(blueprint, Goal::DESTROY).await?;
+        if survey.machines().is_empty() && self.cx.owns_machines() {
+            return Err(Error::refused(
+                "the cluster has no machines",
+                "run `keelwright apply` first",
+            ));
+        }
+        self.cx
+            .update_lock(|lock| lock.observed = survey.observed())
     }
 }

@@ -1,62 +1,11 @@
 //! Saying what would be done, and doing it.
 
-use keelwright_model::Stage;
 use keelwright_providers::{Kept, Price};
 use serde::Serialize;
 
-use super::{Backup, Session};
-use crate::run::{Order, Run};
-use crate::{Change, Error, Report, Result};
-
-/// What a run is to achieve.
-#[derive(Debug, Clone, Default)]
-pub struct Intent(Order);
-
-impl Intent {
-    /// The cluster that the file describes.
-    pub fn apply() -> Self {
-        Self::default()
-    }
-
-    /// The same, with one node built anew under its name, address and volumes.
-    pub fn replace(node: impl Into<String>) -> Self {
-        Self(Order {
-            replace: Some(node.into()),
-            ..Order::default()
-        })
-    }
-
-    /// The same, with the control plane rebuilt from a backup.
-    pub fn restore(backup: Backup) -> Self {
-        Self(Order {
-            snapshot: Some(backup.into_snapshot()),
-            ..Order::default()
-        })
-    }
-
-    /// No cluster. Data volumes stay.
-    pub fn destroy() -> Self {
-        Self(Order {
-            destroy: true,
-            ..Order::default()
-        })
-    }
-
-    /// Stops after a stage.
-    #[must_use]
-    pub fn until(self, until: Stage) -> Self {
-        Self(Order { until, ..self.0 })
-    }
-
-    /// Sets whether data volumes that are no longer wanted are deleted.
-    #[must_use]
-    pub fn deleting_volumes(self, delete_volumes: bool) -> Self {
-        Self(Order {
-            delete_volumes,
-            ..self.0
-        })
-    }
-}
+use super::Session;
+use crate::run::Run;
+use crate::{Change, Error, Intent, Report, Result};
 
 /// What a run would do.
 #[derive(Debug, Clone, Serialize)]
@@ -74,7 +23,7 @@ pub struct Plan {
     #[serde(skip)]
     pub report: Report,
     #[serde(skip)]
-    order: Order,
+    intent: Intent,
 }
 
 /// What a run did.
@@ -92,15 +41,15 @@ impl Session {
     ///
     /// # Errors
     /// If they cannot be read, or the intent must be refused.
-    pub async fn plan(&self, Intent(order): Intent) -> Result<Plan> {
-        let run = self.look(&order).await?;
+    pub async fn plan(&self, intent: Intent) -> Result<Plan> {
+        let run = self.look(&intent).await?;
         Ok(Plan {
             changes: run.changes().to_vec(),
             kept: run.survey().kept().to_vec(),
             price: run.survey().price().cloned(),
             warnings: run.warnings().to_vec(),
             report: self.cx.project.report(run.survey().problems().to_vec()),
-            order,
+            intent,
         })
     }
 
@@ -113,7 +62,7 @@ impl Session {
         let _exclusive = self.exclude_others().await?;
         self.origin.ensure_unchanged(&self.cx)?;
         if plan.changes.is_empty() {
-            if !plan.order.destroy || self.cx.project.store().has_secrets() {
+            if !plan.intent.destroy || self.cx.project.store().has_secrets() {
                 self.cx.begin_writing()?;
             }
             self.release_own_hold().await?;
@@ -126,7 +75,7 @@ impl Session {
         let kept = self
             .holding(async {
                 // The cluster may have moved on while the operator read the plan.
-                let run = self.look(&plan.order).await?;
+                let run = self.look(&plan.intent).await?;
                 ensure_approved(run.changes(), &plan.changes)?;
                 run.execute().await
             })
@@ -136,8 +85,8 @@ impl Session {
         Ok(Outcome { changes, kept })
     }
 
-    async fn look<'a>(&'a self, order: &'a Order) -> Result<Run<'a>> {
-        let run = Run::plan(&self.cx, &self.engine, &*self.distribution, order).await?;
+    async fn look<'a>(&'a self, intent: &'a Intent) -> Result<Run<'a>> {
+        let run = Run::plan(&self.cx, &self.engine, &*self.distribution, intent).await?;
         self.origin.ensure_ours(&self.cx).await?;
         Ok(run)
     }
@@ -145,10 +94,9 @@ impl Session {
 
 fn ensure_approved(now: &[Change], approved: &[Change]) -> Result<()> {
     let was_approved = |change: &Change| {
-        approved.iter().any(|it| {
-            it.is_disruptive()
-                && (it.action, &it.kind, &it.name) == (change.action, &change.kind, &change.name)
-        })
+        approved
+            .iter()
+            .any(|it| it.is_disruptive() && it.is_like(change))
     };
     match now
         .iter()

@@ -1,6 +1,5 @@
 //! A shell or a command on a node.
 
-use keelwright_providers::{Blueprint, Needs};
 use russh::ChannelMsg;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
@@ -19,6 +18,7 @@ pub struct Terminal {
 }
 
 /// What to run on a node, and where its streams lead.
+#[non_exhaustive]
 pub struct Shell<'a> {
     /// A command line for the node's shell, or `None` for a login shell.
     pub command: Option<String>,
@@ -30,6 +30,23 @@ pub struct Shell<'a> {
     pub stdout: &'a mut (dyn AsyncWrite + Send + Unpin),
     /// Its error output.
     pub stderr: &'a mut (dyn AsyncWrite + Send + Unpin),
+}
+
+impl<'a> Shell<'a> {
+    /// A login shell on these streams, with no terminal.
+    pub fn new(
+        stdin: &'a mut (dyn AsyncRead + Send + Unpin),
+        stdout: &'a mut (dyn AsyncWrite + Send + Unpin),
+        stderr: &'a mut (dyn AsyncWrite + Send + Unpin),
+    ) -> Self {
+        Self {
+            command: None,
+            terminal: None,
+            stdin,
+            stdout,
+            stderr,
+        }
+    }
 }
 
 impl Session {
@@ -87,27 +104,6 @@ impl Session {
             status.ok_or_else(|| ssh.lost("the connection closed"))
         };
         tokio::select! { status = show => status, never = feed => never }
-    }
-
-    /// Learns the machines' public addresses from the cloud, since the lock's may be old.
-    pub(super) async fn locate(&self) -> Result<()> {
-        let blueprint = Blueprint::new(
-            self.cx.cluster().clone(),
-            (*self.cx.lock()).clone(),
-            Needs::default(),
-        );
-        let survey = self
-            .engine
-            .survey(blueprint, keelwright_providers::Goal::DESTROY)
-            .await?;
-        if survey.machines().is_empty() && crate::reach::manages_host_keys(&self.cx) {
-            return Err(Error::refused(
-                "the cluster has no machines",
-                "run `keelwright apply` first",
-            ));
-        }
-        self.cx
-            .update_lock(|lock| lock.observed = survey.observed())
     }
 }
 

@@ -1,20 +1,17 @@
 //! How the cluster is doing.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
-use keelwright_netplan::MachineRole;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Intent, Session};
-use crate::context::Context;
+use super::Session;
+use super::outputs::outputs;
 use crate::distribution::Assembly;
-use crate::kube::NodeObject;
-use crate::run::Api;
-use crate::{Change, Error, Result};
+use crate::kube::{Api, NodeObject};
+use crate::{Change, Error, Intent, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const WARNING_DAYS: u64 = 60;
@@ -134,7 +131,11 @@ impl Session {
     async fn add_certificates(&self, status: &mut Status) {
         let (cx, now) = (&self.cx, SystemTime::now());
         for (name, authority) in cx.secrets.authorities() {
-            status.add_certificate(name.to_owned(), authority.certificate.not_after(), now);
+            status.add_certificate(
+                format!("the {name} authority"),
+                authority.certificate.not_after(),
+                now,
+            );
         }
         let servers = cx.control_planes();
         let expiries = join_all(
@@ -153,70 +154,6 @@ impl Session {
             }
         }
     }
-}
-
-/// Each output appears once what it describes exists.
-fn outputs(cx: &Context) -> BTreeMap<String, Value> {
-    let lock = cx.lock();
-    let observed = &lock.observed;
-    let built = |role| {
-        let machines = lock
-            .machines
-            .iter()
-            .filter(move |(_, machine)| machine.role == role);
-        machines.map(|(name, _)| name).filter(|name| {
-            observed
-                .machines
-                .get(*name)
-                .is_some_and(|it| it.id.is_some())
-                || !crate::reach::manages_host_keys(cx)
-        })
-    };
-    let private = |role| {
-        built(role)
-            .filter_map(|name| lock.addresses.node(name).first().copied())
-            .collect::<Vec<IpAddr>>()
-    };
-    let outermost = |role, planned: &[IpAddr]| {
-        built(role).next().and_then(|name| {
-            observed
-                .public_addresses(name)
-                .iter()
-                .chain(planned)
-                .next()
-                .copied()
-        })
-    };
-    let outputs = [
-        ("api_addresses", json!(observed.api_addresses)),
-        ("api_names", json!(observed.api_names)),
-        (
-            "bastion_ip",
-            json!(
-                outermost(MachineRole::Bastion, lock.addresses.bastion())
-                    .or(observed.existing_bastion)
-            ),
-        ),
-        (
-            "bootstrap_ip",
-            json!(outermost(
-                MachineRole::Bootstrap,
-                lock.addresses.bootstrap()
-            )),
-        ),
-        (
-            "control_plane_ips",
-            json!(private(MachineRole::ControlPlane)),
-        ),
-        ("load_balancers", json!(observed.load_balancers)),
-        ("worker_ips", json!(private(MachineRole::Worker))),
-    ];
-    let known = outputs
-        .into_iter()
-        .filter(|(_, value)| ![Value::Null, json!([]), json!({})].contains(value));
-    known
-        .map(|(name, value)| (name.to_owned(), value))
-        .collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Talos, over its own API.
 
 mod api;
+mod configs;
 mod drift;
 mod factory;
 mod node;
@@ -13,9 +14,9 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use keelwright_providers::Needs;
 use keelwright_render::API_PORT;
-use keelwright_render::talos::Generator;
 
 use self::api::{Connectors, Contact};
+use self::configs::Configs;
 use self::node::Node;
 use crate::context::{Context, Machine, locked};
 use crate::distribution::{Assembly, Distribution, Drift, Member, NodeControl, NodeState};
@@ -25,6 +26,7 @@ use crate::{Change, Error, Result};
 #[derive(Default)]
 pub(crate) struct Talos {
     connectors: OnceLock<Connectors>,
+    configs: Configs,
     /// Nodes that `stop` has reset. They may be rebooting, or at another address, when `reset` follows.
     stopped: Mutex<BTreeSet<String>>,
 }
@@ -41,6 +43,7 @@ impl Talos {
         Ok(Node {
             cx,
             connectors,
+            configs: &self.configs,
             machine,
         })
     }
@@ -91,14 +94,7 @@ impl Distribution for Talos {
 
     fn vet(&self, cx: &Context, changes: &[Change]) -> Result<()> {
         refuse_upgrading_a_pair(&cx.control_planes(), changes)?;
-        cx.render(|inputs| {
-            let generator = Generator::new(inputs)?;
-            inputs
-                .cluster
-                .nodes()
-                .iter()
-                .try_for_each(|node| generator.machine_config(node).map(drop))
-        })
+        self.configs.all(cx).map(drop)
     }
 
     async fn begin(&self, cx: &Context) -> Result<()> {

@@ -1,9 +1,10 @@
 //! What is done to one node.
 
-use keelwright_render::talos::{Generator, MachineConfig};
+use keelwright_render::talos::MachineConfig;
 use serde::Deserialize;
 
 use super::api::{Client, Connectors, Contact, Mode, Wipe};
+use super::configs::Configs;
 use super::drift::{Divergence, Running};
 use crate::context::{Context, Machine};
 use crate::distribution::{Drift, Effect, NodeState};
@@ -14,6 +15,7 @@ use crate::{Error, Result};
 pub(super) struct Node<'a> {
     pub cx: &'a Context,
     pub connectors: &'a Connectors,
+    pub configs: &'a Configs,
     pub machine: &'a Machine,
 }
 
@@ -45,11 +47,7 @@ impl Node<'_> {
     }
 
     fn wanted(&self) -> Result<MachineConfig> {
-        self.cx.render(|inputs| {
-            let unknown = || keelwright_render::Error::UnknownMachine(self.name().to_owned());
-            Generator::new(inputs)?
-                .machine_config(inputs.cluster.node(self.name()).ok_or_else(unknown)?)
-        })
+        self.configs.of(self.cx, self.machine)
     }
 
     /// The service that makes the node a part of the cluster.

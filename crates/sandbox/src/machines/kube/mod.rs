@@ -39,15 +39,29 @@ pub(super) fn seed(store: &mut Store) {
     }
 }
 
+/// The ConfigMap from which pods learn the API's authority.
+fn published(authority: &str) -> Value {
+    let description = "Contains a CA bundle that can be used to verify the kube-apiserver";
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "data": {"ca.crt": authority},
+        "metadata": {"name": "kube-root-ca.crt", "namespace": SYSTEM, "annotations": {"kubernetes.io/description": description}},
+    })
+}
+
 /// Gives each controller one turn, if the cluster works and anything that they look at has changed.
 pub(super) fn run_controllers(state: &mut State, cluster: &str) {
     let Some(flavor) = state.clusters.get(cluster).map(|cluster| cluster.flavor) else {
         return;
     };
-    let serves = |guest: &Guest| guest.api().is_some_and(|api| api.cluster == cluster);
-    if !state.guests.values().any(serves) || !state.has_quorum(cluster) {
+    let server = state
+        .guests
+        .values()
+        .filter_map(Guest::api)
+        .find(|api| api.cluster == cluster);
+    let Some(server) = server.filter(|_| state.has_quorum(cluster)) else {
         return;
-    }
+    };
+    let authority = server.tls.authority.certificate.clone();
     nodes::register(state, cluster);
     let reports = nodes::reports(state, cluster);
     let mut inputs = DefaultHasher::new();
@@ -56,6 +70,7 @@ pub(super) fn run_controllers(state: &mut State, cluster: &str) {
         return;
     }
     let store = state.store(cluster);
+    store.create(published(&authority));
     nodes::update(store, &reports);
     let hosts = pods::hosts(store, &reports);
     charts::run(store, &hosts, flavor);

@@ -5,9 +5,8 @@ use std::ops::Deref;
 use futures::FutureExt;
 use futures::future::select_ok;
 
+use super::{Kube, node_path};
 use crate::context::{Context, Machine};
-use crate::kube::Kube;
-use crate::reach::manages_host_keys;
 use crate::record::Record;
 use crate::wait::minutes;
 use crate::{Error, Result};
@@ -29,7 +28,7 @@ impl<'a> Api<'a> {
     pub(crate) async fn probe(cx: &'a Context, except: Option<&Machine>) -> Result<Self> {
         let lock = cx.lock();
         let exists = |server: &Machine| {
-            lock.observed.machines.contains_key(&server.name) || !manages_host_keys(cx)
+            lock.observed.machines.contains_key(&server.name) || !cx.owns_machines()
         };
         let servers = cx.control_planes().into_iter().filter(|server| {
             Some(server) != except && exists(server) && !lock.is_leaving(&server.name)
@@ -53,6 +52,13 @@ impl<'a> Api<'a> {
             )),
             Err(error) => Err(error),
         }
+    }
+
+    /// Deletes the Node of a machine that is gone.
+    pub(crate) async fn delete_node(cx: &Context, name: &str) -> Result<()> {
+        let delete = || async { Api::probe(cx, None).await?.delete(&node_path(name)).await };
+        let what = format!("Kubernetes to forget {name}");
+        cx.waiter.retry(&what, minutes(5), delete).await
     }
 
     async fn first_ready(cx: &'a Context, servers: Vec<Machine>) -> Result<Self> {

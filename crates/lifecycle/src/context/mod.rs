@@ -1,46 +1,25 @@
 //! What every step of a run works with.
 
-use std::net::IpAddr;
+mod machines;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use keelwright_model::{Attachments, Cluster, Stage};
-use keelwright_netplan::{Lock, MachineRole};
+use keelwright_model::{Attachments, Cluster};
+use keelwright_netplan::Lock;
 use keelwright_pki::Secrets;
-use keelwright_providers::Connection;
+use keelwright_providers::{Blueprint, Connection, Needs};
 use keelwright_render::Inputs;
 use tokio::time::Instant;
 
+pub(crate) use self::machines::Machine;
 use crate::kube::{Credentials, Kube};
 use crate::reach::{Dialer, Host, Stream};
 use crate::record::Record;
 use crate::wait::Waiter;
-use crate::{Change, Error, Event, Project, Result};
+use crate::{Change, Event, Project, Result};
 
 pub(crate) type Listener = Arc<dyn Fn(Event) + Send + Sync>;
-
-/// A node or a dedicated bastion, whether or not the cluster file still has it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Machine {
-    pub(crate) name: String,
-    /// Its planned address on the primary network.
-    pub(crate) address: IpAddr,
-    pub(crate) role: MachineRole,
-}
-
-impl Machine {
-    pub(crate) fn is_control_plane(&self) -> bool {
-        self.role == MachineRole::ControlPlane
-    }
-
-    pub(crate) fn stage(&self) -> Stage {
-        match self.role {
-            MachineRole::ControlPlane => Stage::ControlPlane,
-            MachineRole::Worker => Stage::Workers,
-            _ => Stage::Network,
-        }
-    }
-}
 
 pub(crate) struct Context {
     pub(crate) project: Project,
@@ -48,6 +27,8 @@ pub(crate) struct Context {
     pub(crate) connection: Connection,
     pub(crate) waiter: Waiter,
     pub(crate) dialer: Dialer,
+    /// Held while the bastion is set up, which the cloud and the nodes may both be waiting for.
+    pub(crate) bastion_turn: tokio::sync::Mutex<()>,
     listener: Listener,
     lock: Mutex<Arc<Lock>>,
     /// Until a run begins, the lock changes in memory only: a plan writes nothing.
@@ -71,6 +52,7 @@ impl Context {
             connection,
             waiter,
             dialer: Dialer::default(),
+            bastion_turn: tokio::sync::Mutex::default(),
             listener,
             lock: Mutex::new(Arc::new(lock)),
             writing: AtomicBool::new(false),
@@ -99,7 +81,7 @@ impl Context {
         edit(&mut next);
         if next != **current {
             if self.writing.load(Ordering::SeqCst) {
-                self.project.store().save_lock(&next)?;
+                self.project.store().write_lock(&next)?;
             }
             *current = Arc::new(next);
         }
@@ -117,6 +99,11 @@ impl Context {
         Ok(())
     }
 
+    /// What the provider works from, with the lock as it is now.
+    pub(crate) fn blueprint(&self, needs: Needs) -> Blueprint {
+        Blueprint::new(self.cluster().clone(), Lock::clone(&self.lock()), needs)
+    }
+
     /// Renders from the lock as it is now.
     pub(crate) fn render<T>(
         &self,
@@ -125,71 +112,6 @@ impl Context {
         let lock = self.lock();
         render(self.project.inputs(&lock, &self.secrets))
             .map_err(|error| self.project.render_error(error))
-    }
-
-    /// A node or the dedicated bastion.
-    pub(crate) fn machine(&self, name: &str) -> Result<Machine> {
-        let lock = self.lock();
-        let found = lock.machines.get(name).and_then(|machine| {
-            let addresses = match machine.role {
-                MachineRole::Bastion => lock.addresses.bastion(),
-                _ => lock.addresses.node(name),
-            };
-            Some(Machine {
-                name: name.to_owned(),
-                address: *addresses.first()?,
-                role: machine.role,
-            })
-        });
-        found.ok_or_else(|| {
-            Error::refused(
-                format!("the cluster has no node named `{name}`"),
-                "`keelwright addresses` lists the nodes",
-            )
-        })
-    }
-
-    /// The nodes of the cluster file in its order, then those that have left it but may still run.
-    pub(crate) fn nodes(&self) -> Vec<Machine> {
-        let lock = self.lock();
-        let retired = lock
-            .machines
-            .iter()
-            .filter(|(_, machine)| machine.retired)
-            .map(|(name, _)| name);
-        let names = self
-            .cluster()
-            .nodes()
-            .iter()
-            .map(|node| &node.name)
-            .chain(retired);
-        let machines = names.filter_map(|name| self.machine(name).ok());
-        machines
-            .filter(|machine| {
-                matches!(
-                    machine.role,
-                    MachineRole::ControlPlane | MachineRole::Worker
-                )
-            })
-            .collect()
-    }
-
-    pub(crate) fn control_planes(&self) -> Vec<Machine> {
-        self.nodes()
-            .into_iter()
-            .filter(Machine::is_control_plane)
-            .collect()
-    }
-
-    /// The dedicated bastion, if the cluster file has one.
-    pub(crate) fn bastion(&self) -> Option<Machine> {
-        self.cluster()
-            .dedicated_bastion()
-            .and_then(|_| self.machine(&self.cluster().bastion_name()).ok())
-    }
-
-    pub(crate) fn is_retired(&self, machine: &Machine) -> bool {
-        self.cluster().node(&machine.name).is_none()
     }
 
     /// A connection to a port of a machine, by whichever way the cluster is reached.
@@ -241,10 +163,7 @@ impl Context {
     pub(crate) fn record_made(&self, changes: impl IntoIterator<Item = Change>) {
         let mut made = locked(&self.made);
         for change in changes {
-            if !made.iter().any(|earlier| {
-                (earlier.action, &earlier.kind, &earlier.name)
-                    == (change.action, &change.kind, &change.name)
-            }) {
+            if !made.iter().any(|earlier| earlier.is_like(&change)) {
                 made.push(change);
             }
         }
