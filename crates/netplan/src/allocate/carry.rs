@@ -73,11 +73,8 @@ fn carry_hosts<'a>(ledger: &mut Ledger<'a>, previous: &'a Network, wanted: &Want
         for address in &host.addresses {
             ledger.admit_host(host.within.as_deref(), name, *address);
         }
-        if let Some(carried) = ledger
-            .network
-            .hosts
-            .get_mut(name)
-            .filter(|_| request.is_none())
+        if request.is_none()
+            && let Some(carried) = ledger.hosts.get_mut(name.as_str())
         {
             carried.retired = true;
         }

@@ -20,9 +20,8 @@ pub(super) fn place<'a>(
     let mut unpinned = Vec::new();
     for host in hosts {
         let held = ledger
-            .network
             .hosts
-            .get(&host.name)
+            .get(host.name.as_str())
             .map_or(&[][..], |host| &host.addresses);
         if family.address_in(held).is_some() {
             continue;

@@ -19,7 +19,9 @@ pub(super) enum Holder<'a> {
 
 pub(super) struct Ledger<'a> {
     pub(super) name: &'a str,
+    /// Without its hosts, which are many and quicker to find by hash.
     pub(super) network: Network,
+    pub(super) hosts: HashMap<&'a str, Host>,
     pub(super) conflicts: Vec<Conflict>,
     reserved: Space<()>,
     /// What lies directly in each block, and under `None` in the network.
@@ -27,15 +29,28 @@ pub(super) struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub(super) fn new(name: &'a str, network: Network) -> Self {
+    pub(super) fn new(name: &'a str, network: Network, hosts: usize) -> Self {
         let reserved = Space::union(network.reserved.iter().copied());
         Self {
             name,
             network,
+            hosts: HashMap::with_capacity(hosts),
             conflicts: Vec::new(),
             reserved,
             taken: HashMap::new(),
         }
+    }
+
+    /// The network with all that was let in, unless something was not.
+    pub(super) fn close(self) -> Result<Network, Vec<Conflict>> {
+        if !self.conflicts.is_empty() {
+            return Err(self.conflicts);
+        }
+        let hosts = self.hosts.into_iter();
+        Ok(Network {
+            hosts: hosts.map(|(name, host)| (name.to_owned(), host)).collect(),
+            ..self.network
+        })
     }
 
     pub(super) fn cidrs(&self, within: Option<&str>) -> &[IpNet] {
@@ -156,12 +171,7 @@ impl<'a> Ledger<'a> {
             addresses: Vec::new(),
             retired: false,
         };
-        let addresses = &mut self
-            .network
-            .hosts
-            .entry(name.to_owned())
-            .or_insert_with(new)
-            .addresses;
+        let addresses = &mut self.hosts.entry(name).or_insert_with(new).addresses;
         addresses.push(address);
         addresses.sort();
     }
@@ -214,11 +224,7 @@ impl<'a> Ledger<'a> {
                 .blocks
                 .get(name)
                 .is_some_and(|block| block.retired),
-            Holder::Host(name) => self
-                .network
-                .hosts
-                .get(name)
-                .is_some_and(|host| host.retired),
+            Holder::Host(name) => self.hosts.get(name).is_some_and(|host| host.retired),
             Holder::Gateway | Holder::Reserved => false,
         }
     }

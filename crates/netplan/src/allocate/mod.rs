@@ -57,16 +57,12 @@ impl Request {
 
 fn plan_network(request: &NetworkRequest, previous: &Network) -> Result<Network, Vec<Conflict>> {
     let wanted = Wanted::of(request)?;
-    let mut ledger = Ledger::new(&request.name, empty_network(request));
+    let mut ledger = Ledger::new(&request.name, empty_network(request), wanted.hosts.len());
     carry::carry_over(&mut ledger, previous, &wanted);
     if ledger.conflicts.is_empty() {
         fill(&mut ledger, None, &request.contents, 0);
     }
-    if ledger.conflicts.is_empty() {
-        Ok(ledger.network)
-    } else {
-        Err(ledger.conflicts)
-    }
+    ledger.close()
 }
 
 fn empty_network(request: &NetworkRequest) -> Network {

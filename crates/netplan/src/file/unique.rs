@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt;
+use std::marker::PhantomData;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 
@@ -11,10 +12,10 @@ where
     D: Deserializer<'de>,
     V: Deserialize<'de>,
 {
-    deserializer.deserialize_map(Unique(BTreeMap::new()))
+    deserializer.deserialize_map(Unique(PhantomData))
 }
 
-struct Unique<V>(BTreeMap<String, V>);
+struct Unique<V>(PhantomData<V>);
 
 impl<'de, V: Deserialize<'de>> Visitor<'de> for Unique<V> {
     type Value = BTreeMap<String, V>;
@@ -23,15 +24,49 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Unique<V> {
         f.write_str("a map")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self::Value, A::Error> {
-        while let Some(key) = entries.next_key()? {
-            match self.0.entry(key) {
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        // Ascending keys, as we write them, cannot repeat and need no search.
+        let mut ascending: Vec<(String, V)> = Vec::new();
+        let mut next = entries.next_key()?;
+        while let Some(key) =
+            next.take_if(|key| ascending.last().is_none_or(|(last, _)| last < &*key))
+        {
+            ascending.push((key, entries.next_value()?));
+            next = entries.next_key()?;
+        }
+        let mut map = BTreeMap::from_iter(ascending);
+        while let Some(key) = next {
+            match map.entry(key) {
                 Entry::Vacant(entry) => entry.insert(entries.next_value()?),
                 Entry::Occupied(entry) => {
                     return Err(Error::custom(format!("`{}` is listed twice", entry.key())));
                 }
             };
+            next = entries.next_key()?;
         }
-        Ok(self.0)
+        Ok(map)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> serde_json::Result<BTreeMap<String, u8>> {
+        unique_keys(&mut serde_json::Deserializer::from_str(text))
+    }
+
+    #[test]
+    fn keys_may_come_in_any_order_but_only_once() {
+        let map = read(r#"{"a": 1, "c": 3, "b": 2, "d": 4}"#).unwrap();
+        assert_eq!(Vec::from_iter(map.into_values()), [1, 2, 3, 4]);
+        for text in [r#"{"a": 1, "a": 2}"#, r#"{"a": 1, "b": 2, "a": 3}"#] {
+            assert!(
+                read(text)
+                    .unwrap_err()
+                    .to_string()
+                    .starts_with("`a` is listed twice")
+            );
+        }
     }
 }
