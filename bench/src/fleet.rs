@@ -66,7 +66,7 @@ impl Fleet {
         let cluster = json!({
             "version": 1,
             "name": NAME,
-            "provider": {"azure": {"subscription": "00000000-0000-0000-0000-000000000000", "location": "uksouth"}},
+            "provider": {"azure": {"subscription": "00000000-0000-0000-0000-000000000000", "location": "uksouth", "outbound": "natGateway"}},
             "distribution": self.distribution.settings(),
             "network": {"cidr": NETWORK, "pods": "10.64.0.0/11"},
             "access": {"allow": ["203.0.113.0/24"]},
