@@ -25,7 +25,7 @@ def test_the_manual_names_every_command_and_flag():
     assert "apply" in commands()
     for command in commands():
         assert f"`{command}" in manual
-        assert set(FLAG.findall(help_of(command))) - {"--verbose"} <= flags, command
+        assert set(FLAG.findall(help_of(command))) <= flags, command
 
 
 def test_every_command_line_in_the_manual_exists():
