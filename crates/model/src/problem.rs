@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
 /// One step of a [`KeyPath`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Step {
-    Key(String),
+    Key(Arc<str>),
     Index(usize),
 }
 
@@ -24,8 +25,8 @@ impl KeyPath {
 
     /// The path of one key below this one. The key may hold dots.
     #[must_use]
-    pub fn key(&self, key: impl Into<String>) -> Self {
-        self.then(Step::Key(key.into()))
+    pub fn key(&self, key: impl AsRef<str>) -> Self {
+        self.then(Step::Key(key.as_ref().into()))
     }
 
     /// The path of an item of this list.
@@ -41,7 +42,7 @@ impl KeyPath {
 
     pub(crate) fn last_key(&self) -> &str {
         let mut keys = self.0.iter().filter_map(|step| match step {
-            Step::Key(key) => Some(key.as_str()),
+            Step::Key(key) => Some(&**key),
             Step::Index(_) => None,
         });
         keys.next_back().unwrap_or_default()
@@ -57,7 +58,7 @@ impl From<&str> for KeyPath {
     fn from(text: &str) -> Self {
         let step = |part: &str| match part.strip_suffix(']').map(str::parse) {
             Some(Ok(index)) => Step::Index(index),
-            _ => Step::Key(part.to_owned()),
+            _ => Step::Key(part.into()),
         };
         let parts = text.split(['.', '[']).filter(|part| !part.is_empty());
         Self(parts.map(step).collect())

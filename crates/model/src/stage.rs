@@ -4,6 +4,7 @@ use crate::value::keyword;
 
 keyword! {
     /// A step of an `apply`. Stages compare in the order in which they run.
+    #[non_exhaustive]
     pub enum Stage {
         /// Networks, firewalls, load balancers, images and the bastion.
         #[default]

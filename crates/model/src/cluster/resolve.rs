@@ -30,10 +30,16 @@ impl Cluster {
             warnings: Vec::new(),
         };
         let (mut pools, mut nodes) = (Vec::new(), Vec::new());
+        let [control_planes, workers] = [Role::ControlPlane, Role::Worker]
+            .map(|role| RoleSettings::of(&cluster.distribution, role));
         for (index, spec) in cluster.spec.pools.iter().enumerate() {
             let mut pool = cluster.resolve_pool(spec, KeyPath::from("pools").index(index));
             let first = nodes.len();
-            nodes.extend(cluster.resolve_nodes(spec, &pool));
+            let wide = match pool.role {
+                Role::ControlPlane => &control_planes,
+                Role::Worker => &workers,
+            };
+            nodes.extend(cluster.resolve_nodes(spec, &pool, wide));
             pool.nodes = first..nodes.len();
             pools.push(pool);
         }
@@ -84,8 +90,8 @@ impl Cluster {
         }
     }
 
-    fn resolve_nodes(&self, spec: &PoolSpec, pool: &Pool) -> Vec<Node> {
-        let template = self.template_node(spec, pool);
+    fn resolve_nodes(&self, spec: &PoolSpec, pool: &Pool, wide: &RoleSettings) -> Vec<Node> {
+        let template = self.template_node(spec, pool, wide);
         let counted = (0..spec.count.unwrap_or(0)).map(|index| Node {
             name: self.counted_name(&pool.name, pool.role, index),
             ..template.clone()
@@ -103,12 +109,8 @@ impl Cluster {
     }
 
     /// What every node of a pool has in common.
-    fn template_node(&self, spec: &PoolSpec, pool: &Pool) -> Node {
-        let mut wide = RoleSettings::of(&self.distribution, pool.role);
-        (wide.patches).extend(located(
-            &spec.talos.patches,
-            pool.path.key("talos").key("patches"),
-        ));
+    fn template_node(&self, spec: &PoolSpec, pool: &Pool, wide: &RoleSettings) -> Node {
+        let patches = located(&spec.talos.patches, pool.path.key("talos").key("patches"));
         Node {
             name: String::new(),
             pool: pool.name.clone(),
@@ -132,7 +134,7 @@ impl Cluster {
             k3s: Arc::new(spec.k3s.inheriting(&wide.k3s)),
             kubeadm: Arc::new(spec.kubeadm.inheriting(&wide.kubeadm)),
             talos: Arc::new(spec.talos.inheriting(&wide.talos)),
-            patches: wide.patches,
+            patches: wide.patches.iter().cloned().chain(patches).collect(),
         }
     }
 

@@ -99,11 +99,11 @@ impl Mistake {
             Some(name) => Repair::Rename(start, name),
             None => Repair::SkipEntry(start),
         };
-        self.passing(Step::Key(entry.name().to_owned()), &entry.key.span, repair)
+        self.passing(Step::Key(entry.name().into()), &entry.key.span, repair)
     }
 
     pub(super) fn in_value(self, entry: &Entry) -> Self {
-        let step = Step::Key(entry.name().to_owned());
+        let step = Step::Key(entry.name().into());
         self.passing(step, entry.focus(), Repair::SkipEntry(entry.key.span.start))
     }
 

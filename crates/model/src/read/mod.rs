@@ -3,6 +3,7 @@
 //! Serde stops at its first error. To report every mistake, the reader notes the part at fault,
 //! leaves it out, and tries again.
 
+mod cost;
 mod de;
 mod mistake;
 mod slips;
@@ -13,21 +14,20 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use self::cost::Cost;
 use self::de::Reader;
 use self::mistake::Repairs;
-use self::tree::{Shape, Span, Tree};
+use self::tree::{Parsed, Shape, Span, Tree};
 use crate::problem::Step;
 use crate::{Cluster, ClusterSpec, FORMAT_VERSION, KeyPath, Problem, Problems, limits, validate};
-
-/// Each mistake costs another pass over the file.
-const MOST_MISTAKES: usize = 100;
 
 /// A YAML or JSON file that remembers where each key was written.
 #[derive(Clone, Debug)]
 pub struct Source {
     text: String,
-    line_starts: Vec<usize>,
+    line_starts: Vec<u32>,
     root: Option<Arc<Tree>>,
+    cost: Cost,
     syntax: Vec<Problem>,
 }
 
@@ -56,21 +56,22 @@ impl Source {
     /// Beside it comes the reason why it is not text, if it is not.
     pub fn plain(bytes: impl AsRef<[u8]>) -> (Self, Option<Problem>) {
         let (text, checked) = decode(bytes.as_ref());
-        let nothing = (Arc::new(Tree::null()), Vec::new());
-        (Self::parsed(text, Ok(nothing)), checked.err())
+        (Self::parsed(text, tree::parse("")), checked.err())
     }
 
-    fn parsed(text: String, tree: Result<(Arc<Tree>, Vec<Problem>), Problem>) -> Self {
-        let (root, syntax) = match tree {
-            Ok((root, problems)) => (Some(root), problems),
-            Err(problem) => (None, vec![problem]),
+    fn parsed(text: String, tree: Result<Parsed, Problem>) -> Self {
+        let (root, cost, syntax) = match tree {
+            Ok(parsed) => (Some(parsed.root), parsed.cost, parsed.problems),
+            Err(problem) => (None, Cost::default(), vec![problem]),
         };
-        let after_breaks = text.match_indices('\n').map(|(at, _)| at + 1);
+        let breaks = (1..).zip(text.bytes()).filter(|(_, byte)| *byte == b'\n');
+        let after_breaks = breaks.map(|(after, _)| after);
         let line_starts = [0].into_iter().chain(after_breaks).collect();
         Self {
             text,
             line_starts,
             root,
+            cost,
             syntax,
         }
     }
@@ -119,8 +120,11 @@ impl Source {
         let span = self.span(problem);
         let line = self
             .line_starts
-            .partition_point(|start| *start <= span.start);
-        let line_start = self.line_starts.get(line - 1).copied().unwrap_or_default();
+            .partition_point(|start| *start as usize <= span.start);
+        let line_start = self
+            .line_starts
+            .get(line - 1)
+            .map_or(0, |start| *start as usize);
         let before = self.text.get(line_start..span.start).unwrap_or_default();
         let marked = self
             .text
@@ -146,7 +150,7 @@ impl Source {
             "secret:",
             "secret\"",
         ];
-        let start = *self.line_starts.get(at.line.checked_sub(1)?)?;
+        let start = *self.line_starts.get(at.line.checked_sub(1)?)? as usize;
         let line = self
             .text
             .get(start..)?
@@ -168,7 +172,7 @@ impl Source {
         let Some(tree) = &self.root else {
             return (None, problems, repairs);
         };
-        while problems.len() < MOST_MISTAKES {
+        for _ in 0..self.cost.affordable_passes() {
             let mistake = match T::deserialize(Reader {
                 tree,
                 repairs: &repairs,
@@ -182,7 +186,7 @@ impl Source {
                 return (None, problems, repairs);
             }
         }
-        let cause = format!("reading stopped after {MOST_MISTAKES} mistakes");
+        let cause = format!("reading stopped after {} mistakes", problems.len());
         problems.push(Problem::error("", cause, "fix these and check again"));
         (None, problems, repairs)
     }
@@ -220,13 +224,13 @@ impl Source {
             match step {
                 Step::Key(key) => {
                     let mut entries = tree.entries().iter();
-                    let Some(entry) = entries.find(|entry| repairs.name(entry) == key) else {
+                    let Some(entry) = entries.find(|entry| repairs.name(entry) == &**key) else {
                         return Some((written, span));
                     };
                     if repairs.skips_entry(entry) {
                         return None;
                     }
-                    entry.name().clone_into(key);
+                    *key = entry.name().into();
                     (tree, span) = (&entry.value, entry.focus().clone());
                 }
                 Step::Index(index) => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError};
 
+use super::cost::Cost;
 use super::slips;
 use crate::value::quoted;
 use crate::{Problem, limits};
@@ -82,14 +83,6 @@ impl Entry {
     }
 }
 
-/// What a part would cost if its aliases were written out.
-#[derive(Clone, Copy, Default)]
-struct Cost {
-    values: usize,
-    bytes: usize,
-    depth: usize,
-}
-
 /// A mapping or list whose end has not been read yet.
 struct Open {
     start: usize,
@@ -108,15 +101,25 @@ struct Builder {
     duplicates: Vec<Problem>,
 }
 
-/// Reads one YAML document. Beside the tree come problems that did not stop the reading.
-pub(super) fn parse(text: &str) -> Result<(Arc<Tree>, Vec<Problem>), Problem> {
+pub(super) struct Parsed {
+    pub(super) root: Arc<Tree>,
+    pub(super) cost: Cost,
+    /// What is wrong but did not stop the reading.
+    pub(super) problems: Vec<Problem>,
+}
+
+/// Reads one YAML document.
+pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| syntax_problem(text, &error))?;
         builder.take(event, span.byte_range().unwrap_or_default())?;
     }
-    let root = builder.root.unwrap_or_else(|| Arc::new(Tree::null()));
-    Ok((root, builder.duplicates))
+    Ok(Parsed {
+        root: builder.root.unwrap_or_else(|| Arc::new(Tree::null())),
+        cost: builder.spent,
+        problems: builder.duplicates,
+    })
 }
 
 fn syntax_problem(text: &str, error: &ScanError) -> Problem {
@@ -147,9 +150,8 @@ impl Builder {
                 self.scalar(text, plain, anchor_id, span)
             }
             Event::Alias { anchor_id, .. } => self.alias(anchor_id, span),
-            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                self.begin(anchor_id, span)
-            }
+            Event::SequenceStart { anchor_id, .. } => self.begin(Cost::LIST, anchor_id, span),
+            Event::MappingStart { anchor_id, .. } => self.begin(Cost::MAPPING, anchor_id, span),
             Event::SequenceEnd { .. } => self.end(span, |_, items| Ok(Shape::List(items))),
             Event::MappingEnd { .. } => self.end(span, Self::mapping),
             _ => Ok(()),
@@ -166,17 +168,14 @@ impl Builder {
         if plain && let Some(problem) = slips::in_plain_scalar(text, &span) {
             return Err(problem);
         }
-        let cost = Cost {
-            values: 1,
-            bytes: text.len(),
-            depth: 0,
-        };
-        self.spend(cost, &span)?;
         let shape = Shape::Scalar {
             text: text.into(),
             plain,
         };
-        self.place(Arc::new(Tree { span, shape }), anchor, cost)
+        let tree = Tree { span, shape };
+        let cost = Cost::scalar(text.len(), tree.is_null());
+        self.spend(cost, &tree.span)?;
+        self.place(Arc::new(tree), anchor, cost)
     }
 
     fn alias(&mut self, anchor: usize, span: Span) -> Result<(), Problem> {
@@ -188,16 +187,9 @@ impl Builder {
         self.place(tree, 0, cost)
     }
 
-    fn begin(&mut self, anchor: usize, span: Span) -> Result<(), Problem> {
+    fn begin(&mut self, cost: Cost, anchor: usize, span: Span) -> Result<(), Problem> {
         let spent_before = self.spent;
-        self.spend(
-            Cost {
-                values: 1,
-                bytes: 0,
-                depth: 1,
-            },
-            &span,
-        )?;
+        self.spend(cost, &span)?;
         self.open.push(Open {
             start: span.start,
             anchor,
@@ -216,34 +208,17 @@ impl Builder {
         let Some(open) = self.open.pop() else {
             return Ok(());
         };
-        let cost = Cost {
-            values: self.spent.values - open.spent_before.values,
-            bytes: self.spent.bytes - open.spent_before.bytes,
-            depth: open.depth + 1,
-        };
+        let cost = self.spent.since(open.spent_before, open.depth + 1);
         let (span, shape) = (open.start..span.end, shape(self, open.children)?);
         self.place(Arc::new(Tree { span, shape }), open.anchor, cost)
     }
 
     fn spend(&mut self, cost: Cost, span: &Span) -> Result<(), Problem> {
-        self.spent.values += cost.values;
-        self.spent.bytes += cost.bytes;
-        let cause = if self.open.len() + cost.depth > limits::DEPTH {
-            format!("the nesting passes the limit of {} levels", limits::DEPTH)
-        } else if self.spent.values > limits::VALUES {
-            format!(
-                "the file passes the limit of {} values, aliases included",
-                limits::VALUES
-            )
-        } else if self.spent.bytes > limits::FILE_BYTES {
-            format!(
-                "aliases take the file past the limit of {} MiB",
-                limits::FILE_BYTES >> 20
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Problem::at(span.clone(), cause, "make the file simpler"))
+        self.spent.add(cost);
+        match self.spent.excess(self.open.len() + cost.depth) {
+            Some(cause) => Err(Problem::at(span.clone(), cause, "make the file simpler")),
+            None => Ok(()),
+        }
     }
 
     fn place(&mut self, tree: Arc<Tree>, anchor: usize, cost: Cost) -> Result<(), Problem> {
@@ -284,9 +259,13 @@ impl Builder {
                 let fix = "put quotes around text that starts with `{` or `[`";
                 return Err(Problem::at(span, "this key is a mapping or a list", fix));
             };
+            if name.len() > limits::KEY_BYTES {
+                let cause = format!("this key passes the limit of {} bytes", limits::KEY_BYTES);
+                return Err(Problem::at(span, cause, "shorten it"));
+            }
             if seen.insert(name) {
                 entries.push(entry.clone());
-            } else if self.duplicates.len() < super::MOST_MISTAKES {
+            } else if self.duplicates.len() < limits::ERRORS {
                 let cause = format!("duplicate key {}", quoted(name));
                 self.duplicates
                     .push(Problem::at(span, cause, "keep one of the two"));

@@ -37,6 +37,7 @@ section! {
 /// A machine through which nodes are reached.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum Bastion {
     /// One that is made with the cluster.
     Dedicated(DedicatedBastion),

@@ -106,6 +106,7 @@ section! {
 
 keyword! {
     /// A processor architecture.
+    #[non_exhaustive]
     pub enum Architecture {
         /// x86-64.
         #[default]

@@ -196,6 +196,7 @@ keyword! {
 
 keyword! {
     /// How Azure nodes reach the internet.
+    #[non_exhaustive]
     pub enum Outbound {
         /// Through the region's public load balancer.
         #[default]

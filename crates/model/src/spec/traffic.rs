@@ -8,6 +8,7 @@ use crate::{Cidr, InvalidValue, OneOrMany, PortRange, Shorthand};
 
 keyword! {
     /// A transport protocol.
+    #[non_exhaustive]
     pub enum Protocol {
         /// TCP.
         #[default]
@@ -100,6 +101,7 @@ impl FromStr for Service {
 
 keyword! {
     /// What a health check speaks.
+    #[non_exhaustive]
     pub enum HealthProtocol {
         /// It only connects.
         #[default]

@@ -1,28 +1,65 @@
 //! Collects problems, in the few forms that most checks take.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use super::text::Rule;
 use crate::spec::is_unset;
 use crate::value::quoted;
-use crate::{DistributionKind, KeyPath, Problem, ProviderKind};
+use crate::{DistributionKind, KeyPath, Problem, ProviderKind, limits};
 
 pub(super) struct Findings {
     pub(super) provider: Option<ProviderKind>,
     pub(super) distribution: Option<DistributionKind>,
-    pub(super) problems: Vec<Problem>,
+    problems: Vec<Problem>,
+    /// Every counted node of a pool finds the same fault in it.
+    seen: HashSet<Problem>,
+    errors: usize,
 }
 
 impl Findings {
+    pub(super) fn new(
+        provider: Option<ProviderKind>,
+        distribution: Option<DistributionKind>,
+    ) -> Self {
+        Self {
+            provider,
+            distribution,
+            problems: Vec::new(),
+            seen: HashSet::new(),
+            errors: 0,
+        }
+    }
+
+    pub(super) fn add(&mut self, problem: Problem) {
+        if !self.is_full() && self.seen.insert(problem.clone()) {
+            self.errors += usize::from(problem.is_error());
+            self.problems.push(problem);
+        }
+    }
+
+    /// Whether more would go unreported.
+    pub(super) fn is_full(&self) -> bool {
+        self.errors >= limits::ERRORS
+    }
+
+    pub(super) fn into_problems(mut self) -> Vec<Problem> {
+        if self.is_full() {
+            let cause = format!("checking stopped after {} errors", limits::ERRORS);
+            self.problems
+                .push(Problem::error("", cause, "fix these and check again"));
+        }
+        self.problems
+    }
+
     pub(super) fn error(
         &mut self,
         path: impl Into<KeyPath>,
         cause: impl Into<String>,
         fix: impl Into<String>,
     ) {
-        self.problems.push(Problem::error(path, cause, fix));
+        self.add(Problem::error(path, cause, fix));
     }
 
     pub(super) fn warning(
@@ -31,11 +68,11 @@ impl Findings {
         cause: impl Into<String>,
         fix: impl Into<String>,
     ) {
-        self.problems.push(Problem::warning(path, cause, fix));
+        self.add(Problem::warning(path, cause, fix));
     }
 
     pub(super) fn has_errors(&self) -> bool {
-        self.problems.iter().any(Problem::is_error)
+        self.errors > 0
     }
 
     pub(super) fn is_on(&self, provider: ProviderKind) -> bool {
@@ -58,7 +95,7 @@ impl Findings {
     }
 
     pub(super) fn text(&mut self, path: impl Into<KeyPath>, text: &str, rule: &Rule) {
-        if !(rule.allows)(text) {
+        if !self.is_full() && !(rule.allows)(text) {
             let is_secret = text.contains("PRIVATE KEY") || text.starts_with("AGE-SECRET-KEY");
             let has_password = text.contains("://") && text.contains('@');
             let shown = if is_secret || has_password {

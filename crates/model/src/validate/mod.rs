@@ -13,8 +13,6 @@ mod text;
 mod topology;
 mod traffic;
 
-use std::collections::HashSet;
-
 use self::findings::Findings;
 use crate::{
     Cluster, ClusterSpec, Distribution, FORMAT_VERSION, Installation, InvalidValue, Problem,
@@ -30,7 +28,9 @@ pub(crate) fn cluster(
     installation: Option<Installation>,
 ) -> Result<Cluster, Problems> {
     match examine(spec, installation) {
-        (Some(cluster), found) if !found.has_errors() => Ok(cluster.with_warnings(found.problems)),
+        (Some(cluster), found) if !found.has_errors() => {
+            Ok(cluster.with_warnings(found.into_problems()))
+        }
         (cluster, found) => Err(Problems(with_range_clashes(cluster, found))),
     }
 }
@@ -47,7 +47,7 @@ fn with_range_clashes(cluster: Option<Cluster>, mut found: Findings) -> Vec<Prob
     if let Some(cluster) = &cluster {
         ranges::check(cluster, &mut found);
     }
-    found.problems
+    found.into_problems()
 }
 
 pub(crate) fn newer_format(version: u32) -> Problem {
@@ -61,18 +61,17 @@ pub(crate) fn newer_format(version: u32) -> Problem {
 }
 
 fn examine(spec: ClusterSpec, installation: Option<Installation>) -> (Option<Cluster>, Findings) {
-    let mut found = Findings {
-        provider: spec.provider.as_ref().map(Provider::kind),
-        distribution: spec.distribution.as_ref().map(Distribution::kind),
-        problems: Vec::new(),
-    };
+    let mut found = Findings::new(
+        spec.provider.as_ref().map(Provider::kind),
+        spec.distribution.as_ref().map(Distribution::kind),
+    );
     if let Err(problem) = size::check(&spec) {
-        found.problems.push(problem);
+        found.add(problem);
         return (None, found);
     }
     found.require("version", &spec.version, "1");
     if spec.version > FORMAT_VERSION {
-        found.problems.push(newer_format(spec.version));
+        found.add(newer_format(spec.version));
     }
     found.required_text("name", &spec.name, &text::CLUSTER_NAME, "shop");
     provider::check(&spec, &mut found);
@@ -85,11 +84,6 @@ fn examine(spec: ClusterSpec, installation: Option<Installation>) -> (Option<Clu
     if let Some(cluster) = &cluster {
         topology::check(cluster, &mut found);
     }
-    // Every counted node of a pool finds the same fault in it.
-    let mut seen = HashSet::new();
-    found
-        .problems
-        .retain(|problem| seen.insert(problem.clone()));
     (cluster, found)
 }
 

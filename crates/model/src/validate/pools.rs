@@ -126,6 +126,9 @@ fn joined(names: &[String], known: &[&str], owner: &KeyPath, found: &mut Finding
         .enumerate()
         .filter(|(_, name)| !known.contains(&name.as_str()));
     for (index, name) in unknown {
+        if found.is_full() {
+            return;
+        }
         let fix = match known {
             [] => "declare it under `network.extra`".to_owned(),
             _ => suggest(name, known),

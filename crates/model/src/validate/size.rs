@@ -67,6 +67,8 @@ fn lists(spec: &ClusterSpec, pool: &PoolSpec, path: &KeyPath) -> Result<(), Prob
             node.tags.len(),
             node.volumes.len(),
             node.addresses.len(),
+            node.networks.len(),
+            node.talos.patches.len(),
             node.talos.extensions.len(),
         ]
     };
@@ -75,6 +77,7 @@ fn lists(spec: &ClusterSpec, pool: &PoolSpec, path: &KeyPath) -> Result<(), Prob
         pool.taints.len(),
         pool.tags.len(),
         pool.volumes.len(),
+        pool.networks.len(),
         pool.talos.extensions.len(),
         pool.talos.patches.len(),
     ];
@@ -97,6 +100,7 @@ fn inherited_bytes(pool: &PoolSpec, count: usize, wide: usize) -> usize {
         &pool.taints,
         &pool.tags,
         &pool.volumes,
+        &pool.networks,
     );
     let shared = (
         &pool.k3s,

@@ -53,7 +53,8 @@ fn is_hex(text: &str, digits: usize) -> bool {
 }
 
 fn is_reference(text: &str) -> bool {
-    is_made_of(text, 2048, "-._~:/?@&=%+[]") && !text.starts_with('-') && !text.contains("..")
+    let climbs = || text.to_lowercase().replace("%2e", ".").contains("..");
+    is_made_of(text, 2048, "-._~:/?@&=%+[]") && !text.starts_with('-') && !climbs()
 }
 
 fn is_url(text: &str, schemes: &[&str]) -> bool {

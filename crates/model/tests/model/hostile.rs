@@ -31,6 +31,40 @@ fn limits_are_refused_by_name() {
         "copied to nodes",
     );
     assert_one_finding("a: &a [*a]", "own anchor");
+    assert_one_finding(
+        format!(
+            "a: &a [{}]\npools: [{}]",
+            "{}, ~, ".repeat(500),
+            "*a, ".repeat(100)
+        ),
+        "limit of 100000 mappings",
+    );
+    assert_one_finding(
+        format!("? {}\n: x", "k".repeat(1025)),
+        "limit of 1024 bytes",
+    );
+}
+
+#[test]
+fn a_flood_of_mistakes_is_cut_short() {
+    for (item, last) in [("a b", "checking stopped"), ("[]", "reading stopped")] {
+        let found = findings(format!(
+            "{HETZNER}api: {{sans: [{}]}}",
+            format!("{item}, ").repeat(300)
+        ));
+        assert_eq!(found.len(), limits::ERRORS + 1);
+        assert!(found.iter().any(|finding| finding.contains(last)));
+    }
+}
+
+#[test]
+fn pools_share_the_clusters_patches() {
+    let text = PROXMOX.replace("kubernetes", "patches: [{machine: {}}], kubernetes");
+    let cluster = valid(&format!(
+        "{text}  - {{name: a, count: 1}}\n  - {{name: b, count: 1}}\n"
+    ));
+    let [_, a, b] = cluster.nodes() else { panic!() };
+    assert!(std::sync::Arc::ptr_eq(&a.patches[0], &b.patches[0]));
 }
 
 #[test]

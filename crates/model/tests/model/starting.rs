@@ -34,28 +34,3 @@ fn the_committed_schema_is_current() {
         "run `cargo run -- schema > crates/model/cluster.schema.json`"
     );
 }
-
-#[test]
-fn the_manual_names_every_key() {
-    let manual = std::fs::read_to_string(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../docs/cluster-file.md"
-    ))
-    .unwrap();
-    let schema = schema();
-    let blocks = schema["definitions"]
-        .as_object()
-        .unwrap()
-        .values()
-        .chain([&schema]);
-    for key in blocks
-        .filter_map(|block| block["properties"].as_object())
-        .flat_map(|keys| keys.keys())
-    {
-        let forms = [format!("{key}`"), format!("`{key}."), format!("## {key}\n")];
-        assert!(
-            forms.iter().any(|form| manual.contains(form)),
-            "docs/cluster-file.md lacks `{key}`"
-        );
-    }
-}

@@ -1,0 +1,77 @@
+//! What a part of a file would cost if its aliases were written out.
+
+use crate::limits;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Cost {
+    values: usize,
+    mappings: usize,
+    bytes: usize,
+    pub(super) depth: usize,
+}
+
+impl Cost {
+    pub(super) const LIST: Self = Self {
+        values: 1,
+        mappings: 0,
+        bytes: 0,
+        depth: 1,
+    };
+    pub(super) const MAPPING: Self = Self {
+        mappings: 1,
+        ..Self::LIST
+    };
+
+    /// Where a block of settings is expected, an empty value is read as one.
+    pub(super) fn scalar(bytes: usize, is_empty: bool) -> Self {
+        Self {
+            values: 1,
+            mappings: is_empty.into(),
+            bytes,
+            depth: 0,
+        }
+    }
+
+    pub(super) fn add(&mut self, part: Self) {
+        self.values += part.values;
+        self.mappings += part.mappings;
+        self.bytes += part.bytes;
+    }
+
+    /// The cost of the part that was added to `before`.
+    pub(super) fn since(self, before: Self, depth: usize) -> Self {
+        Self {
+            values: self.values - before.values,
+            mappings: self.mappings - before.mappings,
+            bytes: self.bytes - before.bytes,
+            depth,
+        }
+    }
+
+    /// The limit that a file passes with this much in it, at this depth.
+    pub(super) fn excess(self, depth: usize) -> Option<String> {
+        let (limit, what) = if depth > limits::DEPTH {
+            (limits::DEPTH, "levels of nesting")
+        } else if self.values > limits::VALUES {
+            (limits::VALUES, "values, aliases included")
+        } else if self.mappings > limits::MAPPINGS {
+            (
+                limits::MAPPINGS,
+                "mappings and empty values, aliases included",
+            )
+        } else if self.bytes > limits::FILE_BYTES {
+            (limits::FILE_BYTES >> 20, "MiB, aliases included")
+        } else {
+            return None;
+        };
+        Some(format!("the file passes the limit of {limit} {what}"))
+    }
+
+    /// How often such a file may be read before the reading gives up: twice for the largest.
+    pub(super) fn affordable_passes(self) -> usize {
+        let by_values = limits::VALUES / self.values.max(1);
+        let by_mappings = limits::MAPPINGS / self.mappings.max(1);
+        let by_bytes = limits::FILE_BYTES / self.bytes.max(1);
+        (2 * by_values.min(by_mappings).min(by_bytes)).clamp(2, limits::ERRORS)
+    }
+}
