@@ -132,8 +132,10 @@ pub(super) fn text(declared: &NodePatch, attachments: &Attachments) -> Result<St
             let bytes = attachments
                 .get(path)
                 .ok_or_else(|| unreadable("was not read", "check its path"))?;
-            String::from_utf8(bytes.to_vec())
-                .map_err(|_| unreadable("is not UTF-8", "save it as UTF-8"))
+            match model::Source::plain(bytes) {
+                (source, None) => Ok(source.text().to_owned()),
+                (_, Some(_)) => Err(unreadable("is not UTF-8", "save it as UTF-8")),
+            }
         }
     }
 }

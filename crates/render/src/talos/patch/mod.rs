@@ -2,6 +2,7 @@
 
 mod delete;
 mod merge;
+mod operations;
 mod read;
 mod schema;
 
@@ -11,6 +12,9 @@ use self::delete::Deletion;
 use super::document::{Document, DocumentId};
 
 pub(crate) use self::read::documents as read_documents;
+
+/// The YAML reader recurses, and unoptimised it fills a thread's 2 MiB of stack at twice this depth.
+const MOST_DEPTH: usize = 32;
 
 /// Why a patch cannot be read or applied. Messages name keys and never values, since patches
 /// carry credentials.
@@ -40,6 +44,12 @@ pub(crate) enum PatchError {
     NothingToDelete(String),
     #[error("`{0}` has another type than the value it is merged into")]
     TypeMismatch(String),
+    #[error("it passes the limit of {} MiB of copied and moved values", operations::MOST_COPIED_BYTES >> 20)]
+    CopiesTooMuch,
+    #[error("it passes the limit of {MOST_DEPTH} levels of nesting")]
+    TooDeep,
+    #[error("it passes a limit on its size, nesting, documents or aliases: {0}")]
+    TooLarge(String),
     #[error(transparent)]
     Operation(#[from] json_patch::PatchError),
 }
@@ -112,7 +122,7 @@ impl Patch {
             // Talos refuses these once there are extra documents; here they address the main one.
             Self::Operations(operations) => {
                 for main in documents.iter_mut().filter(|document| document.is_main()) {
-                    json_patch::patch(&mut main.0, operations)?;
+                    operations::apply(&mut main.0, operations)?;
                     read::quote_text_maps(&mut main.0);
                     schema::check_keys(&main.0)?;
                 }

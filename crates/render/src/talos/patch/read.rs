@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use keelwright_model::limits;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::{PatchError, schema};
+use super::{MOST_DEPTH, PatchError, schema};
 
 /// The documents of `text` that are not empty.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>, PatchError> {
@@ -15,11 +16,18 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>, PatchError> {
         legacy_octal_numbers: true,
         // An excerpt could show a credential.
         with_snippet: false,
-        budget: serde_saphyr::budget! { max_nodes: 50_000 },
+        budget: serde_saphyr::budget! {
+            max_nodes: 50_000,
+            max_depth: MOST_DEPTH,
+            max_total_scalar_bytes: limits::FILE_BYTES,
+        },
     };
     let text = text.trim_start_matches('\u{feff}');
     let nodes: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| PatchError::Syntax(error.to_string()))?;
+        .map_err(|error| match error.budget_breach() {
+            Some(_) => PatchError::TooLarge(error.to_string()),
+            None => PatchError::Syntax(error.to_string()),
+        })?;
     let values = nodes
         .iter()
         .map(|node| convert(node, text, &mut Vec::new()));
