@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use keelwright_model::{KeyPath, Problem, Source, limits};
 use serde_json::Value;
 
+use crate::limits::Weight;
 use crate::outcome::Draft;
 use crate::settings::{Setting, is_blank};
 use crate::{Error, Mistake, Note, NoteKind, hcl};
 
-const MOST_MISTAKES: usize = 100;
+const SIMPLIFY: &str = "make the file simpler";
 
 pub(crate) struct Document {
     file: PathBuf,
@@ -32,6 +33,9 @@ struct Record {
     origins: BTreeMap<KeyPath, KeyPath>,
     notes: Vec<Note>,
     mistakes: Vec<Mistake>,
+    copied: Weight,
+    /// Past a limit, settings read as absent, and what follows from that is no mistake.
+    has_given_up: bool,
 }
 
 /// Reads no further than it takes to see that a file is too large.
@@ -127,6 +131,9 @@ impl Document {
             );
             return Err(invalid(file, &source, [problem]));
         }
+        if let Some(cause) = Weight::of(&value).excess_as_written() {
+            return Err(invalid(file, &source, [Problem::at(0..0, cause, SIMPLIFY)]));
+        }
         Ok(Self {
             file: file.to_owned(),
             source,
@@ -158,6 +165,28 @@ impl Document {
         let at = self.source.locate(&Problem::error(path, "", ""));
         let written = self.source.text().get(at.span);
         written.is_some_and(|text| !text.starts_with(['"', '\'']))
+    }
+
+    /// Counts what is copied out of the source, and says whether the limits allow it.
+    pub(crate) fn affords(&self, weight: impl FnOnce() -> Weight) -> bool {
+        if self.has_given_up() {
+            return false;
+        }
+        let mut record = self.record.borrow_mut();
+        record.copied.add(weight());
+        let Some(cause) = record.copied.excess_as_copied() else {
+            return true;
+        };
+        record.has_given_up = true;
+        let problem = Problem::at(0..0, cause, SIMPLIFY);
+        record
+            .mistakes
+            .push(mistake(&self.file, &self.source, problem));
+        false
+    }
+
+    pub(crate) fn has_given_up(&self) -> bool {
+        self.record.borrow().has_given_up
     }
 
     pub(crate) fn take(&self, path: &KeyPath) {
@@ -196,7 +225,7 @@ impl Document {
     }
 
     pub(crate) fn fail(&self, problem: Problem) {
-        if self.record.borrow().mistakes.len() >= MOST_MISTAKES {
+        if !self.takes_mistakes() {
             return;
         }
         let mut above = self.offsets.range(..=&problem.path).rev();
@@ -211,15 +240,25 @@ impl Document {
     }
 
     pub(crate) fn add_mistake(&self, mistake: Mistake) {
-        let mistakes = &mut self.record.borrow_mut().mistakes;
-        if mistakes.len() < MOST_MISTAKES && !mistakes.contains(&mistake) {
-            mistakes.push(mistake);
+        if self.takes_mistakes() && !self.record.borrow().mistakes.contains(&mistake) {
+            self.record.borrow_mut().mistakes.push(mistake);
         }
     }
 
-    /// Reports a problem of the cluster file at the setting that it came from: one whose value
-    /// the problem names, within the nearest part whose origin is known.
-    pub(crate) fn blame(&self, problem: Problem) {
+    fn takes_mistakes(&self) -> bool {
+        !self.has_given_up() && self.record.borrow().mistakes.len() < limits::ERRORS
+    }
+
+    /// Reports problems of the cluster file at the settings that they came from.
+    pub(crate) fn blame(&self, problems: impl IntoIterator<Item = Problem>) {
+        let leaves = self.root().leaves();
+        for problem in problems {
+            self.blame_among(&leaves, problem);
+        }
+    }
+
+    /// Picks a setting whose value the problem names, in the nearest part whose origin is known.
+    fn blame_among(&self, leaves: &[Setting<'_>], problem: Problem) {
         let record = self.record.borrow();
         let traced = record
             .origins
@@ -232,7 +271,7 @@ impl Document {
             .split('`')
             .chain(problem.cause.split([' ', ',']))
             .collect();
-        let named = self.root().leaves().into_iter().find(|leaf| {
+        let named = leaves.iter().find(|leaf| {
             leaf.path().starts_with(&origin)
                 && leaf
                     .peek()

@@ -3,7 +3,7 @@
 
 use keelwright_model::Problem;
 
-const MOST_BYTES: usize = 2 << 20;
+const MOST_BYTES: usize = 256 << 10;
 const MOST_DEPTH: usize = 32;
 const MOST_OPERATORS: usize = 500;
 
@@ -25,7 +25,7 @@ pub(crate) fn check(text: &str) -> Result<(), Problem> {
         Err(Problem::at(at..at, cause, "use a `.tfvars.json` file"))
     };
     if text.len() > MOST_BYTES {
-        return refuse(0, format!("{} MiB of Terraform", MOST_BYTES >> 20));
+        return refuse(0, format!("{} KiB of Terraform", MOST_BYTES >> 10));
     }
     let (mut measure, mut rest) = (Measure::default(), text);
     while !rest.is_empty() {

@@ -2,8 +2,7 @@
 //! Keelwright's default layout, so only `private_ip_index` needs a pin.
 
 use keelwright_model::{
-    Bastion, ClusterSpec, DedicatedBastion, ExistingBastion, K3s, KeyPath, PoolSpec, Role,
-    STARTER_K3S, Size, Volume,
+    Bastion, ClusterSpec, DedicatedBastion, ExistingBastion, K3s, PoolSpec, Role, Size, Volume,
 };
 
 use crate::hetzner;
@@ -15,10 +14,7 @@ const SMALLEST_VOLUME_GB: u32 = 10;
 const NOT_CARRIED: &[(&str, &str)] = &[
     ("source", "it only tells Terraform where the module is"),
     ("version", "it only tells Terraform where the module is"),
-    (
-        "hcloud_token",
-        "the token comes from HCLOUD_TOKEN, never from the cluster file",
-    ),
+    ("hcloud_token", hetzner::TOKEN),
     ("network_zone", "it follows from the location"),
     (
         "k3s_channel",
@@ -40,18 +36,10 @@ const NOT_CARRIED: &[(&str, &str)] = &[
 ];
 
 pub(crate) fn convert(root: &Setting<'_>) -> ClusterSpec {
-    for (key, reason) in NOT_CARRIED {
-        root.get(key).leave(reason);
-    }
+    root.leave_each(NOT_CARRIED);
     let index = root.get("network_index");
     let network: u8 = index.parse().unwrap_or(0);
-    let name = root.get("cluster_name");
-    name.becomes("name".into());
-    let mut spec = hetzner::cluster(
-        name.as_name(name.or_default("name", "k3s")),
-        k3s(root),
-        pools(root, network),
-    );
+    let mut spec = hetzner::cluster(root, k3s, |root| pools(root, network));
     spec.network
         .cidr
         .0
@@ -78,11 +66,7 @@ pub(crate) fn convert(root: &Setting<'_>) -> ClusterSpec {
 }
 
 fn k3s(root: &Setting<'_>) -> K3s {
-    let mut k3s = K3s::default();
-    k3s.version = root
-        .get("k3s_version")
-        .or_default("distribution.k3s.version", STARTER_K3S);
-    hetzner::pass_arguments(&root.get("kubelet_args"), "kubelet-arg", &mut k3s.options);
+    let mut k3s = hetzner::k3s(root);
     for (name, value) in root.get("control_planes_custom_config").entries() {
         let is_switch = value.peek().is_boolean();
         if !is_switch && may_hold_credential(&format!("{name} {}", value.peek())) {
@@ -125,9 +109,7 @@ fn pools(root: &Setting<'_>, network: u8) -> Vec<PoolSpec> {
     ports.leave("there is no worker to open them on");
     let mut pools = vec![control];
     for (position, agent) in agents.iter().enumerate() {
-        agent.becomes(KeyPath::from("pools").index(pools.len()));
-        let name = agent.get("name").required();
-        let mut workers = pool(agent, name.as_name(name.text().unwrap_or_default()));
+        let mut workers = pool(agent, hetzner::pool_name(agent, pools.len()));
         workers.ports = ports
             .parse_all()
             .into_iter()

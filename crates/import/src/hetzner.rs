@@ -1,17 +1,27 @@
 //! What the two formats for k3s on Hetzner have in common.
 
 use keelwright_model::{
-    ClusterSpec, Distribution, Hetzner, K3s, LoadBalancer, Options, PoolSpec, Provider,
+    ClusterSpec, Distribution, Hetzner, K3s, KeyPath, LoadBalancer, Options, PoolSpec, Provider,
+    STARTER_K3S,
 };
 
 use crate::settings::Setting;
 
 pub(crate) const OWN_SSH_KEY: &str =
     "Keelwright makes its own SSH key; put your public key under `access.sshKeys`";
+pub(crate) const TOKEN: &str = "the token comes from HCLOUD_TOKEN, never from the cluster file";
 pub(crate) const IPV6: &str = "a node with a public address has one of each family";
 
 /// The first pool's first location becomes the default, and pools that agree leave theirs out.
-pub(crate) fn cluster(name: String, k3s: K3s, mut pools: Vec<PoolSpec>) -> ClusterSpec {
+pub(crate) fn cluster(
+    root: &Setting<'_>,
+    k3s: impl FnOnce(&Setting<'_>) -> K3s,
+    pools: impl FnOnce(&Setting<'_>) -> Vec<PoolSpec>,
+) -> ClusterSpec {
+    let name = root.get("cluster_name");
+    name.becomes("name".into());
+    let name = name.as_name(name.or_default("name", "k3s"));
+    let (k3s, mut pools) = (k3s(root), pools(root));
     let mut hetzner = Hetzner::default();
     hetzner.location = pools
         .iter()
@@ -31,6 +41,23 @@ pub(crate) fn cluster(name: String, k3s: K3s, mut pools: Vec<PoolSpec>) -> Clust
     let mut spec = ClusterSpec::new(name, Provider::Hetzner(hetzner), Distribution::K3s(k3s));
     spec.pools = pools;
     spec
+}
+
+/// The k3s settings that both formats spell alike.
+pub(crate) fn k3s(root: &Setting<'_>) -> K3s {
+    let mut k3s = K3s::default();
+    k3s.version = root
+        .get("k3s_version")
+        .or_default("distribution.k3s.version", STARTER_K3S);
+    pass_arguments(&root.get("kubelet_args"), "kubelet-arg", &mut k3s.options);
+    k3s
+}
+
+/// The name of the pool of workers that takes this position in the cluster file.
+pub(crate) fn pool_name(source: &Setting<'_>, position: usize) -> String {
+    source.becomes(KeyPath::from("pools").index(position));
+    let name = source.get("name").required();
+    name.as_name(name.text().unwrap_or_default())
 }
 
 pub(crate) fn load_balancer(kind: String) -> LoadBalancer {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use keelwright_model::{
-    Bastion, Cidr, ClusterSpec, Cni, DedicatedBastion, K3s, KeyPath, PoolSpec, Role, STARTER_K3S,
-    Taint,
+    Bastion, Cidr, ClusterSpec, Cni, DedicatedBastion, K3s, PoolSpec, Role, Taint,
 };
 
 use crate::hetzner;
@@ -14,10 +13,7 @@ const PINNED_ADDONS: &str = "Keelwright installs the versions that it pins";
 const NO_AUTOSCALER: &str = "autoscaling is not supported yet";
 
 const NOT_CARRIED: &[(&str, &str)] = &[
-    (
-        "hetzner_token",
-        "the token comes from HCLOUD_TOKEN, never from the cluster file",
-    ),
+    ("hetzner_token", hetzner::TOKEN),
     ("kubeconfig_path", "`keelwright kubeconfig` prints one"),
     ("config_format_version", "it only describes the source file"),
     ("public_ssh_key_path", hetzner::OWN_SSH_KEY),
@@ -53,16 +49,8 @@ const NOT_CARRIED: &[(&str, &str)] = &[
 ];
 
 pub(crate) fn convert(root: &Setting<'_>) -> ClusterSpec {
-    for (keys, reason) in NOT_CARRIED {
-        root.get(keys).leave(reason);
-    }
-    let name = root.get("cluster_name");
-    name.becomes("name".into());
-    let mut spec = hetzner::cluster(
-        name.as_name(name.or_default("name", "k3s")),
-        k3s(root),
-        pools(root),
-    );
+    root.leave_each(NOT_CARRIED);
+    let mut spec = hetzner::cluster(root, k3s, pools);
     network(root, &mut spec);
     access(root, &mut spec);
     spec.os.image = root.get("image").text();
@@ -84,11 +72,7 @@ pub(crate) fn convert(root: &Setting<'_>) -> ClusterSpec {
 }
 
 fn k3s(root: &Setting<'_>) -> K3s {
-    let mut k3s = K3s::default();
-    k3s.version = root
-        .get("k3s_version")
-        .or_default("distribution.k3s.version", STARTER_K3S);
-    hetzner::pass_arguments(&root.get("kubelet_args"), "kubelet-arg", &mut k3s.options);
+    let mut k3s = hetzner::k3s(root);
     hetzner::pass_arguments(
         &root.get("kube_proxy_args"),
         "kube-proxy-arg",
@@ -268,9 +252,7 @@ fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
         .parse()
         .filter(|count| *count != 1);
     for source in root.get("worker_node_pools").items() {
-        source.becomes(KeyPath::from("pools").index(pools.len()));
-        let name = source.get("name").required();
-        let mut workers = pool(root, &source, name.as_name(name.text().unwrap_or_default()));
+        let mut workers = pool(root, &source, hetzner::pool_name(&source, pools.len()));
         workers.max_unavailable = at_once;
         pools.push(workers);
     }

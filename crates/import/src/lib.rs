@@ -6,6 +6,7 @@ mod hcl_limits;
 mod hcloud_k3s;
 mod hetzner;
 mod hetzner_k3s;
+mod limits;
 mod outcome;
 mod proxmox_talos;
 mod settings;

@@ -127,9 +127,7 @@ pub(crate) fn finish(
     document.refuse_if_mistaken()?;
     complete(&document, &mut draft.spec);
     let text = format!("# Imported from {format}.\n{}", to_yaml(&draft.spec)?);
-    for problem in problems_of(&text).into_iter().filter(Problem::is_error) {
-        document.blame(problem);
-    }
+    document.blame(problems_of(&text).into_iter().filter(Problem::is_error));
     document.refuse_if_mistaken()?;
     let cluster_file = File {
         path: "cluster.yaml".into(),

@@ -8,6 +8,7 @@ use keelwright_model::{KeyPath, Problem};
 use serde_json::Value;
 
 use crate::document::Document;
+use crate::limits::Weight;
 
 pub(crate) const CREDENTIAL: &str =
     "it may hold a credential, and those do not belong in the cluster file";
@@ -98,8 +99,13 @@ impl<'a> Setting<'a> {
         if self.is_set() && !self.value.is_object() {
             self.fail("expected a mapping", "write keys and values here");
         }
-        let entries = self.value.as_object().into_iter().flatten();
+        let entries = self
+            .value
+            .as_object()
+            .filter(|_| !self.document.has_given_up());
         entries
+            .into_iter()
+            .flatten()
             .map(|(key, value)| {
                 (
                     key.as_str(),
@@ -112,6 +118,7 @@ impl<'a> Setting<'a> {
     /// A list's items. A single value counts as a list of one.
     pub(crate) fn items(&self) -> Vec<Self> {
         match self.value {
+            _ if self.document.has_given_up() => Vec::new(),
             Value::Array(_) => self.children(),
             _ => self.is_set().then(|| self.clone()).into_iter().collect(),
         }
@@ -138,7 +145,7 @@ impl<'a> Setting<'a> {
 
     /// The whole value, if it is set.
     pub(crate) fn take(&self) -> Option<&'a Value> {
-        self.is_set().then(|| {
+        (self.is_set() && self.document.affords(|| Weight::of(self.value))).then(|| {
             self.document.take(&self.path);
             self.value
         })
@@ -232,6 +239,13 @@ impl<'a> Setting<'a> {
     pub(crate) fn leave(&self, reason: &'static str) {
         if self.is_set() {
             self.document.explain(&self.path, reason);
+        }
+    }
+
+    /// [`Self::leave`] for each of the settings below this one.
+    pub(crate) fn leave_each(&self, reasons: &[(&str, &'static str)]) {
+        for (keys, reason) in reasons {
+            self.get(keys).leave(reason);
         }
     }
 

@@ -1,20 +1,24 @@
 //! Patches, each of which becomes a file beside the cluster file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use keelwright_model::{KeyPath, Patch, Problem, Source};
+use keelwright_model::{KeyPath, Patch, Source};
 use serde_json::Value;
 
 use super::sops;
-use super::variables::{Unset, Variables};
+use super::variables::Variables;
+use crate::limits::Weight;
 use crate::outcome::to_yaml;
 use crate::settings::{Setting, may_hold_credential};
 use crate::{Error, File, document};
 
+const MOST_FILES: usize = 2_000;
+
 pub(super) struct Patches<'a> {
     variables: &'a Variables,
     pub(super) files: Vec<File>,
+    paths: HashSet<String>,
     /// Patches that several nodes share are read once.
     read: BTreeMap<KeyPath, Option<Patch>>,
 }
@@ -24,6 +28,7 @@ impl<'a> Patches<'a> {
         Self {
             variables,
             files: Vec::new(),
+            paths: HashSet::new(),
             read: BTreeMap::new(),
         }
     }
@@ -94,17 +99,22 @@ impl<'a> Patches<'a> {
 
     /// A file's text, and whether it was encrypted.
     fn file(&self, setting: &Setting<'_>, path: &str, is_filled: bool) -> Option<(String, bool)> {
+        if setting.document.has_given_up() {
+            return None;
+        }
         let file = setting.document.folder().join(path);
         let opened = sops::open(&file)
             .map_err(|error| setting.fail(error.to_string(), "correct the path or the file"))
             .ok()?;
+        if !setting.document.affords(|| Weight::of_text(&opened.text)) {
+            return None;
+        }
         if !is_filled {
             return Some((opened.text, opened.was_encrypted));
         }
-        let (text, unset) = self.variables.fill(&opened.text);
+        let (text, unset) = self.variables.fill(&opened.text, setting.document);
         let (source, _) = Source::plain(&opened.text);
-        for unset in unset {
-            let problem = Problem::at(unset.span.clone(), unset.cause(), Unset::FIX);
+        for problem in unset {
             setting
                 .document
                 .add_mistake(document::mistake(&file, &source, problem));
@@ -134,6 +144,11 @@ impl<'a> Patches<'a> {
         if let Some(same) = self.files.iter().find(|file| file.text == text) {
             return Some(Patch::File(same.path.clone()));
         }
+        if self.files.len() >= MOST_FILES {
+            let cause = format!("the source passes the limit of {MOST_FILES} different patches");
+            origin.fail(cause, "let nodes share their patches");
+            return None;
+        }
         let secret = is_secret || may_hold_credential(&text) || self.variables.shows_secret(&text);
         let path = self.free_path(if secret { "secret-patches" } else { "patches" }, name);
         if secret {
@@ -141,6 +156,7 @@ impl<'a> Patches<'a> {
                 "{path} may hold credentials, so it is private and ignored by git: keep a copy"
             ));
         }
+        self.paths.insert(path.clone());
         self.files.push(File {
             path: path.clone(),
             text,
@@ -163,9 +179,8 @@ impl<'a> Patches<'a> {
             .collect();
         let numbered = (2..).map(|number| format!("{folder}/{stem}-{number}.yaml"));
         let mut paths = std::iter::once(format!("{folder}/{stem}.yaml")).chain(numbered);
-        paths
-            .find(|path| self.files.iter().all(|file| file.path != *path))
-            .unwrap_or_default()
+        let is_free = |path: &String| !self.paths.contains(path);
+        paths.find(is_free).unwrap_or_default()
     }
 
     /// Whether any of `patches` has `word` in it.

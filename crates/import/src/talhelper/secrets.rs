@@ -29,12 +29,12 @@ pub(super) fn take_over(
     options: &Options,
 ) -> Result<Option<File>, Error> {
     if let Some(file) = &options.secrets {
-        return convert(file, variables).map(Some);
+        return convert(file, document, variables).map(Some);
     }
     let mut usual = USUAL_FILES.iter().map(|name| document.folder().join(name));
     let reason = match usual
         .find(|file| file.exists())
-        .map(|file| convert(&file, variables))
+        .map(|file| convert(&file, document, variables))
     {
         Some(Ok(file)) => return Ok(Some(file)),
         Some(Err(error)) => error.to_string(),
@@ -44,14 +44,14 @@ pub(super) fn take_over(
     Ok(None)
 }
 
-fn convert(file: &Path, variables: &Variables) -> Result<File, Error> {
+fn convert(file: &Path, document: &Document, variables: &Variables) -> Result<File, Error> {
     let unusable = |cause: String| Error::Read {
         file: file.to_owned(),
         cause: io::Error::other(cause),
     };
-    let (bundle, unset) = variables.fill(&sops::open(file)?.text);
-    if let Some(unset) = unset.first() {
-        return Err(unusable(unset.cause()));
+    let (bundle, unset) = variables.fill(&sops::open(file)?.text, document);
+    if let Some(unset) = unset.into_iter().next() {
+        return Err(unusable(unset.cause));
     }
     let converted =
         Secrets::from_talos_bundle(bundle.as_bytes()).and_then(|secrets| secrets.to_yaml());

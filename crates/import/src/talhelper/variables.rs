@@ -1,14 +1,14 @@
 //! talhelper's `${VAR}`: where values come from, and how they are put in.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::PathBuf;
 
-use keelwright_model::{KeyPath, Problem};
+use keelwright_model::{KeyPath, Problem, limits};
 use serde_json::Value;
 
 use super::sops;
 use crate::document::Document;
+use crate::limits::Weight;
 use crate::settings::may_hold_credential;
 use crate::{Error, Options};
 
@@ -27,20 +27,7 @@ pub(super) struct Variables {
     secrets: Vec<String>,
 }
 
-/// A variable that is used but not set, and where in the text.
-pub(super) struct Unset {
-    pub(super) span: Range<usize>,
-    name: String,
-}
-
-impl Unset {
-    pub(super) fn cause(&self) -> String {
-        format!("the variable `{}` is not set", self.name)
-    }
-
-    pub(super) const FIX: &str =
-        "export it, add it to talenv.yaml, or write `$$` for a literal `$`";
-}
+const FIX: &str = "export it, add it to talenv.yaml, or write `$$` for a literal `$`";
 
 impl Variables {
     /// As in talhelper, the files win over the environment.
@@ -108,9 +95,9 @@ impl Variables {
     fn fill_value(&self, value: &mut Value, path: &KeyPath, document: &Document) {
         match value {
             Value::String(text) if text.contains('$') => {
-                let (filled, unset) = self.fill(text);
+                let (filled, unset) = self.fill(text, document);
                 for unset in unset {
-                    document.fail(Problem::error(path, unset.cause(), Unset::FIX));
+                    document.fail(Problem::error(path, unset.cause, unset.fix));
                 }
                 // `mtu: ${MTU}` is a number once it is filled in.
                 let typed = filled
@@ -135,26 +122,25 @@ impl Variables {
         }
     }
 
-    /// Comments are left as they are.
-    pub(super) fn fill(&self, text: &str) -> (String, Vec<Unset>) {
+    /// Comments are left as they are. Beside the text come the variables that are not set.
+    pub(super) fn fill(&self, text: &str, document: &Document) -> (String, Vec<Problem>) {
         let (mut filled, mut unset, mut start) = (String::new(), Vec::new(), 0);
         for line in text.split_inclusive('\n') {
             let code = without_comment(line);
             let mut rest = code;
             while let Some((before, after)) = rest.split_once('$') {
+                if document.has_given_up() || unset.len() >= limits::ERRORS {
+                    return (filled, unset);
+                }
                 let (reference, tail) = split_reference(after);
                 filled += before;
                 match self.expand(reference) {
-                    Ok(value) if filled.len() <= keelwright_model::limits::FILE_BYTES => {
-                        filled += &value
-                    }
+                    Ok(value) if document.affords(|| Weight::of_text(&value)) => filled += &value,
                     Ok(_) => {}
                     Err(name) => {
                         let end = start + code.len() - tail.len();
-                        unset.push(Unset {
-                            span: end - reference.len() - 1..end,
-                            name: name.to_owned(),
-                        });
+                        let cause = format!("the variable `{name}` is not set");
+                        unset.push(Problem::at(end - reference.len() - 1..end, cause, FIX));
                     }
                 }
                 rest = tail;

@@ -3,33 +3,7 @@ use keelwright_pki::{Profile, Secrets};
 
 use super::*;
 
-pub(super) const CONFIG: &str = "\
-clusterName: home
-talosVersion: ${TALOS} # ${NOT_SET} in a comment
-kubernetesVersion: ${KUBERNETES:-v1.34.3}
-endpoint: https://10.9.0.10:6443
-patches: ['@all.yaml']
-controlPlane:
-  schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/i915]}}}
-  patches: [\"cluster: {proxy: {disabled: true}}\\n\"]
-nodes:
-  - hostname: one
-    ipAddress: 10.9.3.200
-    controlPlane: true
-    installDisk: /dev/sda
-    nodeTaints: {a: 'b:NoSchedule', c: NoExecute}
-    networkInterfaces:
-      - interface: bond0
-        mtu: ${MTU}
-        bond: {mode: 802.3ad, interfaces: [eth0, eth1]}
-        addresses: [10.9.0.11/22]
-        routes: [{network: 0.0.0.0/0, gateway: 10.9.0.1}]
-        vip: {ip: 10.9.0.10}
-  - hostname: two
-    ipAddress: 10.9.0.12
-    installDisk: /dev/sda
-    extensionServices: [{name: vpn, environment: ['KEY=${VPN_KEY}']}]
-";
+pub(super) const CONFIG: &str = include_str!("../data/talconfig.yaml");
 
 pub(super) const FILES: &[(&str, &[u8])] = &[
     ("talconfig.yaml", CONFIG.as_bytes()),
@@ -146,7 +120,7 @@ fn an_unset_variable_is_named_where_it_is_used() {
         .unwrap_err()
         .to_string();
     assert!(
-        error.contains("talconfig.yaml:25:") && error.contains("`VPN_KEY`"),
+        error.contains("talconfig.yaml:27:") && error.contains("`VPN_KEY`"),
         "{error}"
     );
     let error = with(&[("all.yaml", b"machine:\n  type: $KIND\n")])

@@ -2,30 +2,9 @@ use keelwright_netplan::{ClusterId, Lock};
 
 use super::*;
 
-pub(super) const VARIABLES: &str = r#"
-network_index = 7 # the office's
-control_planes = {
-  server_type = "cx23", location = "nbg1", private_interface = "ens10"
-  count = "1", labels = [], taints = []
-}
-agent_nodepools = [{
-  name = "store", server_type = "cx33", location = "nbg1", count = 2
-  private_ip_index = 4, volume_size = 20, labels = ["usage=storage"]
-}]
-"#;
+pub(super) const VARIABLES: &str = include_str!("../data/hcloud-k3s.tfvars");
 
-pub(super) const PROXMOX: &str = r#"
-cluster_name       = "lab"
-talos_version      = "1.12.6"
-control_plane_vip  = "192.168.10.20"
-image_cache_proxy  = "192.168.10.5:5000"
-proxmox_node       = "pve1"
-nodes = [
-  { name = "cp-1", role = "controlplane", networks = [{ ip = "192.168.10.21" }] },
-  { name = "store-1", role = "worker", tags = ["storage"], proxmox_node = "pve2", additional_disk_size = 500,
-    networks = [{ ip = "192.168.10.41/24" }, { ip = "10.20.0.41/24", bridge = "vmbr1" }] },
-]
-"#;
+pub(super) const PROXMOX: &str = include_str!("../data/proxmox-talos.tfvars");
 
 #[test]
 fn the_modules_addresses_stay_the_same() {
@@ -159,7 +138,7 @@ fn an_unknown_role_is_an_error() {
 fn brackets_in_text_neither_hide_nesting_nor_count_as_it() {
     assert_refused(
         Format::HcloudK3s,
-        format!("a = {}", "[\"]\", ".repeat(100_000)),
+        format!("a = {}", "[\"]\", ".repeat(10_000)),
         "levels of brackets",
     );
     assert_refused(
