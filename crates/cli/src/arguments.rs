@@ -16,7 +16,7 @@ Examples:
   keelwright check                                        Find every problem in it
   keelwright apply --sandbox                              Rehearse, with no account
   keelwright apply                                        Build the cluster, or change it
-  keelwright kubeconfig > kubeconfig                      Use it
+  (umask 077; keelwright kubeconfig > kubeconfig)         Use it
 
 Exit status: 0 success, 1 failure, 2 wrong usage, 3 changes found by `plan --check`.";
 
@@ -155,6 +155,7 @@ pub(crate) enum Command {
         delete_volumes: bool,
     },
     /// Clear the hold of a run that has died on another machine
+    #[command(after_help = "Example:\n  keelwright unlock -f staging.yaml")]
     Unlock,
     /// Convert another tool's file into a cluster file
     #[command(
@@ -169,6 +170,7 @@ pub(crate) enum Command {
     )]
     Sandbox(SandboxCommand),
     /// Print the cluster file's JSON Schema
+    #[command(after_help = "Example:\n  keelwright schema > cluster.schema.json")]
     Schema,
     /// Print completions for a shell
     #[command(after_help = "Example:\n  source <(keelwright completions bash)")]

@@ -3,6 +3,7 @@
 mod change;
 mod create;
 mod inspect;
+mod new_files;
 mod offline;
 mod reference;
 mod sandbox;

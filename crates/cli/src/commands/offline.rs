@@ -1,11 +1,13 @@
 //! The commands that need no more than the files beside the cluster file.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use keelwright_lifecycle::{Error, LockPolicy, Rendered, Report};
 use keelwright_model::Source;
 use serde_json::json;
 
+use super::new_files::ignore;
 use crate::arguments::{Form, Global};
 use crate::failure::{Failure, Result};
 use crate::open::warn_of_exposed_secrets;
@@ -60,6 +62,9 @@ pub(super) fn render(global: &Global, folder: &Path) -> Result {
     let project = global.project()?;
     let was_exposed = project.exposed_secrets().is_some();
     let files = project.render(folder)?;
+    let secret = files.iter().filter(|file| file.secret);
+    let patterns: BTreeSet<String> = secret.map(|file| git_pattern(&file.path)).collect();
+    ignore(folder, patterns.iter().map(String::as_str))?;
     if !was_exposed {
         warn_of_exposed_secrets(&project);
     }
@@ -85,6 +90,14 @@ pub(super) fn render(global: &Global, folder: &Path) -> Result {
         );
     }
     Ok(())
+}
+
+/// One pattern serves for the same file of every node.
+fn git_pattern(rendered: &Path) -> String {
+    match rendered.file_name() {
+        Some(name) if rendered.starts_with("nodes") => format!("/nodes/*/{}", name.display()),
+        _ => format!("/{}", rendered.display()),
+    }
 }
 
 pub(super) fn kubeconfig(global: &Global) -> Result {

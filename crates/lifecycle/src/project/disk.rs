@@ -1,9 +1,12 @@
 //! Local files, written whole or not at all.
 
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+
+use keelwright_model::limits::FILE_BYTES;
 
 use crate::{Error, Result};
 
@@ -22,10 +25,17 @@ pub(crate) fn read_bounded(path: &Path, limit: usize) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::read(path) {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(failed("read", path)(error)),
+    match read_bounded(path, FILE_BYTES) {
+        Ok(bytes) if bytes.len() > FILE_BYTES => Err(Error::refused(
+            format!(
+                "{} is larger than the limit of {} MiB",
+                path.display(),
+                FILE_BYTES >> 20
+            ),
+            "put the right file back",
+        )),
+        Err(Error::File { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
     }
 }
 
@@ -73,10 +83,14 @@ fn sibling_with(
     } else {
         0o644
     };
+    // What a killed run leaves behind ends like the file itself, so git ignores both or neither.
+    let mut ending = OsString::from(".");
+    ending.push(path.file_name().unwrap_or_default());
     let mut sibling = tempfile::Builder::new()
+        .suffix(&ending)
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(folder)?;
-    sibling.write_all(bytes)?;
+    sibling.as_file_mut().write_all(bytes)?;
     Ok(sibling)
 }
 

@@ -1,93 +1,6 @@
-//! The program as people and scripts run it.
-#![cfg(test)]
+//! Each command, on its usual path and with the usual mistakes.
 
-use std::fs;
-use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-
-use serde_json::{Value, json};
-
-struct Folder(tempfile::TempDir);
-
-struct Ran {
-    code: Option<i32>,
-    stdout: String,
-    stderr: String,
-}
-
-impl Folder {
-    fn empty() -> Self {
-        Self(
-            tempfile::Builder::new()
-                .prefix("with space")
-                .tempdir()
-                .unwrap(),
-        )
-    }
-
-    fn starter() -> Self {
-        let folder = Self::empty();
-        folder.ok("init --provider hetzner --distribution k3s");
-        folder
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn edit(&self, from: &str, to: &str) {
-        let text = fs::read_to_string(self.path("cluster.yaml")).unwrap();
-        assert!(text.contains(from));
-        fs::write(self.path("cluster.yaml"), text.replace(from, to)).unwrap();
-    }
-
-    /// No credential of whoever runs the tests reaches the program.
-    fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_keelwright"));
-        command
-            .args(line.split(' '))
-            .current_dir(self.0.path())
-            .env_clear()
-            .stdin(Stdio::null());
-        command
-    }
-
-    fn run(&self, line: &str) -> Ran {
-        let output = self.command(line).output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran {
-            code: output.status.code(),
-            stdout,
-            stderr,
-        }
-    }
-
-    #[track_caller]
-    fn ok(&self, line: &str) -> String {
-        let ran = self.run(line);
-        assert_eq!(ran.code, Some(0), "{line}: {}", ran.stderr);
-        ran.stdout
-    }
-
-    #[track_caller]
-    fn json(&self, line: &str) -> Value {
-        serde_json::from_str(&self.ok(&format!("{line} -o json"))).unwrap()
-    }
-
-    #[track_caller]
-    fn fails(&self, line: &str, code: i32, expected: &str) {
-        let ran = self.run(line);
-        assert!(
-            ran.code == Some(code) && ran.stderr.contains(expected),
-            "{line}: {:?} {}",
-            ran.code,
-            ran.stderr
-        );
-    }
-}
+use super::*;
 
 #[test]
 fn every_starter_passes_check() {
@@ -195,26 +108,6 @@ fn addresses_writes_the_lock_only_when_it_may() {
 }
 
 #[test]
-fn render_keeps_secret_files_private() {
-    let folder = Folder::starter();
-    assert!(
-        folder
-            .ok("render --dir out")
-            .contains("kubeconfig (secret)")
-    );
-    for name in ["out/kubeconfig", "cluster.secrets.yaml"] {
-        assert_eq!(
-            fs::metadata(folder.path(name))
-                .unwrap()
-                .permissions()
-                .mode()
-                & 0o777,
-            0o600
-        );
-    }
-}
-
-#[test]
 fn wrong_usage_is_status_2() {
     let folder = Folder::starter();
     folder.fails("aply", 2, "apply");
@@ -287,36 +180,6 @@ fn a_rehearsed_life_touches_nothing_real() {
 }
 
 #[test]
-fn ctrl_c_stops_and_the_same_command_resumes() {
-    let folder = Folder::starter();
-    let mut command = folder.command("apply --sandbox --yes --sandbox-delay 300ms");
-    let mut child = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut stderr = BufReader::new(child.stderr.take().unwrap());
-    assert!(
-        stderr
-            .by_ref()
-            .lines()
-            .any(|line| line.unwrap().starts_with("started"))
-    );
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -INT {}", child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
-    let said = std::io::read_to_string(stderr).unwrap();
-    assert_eq!(child.wait().unwrap().code(), Some(1), "{said}");
-    assert!(said.contains("same command again"), "{said}");
-    folder.ok("apply --sandbox --yes");
-    folder.ok("plan --sandbox --check");
-}
-
-#[test]
 fn import_writes_everything_or_nothing() {
     let folder = Folder::empty();
     let source = "cluster_name: shop\nmasters_pool: {instance_type: cx23, instance_count: 1, location: nbg1}\n";
@@ -350,22 +213,4 @@ fn references_are_generated() {
     assert!(folder.ok("completions bash").contains("--delete-volumes"));
     assert!(folder.ok("man").contains(".TH keelwright"));
     assert_eq!(folder.json("schema")["required"][1], "name");
-}
-
-#[test]
-fn the_manual_names_every_command() {
-    let manual =
-        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/commands.md"))
-            .unwrap();
-    let help = Folder::empty().ok("--help");
-    let listed = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .map_while(|line| line.split_whitespace().next());
-    let commands: Vec<&str> = listed.filter(|command| *command != "help").collect();
-    assert!(commands.contains(&"apply"));
-    for command in commands {
-        assert!(manual.contains(&format!("`{command}")), "{command}");
-    }
 }
