@@ -1,0 +1,35 @@
+version: 1
+name: shop
+provider: {hetzner: {location: nbg1}}
+distribution:
+  k3s:
+    version: v1.34.10+k3s1
+    downloadUrl: https://mirror.example.com/k3s
+    options: {kubelet-arg: [max-pods=200]}
+    serverOptions: {flannel-backend: wireguard-native}
+    agentOptions: {snapshotter: native}
+network: {clusterDomain: shop.local, clusterDns: 10.43.0.53, reserved: [10.0.200.0/24], nameservers: [192.0.2.53]}
+api: {host: api.example.com, sans: [other.example.com]}
+access:
+  allow: [203.0.113.0/24]
+  sshKeys: [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAIuRjNFRcB1n4VcOcWDMHA8lD75rkkUmIzUu6BoMekA laptop]
+  bastion:
+    existing: {name: jump, host: jump.example.com, user: admin, port: 2222, identityFile: keys/jump, knownHostsFile: keys/hosts}
+os: {image: debian-13, user: keel, timezone: Europe/Berlin, locale: en_US.UTF-8, packages: [curl], commands: [uptime]}
+registryMirrors: {docker.io: [https://mirror.example.com/hub]}
+addons:
+  charts:
+    - {name: web, repository: https://charts.example.com/all, chart: nginx, version: 1.2.3, namespace: front, values: {banner: hello}}
+pools:
+  - name: control
+    role: controlPlane
+    count: 1
+    location: [fsn1]
+    machine: {type: cx23}
+    labels: {example.com/tier: web}
+    taints: ["example.com/only=web:NoSchedule"]
+    tags: [edge]
+    ports: [80, {port: 5000-5010, protocol: udp, from: 198.51.100.0/24}]
+    loadBalancer: {type: lb11, ports: [443], healthCheck: {path: /healthz}}
+    volumes: [{name: data, size: 10GiB, format: xfs, mount: /srv/data}]
+    k3s: {options: {data-dir: /srv/data/k3s}}
