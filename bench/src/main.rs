@@ -2,10 +2,13 @@
 //! Start it with `bench/run`.
 
 mod addresses;
+mod apply;
 mod fleet;
 mod growth;
 mod process;
+mod rehearsal;
 mod render;
+mod requests;
 mod table;
 
 use std::io::{self, Write};
@@ -24,6 +27,9 @@ type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Resu
 struct Arguments {
     #[command(flatten)]
     programs: Programs,
+    /// Simulated seconds per second in `apply`. Computing time counts that many times over
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
+    speed: u32,
     /// What to measure [default: all]
     parts: Vec<Part>,
 }
@@ -52,14 +58,21 @@ enum Part {
     Render,
     /// Time and memory from 500 to 5,000 nodes
     Growth,
+    /// `apply` on each simulated cloud against its floor
+    Apply,
+    /// API requests of `apply` and of an idle `plan`
+    Requests,
 }
 
 impl Part {
-    fn measure(self, programs: &Programs) -> Result<Vec<Row>> {
+    fn measure(self, arguments: &Arguments) -> Result<Vec<Row>> {
+        let programs = &arguments.programs;
         match self {
             Self::Addresses => addresses::measure(programs),
             Self::Render => render::measure(programs),
             Self::Growth => growth::measure(programs),
+            Self::Apply => apply::measure(arguments.speed),
+            Self::Requests => requests::measure(),
         }
     }
 }
@@ -85,7 +98,7 @@ fn run(arguments: &Arguments) -> Result<bool> {
     writeln!(out, "{}", table::HEADING)?;
     let mut all_held = true;
     for part in parts {
-        for row in part.measure(&arguments.programs)? {
+        for row in part.measure(arguments)? {
             writeln!(out, "{row}")?;
             all_held &= row.held;
         }
