@@ -9,5 +9,5 @@ pools:
       overlay: {name: rpi_generic, image: siderolabs/sbc-raspberrypi}
       installDiskSelector: {model: Samsung}
     nodes:
-      - {name: first, addresses: [192.168.1.11], reachAt: 192.168.1.200, interface: end0}
+      - {name: first, addresses: [192.168.1.11], reachAt: 192.168.1.200, interface: end0, talos: {installDisk: /dev/mmcblk0}}
       - {name: second, addresses: [192.168.1.12], mac: '02:00:5e:10:00:01'}

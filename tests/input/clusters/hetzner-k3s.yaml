@@ -27,9 +27,9 @@ pools:
     location: [fsn1]
     machine: {type: cx23}
     labels: {example.com/tier: web}
-    taints: ["example.com/only=web:NoSchedule"]
+    taints: ["example.com/only=web:PreferNoSchedule"]
     tags: [edge]
     ports: [80, {port: 5000-5010, protocol: udp, from: 198.51.100.0/24}]
     loadBalancer: {type: lb11, ports: [443], healthCheck: {path: /healthz}}
     volumes: [{name: data, size: 10GiB, format: xfs, mount: /srv/data}]
-    k3s: {options: {data-dir: /srv/data/k3s}}
+    k3s: {options: {pause-image: registry.example.com/pause}}

@@ -9,7 +9,6 @@ distribution:
     factoryUrl: https://factory.example.com/images
     extensions: [siderolabs/i915]
     kernelArgs: [quiet]
-    installDisk: /dev/sda
     cniManifests: [https://example.com/cni.yaml]
     patches: [{machine: {sysctls: {vm.swappiness: low}}}]
 network:

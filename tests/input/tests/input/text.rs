@@ -259,6 +259,10 @@ fn free_text_changes_nothing_but_itself_in_rendered_files() {
     };
     let mut runner = proptest::test_runner::TestRunner::new(config);
     let mut carried = BTreeSet::new();
+    for file in FILES.iter() {
+        let cluster = Cluster::from_yaml(&file.to_string()).unwrap();
+        render(&cluster, &empty_lock(), &Attachments::new()).unwrap();
+    }
     for place in OPEN.iter() {
         let (Some(key), Some(harmless)) = (
             place.free_text(),
