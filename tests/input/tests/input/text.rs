@@ -203,15 +203,20 @@ fn parsed(file: &File) -> Value {
     }
 }
 
-/// Whether `text` is whole in a value, which may be a YAML file of its own.
+/// Whether `text` is whole in a value, which may be YAML or a command line of its own.
 fn carries(value: &Value, text: &str) -> bool {
     match value {
         Value::String(held) if held.contains(text) => true,
-        Value::String(held) => serde_saphyr::from_multiple::<Value>(held).is_ok_and(|inner| {
-            inner
-                .iter()
-                .any(|inner| inner.is_object() && carries(inner, text))
-        }),
+        Value::String(held) if held.contains(MARK) => {
+            let documents = serde_saphyr::from_multiple::<Value>(held).unwrap_or_default();
+            let words = shlex::split(held).unwrap_or_default();
+            let documents = documents.into_iter().filter(Value::is_object);
+            let words = words
+                .into_iter()
+                .filter(|word| word != held)
+                .map(Value::from);
+            documents.chain(words).any(|part| carries(&part, text))
+        }
         Value::Array(items) => items.iter().any(|item| carries(item, text)),
         Value::Object(entries) => entries
             .iter()
