@@ -73,6 +73,8 @@ def test_a_download_that_fails_its_checksum_is_not_installed(project, mirror):
 
 def test_a_sound_download_is_installed_with_its_files_and_its_unit(project, mirror):
     (RELEASE / "k3s").write_bytes(PROGRAM)
+    # Founding writes more files at once than a hardened server has sessions for.
+    on(NODE, "echo MaxSessions 2 >/etc/ssh/sshd_config.d/10-hardened.conf; systemctl restart ssh")
     with project.running("apply", "--yes") as apply:
         eventually(lambda: apply.poll() is not None or on(NODE, "cat /run/k3s-arguments") == "server")
         assert apply.poll() is None

@@ -33,4 +33,5 @@ mod safety;
 mod scale;
 mod talos;
 mod watch;
+mod weather;
 mod whole;

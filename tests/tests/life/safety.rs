@@ -2,15 +2,15 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use keelwright_lifecycle::{CancellationToken, Error, Intent, Supervision};
+use keelwright_lifecycle::{CancellationToken, Error, Intent, Session, Supervision};
 use keelwright_model::{DistributionKind, ProviderKind};
-use keelwright_sandbox::{Cut, Faults, Weather};
+use keelwright_sandbox::Cut;
 use keelwright_tests::{Shape, Trial};
 use serde_json::json;
 
 scenarios! {
     hetzner_k3s: Hetzner K3s, proxmox_talos: Proxmox Talos, azure_kubeadm: Azure Kubeadm
-    => [a_second_operator_is_refused, neighbours_are_left_alone, a_lost_lock_is_rebuilt_and_lost_secrets_are_not, no_secret_leaks, a_cluster_lives_through_bad_weather]
+    => [a_second_operator_is_refused, of_two_operators_who_start_together_one_is_refused, neighbours_are_left_alone, a_lost_lock_is_rebuilt_and_lost_secrets_are_not, no_secret_leaks]
 }
 
 const FILES: [&str; 2] = ["cluster.lock", "cluster.secrets.yaml"];
@@ -22,15 +22,20 @@ async fn crash(trial: &Trial, intent: Intent, cut: Cut) {
     );
 }
 
+fn another_checkout(of: &Trial) -> Trial {
+    let checkout = of.neighbour(of.file.clone());
+    for file in FILES {
+        std::fs::copy(of.path(file), checkout.path(file)).unwrap();
+    }
+    checkout
+}
+
 async fn a_second_operator_is_refused(shape: Shape) {
     let mut first = Trial::running(shape.cluster(1, 0)).await;
     shape.resize(&mut first.file, 1, 1);
     crash(&first, Intent::apply(), Cut::Before(3)).await;
 
-    let second = first.neighbour(first.file.clone());
-    for file in FILES {
-        std::fs::copy(first.path(file), second.path(file)).unwrap();
-    }
+    let second = another_checkout(&first);
     let error = second.fail(Intent::apply()).await;
     assert!(
         error.contains("someone")
@@ -53,6 +58,31 @@ async fn a_second_operator_is_refused(shape: Shape) {
     );
     second.apply().await;
     second.assert_healthy().await;
+}
+
+async fn of_two_operators_who_start_together_one_is_refused(shape: Shape) {
+    let mut first = Trial::running(shape.cluster(1, 0)).await;
+    shape.resize(&mut first.file, 1, 1);
+    let second = another_checkout(&first);
+    let (ours, theirs) = (
+        first.session().await.unwrap(),
+        second.session().await.unwrap(),
+    );
+    let plan = async |session: &Session| session.plan(Intent::apply()).await.unwrap();
+    let plans = (plan(&ours).await, plan(&theirs).await);
+
+    let (winner, error) = match tokio::join!(ours.execute(&plans.0), theirs.execute(&plans.1)) {
+        (Ok(_), Err(error)) => (first, error),
+        (Err(error), Ok(_)) => (second, error),
+        both => panic!("{both:?}"),
+    };
+    assert!(
+        error.to_string().contains("has been changing this cluster"),
+        "{error}"
+    );
+    winner.assert_unharmed().await;
+    winner.assert_healthy().await;
+    assert_eq!(winner.plan().await.changes, []);
 }
 
 async fn neighbours_are_left_alone(shape: Shape) {
@@ -160,21 +190,6 @@ fn collect_secrets(value: &serde_json::Value, secrets: &mut Vec<String>) {
         }
         _ => {}
     }
-}
-
-async fn a_cluster_lives_through_bad_weather(shape: Shape) {
-    let trial = Trial::new(shape.cluster(1, 1)).await;
-    let mut faults = Faults::default();
-    faults.weather = Some(Weather::bad(7));
-    trial.sandbox.set_faults(faults.clone()).await.unwrap();
-    trial.succeed(Intent::apply()).await;
-    trial.sandbox.set_faults(Faults::default()).await.unwrap();
-    assert_eq!(trial.plan().await.changes, []);
-    trial.assert_healthy().await;
-
-    trial.sandbox.set_faults(faults).await.unwrap();
-    trial.succeed(Intent::destroy()).await;
-    assert_eq!(trial.resources().await, [""; 0]);
 }
 
 const SMALL: Shape = Shape(ProviderKind::Hetzner, DistributionKind::K3s);
