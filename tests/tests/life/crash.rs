@@ -110,5 +110,12 @@ async fn sweep(start: &Trial, run: Run) {
 
 /// With the cached images, which must not be made twice either.
 async fn everything(trial: &Trial) -> Vec<Resource> {
-    trial.sandbox.resources().await.unwrap()
+    let mut resources = trial.sandbox.resources().await.unwrap();
+    // These are named after an id that Azure draws anew each time, so only their number compares.
+    for resource in &mut resources {
+        if resource.kind == "roleAssignment" {
+            resource.name.clear();
+        }
+    }
+    resources
 }
