@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Programs, Result};
+use crate::{Programs, Result, process};
 
 pub(crate) const NAME: &str = "fleet";
 pub(crate) const NETWORK: &str = "10.0.0.0/14";
@@ -93,6 +93,19 @@ impl Checkout {
 
     pub(crate) fn render(&self, programs: &Programs) -> Command {
         self.command(programs, &["render", "--dir", "out"])
+    }
+
+    /// Renders once, so that later runs find the lock and the secrets. The search for an RSA key
+    /// takes a random time.
+    pub(crate) fn with_secrets(self, programs: &Programs) -> Result<Self> {
+        process::output(&mut self.render(programs))?;
+        Ok(self)
+    }
+
+    /// As [`render`](Self::render), once the last run's output has been removed.
+    pub(crate) fn render_anew(&self, programs: &Programs) -> Result<Command> {
+        fs::remove_dir_all(self.folder.path().join("out"))?;
+        Ok(self.render(programs))
     }
 
     fn command(&self, programs: &Programs, arguments: &[&str]) -> Command {

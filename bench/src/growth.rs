@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::fleet::{Checkout, Distribution, Fleet};
-use crate::process::{elapsed, medians, peak_memory};
+use crate::process::{elapsed, medians, output, peak_memory};
 use crate::table::{Row, time};
 use crate::{Programs, Result};
 
@@ -14,38 +14,50 @@ const MOST_MEBIBYTES: f64 = 256.0;
 const ROUNDS: usize = 5;
 
 pub(crate) fn measure(programs: &Programs) -> Result<Vec<Row>> {
-    let addresses = |checkout: &Checkout| checkout.addresses(programs);
-    let render = |checkout: &Checkout| checkout.render(programs);
-    let mut rows = Vec::from(growth("`addresses`", Distribution::Talos, addresses)?);
-    for distribution in [
-        Distribution::Talos,
-        Distribution::K3s,
-        Distribution::Kubeadm,
-    ] {
-        let case = format!("`render`, {}", distribution.name());
-        rows.extend(growth(&case, distribution, render)?);
-    }
-    Ok(rows)
-}
-
-/// A row for time and one for memory. Every run starts from the cluster file alone.
-fn growth(
-    case: &str,
-    distribution: Distribution,
-    command: impl Fn(&Checkout) -> Command,
-) -> Result<[Row; 2]> {
-    let checkout = |nodes| {
+    let checkout = |distribution, nodes| {
         Fleet {
             distribution,
             nodes,
         }
         .checkout()
     };
-    let timed = |nodes| elapsed(&mut command(&checkout(nodes)?));
-    let weighed = |nodes| peak_memory(&command(&checkout(nodes)?));
+    let (small, large) = (
+        checkout(Distribution::Talos, SMALL)?,
+        checkout(Distribution::Talos, LARGE)?,
+    );
+    output(&mut small.addresses(programs))?;
+    output(&mut large.addresses(programs))?;
+    let mut rows = Vec::from(growth("`addresses`", [small, large], |checkout| {
+        Ok(checkout.addresses(programs))
+    })?);
+    for distribution in [
+        Distribution::Talos,
+        Distribution::K3s,
+        Distribution::Kubeadm,
+    ] {
+        let case = format!("`render`, {}", distribution.name());
+        let rendered = |nodes| checkout(distribution, nodes)?.with_secrets(programs);
+        rows.extend(growth(
+            &case,
+            [rendered(SMALL)?, rendered(LARGE)?],
+            |checkout| checkout.render_anew(programs),
+        )?);
+    }
+    Ok(rows)
+}
 
-    let [quick, slow] = medians(ROUNDS, [&|| timed(SMALL), &|| timed(LARGE)])?;
-    let (light, heavy) = (weighed(SMALL)?, weighed(LARGE)?);
+/// A row for time and one for memory.
+fn growth(
+    case: &str,
+    [small, large]: [Checkout; 2],
+    command: impl Fn(&Checkout) -> Result<Command>,
+) -> Result<[Row; 2]> {
+    let timed = |checkout| elapsed(&mut command(checkout)?);
+    let [quick, slow] = medians(ROUNDS, [&|| timed(&small), &|| timed(&large)])?;
+    let (light, heavy) = (
+        peak_memory(&command(&small)?)?,
+        peak_memory(&command(&large)?)?,
+    );
     let (slower, heavier) = (slow.div_duration_f64(quick), heavy / light);
     Ok([
         Row {

@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::fleet::{self, Checkout, Distribution, Fleet};
-use crate::process::{elapsed, medians, output};
+use crate::process::{elapsed, medians};
 use crate::table::{Row, time};
 use crate::{Programs, Result};
 
@@ -22,8 +22,7 @@ const ROUNDS: usize = 7;
 const SAMPLE: u32 = 10;
 
 pub(crate) fn measure(programs: &Programs) -> Result<Vec<Row>> {
-    let rendered = FLEET.checkout()?;
-    output(&mut rendered.render(programs))?;
+    let rendered = FLEET.checkout()?.with_secrets(programs)?;
     let nodes = rendered.folder.path().join("out/nodes").read_dir()?;
     let configs = nodes
         .flatten()
@@ -32,10 +31,11 @@ pub(crate) fn measure(programs: &Programs) -> Result<Vec<Row>> {
         return Err("`render` did not write a configuration for every node".into());
     }
 
-    let [ours, sample, start_up] = medians(
+    let [first, again, sample, start_up] = medians(
         ROUNDS,
         [
             &|| elapsed(&mut FLEET.checkout()?.render(programs)),
+            &|| elapsed(&mut rendered.render_anew(programs)?),
             &|| {
                 (0..SAMPLE)
                     .map(|node| gen_config(programs, &rendered, node))
@@ -50,12 +50,11 @@ pub(crate) fn measure(programs: &Programs) -> Result<Vec<Row>> {
         time(each),
         time(start_up)
     );
-    Ok(vec![Row::faster(
-        "`render`, 1,000 Talos nodes",
-        ours,
-        (&peer, each * NODES),
-        TIMES_FASTER,
-    )])
+    let row = |case, ours| Row::faster(case, ours, (&peer, each * NODES), TIMES_FASTER);
+    Ok(vec![
+        row("`render`, 1,000 Talos nodes, making the secrets", first),
+        row("`render`, the same, reading the secrets", again),
+    ])
 }
 
 /// One worker's configuration, from the secrets that `render` made.
