@@ -49,8 +49,8 @@ fn delays(cloud: Cloud) -> Delays {
 fn floor(cloud: Cloud) -> Duration {
     let Delays { operation, start } = delays(cloud);
     let (first_on, last_on) = match cloud {
-        // Create, attach at the planned address, power on. The network is made at once.
-        Cloud::Hetzner => (operation * 3, operation * 3),
+        // Firewall, server, attach at the planned address, power on. The network is made at once.
+        Cloud::Hetzner => (operation * 4, operation * 4),
         // Download the image, import it, grow the disk, start. Disks are allocated in turn.
         Cloud::Proxmox => (operation * 4, operation * 4 + ALLOCATION * (NODES - 1)),
         // Security group, network with its subnets, internal load balancer, machine.

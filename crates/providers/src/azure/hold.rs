@@ -1,9 +1,10 @@
 //! The hold on a cluster: an empty application security group, which costs nothing and which ARM
-//! can be told to create only if it is absent.
+//! can be told to create only if it is absent. Who holds it is settled when a request is accepted,
+//! so a run waits neither for it to be provisioned nor for it to be gone.
 
 use serde_json::json;
 
-use super::arm::{Api, Arm, Condition, Id};
+use super::arm::{Api, Arm, Condition, Id, State};
 use super::document::Ours;
 use super::graph::tags;
 use super::layout::Layout;
@@ -23,7 +24,11 @@ pub(super) fn id(blueprint: &Blueprint) -> Result<Id> {
 }
 
 pub(super) async fn read(arm: &Arm, blueprint: &Blueprint) -> Result<Option<Hold>> {
-    let found = arm.get(&id(blueprint)?, API).await?;
+    let id = id(blueprint)?;
+    let found = match arm.get(&id, API).await? {
+        Some(released) if State::of(&released) == State::Deleting => arm.settled(&id, API).await?,
+        found => found,
+    };
     Ok(found.map(|document| {
         let [holder, token, since] =
             [HOLDER, TOKEN, SINCE].map(|key| tag(&document, key).unwrap_or_default().to_owned());
@@ -57,7 +62,7 @@ pub(super) async fn place(arm: &Arm, blueprint: &Blueprint, hold: &Hold) -> Resu
     }
     let holder =
         json!({"tags": {HOLDER: hold.holder, TOKEN: hold.token, SINCE: hold.since.to_string()}});
-    arm.write(
+    arm.begin_write(
         Method::PUT,
         &id(blueprint)?,
         API,
@@ -69,5 +74,8 @@ pub(super) async fn place(arm: &Arm, blueprint: &Blueprint, hold: &Hold) -> Resu
 }
 
 pub(super) async fn clear(arm: &Arm, blueprint: &Blueprint) -> Result<()> {
-    arm.delete(&id(blueprint)?, API).await
+    let id = id(blueprint)?;
+    // After a short run it may still be being provisioned, and could not be deleted yet.
+    arm.settled(&id, API).await?;
+    arm.begin_delete(&id, API).await.map(drop)
 }

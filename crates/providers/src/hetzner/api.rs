@@ -121,6 +121,16 @@ impl Api {
         self.post(T::COLLECTION, body, T::ITEM).await
     }
 
+    /// Creates an object of which only the existence matters, and does not wait for its actions.
+    pub(super) async fn begin_create<T: Object>(&self, body: &Value) -> Result<()> {
+        let request = || {
+            self.endpoint
+                .request(Method::POST, T::COLLECTION)
+                .json(body)
+        };
+        self.write(request).await.map(drop)
+    }
+
     /// The value under `key` in the reply to a POST, once its actions have ended.
     pub(super) async fn post<T: DeserializeOwned>(
         &self,

@@ -23,7 +23,7 @@ pub(super) async fn place(hetzner: &Hetzner, owner: &Owner, hold: &Hold) -> Resu
         .with("token", &hold.token)
         .with("since", &hold.since.to_string());
     let body = json!({"name": hold_name(owner), "labels": labels});
-    hetzner.api.create::<Firewall>(&body).await.map(drop)
+    hetzner.api.begin_create::<Firewall>(&body).await
 }
 
 pub(super) async fn clear(hetzner: &Hetzner, owner: &Owner) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Clusters of like names, and resources of no cluster, in one subscription.
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use keelwright_providers::{Goal, Hold, Image};
 use serde_json::{Value, json};
@@ -149,4 +149,15 @@ async fn unmarked_disks_of_our_names_are_refused_before_any_write() {
     assert!(names.iter().all(|name| refusal.contains(name)), "{refusal}");
     trial.reach(EVERYTHING).await;
     assert_eq!(trial.writes(), 0);
+}
+
+#[tokio::test]
+async fn a_hold_that_is_still_being_deleted_passes_to_the_next_operator() {
+    let trial = Trial::timed(SMALL, 100.0, Duration::from_secs(20)).await;
+    let (engine, blueprint) = (&trial.engine, &trial.blueprint);
+    let [ada, bob] = ["ada", "bob"].map(|name| Hold::new(name, name, UNIX_EPOCH));
+    engine.take_hold(blueprint, &ada).await.unwrap();
+    engine.release_hold(blueprint, &ada).await.unwrap();
+    engine.take_hold(blueprint, &bob).await.unwrap();
+    assert_eq!(engine.break_hold(blueprint).await.unwrap(), Some(bob));
 }

@@ -131,31 +131,46 @@ impl Arm {
         body: &Value,
         condition: Condition<'_>,
     ) -> Result<Value> {
+        let accepted = self.begin_write(method, id, api, body, condition).await?;
+        self.outcome(id, api, &accepted).await
+    }
+
+    /// Sends a PUT or PATCH, and returns as soon as Azure has accepted it.
+    pub(super) async fn begin_write(
+        &self,
+        method: Method,
+        id: &Id,
+        api: Api,
+        body: &Value,
+        condition: Condition<'_>,
+    ) -> Result<Reply> {
         let request = Request {
             method,
             url: self.url(id, api),
             body: Some(body),
             condition,
         };
-        let accepted = match self.send(&request, Ok).await {
+        match self.send(&request, Ok).await {
             Err(error) if error.code() == Some(failure::UNREGISTERED) => {
                 self.register(id, api.namespace).await?;
-                self.send(&request, Ok).await?
+                self.send(&request, Ok).await
             }
-            sent => sent?,
-        };
-        self.outcome(id, api, &accepted).await
+            sent => sent,
+        }
     }
 
     /// Deletes a resource, and waits until it is gone.
     pub(super) async fn delete(&self, id: &Id, api: Api) -> Result<()> {
-        if let Some(accepted) = optional(
-            self.send(&Request::new(Method::DELETE, self.url(id, api)), Ok)
-                .await,
-        )? {
+        if let Some(accepted) = self.begin_delete(id, api).await? {
             self.follow(&accepted).await?;
         }
         Ok(())
+    }
+
+    /// Returns as soon as Azure has accepted the deletion, or `None` if there is nothing to delete.
+    pub(super) async fn begin_delete(&self, id: &Id, api: Api) -> Result<Option<Reply>> {
+        let request = Request::new(Method::DELETE, self.url(id, api));
+        optional(self.send(&request, Ok).await)
     }
 
     /// Calls an action that Azure finishes in the background, and waits until it has.
