@@ -28,7 +28,7 @@ struct Arguments {
     #[command(flatten)]
     programs: Programs,
     /// Simulated seconds per second in `apply`. Computing time counts that many times over
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     speed: u32,
     /// What to measure [default: all]
     parts: Vec<Part>,

@@ -35,10 +35,17 @@ impl Run<'_> {
             self.arrivals(Stage::ControlPlane),
             self.arrivals(Stage::Workers),
         );
+        let suspects = self.may_hold_etcd(&servers);
         let (built, open_to_workers) = (self.cloud.control_planes_built(), SetOnce::new());
         let on_servers = async {
             let outcome = if *built.wait().await {
-                Box::pin(build_control_plane(crew, &servers, &open_to_workers)).await
+                Box::pin(build_control_plane(
+                    crew,
+                    &servers,
+                    &suspects,
+                    &open_to_workers,
+                ))
+                .await
             } else {
                 Ok(())
             };
@@ -57,6 +64,21 @@ impl Run<'_> {
         }
     }
 
+    /// The control planes to look at before founding. A machine that this run makes holds nothing,
+    /// unless it comes with a volume, so the founder does not wait for it to boot.
+    fn may_hold_etcd(&self, servers: &[Arrival]) -> Vec<Sought> {
+        let has_volumes = |node| self.cx.wanted(node).is_ok_and(|it| !it.volumes.is_empty());
+        let nodes = servers.iter().map(|(node, _)| node);
+        nodes
+            .filter(|node| self.cloud.has(node) || has_volumes(node))
+            .map(|node| Sought {
+                node: node.clone(),
+                patience: Some(BOOT),
+                doomed: false,
+            })
+            .collect()
+    }
+
     fn arrivals(&self, stage: Stage) -> Vec<Arrival> {
         let nodes = self.staying(stage).into_iter();
         nodes
@@ -69,31 +91,32 @@ impl Run<'_> {
 async fn build_control_plane(
     crew: Crew<'_>,
     servers: &[Arrival],
+    suspects: &[Sought],
     open_to_workers: &SetOnce<bool>,
 ) -> Result<()> {
     let cx = crew.cx;
     // A machine that was there before may just have been restarted.
     cx.dialer.disconnect();
     upkeep::converge_bastion(cx).await?;
-    let sought = servers.iter().map(|(node, _)| Sought {
-        node: node.clone(),
-        patience: Some(BOOT),
-        doomed: false,
-    });
-    let view = View::of(crew, &Vec::from_iter(sought)).await?;
+    let view = View::of(crew, suspects).await?;
     let founder = view.founder(crew)?;
-    each(servers.iter().map(|(node, _)| crew.prepare(node))).await?;
-
     let (founding, joining): (Vec<_>, Vec<_>) = servers
         .iter()
         .filter(|(node, _)| !view.sighting(node).has_joined())
         .partition(|(node, _)| Some(node) == founder.as_ref());
-    for (node, change) in founding {
-        cx.make(change.clone(), crew.found(node)).await?;
-    }
-    if crew.control.admits_workers_early() {
-        open_to_workers.set(true).ok();
-    }
+    let found = async {
+        for (node, change) in founding {
+            crew.prepare(node).await?;
+            cx.make(change.clone(), crew.found(node)).await?;
+        }
+        if crew.control.admits_workers_early() {
+            open_to_workers.set(true).ok();
+        }
+        Ok(())
+    };
+    let prepare = each(joining.iter().map(|(node, _)| crew.prepare(node)));
+    let (founded, prepared) = join(found, prepare).await;
+    founded.and(prepared)?;
     for (node, change) in joining {
         cx.make(change.clone(), crew.enlist(node)).await?;
     }
