@@ -12,6 +12,9 @@ use crate::file::{self, FileError};
 
 const NOTICE: &str = "Written by Keelwright. Keep it in version control and do not edit it.";
 
+/// Ten for each node that a cluster file may have.
+const MOST_ENTRIES: usize = 100_000;
+
 /// The record that keeps a cluster's addresses and resolved defaults stable.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -29,7 +32,7 @@ pub struct Lock {
     #[serde(
         default,
         skip_serializing_if = "BTreeMap::is_empty",
-        deserialize_with = "file::unique_keys"
+        deserialize_with = "file::unique_keys_up_to::<MOST_ENTRIES, _, _>"
     )]
     pub resolved: BTreeMap<String, String>,
     /// The address plan.
@@ -38,7 +41,7 @@ pub struct Lock {
     #[serde(
         default,
         skip_serializing_if = "BTreeMap::is_empty",
-        deserialize_with = "file::unique_keys"
+        deserialize_with = "file::unique_keys_up_to::<MOST_ENTRIES, _, _>"
     )]
     pub machines: BTreeMap<String, Machine>,
     /// What the cloud assigned.

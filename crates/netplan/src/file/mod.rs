@@ -10,6 +10,8 @@ use serde_json::Serializer;
 use crate::{Finding, Plan};
 use layout::Layout;
 pub(crate) use unique::unique_keys;
+#[cfg(feature = "cluster")]
+pub(crate) use unique::unique_keys_up_to;
 
 pub(crate) const VERSION: u32 = 1;
 const MAX_BYTES: usize = 16 << 20;

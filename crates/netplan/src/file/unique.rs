@@ -12,12 +12,23 @@ where
     D: Deserializer<'de>,
     V: Deserialize<'de>,
 {
-    deserializer.deserialize_map(Unique(PhantomData))
+    unique_keys_up_to::<{ usize::MAX }, D, V>(deserializer)
 }
 
-struct Unique<V>(PhantomData<V>);
+/// For entries that take far more room in memory than in the file.
+pub(crate) fn unique_keys_up_to<'de, const MOST: usize, D, V>(
+    deserializer: D,
+) -> Result<BTreeMap<String, V>, D::Error>
+where
+    D: Deserializer<'de>,
+    V: Deserialize<'de>,
+{
+    deserializer.deserialize_map(Unique::<MOST, V>(PhantomData))
+}
 
-impl<'de, V: Deserialize<'de>> Visitor<'de> for Unique<V> {
+struct Unique<const MOST: usize, V>(PhantomData<V>);
+
+impl<'de, const MOST: usize, V: Deserialize<'de>> Visitor<'de> for Unique<MOST, V> {
     type Value = BTreeMap<String, V>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,14 +36,20 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Unique<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        let next_key = |entries: &mut A, read: usize| match entries.next_key::<String>()? {
+            Some(_) if read >= MOST => Err(A::Error::custom(format!(
+                "a section has more than {MOST} entries"
+            ))),
+            key => Ok(key),
+        };
         // Ascending keys, as we write them, cannot repeat and need no search.
         let mut ascending: Vec<(String, V)> = Vec::new();
-        let mut next = entries.next_key()?;
+        let mut next = next_key(&mut entries, 0)?;
         while let Some(key) =
             next.take_if(|key| ascending.last().is_none_or(|(last, _)| last < &*key))
         {
             ascending.push((key, entries.next_value()?));
-            next = entries.next_key()?;
+            next = next_key(&mut entries, ascending.len())?;
         }
         let mut map = BTreeMap::from_iter(ascending);
         while let Some(key) = next {
@@ -42,7 +59,7 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Unique<V> {
                     return Err(Error::custom(format!("`{}` is listed twice", entry.key())));
                 }
             };
-            next = entries.next_key()?;
+            next = next_key(&mut entries, map.len())?;
         }
         Ok(map)
     }
@@ -54,6 +71,21 @@ mod tests {
 
     fn read(text: &str) -> serde_json::Result<BTreeMap<String, u8>> {
         unique_keys(&mut serde_json::Deserializer::from_str(text))
+    }
+
+    #[test]
+    fn entries_past_the_limit_are_refused_in_any_order() {
+        let read =
+            |text| unique_keys_up_to::<2, _, u8>(&mut serde_json::Deserializer::from_str(text));
+        assert_eq!(read(r#"{"b": 1, "a": 2}"#).unwrap().len(), 2);
+        for text in [r#"{"a": 1, "b": 2, "c": 3}"#, r#"{"c": 1, "b": 2, "a": 3}"#] {
+            assert!(
+                read(text)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("more than 2 entries")
+            );
+        }
     }
 
     #[test]
