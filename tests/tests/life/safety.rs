@@ -71,11 +71,11 @@ async fn of_two_operators_who_start_together_one_is_refused(shape: Shape) {
     let plan = async |session: &Session| session.plan(Intent::apply()).await.unwrap();
     let plans = (plan(&ours).await, plan(&theirs).await);
 
-    let (winner, error) = match tokio::join!(ours.execute(&plans.0), theirs.execute(&plans.1)) {
-        (Ok(_), Err(error)) => (first, error),
-        (Err(error), Ok(_)) => (second, error),
-        both => panic!("{both:?}"),
+    let (winner, refused) = match tokio::join!(ours.execute(&plans.0), theirs.execute(&plans.1)) {
+        (Ok(_), refused) => (first, refused),
+        (refused, won) => won.map(|_| (second, refused)).unwrap(),
     };
+    let error = refused.unwrap_err();
     assert!(
         error.to_string().contains("has been changing this cluster"),
         "{error}"

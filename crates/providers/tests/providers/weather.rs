@@ -159,11 +159,11 @@ impl Climate {
         let log = trial.log().split_off(calm);
         let lost = log.iter().filter(|it| it.status.is_none()).count();
         let failed = log.iter().filter(|it| it.status >= Some(429)).count();
-        println!(
-            "of {} calls, {lost} were lost and {failed} failed",
+        assert!(
+            lost > 0 && (lost + failed) * 10 > log.len(),
+            "of {} calls, only {lost} were lost and {failed} failed",
             log.len()
         );
-        assert!(lost > 0 && failed > 0, "the weather never struck");
     }
 
     pub(crate) async fn a_final_refusal_is_not_repeated(&self) {
