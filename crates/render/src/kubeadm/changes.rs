@@ -80,7 +80,7 @@ const WATCHED: &[(&str, &str, Part)] = &[
     ),
 ];
 
-/// How the [`settings`] that a node runs with differ from the wanted ones.
+/// How the settings that a node runs with differ from the wanted ones.
 pub fn changes(applied: &str, wanted: &str) -> Vec<Change> {
     let changed = changed_keys(&watched_values(applied), &watched_values(wanted));
     let watched = WATCHED
