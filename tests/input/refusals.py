@@ -41,7 +41,13 @@ def shapeless() -> Iterator[tuple[str, str]]:
     """What any reader must withstand."""
     yield "17 MiB", " " * (17 * MIB)
     yield "16 MiB of line breaks", "\n" * ROOM + "]"
+    yield "16 MiB of carriage returns", "\r" * ROOM + "]"
     yield "16 MiB of comments", "#\n" * (ROOM // 2) + "]"
+    yield "16 MiB in 999,000 comments", f"# {'x' * 13}\n" * 999_000 + "]"
+    yield "16 MiB of spaces", " " * ROOM + "]"
+    yield "16 MiB of words", "a: " + "b " * (ROOM // 2) + "\n]"
+    yield "16 MiB of escapes", 'a: "' + "\\n" * (ROOM // 2) + '"\n]'
+    yield "16 MiB of text in a block", "a: |\n" + f" {'x' * 14}\n" * 999_000 + "]"
     yield "16 MiB of brackets", "[" * ROOM
     yield "16 MiB of items", "[[" + "1," * (ROOM // 2) + "]]"
     yield "16 MiB of documents", "---\n" * (ROOM // 4) + "]"
@@ -58,12 +64,12 @@ def cases() -> Iterator[tuple[str, str, str]]:
     file = "cluster.yaml"
     yield file, "4 billion nodes", CLUSTER + "  - {name: a, count: 4000000000}"
     yield file, "90,000 listed nodes", CLUSTER + "  - {name: a, nodes: [" + numbered("{name: n#},", 90_000) + "]}"
-    yield file, "490,000 empty pools", CLUSTER + "  -\n" * 490_000
-    yield file, "490,000 bad names", CLUSTER + "api: {sans: [" + "a b," * 490_000 + "]}"
+    yield file, "290,000 empty pools", CLUSTER + "  -\n" * 290_000
+    yield file, "290,000 bad names", CLUSTER + "api: {sans: [" + "a b," * 290_000 + "]}"
     yield (
         file,
-        "mistakes after 490,000 values",
-        CLUSTER + f"api: {{sans: [{'a,' * 490_000}]}}\n" + numbered("k#: 1\n", 99),
+        "mistakes after 290,000 values",
+        CLUSTER + f"api: {{sans: [{'a,' * 290_000}]}}\n" + numbered("k#: 1\n", 99),
     )
     yield (
         file,

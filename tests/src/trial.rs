@@ -31,6 +31,8 @@ pub struct Trial {
     pub sandbox: Arc<Sandbox>,
     /// How long a roll waits at a health gate. A test that waits for one to fail lowers it.
     pub gate_limit: Duration,
+    /// The scale of its sessions' pauses and deadlines. At first it is the sandbox's own.
+    pub pace: Pace,
     folder: TempDir,
     sandbox_folder: Arc<TempDir>,
     outside: Option<Arc<dyn OutsideCloud>>,
@@ -51,6 +53,7 @@ impl Trial {
             file,
             sandbox,
             gate_limit: Duration::from_secs(600),
+            pace: Pace::scaled(1.0 / SPEED, DEADLINES),
             folder,
             sandbox_folder: Arc::new(sandbox_folder),
             outside: None,
@@ -95,11 +98,21 @@ impl Trial {
             file,
             sandbox,
             gate_limit: self.gate_limit,
+            pace: self.pace,
             folder: TempDir::new().unwrap(),
             sandbox_folder,
             outside: self.outside.clone(),
             transcript: Arc::default(),
         }
+    }
+
+    /// Another checkout of the same cluster, with its lock and secrets.
+    pub fn another_checkout(&self) -> Self {
+        let checkout = self.neighbour(self.file.clone());
+        for file in ["cluster.lock", "cluster.secrets.yaml"] {
+            std::fs::copy(self.path(file), checkout.path(file)).unwrap();
+        }
+        checkout
     }
 
     /// A copy of the checkout and of the account, which goes its own way from here.
@@ -145,7 +158,7 @@ impl Trial {
         let transport = Transport::through(self.sandbox.proxy()).trusting(self.sandbox.ca_pem());
         let connection = Connection::new(self.sandbox.variables())
             .with_transport(transport)
-            .with_pace(Pace::scaled(1.0 / SPEED, DEADLINES));
+            .with_pace(self.pace);
         let transcript = Arc::clone(&self.transcript);
         let supervision = supervision
             .healthy_within(self.gate_limit)

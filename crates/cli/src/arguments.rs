@@ -57,10 +57,10 @@ pub(crate) struct Global {
     /// How long pods get to leave a node before the run stops [default: 10m]
     #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub(crate) drain_timeout: Option<Duration>,
-    /// The age identity that opens encrypted secrets and backups
-    #[arg(long, global = true, value_name = "FILE", env = "SOPS_AGE_KEY_FILE")]
+    /// The age identity that opens encrypted secrets and backups [default: $SOPS_AGE_KEY_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
     pub(crate) age_identity: Option<PathBuf>,
-    /// Trace each request; twice for more
+    /// Trace each request and SSH command; twice for what each wait sees
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub(crate) verbose: u8,
 }
@@ -126,7 +126,8 @@ pub(crate) enum Command {
     Ssh {
         /// The node, or the dedicated bastion
         node: String,
-        /// A command for the node's shell
+        /// A command for the node's shell; all that follows its first word belongs to it
+        #[arg(trailing_var_arg = true)]
         command: Vec<String>,
     },
     /// Build a node anew, with its name, address and volumes
@@ -312,6 +313,11 @@ impl Arguments {
             // Whoever forgets `--sandbox` here would otherwise act on the real cloud.
             _ if global.sandbox_delay.is_some() && !global.sandbox => {
                 Some("--sandbox-delay needs --sandbox")
+            }
+            (Command::Ssh { command, .. }, _)
+                if !global.sandbox && command.iter().any(|word| word == "--sandbox") =>
+            {
+                Some("--sandbox must come before the command, or be quoted with it")
             }
             (Command::Import(import), _) if import.has_foreign_options() => {
                 Some("an option is for another format: see `keelwright import --help`")

@@ -37,7 +37,8 @@ impl Global {
         }
         view::problems::show(project.warnings());
         warn_of_exposed_secrets(&project);
-        Ok(project.with_age_identity(self.age_identity.clone()))
+        let usual = std::env::var_os("SOPS_AGE_KEY_FILE").filter(|path| !path.is_empty());
+        Ok(project.with_age_identity(self.age_identity.clone().or(usual.map(Into::into))))
     }
 
     pub(crate) async fn open_sandbox(&self, project: &Project) -> Result<Sandbox> {

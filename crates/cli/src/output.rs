@@ -1,7 +1,7 @@
 //! Results go to stdout, and everything else to stderr. Colour is dropped for pipes and NO_COLOR.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -15,21 +15,24 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
+/// What a pipe holds on Linux.
+const PIPE_BYTES: usize = 64 << 10;
+
 /// Writes a result that is already in its final form.
 pub(crate) fn print(text: impl Display) -> Result {
-    write(anstream::stdout().lock(), text.to_string().as_bytes())
+    let mut stdout = anstream::stdout().lock();
+    finish(stdout.write_all(text.to_string().as_bytes()), stdout)
 }
 
 /// JSON holds no colour, and is spared the search for it.
 pub(crate) fn json(value: &impl Serialize) -> Result {
-    let mut text =
-        serde_json::to_vec_pretty(value).map_err(|error| Failure::System(error.into()))?;
-    text.push(b'\n');
-    write(io::stdout().lock(), &text)
+    let mut stdout = BufWriter::with_capacity(PIPE_BYTES, io::stdout().lock());
+    let written = serde_json::to_writer_pretty(&mut stdout, value).map_err(io::Error::from);
+    finish(written.and_then(|()| stdout.write_all(b"\n")), stdout)
 }
 
-fn write(mut stdout: impl Write, bytes: &[u8]) -> Result {
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+fn finish(written: io::Result<()>, mut stdout: impl Write) -> Result {
+    match written.and_then(|()| stdout.flush()) {
         // Whoever reads through `head` has seen enough.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::System(error)),
         _ => Ok(()),

@@ -27,7 +27,7 @@ pub(crate) struct Document {
 
 #[derive(Default)]
 struct Record {
-    taken: BTreeSet<KeyPath>,
+    taken: foldhash::HashSet<KeyPath>,
     reasons: BTreeMap<KeyPath, &'static str>,
     /// For parts of the cluster file, the settings that they came from.
     origins: BTreeMap<KeyPath, KeyPath>,
@@ -190,7 +190,10 @@ impl Document {
     }
 
     pub(crate) fn take(&self, path: &KeyPath) {
-        self.record.borrow_mut().taken.insert(path.clone());
+        let taken = &mut self.record.borrow_mut().taken;
+        if !taken.contains(path) {
+            taken.insert(path.clone());
+        }
     }
 
     pub(crate) fn explain(&self, path: &KeyPath, reason: &'static str) {
@@ -279,10 +282,10 @@ impl Document {
                     .is_some_and(|text| !text.is_empty() && words.contains(&text))
         });
         let path = named.map_or(origin, |leaf| leaf.path().clone());
-        let cause = format!(
-            "{} (as `{}` of the cluster file)",
-            problem.cause, problem.path
-        );
+        let cause = match problem.path {
+            key if key == KeyPath::root() => problem.cause,
+            key => format!("{} (as `{key}` of the cluster file)", problem.cause),
+        };
         self.fail(Problem::error(path, cause, problem.fix));
     }
 
@@ -296,7 +299,8 @@ impl Document {
     }
 
     pub(crate) fn into_notes(self) -> Vec<Note> {
-        self.report_untaken(&self.root(), "Keelwright has no such setting");
+        let taken = BTreeSet::from_iter(self.record.borrow_mut().taken.drain());
+        self.report_untaken(&self.root(), &taken, "Keelwright has no such setting");
         let mut notes = self.record.into_inner().notes;
         let mut seen = BTreeSet::new();
         notes.retain(|note| seen.insert((note.setting.clone(), note.message.clone())));
@@ -305,15 +309,20 @@ impl Document {
     }
 
     /// A block of which nothing was taken is reported once, as a whole.
-    fn report_untaken(&self, setting: &Setting<'_>, reason: &'static str) {
+    fn report_untaken(
+        &self,
+        setting: &Setting<'_>,
+        taken: &BTreeSet<KeyPath>,
+        reason: &'static str,
+    ) {
         let (path, record) = (setting.path(), self.record.borrow());
-        if record.taken.contains(path) || is_blank(setting.peek()) {
+        if taken.contains(path) || is_blank(setting.peek()) {
             return;
         }
         let reason = record.reasons.get(path).copied().unwrap_or(reason);
         let below = (std::ops::Bound::Excluded(path), std::ops::Bound::Unbounded);
         let next = [
-            record.taken.range::<KeyPath, _>(below).next(),
+            taken.range::<KeyPath, _>(below).next(),
             record
                 .reasons
                 .range::<KeyPath, _>(below)
@@ -329,7 +338,7 @@ impl Document {
         if is_mixed && !children.is_empty() {
             children
                 .iter()
-                .for_each(|child| self.report_untaken(child, reason));
+                .for_each(|child| self.report_untaken(child, taken, reason));
         } else {
             self.note(NoteKind::NotCarried, path, reason);
         }

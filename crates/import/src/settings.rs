@@ -77,12 +77,13 @@ impl<'a> Setting<'a> {
 
     /// The setting below this one at `a.b.c`.
     pub(crate) fn get(&self, keys: &str) -> Self {
-        keys.split('.').fold(self.clone(), |parent, key| {
-            if parent.is_set() && !parent.value.is_object() {
-                parent.fail("expected a mapping", "write keys and values here");
-            }
-            Self::new(self.document, parent.path.key(key), &parent.value[key])
-        })
+        if let Some((parent, key)) = keys.rsplit_once('.') {
+            return self.get(parent).get(key);
+        }
+        if self.is_set() && !self.value.is_object() {
+            self.fail("expected a mapping", "write keys and values here");
+        }
+        Self::new(self.document, self.path.key(keys), &self.value[keys])
     }
 
     /// The first of several spellings that is set, or else the first.

@@ -50,6 +50,18 @@ pub enum Error {
         fix: String,
     },
 
+    /// A machine of the cluster file serves another cluster. It is left as it is.
+    #[error("{machine} {sign}\n  fix: {fix}")]
+    #[non_exhaustive]
+    Foreign {
+        /// The node's name in the cluster file.
+        machine: String,
+        /// What shows it.
+        sign: String,
+        /// What to do about it.
+        fix: &'static str,
+    },
+
     /// The provider failed or refused.
     #[error(transparent)]
     Provider(EngineError),

@@ -5,10 +5,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use keelwright_model::Stage;
+use keelwright_model::{API_PORT, Stage};
 use keelwright_netplan::Observed;
 use keelwright_providers::{self as providers, Boot, BootData, Image, Needs};
-use keelwright_render::API_PORT;
 use tokio::sync::{OnceCell, SetOnce};
 
 use crate::context::Context;

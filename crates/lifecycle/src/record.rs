@@ -72,11 +72,10 @@ impl Record for Lock {
                     || cluster.provider_kind() == ProviderKind::Existing)
         };
         let roles = cluster.nodes().iter().filter(|node| {
-            let was_control_plane = self
-                .machines
-                .get(&node.name)
-                .map(|machine| machine.role == MachineRole::ControlPlane);
-            exists(&node.name) && was_control_plane == Some(!node.is_control_plane())
+            exists(&node.name)
+                && self.machines.get(&node.name).is_some_and(|machine| {
+                    (machine.role == MachineRole::ControlPlane) != node.is_control_plane()
+                })
         });
         let roles = roles.map(|node| {
             Problem::error(

@@ -70,6 +70,7 @@ impl Waiter {
                 Err(error) if error.is_transient() => error.to_string(),
                 Err(error) => return Err(error),
             };
+            tracing::trace!("waiting for {what}: {last_seen}");
             if Instant::now() >= deadline {
                 return Err(Error::TimedOut {
                     what: what.to_owned(),

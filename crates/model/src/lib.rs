@@ -14,7 +14,9 @@ mod value;
 
 pub use attachments::{Attachment, AttachmentKind, Attachments};
 pub use azure_names::AzureNames;
-pub use cluster::{ApiFront, Cluster, Installation, Node, NodePatch, Pool, WayIn};
+pub use cluster::{
+    API_PORT, ApiFront, Cluster, Installation, Node, NodePatch, NodeSettings, Pool, WayIn,
+};
 pub use problem::{KeyPath, Problem, Problems, Severity};
 pub use read::{Location, Source};
 pub use spec::*;

@@ -4,28 +4,42 @@
 pub const FILE_BYTES: usize = 16 << 20;
 
 /// The most keys and values in a file once aliases are expanded.
-pub const VALUES: usize = 500_000;
+pub(crate) const VALUES: usize = 300_000;
+
+/// The most lines in a YAML file.
+pub const LINES: usize = 1_000_000;
+
+/// The most anchors in a YAML file.
+pub const ANCHORS: usize = 50_000;
 
 /// The most mappings and empty values among them, each of which may become a block of settings.
-pub const MAPPINGS: usize = 100_000;
+pub(crate) const MAPPINGS: usize = 100_000;
 
 /// The most bytes in a key.
-pub const KEY_BYTES: usize = 1024;
+pub(crate) const KEY_BYTES: usize = 1024;
 
 /// The deepest nesting of mappings and lists.
-pub const DEPTH: usize = 64;
+pub(crate) const DEPTH: usize = 64;
 
 /// The most nodes in a cluster.
 pub const NODES: usize = 10_000;
 
 /// The most pools in a cluster.
-pub const POOLS: usize = 1_000;
+pub(crate) const POOLS: usize = 1_000;
 
 /// The most items in a list of a pool's or node's settings, and the most extra networks.
-pub const LIST_ITEMS: usize = 256;
+pub(crate) const LIST_ITEMS: usize = 256;
 
 /// The most bytes of settings that all nodes together inherit from their pools.
-pub const INHERITED_BYTES: usize = 16 << 20;
+pub(crate) const INHERITED_BYTES: usize = 16 << 20;
 
 /// The most errors that are reported at once.
 pub const ERRORS: usize = 100;
+
+/// The offset at which a text passes [`LINES`], if it does. A YAML parser spends time on a line
+/// even if it holds no value, so this is asked first.
+pub fn past_last_line(text: &str) -> Option<usize> {
+    let after_last = |ending: char| Some(text.match_indices(ending).nth(LINES - 1)?.0 + 1);
+    let end = after_last('\n').or_else(|| after_last('\r'))?;
+    (end < text.len()).then_some(end)
+}

@@ -51,9 +51,20 @@ pub fn starter(
     let software = match distribution {
         DistributionKind::K3s => format!("  k3s:\n    version: {STARTER_K3S}\n"),
         DistributionKind::Talos => format!(
-            "  talos:\n    version: {STARTER_TALOS}\n    kubernetes: {STARTER_KUBERNETES}\n"
+            "  talos:\n    version: {STARTER_TALOS}\n    kubernetes: {STARTER_KUBERNETES}\n{}",
+            match provider {
+                ProviderKind::Existing => "    installDisk: /dev/sda # It is erased.\n",
+                _ => "",
+            }
         ),
-        DistributionKind::Kubeadm => format!("  kubeadm:\n    version: {STARTER_KUBERNETES}\n"),
+        DistributionKind::Kubeadm => format!(
+            "  kubeadm:{}\n    version: {STARTER_KUBERNETES}\n",
+            match provider {
+                ProviderKind::Hetzner => " # The control plane cannot gain a `loadBalancer` later.",
+                ProviderKind::Existing => " # The cluster cannot gain an `api.vip` later.",
+                _ => "",
+            }
+        ),
         DistributionKind::OpenShift => OPENSHIFT.to_owned(),
     };
     crate::validate::cluster_name(name)?;

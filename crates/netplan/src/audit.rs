@@ -125,6 +125,14 @@ impl Who<'_> {
 
 type Claim<'a> = (Span, Who<'a>);
 
+/// The block or network that an entry says it lies in.
+struct Parent<'a> {
+    name: &'a str,
+    /// `None` if it is missing, of the wrong kind or inside itself.
+    cidrs: Option<&'a [IpNet]>,
+    retired: bool,
+}
+
 struct Audit<'a> {
     name: &'a str,
     network: &'a Network,
@@ -154,11 +162,13 @@ impl<'a> Audit<'a> {
         for (name, block) in &self.network.blocks {
             let (who, within) = (Who::Block(name), block.within.as_deref());
             self.ranges(who, &block.cidrs);
-            if !self.has_parent(who, within, block.retired) {
+            let Some(cidrs) = self.room_in(&self.parent(within, true), who, block.retired) else {
                 continue;
-            }
+            };
             for cidr in &block.cidrs {
-                self.claim(who, within, (*cidr).into());
+                let claim = ((*cidr).into(), who);
+                self.claims.entry(within).or_default().push(claim);
+                self.range_around(claim, within, cidrs);
                 let allowed = match cidr {
                     IpNet::V4(_) => cidr.prefix_len() <= rules.longest_ipv4_prefix,
                     IpNet::V6(_) => rules
@@ -173,20 +183,30 @@ impl<'a> Audit<'a> {
         }
     }
 
+    /// Hosts that follow each other mostly share a subnet, which is then looked up once.
     fn hosts(&mut self) {
-        for (name, host) in &self.network.hosts {
-            let (who, within) = (Who::Host(name), host.within.as_deref());
-            self.families(who, &host.addresses);
-            if !self.has_parent(who, within, host.retired) {
-                continue;
-            }
-            for address in &host.addresses {
-                let subnet = self.claim(who, within, (*address).into());
-                if subnet.is_some_and(|subnet| !self.is_usable(*address, subnet)) {
-                    self.findings
-                        .push(Finding::Unusable(who.entry(self.name), *address));
+        let hosts = Vec::from_iter(&self.network.hosts);
+        for run in hosts.chunk_by(|(_, a), (_, b)| a.within == b.within) {
+            let within = run.first().and_then(|(_, host)| host.within.as_deref());
+            let parent = self.parent(within, false);
+            let mut claims = Vec::with_capacity(run.len());
+            for (name, host) in run {
+                let who = Who::Host(name);
+                self.families(who, &host.addresses);
+                let Some(cidrs) = self.room_in(&parent, who, host.retired) else {
+                    continue;
+                };
+                for address in &host.addresses {
+                    let claim = ((*address).into(), who);
+                    claims.push(claim);
+                    let subnet = self.range_around(claim, within, cidrs);
+                    if subnet.is_some_and(|subnet| !self.is_usable(*address, subnet)) {
+                        self.findings
+                            .push(Finding::Unusable(who.entry(self.name), *address));
+                    }
                 }
             }
+            self.claims.entry(within).or_default().extend(claims);
         }
     }
 
@@ -202,31 +222,46 @@ impl<'a> Audit<'a> {
         before >= rules.lost_at_start.into() && after >= rules.lost_at_end.into() && !is_gateway
     }
 
-    fn has_parent(&mut self, who: Who<'_>, within: Option<&str>, retired: bool) -> bool {
-        let blocks = &self.network.blocks;
-        let sound = match within {
-            None => retired || !self.network.retired,
-            Some(name) => blocks.get(name).is_some_and(|parent| {
-                let mut ancestors =
-                    std::iter::successors(Some(parent), |block| blocks.get(block.within.as_ref()?));
-                (parent.kind == BlockKind::Container) == matches!(who, Who::Block(_))
-                    && (retired || !parent.retired)
-                    && ancestors.nth(crate::MAX_DEPTH).is_none()
-            }),
+    fn parent(&self, within: Option<&'a str>, holds_blocks: bool) -> Parent<'a> {
+        let Some(name) = within else {
+            return Parent {
+                name: self.name,
+                cidrs: Some(&self.network.cidrs),
+                retired: self.network.retired,
+            };
         };
-        if !sound {
-            let parent = within.unwrap_or(self.name).to_owned();
-            self.findings
-                .push(Finding::Parent(who.entry(self.name), parent));
+        let blocks = &self.network.blocks;
+        let block = blocks.get(name).filter(|parent| {
+            let mut ancestors =
+                std::iter::successors(Some(*parent), |block| blocks.get(block.within.as_ref()?));
+            (parent.kind == BlockKind::Container) == holds_blocks
+                && ancestors.nth(crate::MAX_DEPTH).is_none()
+        });
+        Parent {
+            name,
+            cidrs: block.map(|block| &*block.cidrs),
+            retired: block.is_some_and(|block| block.retired),
         }
-        sound
     }
 
-    /// Notes what an entry holds, and returns the parent's range around it.
-    fn claim(&mut self, who: Who<'a>, within: Option<&'a str>, span: Span) -> Option<IpNet> {
-        self.claims.entry(within).or_default().push((span, who));
-        let parent = within.and_then(|name| self.network.blocks.get(name));
-        let cidrs = parent.map_or(&self.network.cidrs, |block| &block.cidrs);
+    /// The parent's ranges, if it can hold the entry.
+    fn room_in(&mut self, parent: &Parent<'a>, who: Who<'_>, retired: bool) -> Option<&'a [IpNet]> {
+        let cidrs = parent.cidrs.filter(|_| retired || !parent.retired);
+        if cidrs.is_none() {
+            self.findings.push(Finding::Parent(
+                who.entry(self.name),
+                parent.name.to_owned(),
+            ));
+        }
+        cidrs
+    }
+
+    fn range_around(
+        &mut self,
+        (span, who): Claim<'_>,
+        within: Option<&str>,
+        cidrs: &[IpNet],
+    ) -> Option<IpNet> {
         let around = cidrs
             .iter()
             .find(|cidr| cidr.contains(&span.first()) && cidr.contains(&span.last()));

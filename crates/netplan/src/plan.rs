@@ -241,12 +241,17 @@ impl Network {
         }
     }
 
+    /// The blocks that hold a host or another block.
+    pub(crate) fn occupied_blocks(&self) -> BTreeSet<&String> {
+        let parents = self.hosts.values().map(|host| &host.within);
+        let parents = parents.chain(self.blocks.values().map(|block| &block.within));
+        parents.flatten().collect()
+    }
+
     /// Works from the innermost blocks outwards.
     fn release_empty_blocks(&mut self, mut release: impl FnMut(&str) -> bool) {
         loop {
-            let parents = self.hosts.values().map(|host| &host.within);
-            let parents = parents.chain(self.blocks.values().map(|block| &block.within));
-            let occupied: BTreeSet<&String> = parents.flatten().collect();
+            let occupied = self.occupied_blocks();
             let freed: Vec<String> = (self.blocks.iter())
                 .filter(|(name, block)| block.retired && !occupied.contains(name) && release(name))
                 .map(|(name, _)| name.clone())

@@ -60,6 +60,19 @@ pub(crate) enum Contents {
     Hosts(Vec<HostRequest>),
 }
 
+impl Contents {
+    pub(crate) fn count_hosts(&self) -> usize {
+        let (mut count, mut pending) = (0, vec![self]);
+        while let Some(contents) = pending.pop() {
+            match contents {
+                Self::Hosts(hosts) => count += hosts.len(),
+                Self::Blocks(blocks) => pending.extend(blocks.iter().map(|block| &block.contents)),
+            }
+        }
+        count
+    }
+}
+
 impl Request {
     /// A request for these networks.
     pub fn new(networks: impl IntoIterator<Item = NetworkRequest>) -> Self {

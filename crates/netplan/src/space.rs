@@ -29,7 +29,11 @@ impl<H: Copy> Space<H> {
 
     /// The highest entry that overlaps the span.
     pub(crate) fn holder(&self, span: Span) -> Option<(Span, H)> {
-        let (_, entry) = self.by_start.range(..=span.last()).next_back()?;
+        // Spaces mostly fill upwards, and the highest entry then answers without a search.
+        let (_, entry) = match self.by_start.last_key_value()? {
+            highest if *highest.0 <= span.last() => highest,
+            _ => self.by_start.range(..=span.last()).next_back()?,
+        };
         entry.0.overlaps(span).then_some(*entry)
     }
 

@@ -148,6 +148,14 @@ impl Span {
         Self::new(self.first.max(other.first), self.last.min(other.last)).ok()
     }
 
+    /// The part that lies above one of its addresses.
+    pub(crate) fn after(self, address: IpAddr) -> Option<Self> {
+        (address < self.last).then(|| Self {
+            first: self.family().address(number(address) + 1),
+            ..self
+        })
+    }
+
     /// From the lower start to the higher end. Both must be of one family.
     pub(crate) fn hull(self, other: Self) -> Self {
         Self {

@@ -42,14 +42,14 @@ impl Network {
             .map(|(name, block)| (Some(name.as_str()), empty(&block.cidrs)))
             .chain(self.blocks.is_empty().then(|| (None, empty(&self.cidrs))))
             .collect();
-        for host in self.hosts.values() {
-            if let Some(subnet) = usage.get_mut(&host.within.as_deref()) {
-                *(if host.retired {
-                    &mut subnet.retired
-                } else {
-                    &mut subnet.used
-                }) += 1;
-                subnet.free = subnet.free.saturating_sub(1);
+        let hosts = Vec::from_iter(self.hosts.values());
+        for run in hosts.chunk_by(|a, b| a.within == b.within) {
+            let within = run.first().and_then(|host| host.within.as_deref());
+            if let Some(subnet) = usage.get_mut(&within) {
+                let retired = run.iter().filter(|host| host.retired).count() as u64;
+                subnet.retired += retired;
+                subnet.used += run.len() as u64 - retired;
+                subnet.free = subnet.free.saturating_sub(run.len() as u64);
             }
         }
         usage

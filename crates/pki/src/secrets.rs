@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The version of the secrets file that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 
 const FILE: &str = "secrets file";
 const NOTICE: &str = "# The root keys of a cluster. Whoever reads this file controls the cluster,\n\

@@ -42,7 +42,7 @@ pub struct TalosSecrets {
 
 impl TalosSecrets {
     /// Reads a bundle as `talosctl gen secrets` and `talhelper gensecret` write it.
-    pub fn from_bundle(yaml: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn from_bundle(yaml: &[u8]) -> Result<Self, Error> {
         let Bundle {
             cluster,
             secrets,

@@ -63,7 +63,7 @@ impl fmt::Display for Owner {
     }
 }
 
-/// What a distribution asks of the cloud, as data, so that no provider matches on distributions.
+/// What a distribution asks of the cloud.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Needs {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use keelwright_model::{Cluster, Problem};
@@ -54,6 +55,11 @@ pub trait Provider: Any + Send + Sync {
     /// How many resources may be worked on at once.
     fn concurrency(&self) -> usize {
         32
+    }
+
+    /// For how long the inventory and the hold may lack something that has just been made.
+    fn list_lag(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// How many API requests have been made.

@@ -3,13 +3,10 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 
-use keelwright_model::{ApiFront, Cluster, Node, ProviderKind, Role};
+use keelwright_model::{API_PORT, ApiFront, Cluster, Node, ProviderKind, Role};
 use keelwright_netplan::Lock;
 
 use crate::{Entry, Error, Inputs, Result};
-
-/// The port of the Kubernetes API.
-pub const API_PORT: u16 = 6443;
 
 /// The addresses and names of a cluster's API.
 #[derive(Clone, Debug, PartialEq, Eq)]

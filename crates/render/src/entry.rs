@@ -16,7 +16,7 @@ pub enum Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// How the node enters a cluster that is built from nothing: the first control plane founds it.
-    pub fn at_first(cluster: &'a Cluster, node: &Node) -> Self {
+    pub(crate) fn at_first(cluster: &'a Cluster, node: &Node) -> Self {
         match cluster.control_planes().next() {
             Some(founder) if founder.name != node.name => Self::Join { via: &founder.name },
             _ => Self::Found,

@@ -1,10 +1,10 @@
 //! kube-vip as a static pod, which holds the API's virtual address on a flat network.
 
-use keelwright_model::Node;
+use keelwright_model::{API_PORT, Node};
 use serde_json::{Value, json};
 
 use crate::addons::Pin;
-use crate::{API_PORT, Inputs, NodeFile, Result, yaml};
+use crate::{Inputs, NodeFile, Result, yaml};
 
 /// The manifest for a control plane of a cluster that has a virtual address.
 pub(crate) fn manifest(

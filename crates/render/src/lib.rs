@@ -25,7 +25,7 @@ pub use access::kubeconfig;
 pub use addons::{Addon, AddonRemoval, CloudCredentials, addon_removal, addons};
 pub use cloud_init::{Mount, authorized_keys, mounts, network_config};
 pub use distribution::{boot_digest, check, resolve, user_data};
-pub use endpoints::{API_PORT, Endpoints};
+pub use endpoints::Endpoints;
 pub use entry::Entry;
 pub use error::{Error, Result};
 pub use file::{File, NodeFile};

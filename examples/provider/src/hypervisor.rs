@@ -118,31 +118,29 @@ fn machine_id(id: u32) -> String {
 
 impl State {
     fn world(&self) -> World {
-        let machines = self.vms.iter().map(|(name, (id, vm))| Machine {
-            id: machine_id(*id),
-            name: name.clone(),
-            running: true,
-            image: Image::Stock("ubuntu-24.04".to_owned()),
-            user_data: vm.user_data.clone(),
-            network_config: vm.network_config.clone(),
-            interfaces: vec![Interface {
-                network: NETWORK.to_owned(),
-                mac: vm.mac.clone(),
-                addresses: Vec::new(),
-            }],
-            boot_disk_size: DISK_SIZE,
-            ..Machine::default()
-        });
-        let network = Network {
-            id: NETWORK.to_owned(),
-            flat: true,
-            operator_inside: true,
-            ..Network::default()
-        };
-        World {
-            machines: machines.collect(),
-            networks: vec![network],
-            ..World::default()
-        }
+        let mut network = Network::default();
+        network.id = NETWORK.to_owned();
+        (network.flat, network.operator_inside) = (true, true);
+        let machines = self.vms.iter();
+        let mut world = World::default();
+        world.machines = Vec::from_iter(machines.map(|(name, (id, vm))| machine(name, *id, vm)));
+        world.networks = vec![network];
+        world
     }
+}
+
+fn machine(name: &str, id: u32, vm: &Vm) -> Machine {
+    let mut interface = Interface::default();
+    interface.network = NETWORK.to_owned();
+    interface.mac = vm.mac.clone();
+    let mut machine = Machine::default();
+    machine.id = machine_id(id);
+    machine.name = name.to_owned();
+    machine.running = true;
+    machine.image = Image::Stock("ubuntu-24.04".to_owned());
+    machine.user_data = vm.user_data.clone();
+    machine.network_config = vm.network_config.clone();
+    machine.interfaces = vec![interface];
+    machine.boot_disk_size = DISK_SIZE;
+    machine
 }

@@ -1,6 +1,7 @@
 //! Machines that vanish or sicken, and the way back from a backup.
 
 use keelwright_lifecycle::{Backup, Intent};
+use keelwright_model::DistributionKind;
 use keelwright_sandbox::machines::Health;
 use keelwright_tests::{Shape, Trial, listed};
 use serde_json::{Value, json};
@@ -12,6 +13,16 @@ scenarios! {
 }
 
 scenarios! { existing_kubeadm: Existing Kubeadm => [a_healthy_node_is_replaced] }
+
+scenarios! {
+    alone_hetzner_k3s: Hetzner K3s, alone_hetzner_kubeadm: Hetzner Kubeadm
+    => [the_only_control_plane_is_restored_on_a_new_machine]
+}
+
+scenarios! {
+    killed_k3s: Existing K3s, killed_kubeadm: Existing Kubeadm
+    => [a_killed_restore_is_finished_by_its_rerun, a_killed_destroy_is_finished_by_its_rerun]
+}
 
 scenarios! { foreign: Proxmox Talos => [another_clusters_backup_is_refused_in_the_plan] }
 
@@ -131,6 +142,74 @@ async fn a_lost_quorum_is_restored_from_a_backup(shape: Shape) {
     trial.assert_healthy().await;
     assert_eq!((has(&trial, "before"), has(&trial, "after")), (true, false));
     assert_eq!(trial.plan().await.changes, []);
+}
+
+async fn backup_between_two_writes(trial: &Trial) -> Backup {
+    plant(trial, "before");
+    let backup = trial.session().await.unwrap().backup().await.unwrap();
+    plant(trial, "after");
+    backup
+}
+
+async fn assert_restores(trial: &Trial, backup: Backup) {
+    trial.succeed(Intent::restore(backup)).await;
+    trial.assert_healthy().await;
+    assert_eq!((has(trial, "before"), has(trial, "after")), (true, false));
+}
+
+/// Drops a run, as a kill would, once a shell test holds on a node.
+async fn kill_when(trial: &Trial, intent: Intent, node: &str, test: &str) {
+    let reached = async {
+        while trial.machines().run(node, test).is_err() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = reached => {}
+        result = trial.run(intent) => panic!("it ended before `{test}`: {result:?}"),
+    }
+}
+
+async fn the_only_control_plane_is_restored_on_a_new_machine(shape: Shape) {
+    let trial = Trial::running(shape.cluster(1, 0)).await;
+    let backup = backup_between_two_writes(&trial).await;
+    trial.lose("machine", "demo-control-01").await;
+    assert_restores(&trial, backup).await;
+}
+
+async fn a_killed_restore_is_finished_by_its_rerun(shape: Shape) {
+    let trial = Trial::running(shape.cluster(3, 0)).await;
+    let backup = backup_between_two_writes(&trial).await;
+    let wiped = match shape.1 {
+        DistributionKind::K3s => "test ! -e /var/lib/rancher/k3s/server",
+        _ => "test ! -e /var/lib/etcd/member",
+    };
+    let restore = Intent::restore(backup.clone());
+    kill_when(&trial, restore, "demo-control-02", wiped).await;
+    assert_restores(&trial, backup).await;
+}
+
+async fn a_killed_destroy_is_finished_by_its_rerun(shape: Shape) {
+    let trial = Trial::running(shape.cluster(1, 1)).await;
+    let (begun, credential) = match shape.1 {
+        DistributionKind::K3s => (
+            "! systemctl is-active k3s-agent",
+            "/etc/rancher/k3s/config.yaml",
+        ),
+        _ => (
+            "test ! -e /etc/keelwright/applied.yaml",
+            "/etc/kubernetes/kubelet.conf",
+        ),
+    };
+    let has_credential = || {
+        let test = format!("test -e {credential}");
+        trial.machines().run("demo-work-01", &test).is_ok()
+    };
+    kill_when(&trial, Intent::destroy(), "demo-work-01", begun).await;
+    assert!(has_credential());
+    trial.succeed(Intent::destroy()).await;
+    assert!(!has_credential());
 }
 
 async fn another_clusters_backup_is_refused_in_the_plan(shape: Shape) {

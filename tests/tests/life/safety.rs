@@ -12,6 +12,12 @@ scenarios! {
     hetzner_k3s: Hetzner K3s, proxmox_talos: Proxmox Talos, azure_kubeadm: Azure Kubeadm
     => [a_second_operator_is_refused, of_two_operators_who_start_together_one_is_refused, neighbours_are_left_alone, a_lost_lock_is_rebuilt_and_lost_secrets_are_not, no_secret_leaks]
 }
+scenarios! {
+    existing_k3s: Existing K3s, existing_kubeadm: Existing Kubeadm
+    => [of_two_operators_who_start_together_one_is_refused]
+}
+
+scenarios! { hetzner: Hetzner K3s, existing_talos: Existing Talos => [a_second_run_in_one_checkout_is_refused] }
 
 const FILES: [&str; 2] = ["cluster.lock", "cluster.secrets.yaml"];
 
@@ -22,20 +28,12 @@ async fn crash(trial: &Trial, intent: Intent, cut: Cut) {
     );
 }
 
-fn another_checkout(of: &Trial) -> Trial {
-    let checkout = of.neighbour(of.file.clone());
-    for file in FILES {
-        std::fs::copy(of.path(file), checkout.path(file)).unwrap();
-    }
-    checkout
-}
-
 async fn a_second_operator_is_refused(shape: Shape) {
     let mut first = Trial::running(shape.cluster(1, 0)).await;
     shape.resize(&mut first.file, 1, 1);
     crash(&first, Intent::apply(), Cut::Before(3)).await;
 
-    let second = another_checkout(&first);
+    let second = first.another_checkout();
     let error = second.fail(Intent::apply()).await;
     assert!(
         error.contains("someone")
@@ -63,7 +61,7 @@ async fn a_second_operator_is_refused(shape: Shape) {
 async fn of_two_operators_who_start_together_one_is_refused(shape: Shape) {
     let mut first = Trial::running(shape.cluster(1, 0)).await;
     shape.resize(&mut first.file, 1, 1);
-    let second = another_checkout(&first);
+    let second = first.another_checkout();
     let (ours, theirs) = (
         first.session().await.unwrap(),
         second.session().await.unwrap(),
@@ -83,6 +81,18 @@ async fn of_two_operators_who_start_together_one_is_refused(shape: Shape) {
     winner.assert_unharmed().await;
     winner.assert_healthy().await;
     assert_eq!(winner.plan().await.changes, []);
+}
+
+async fn a_second_run_in_one_checkout_is_refused(shape: Shape) {
+    let trial = Trial::new(shape.cluster(1, 0)).await;
+    let session = trial.session().await.unwrap();
+    let plan = session.plan(Intent::apply()).await.unwrap();
+    let (first, second) = tokio::join!(biased; session.execute(&plan), session.execute(&plan));
+    let error = second.unwrap_err().to_string();
+    let told = ["someone", "changing this cluster for", "same folder"];
+    assert!(told.iter().all(|part| error.contains(part)), "{error}");
+    first.unwrap();
+    trial.assert_healthy().await;
 }
 
 async fn neighbours_are_left_alone(shape: Shape) {

@@ -34,6 +34,8 @@ async fn stops_after_each_stage_and_goes_on(shape: Shape) {
             stage < Stage::Workers
         );
     }
+    let error = trial.fail(Intent::destroy().until(Stage::Workers)).await;
+    assert!(error.contains("no stages"), "{error}");
     trial.assert_healthy().await;
 }
 

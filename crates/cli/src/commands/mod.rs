@@ -13,10 +13,10 @@ mod ssh;
 use std::process::ExitCode;
 
 use crate::arguments::{Arguments, Command};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output;
 
-pub(crate) async fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> {
     let global = &global;
     match command {
         Command::Init(arguments) => create::init(global, &arguments)?,
@@ -25,19 +25,28 @@ pub(crate) async fn run(Arguments { command, global }: Arguments) -> Result<Exit
         Command::Addresses { locked, release } => offline::addresses(global, locked, release)?,
         Command::Render { dir } => offline::render(global, &dir)?,
         Command::Kubeconfig => offline::kubeconfig(global)?,
-        Command::Plan { check, scope } => return change::plan(global, &scope, check).await,
-        Command::Apply(scope) => change::apply(global, &scope).await?,
-        Command::Replace { node } => change::replace(global, node).await?,
-        Command::Restore { snapshot } => change::restore(global, &snapshot).await?,
-        Command::Destroy { delete_volumes } => change::destroy(global, delete_volumes).await?,
-        Command::Status => inspect::status(global).await?,
-        Command::Backup { snapshot } => inspect::backup(global, snapshot).await?,
-        Command::Unlock => change::unlock(global).await?,
-        Command::Ssh { node, command } => return ssh::run(global, &node, &command).await,
-        Command::Sandbox(command) => sandbox::run(global, command).await?,
+        Command::Plan { check, scope } => return online(change::plan(global, &scope, check)),
+        Command::Apply(scope) => online(change::apply(global, &scope))?,
+        Command::Replace { node } => online(change::replace(global, node))?,
+        Command::Restore { snapshot } => online(change::restore(global, &snapshot))?,
+        Command::Destroy { delete_volumes } => online(change::destroy(global, delete_volumes))?,
+        Command::Status => online(inspect::status(global))?,
+        Command::Backup { snapshot } => online(inspect::backup(global, snapshot))?,
+        Command::Unlock => online(change::unlock(global))?,
+        Command::Ssh { node, command } => return online(ssh::run(global, &node, &command)),
+        Command::Sandbox(command) => online(sandbox::run(global, command))?,
         Command::Schema => output::json(&keelwright_model::schema())?,
         Command::Completions { shell } => reference::completions(shell)?,
         Command::Man { dir } => reference::manual(dir.as_deref())?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Runs a command that talks to a cloud or the sandbox. The others are spared starting a runtime.
+fn online<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Runtime::new().map_err(Failure::System)?;
+    let outcome = runtime.block_on(Box::pin(command));
+    // A read of the terminal cannot be cancelled, and must not keep the program alive.
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,6 +1,7 @@
 //! The commands that need no more than the files beside the cluster file.
 
 use std::collections::BTreeSet;
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use keelwright_lifecycle::{Error, LockPolicy, Rendered, Report};
@@ -46,14 +47,13 @@ pub(super) fn addresses(global: &Global, locked: bool, release: bool) -> Result 
         Form::Terraform => LockPolicy::ReadOnly,
         Form::Text | Form::Json => LockPolicy::Update,
     };
-    let project = global.project()?;
-    let report = project
-        .addresses(policy)?
-        .addresses
-        .report(project.cluster());
+    // The program ends next, which frees these at no cost.
+    let project = ManuallyDrop::new(global.project()?);
+    let lock = project.addresses(policy)?;
+    let report = ManuallyDrop::new(lock.addresses.report(project.cluster()));
     match global.output {
         Form::Text => output::print(view::addresses::text(&report)),
-        Form::Json => output::json(&report),
+        Form::Json => output::json(&*report),
         Form::Terraform => output::json(&report.flat()),
     }
 }

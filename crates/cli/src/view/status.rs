@@ -12,6 +12,7 @@ pub(crate) fn text(status: &Status) -> String {
         let state = match (node.ready, &node.version) {
             (true, _) => "Ready",
             (false, Some(_)) => "NotReady",
+            (false, None) if status.api_down => "Unknown",
             (false, None) => "Absent",
         };
         let etcd = if status.etcd_members.contains(&node.name) {

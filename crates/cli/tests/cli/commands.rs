@@ -1,5 +1,7 @@
 //! Each command, on its usual path and with the usual mistakes.
 
+use std::collections::BTreeSet;
+
 use super::*;
 
 #[test]
@@ -119,6 +121,42 @@ fn wrong_usage_is_status_2() {
     folder.fails("check -o terraform", 2, "only for `addresses`");
     folder.fails("apply --yes --sandbox-delay 1s", 2, "needs --sandbox");
     folder.fails("apply --until lunch", 2, "controlPlane");
+    folder.fails(
+        "ssh demo-worker-01 reboot --sandbox",
+        2,
+        "before the command",
+    );
+}
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let folder = Folder::starter();
+    let ran = Ran::of(folder.command("addresses").env("SOPS_AGE_KEY_FILE", ""));
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+}
+
+#[test]
+fn a_first_apply_reports_all_that_it_planned() {
+    let folder = Folder::small("azure", "k3s");
+    let names = |command: &str| {
+        let result = folder.json(command);
+        let changes = result["changes"].as_array().unwrap().iter();
+        BTreeSet::from_iter(changes.map(|it| format!("{} {}", it["kind"], it["name"])))
+    };
+    assert_eq!(names("plan --sandbox"), names("apply --sandbox --yes"));
+}
+
+#[test]
+fn status_does_not_call_nodes_absent_while_the_api_is_down() {
+    let folder = Folder::small("hetzner", "k3s");
+    assert!(folder.ok("status --sandbox").contains("Absent"));
+    folder.ok("apply --sandbox --yes");
+    folder.ok("ssh --sandbox demo-control-01 sudo systemctl stop k3s");
+    let status = folder.ok("status --sandbox");
+    assert!(
+        status.contains("Unknown") && !status.contains("Absent") && status.contains("authority"),
+        "{status}"
+    );
 }
 
 #[test]
@@ -159,6 +197,8 @@ fn a_rehearsed_life_touches_nothing_real() {
         folder.ok("ssh --sandbox demo-worker-01 -- hostname").trim(),
         "demo-worker-01"
     );
+    let echoed = folder.ok("ssh --sandbox demo-worker-01 echo a -y -f b");
+    assert_eq!(echoed.trim(), "a -y -f b");
     folder.ok("backup --sandbox saved.snapshot");
     folder.fails("backup --sandbox saved.snapshot", 1, "exists already");
     assert!(folder.ok("unlock --sandbox").contains("Nobody"));

@@ -116,10 +116,8 @@ fn no_command_shows_a_secret(folder: Folder) {
     assert!(!traces.are_in(&fs::read_to_string(stored.join("cluster.lock")).unwrap()));
     run("destroy -o json", 0);
 
-    assert!(
-        said.iter().any(|(_, text)| text.contains("DEBUG")),
-        "nothing was traced"
-    );
+    let is_traced = |kind: &str| said.iter().any(|(_, text)| text.contains(kind));
+    assert!(is_traced("DEBUG kubernetes") && (is_traced("DEBUG ssh") || is_traced("DEBUG talos")));
     for (line, text) in &said {
         assert!(!traces.are_in(text), "`{line}` shows a secret");
     }

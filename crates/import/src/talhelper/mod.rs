@@ -13,8 +13,8 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use keelwright_model::{
-    Cidr, ClusterSpec, Cni, Distribution, Existing, Patch, Provider, Role, STARTER_KUBERNETES,
-    STARTER_TALOS, Talos, Vip,
+    API_PORT, Cidr, ClusterSpec, Cni, Distribution, Existing, Patch, Provider, Role,
+    STARTER_KUBERNETES, STARTER_TALOS, Talos, Vip,
 };
 use serde_json::{Value, json};
 use url::{Host, Url};
@@ -26,8 +26,6 @@ use crate::document::Document;
 use crate::outcome::Draft;
 use crate::settings::Setting;
 use crate::{Error, Options};
-
-const API_PORT: u16 = 6443;
 
 pub(crate) fn read(file: &Path, options: &Options) -> Result<(Document, Draft), Error> {
     let mut document = Document::yaml(file)?;

@@ -12,6 +12,8 @@ pub(crate) struct NodeState {
     /// Joining has begun here and not ended, so a Node or etcd member of this name is its own
     /// and not a dead predecessor's.
     pub(crate) joining: bool,
+    /// It bears our note, so even if it is blank, a reset or a restore may have left files on it.
+    pub(crate) noted: bool,
     /// How a joined node differs from the cluster file.
     pub(crate) drift: Vec<Drift>,
 }

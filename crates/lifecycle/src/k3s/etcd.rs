@@ -108,9 +108,12 @@ pub(super) async fn restore(
     snapshot: &[u8],
 ) -> Result<()> {
     for server in others.iter().chain([node]) {
-        disable(server, &cx.host(server).await?).await?;
+        disable(server, &Phase::own_host(cx, server).await?).await?;
     }
     let host = cx.host(node).await?;
+    if Phase::read(cx, &host).await?.is_none() {
+        Phase::Vacant.record(cx, &host).await?;
+    }
     let file = format!("{SCRATCH}/snapshot");
     host.write(&file, 0o600, snapshot).await?;
     configure(cx, node, &host, Entry::Found).await?;
@@ -125,10 +128,9 @@ pub(super) async fn restore(
     host.run(&["rm", "-rf", SCRATCH]).await?;
     Phase::Changing.record(cx, &host).await?;
     for other in others {
-        cx.host(other)
-            .await?
-            .run(&["rm", "-rf", SERVER_STATE, Phase::PATH])
-            .await?;
+        let host = cx.host(other).await?;
+        host.run(&["rm", "-rf", SERVER_STATE]).await?;
+        Phase::Vacant.record(cx, &host).await?;
     }
     start(cx, node, &host, Entry::Found).await?;
 

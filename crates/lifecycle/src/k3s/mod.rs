@@ -30,6 +30,8 @@ enum Phase {
     /// Its files may be newer than what runs.
     Changing,
     Running,
+    /// It is ours, and a restore has yet to make it a part of the cluster.
+    Vacant,
 }
 
 impl Marker for Phase {
@@ -54,6 +56,7 @@ impl NodeControl for K3s {
             founding: phase == Some(Phase::Founding),
             joining: phase == Some(Phase::Joining),
             holds_etcd: host.holds(&["test", "-d", ETCD_DATA]).await?,
+            noted: phase.is_some(),
             drift: Vec::new(),
         };
         if state.joined && !cx.is_retired(node) {
@@ -116,7 +119,7 @@ impl NodeControl for K3s {
     }
 
     async fn stop(&self, cx: &Context, node: &Machine) -> Result<()> {
-        disable(node, &cx.host(node).await?).await
+        disable(node, &Phase::own_host(cx, node).await?).await
     }
 
     async fn forget(&self, cx: &Context, node: &str, via: &Machine) -> Result<()> {
@@ -128,7 +131,7 @@ impl NodeControl for K3s {
     }
 
     async fn reset(&self, cx: &Context, node: &Machine) -> Result<()> {
-        let host = cx.host(node).await?;
+        let host = Phase::own_host(cx, node).await?;
         disable(node, &host).await?;
         install::remove(node, &host).await
     }

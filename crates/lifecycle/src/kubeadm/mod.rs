@@ -1,5 +1,6 @@
 //! Upstream Kubernetes, set up by kubeadm over SSH.
 
+mod drift;
 mod entry;
 mod etcd;
 mod files;
@@ -14,12 +15,12 @@ use keelwright_render::kubeadm as render;
 use serde_json::Value;
 
 use self::progress::{APPLIED, Attempt};
+use crate::Result;
 use crate::context::{Context, Machine};
 use crate::distribution::{Assembly, Distribution, Drift, Effect, Member, NodeControl, NodeState};
 use crate::kube::object_path;
 use crate::marker::Marker;
 use crate::reach::Host;
-use crate::{Error, Result};
 
 const ETCD_DATA: &str = "/var/lib/etcd/member";
 
@@ -65,11 +66,12 @@ impl NodeControl for Kubeadm {
     async fn inspect(&self, cx: &Context, node: &Machine) -> Result<NodeState> {
         let host = cx.host(node).await?;
         let holds_etcd = host.holds(&["test", "-d", ETCD_DATA]).await?;
+        let attempt = Attempt::read(cx, &host).await?;
         let mut state = NodeState {
             holds_etcd,
+            noted: attempt.is_some(),
             ..NodeState::default()
         };
-        let attempt = Attempt::read(cx, &host).await?;
         if host.holds(&["test", "-f", APPLIED]).await? {
             state.joined = true;
             if !cx.is_retired(node) {
@@ -80,8 +82,7 @@ impl NodeControl for Kubeadm {
         match attempt {
             Some(Attempt::Founding) => state.founding = true,
             Some(Attempt::Joining) => state.joining = true,
-            Some(Attempt::Resetting) => {}
-            None => refuse_foreign_kubelet(&host, node).await?,
+            Some(Attempt::Resetting) | None => {}
         }
         Ok(state)
     }
@@ -139,7 +140,7 @@ impl NodeControl for Kubeadm {
     }
 
     async fn stop(&self, cx: &Context, node: &Machine) -> Result<()> {
-        let host = cx.host(node).await?;
+        let host = Attempt::own_host(cx, node).await?;
         if packages::installed_version(&host, "kubelet")
             .await?
             .is_some()
@@ -151,7 +152,7 @@ impl NodeControl for Kubeadm {
     }
 
     async fn reset(&self, cx: &Context, node: &Machine) -> Result<()> {
-        let host = cx.host(node).await?;
+        let host = Attempt::own_host(cx, node).await?;
         progress::wipe(cx, &host, Attempt::Resetting).await?;
         host.run(&["rm", "-f", Attempt::PATH]).await.map(drop)
     }
@@ -168,6 +169,7 @@ impl NodeControl for Kubeadm {
         snapshot: &[u8],
     ) -> Result<()> {
         let target = self.target(cx, node).await?;
+        Attempt::read(cx, &target.host).await?;
         // Whatever can fail without harm comes before the first control plane is wiped.
         target.prepare().await?;
         target.upload_snapshot(snapshot).await?;
@@ -180,21 +182,4 @@ impl NodeControl for Kubeadm {
 
 fn dns_service(cx: &Context) -> Result<Option<Value>> {
     cx.render(|inputs| Ok(render::dns_service(inputs)))
-}
-
-/// A machine that we did not make may belong to someone else's cluster.
-async fn refuse_foreign_kubelet(host: &Host, node: &Machine) -> Result<()> {
-    if host
-        .holds(&["test", "-e", "/etc/kubernetes/kubelet.conf"])
-        .await?
-    {
-        return Err(Error::refused(
-            format!(
-                "{} is a node of a cluster that Keelwright did not build",
-                node.name
-            ),
-            "take it out of the cluster file, or run `kubeadm reset` on it",
-        ));
-    }
-    Ok(())
 }

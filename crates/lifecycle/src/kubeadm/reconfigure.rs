@@ -1,20 +1,18 @@
-//! Finding and removing the differences between a joined node and the cluster file.
+//! Removing the differences between a joined node and the cluster file.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::Version;
-use keelwright_render::kubeadm::{self as render, Change, Part, SETTINGS};
+use keelwright_render::kubeadm::{self as render, Part, SETTINGS};
 use serde::Deserialize;
 
+use super::Target;
 use super::progress::APPLIED;
-use super::{Target, packages};
-use crate::decide::skew;
-use crate::distribution::{Drift, Effect};
+use crate::distribution::Drift;
 use crate::kube::{Condition, Metadata, met};
 use crate::wait::{Poll, minutes};
 use crate::{Error, Result};
 
-const VERSION_FIELD: &str = "distribution.kubeadm.version";
 /// The field that [`Drift::of_service`] gives a stopped kubelet.
 const KUBELET_FIELD: &str = "service kubelet";
 const STATIC_PODS: [&str; 4] = [
@@ -56,69 +54,6 @@ impl MirrorPod {
 }
 
 impl Target<'_> {
-    pub(super) async fn drift(&self) -> Result<Vec<Drift>> {
-        let mut drift = Vec::new();
-        for change in self.changes().await? {
-            drift.push(self.drift_of(change).await?);
-        }
-        let kubelet = self.host.service_state("kubelet").await?;
-        drift.extend(Drift::of_service("kubelet", &kubelet));
-        let lasting = self.lasting_files()?;
-        let obsolete = self.obsolete(&lasting).await?;
-        let outdated = self
-            .host
-            .outdated(lasting)
-            .await?
-            .into_iter()
-            .map(|file| file.path);
-        drift.extend(outdated.chain(obsolete).map(|path| {
-            // While kube-vip restarts on one node, another must be there to take the address.
-            let effect = if path == render::KUBE_VIP {
-                Effect::Restart
-            } else {
-                Effect::Live
-            };
-            Drift::new(path, effect)
-        }));
-        if drift.is_empty() && !self.holds_applied_settings().await? {
-            drift.push(Drift::new(SETTINGS, Effect::Live));
-        }
-        Ok(drift)
-    }
-
-    async fn changes(&self) -> Result<Vec<Change>> {
-        let applied = self.host.run(&["cat", APPLIED]).await?;
-        Ok(render::changes(&applied, &self.wanted_settings()?.content))
-    }
-
-    async fn holds_applied_settings(&self) -> Result<bool> {
-        let digests = self.host.digests(&[SETTINGS, APPLIED]).await?;
-        Ok(digests.get(SETTINGS) == digests.get(APPLIED))
-    }
-
-    async fn drift_of(&self, change: Change) -> Result<Drift> {
-        match change.part {
-            Part::Version => {
-                let wanted = self.settings.version.to_string();
-                let running = packages::installed_version(&self.host, "kubelet").await?;
-                let running =
-                    running.map_or_else(|| "none".to_owned(), |version| version.to_string());
-                skew::check("Kubernetes", &self.node.name, &running, &wanted)?;
-                Ok(Drift::new(VERSION_FIELD, Effect::Reboot).with_values(running, wanted))
-            }
-            Part::Fixed => Err(Error::refused(
-                format!(
-                    "kubeadm cannot change {} in a running cluster, as {} would need",
-                    change.field, self.node.name
-                ),
-                "undo the edit, or build a new cluster and move the workloads",
-            )),
-            // The API server notices a new certificate by itself.
-            Part::Certificate => Ok(Drift::new(change.field, Effect::Live)),
-            _ => Ok(Drift::new(change.field, Effect::Restart)),
-        }
-    }
-
     pub(super) async fn reconfigure(&self, drift: &[Drift]) -> Result<()> {
         if drift
             .iter()

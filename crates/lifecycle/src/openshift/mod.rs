@@ -11,10 +11,10 @@ mod marks;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use keelwright_model::{Distribution as Settings, Stage};
+use keelwright_model::{API_PORT, Distribution as Settings, Stage};
 use keelwright_netplan::MachineRole;
 use keelwright_providers::{Action, Boot, BootData, Image, Needs};
-use keelwright_render::{API_PORT, openshift};
+use keelwright_render::openshift;
 use sha2::{Digest, Sha256};
 
 use crate::change::kind;

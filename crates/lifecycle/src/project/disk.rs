@@ -18,10 +18,13 @@ pub(crate) enum Readers {
 
 /// Reads at most one byte more than `limit`, so that a parser can refuse an endless file.
 pub(crate) fn read_bounded(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(failed("read", path))
+    let read = || {
+        let (file, most) = (File::open(path)?, limit as u64 + 1);
+        let mut bytes = Vec::with_capacity(file.metadata()?.len().min(most) as usize);
+        file.take(most).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    read().map_err(failed("read", path))
 }
 
 pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {

@@ -2,6 +2,7 @@
 
 mod addresses;
 pub(crate) mod disk;
+mod exclusive;
 mod load;
 mod outputs;
 mod report;
@@ -16,9 +17,10 @@ use keelwright_netplan::Lock;
 
 pub use self::addresses::LockPolicy;
 use self::addresses::{Found, Planned, new_lock};
+pub(crate) use self::exclusive::{Exclusive, held_by};
 pub use self::outputs::Rendered;
 pub use self::report::Report;
-pub(crate) use self::store::{Exclusive, Store, stored};
+pub(crate) use self::store::{Store, stored};
 use crate::{Error, Result};
 
 /// A checked cluster file, with its lock and secrets.

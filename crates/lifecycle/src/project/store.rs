@@ -1,12 +1,13 @@
 //! Where a cluster's lock and secrets are kept, and how.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use keelwright_netplan::Lock;
 use keelwright_pki::{Identities, Recipients, Secrets, is_encrypted};
 
+use super::Exclusive;
 use super::disk::{self, Readers, failed};
 use crate::{Error, Result};
 
@@ -19,11 +20,6 @@ pub(crate) struct Store {
     pub(super) age_identity: Option<PathBuf>,
     rehearsal: bool,
 }
-
-/// Keeps other processes of this checkout out until it is dropped, or its process dies.
-pub(crate) struct Exclusive(
-    #[expect(dead_code, reason = "closing the file is what unlocks it")] File,
-);
 
 impl Store {
     pub(super) fn beside(cluster_file: &Path) -> Self {
@@ -251,28 +247,12 @@ impl Store {
         (path.exists() && git.status().ok()?.code() == Some(1)).then_some(path)
     }
 
-    /// `None` if another process has it.
-    pub(crate) fn try_exclusive(&self) -> Result<Option<Exclusive>> {
-        let path = self.work_folder()?.join(if self.rehearsal {
+    pub(crate) fn exclusive(&self) -> Result<Exclusive> {
+        Exclusive::take(&self.work_folder()?.join(if self.rehearsal {
             "rehearsal.running"
         } else {
             "running"
-        });
-        let file = File::create(&path).map_err(failed("write", &path))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Exclusive(file))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(failed("write", &path)(error)),
-        }
-    }
-
-    pub(crate) fn exclusive(&self) -> Result<Exclusive> {
-        self.try_exclusive()?.ok_or_else(|| {
-            Error::refused(
-                "another run in this folder is changing the cluster",
-                "wait until it has ended",
-            )
-        })
+        }))
     }
 
     fn make_room(&self) -> Result<()> {

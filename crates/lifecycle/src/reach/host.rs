@@ -41,19 +41,30 @@ impl Host {
 
     /// Runs a command as root, whatever its exit status.
     pub(crate) async fn attempt(&self, words: &[&str]) -> Result<Output> {
-        self.ssh
-            .execute(&command_line(&[words], self.needs_sudo)?, &[])
-            .await
+        self.execute(&[words], &[]).await
+    }
+
+    async fn execute(&self, commands: &[&[&str]], stdin: &[u8]) -> Result<Output> {
+        let command = command_line(commands, self.needs_sudo)?;
+        let output = self.ssh.execute(&command, stdin).await;
+        let status = output.as_ref().ok().map(|output| output.status);
+        tracing::debug!(machine = self.name, command, status, "ssh");
+        output
     }
 
     /// Whether a command succeeds.
     pub(crate) async fn holds(&self, words: &[&str]) -> Result<bool> {
+        Ok(self.answer(words).await?.is_some())
+    }
+
+    /// What a command printed, if it succeeds.
+    pub(crate) async fn answer(&self, words: &[&str]) -> Result<Option<String>> {
         let output = self.attempt(words).await?;
         // sudo's own refusal also exits with 1, and must not read as "no such file".
         if output.stderr.starts_with(b"sudo:") && !output.succeeded() {
             return Err(self.failure(&[words], &output));
         }
-        Ok(output.succeeded())
+        Ok(output.succeeded().then(|| output.text()))
     }
 
     /// Runs a command as root and returns what it printed.
@@ -63,10 +74,7 @@ impl Host {
 
     /// Runs commands as root in one round trip, stopping at the first that fails.
     pub(crate) async fn run_all(&self, commands: &[&[&str]], stdin: &[u8]) -> Result<Output> {
-        let output = self
-            .ssh
-            .execute(&command_line(commands, self.needs_sudo)?, stdin)
-            .await?;
+        let output = self.execute(commands, stdin).await?;
         if output.succeeded() {
             Ok(output)
         } else {

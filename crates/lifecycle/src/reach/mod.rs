@@ -5,6 +5,9 @@ mod known_hosts;
 mod login;
 mod ssh;
 mod tcp;
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -12,9 +15,8 @@ use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, select_ok};
-use keelwright_model::{ExistingBastion, WayIn};
+use keelwright_model::{API_PORT, ExistingBastion, WayIn};
 use keelwright_netplan::MachineRole;
-use keelwright_render::API_PORT;
 
 pub(crate) use self::host::Host;
 pub(crate) use self::login::lasting_generation;
@@ -62,11 +64,12 @@ impl Dialer {
                 self.relay(open_relay(cx, Vec::from_iter(cx.bastion())))
                     .await?
             }
-            WayIn::ControlPlane => self.relay(open_relay(cx, cx.control_planes())).await?,
             WayIn::Existing(bastion) => {
                 self.relay(open_existing_bastion(cx, bastion).boxed())
                     .await?
             }
+            // With no bastion, a control plane is the way in.
+            _ => self.relay(open_relay(cx, cx.control_planes())).await?,
         };
         let forwarded = relay.forward(&private.to_string(), port).await;
         forwarded.map_err(|error| {

@@ -179,38 +179,42 @@ impl Ssh {
         Ok(Box::new(self.opened(open).await?.into_stream()))
     }
 
-    async fn opened(
-        &self,
-        open: impl Future<Output = Result<Channel<Msg>, russh::Error>>,
-    ) -> Result<Channel<Msg>> {
+    async fn opened<T>(&self, open: impl Future<Output = Result<T, russh::Error>>) -> Result<T> {
         match timeout(HANDSHAKE_LIMIT, open).await {
-            Ok(channel) => channel.map_err(|error| self.lost(error)),
+            Ok(opened) => opened.map_err(|error| self.lost(error)),
             Err(elapsed) => Err(self.lost(elapsed)),
         }
     }
 
     /// A hardened server allows fewer sessions, so each refusal lowers the number that we open.
     async fn session_in_turn(&self) -> Result<(Channel<Msg>, SemaphorePermit<'_>)> {
-        let lower = |limit: usize| (limit > 1).then(|| limit - 1);
         loop {
             let turn = self
                 .sessions
                 .acquire()
                 .await
                 .map_err(|error| self.lost(error))?;
-            match timeout(HANDSHAKE_LIMIT, self.handle.channel_open_session()).await {
-                Ok(Ok(channel)) => return Ok((channel, turn)),
-                Ok(Err(russh::Error::ChannelOpenFailure(_)))
-                    if (self.session_limit)
-                        .fetch_update(Ordering::SeqCst, Ordering::SeqCst, lower)
-                        .is_ok() =>
-                {
-                    turn.forget();
+            let open = async {
+                match self.handle.channel_open_session().await {
+                    Err(russh::Error::ChannelOpenFailure(_)) if self.lower_session_limit() => {
+                        Ok(None)
+                    }
+                    channel => channel.map(Some),
                 }
-                Ok(Err(error)) => return Err(self.lost(error)),
-                Err(elapsed) => return Err(self.lost(elapsed)),
+            };
+            match self.opened(open).await? {
+                Some(channel) => return Ok((channel, turn)),
+                None => turn.forget(),
             }
         }
+    }
+
+    /// Says whether it could: one session must remain.
+    fn lower_session_limit(&self) -> bool {
+        let lower = |limit: usize| (limit > 1).then(|| limit - 1);
+        (self.session_limit)
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, lower)
+            .is_ok()
     }
 
     pub(crate) async fn execute(&self, command: &str, stdin: &[u8]) -> Result<Output> {

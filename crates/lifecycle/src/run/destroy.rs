@@ -62,7 +62,7 @@ impl Run<'_> {
             self.view
                 .sighting(node)
                 .state()
-                .is_some_and(|state| !state.is_blank())
+                .is_some_and(|state| state.noted || !state.is_blank())
         };
         self.cx.nodes().into_iter().filter(is_installed).collect()
     }

@@ -62,6 +62,12 @@ impl<'a> Run<'a> {
                 "remove that line if the cluster really is to be destroyed",
             ));
         }
+        if intent.destroy && intent.until < Stage::Cleanup {
+            return Err(Error::refused(
+                "a destroy has no stages to stop after",
+                "leave out `until`",
+            ));
+        }
         let cloud = Cloud::survey(cx, engine, distribution, intent).await?;
         let mut run = Self {
             cx,

@@ -109,6 +109,10 @@ async fn look(crew: Crew<'_>, sought: &Sought) -> Result<(Sighting, Vec<Drift>)>
     let doomed = sought.doomed || cx.is_retired(node) || cx.lock().is_leaving(&node.name);
     match cx.waiter.retry(&node.name, limit, inspect).await {
         Err(Error::TimedOut { last_seen, .. }) => Ok((Sighting::Silent(last_seen), Vec::new())),
+        // An existing machine is wiped in place of being built anew, which a stranger must not be.
+        Err(error @ Error::Foreign { .. }) if !cx.owns_machines() && !cx.is_retired(node) => {
+            Err(error)
+        }
         Err(error) if doomed && !matches!(error, Error::Interrupted) => {
             Ok((Sighting::Silent(error.to_string()), Vec::new()))
         }

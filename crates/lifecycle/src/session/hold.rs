@@ -6,8 +6,11 @@ use keelwright_providers::{Blueprint, EngineError, Hold, Needs};
 use serde::Serialize;
 
 use super::Session;
-use crate::project::Exclusive;
-use crate::{Error, Result};
+use super::machine_hold::MachineHold;
+use crate::Result;
+use crate::project::{Exclusive, held_by};
+
+const WAIT_OR_UNLOCK: &str = "wait for that run; if it has died, run `keelwright unlock`";
 
 /// Whoever was changing a cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -24,50 +27,51 @@ impl Session {
     /// Clears the hold of a run that has died elsewhere, and says whose it was.
     ///
     /// # Errors
-    /// If the cloud cannot be read or written.
+    /// If the cloud cannot be read or written or, on existing machines, no control plane can.
     pub async fn unlock(&self) -> Result<Option<Holder>> {
         let broken = self.engine.break_hold(&self.blueprint()).await?;
+        let broken = broken.or(MachineHold::of(&self.cx).break_any().await?);
         Ok(broken.map(|hold| Holder {
             age: hold.age(SystemTime::now()),
             name: hold.holder,
         }))
     }
 
-    /// Keeps out other runs in this checkout, which the cloud's hold cannot tell from this one.
-    pub(super) async fn exclude_others(&self) -> Result<Exclusive> {
-        if let Some(exclusive) = self.cx.project.store().try_exclusive()? {
-            return Ok(exclusive);
-        }
-        let hold = self.engine.provider().read_hold(&self.blueprint()).await?;
-        Err(held_by(
-            &hold.unwrap_or_else(|| self.own_hold()),
-            "wait until that run, in this same folder, has ended",
-        ))
+    /// Keeps out other runs in this checkout, which the hold cannot tell from this one.
+    pub(super) fn exclude_others(&self) -> Result<Exclusive> {
+        let exclusive = self.cx.project.store().exclusive()?;
+        exclusive.sign(&self.own_hold());
+        Ok(exclusive)
     }
 
-    /// Does `work` with the cluster held in the cloud, against runs from other checkouts.
+    /// Does `work` with the cluster held against runs from other checkouts.
     pub(super) async fn holding<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (hold, mut on_machines) = (self.own_hold(), MachineHold::of(&self.cx));
         self.engine
-            .take_hold(&self.blueprint(), &self.own_hold())
+            .take_hold(&self.blueprint(), &hold)
             .await
             .map_err(|error| match error {
-                EngineError::Held(hold) => held_by(
-                    &hold,
-                    "wait for that run; if it has died, run `keelwright unlock`",
-                ),
+                EngineError::Held(other) => held_by(&other, WAIT_OR_UNLOCK),
                 error => error.into(),
             })?;
-        let result = Box::pin(work).await;
-        let released = self.release_own_hold().await;
+        let result = match on_machines.take(&hold).await {
+            Ok(None) => Box::pin(work).await,
+            Ok(Some(other)) => Err(held_by(&other, WAIT_OR_UNLOCK)),
+            Err(error) => Err(error),
+        };
+        let released = self.release(&on_machines).await;
         result.and_then(|value| released.map(|()| value))
     }
 
-    /// Also after a run that was killed with nothing else left to do.
+    /// For a run that was killed with nothing else left to do.
     pub(super) async fn release_own_hold(&self) -> Result<()> {
-        Ok(self
-            .engine
-            .release_hold(&self.blueprint(), &self.own_hold())
-            .await?)
+        self.release(&MachineHold::of(&self.cx)).await
+    }
+
+    async fn release(&self, on_machines: &MachineHold<'_>) -> Result<()> {
+        let hold = self.own_hold();
+        on_machines.release(&hold).await;
+        Ok(self.engine.release_hold(&self.blueprint(), &hold).await?)
     }
 
     fn own_hold(&self) -> Hold {
@@ -86,12 +90,4 @@ impl Session {
     fn blueprint(&self) -> Blueprint {
         self.cx.blueprint(Needs::default())
     }
-}
-
-fn held_by(hold: &Hold, fix: &str) -> Error {
-    let age = humantime::format_duration(hold.age(SystemTime::now()));
-    Error::refused(
-        format!("{} has been changing this cluster for {age}", hold.holder),
-        fix,
-    )
 }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod hold;
+mod machine_hold;
 mod outputs;
 mod plan;
 mod recover;

@@ -1,6 +1,7 @@
 //! Saying what would be done, and doing it.
 
-use keelwright_providers::{Kept, Price};
+use keelwright_model::Stage;
+use keelwright_providers::{Action, Kept, Price};
 use serde::Serialize;
 
 use super::Session;
@@ -42,6 +43,10 @@ impl Session {
     /// # Errors
     /// If they cannot be read, or the intent must be refused.
     pub async fn plan(&self, intent: Intent) -> Result<Plan> {
+        // Both end by forgetting what no list shows, and a killed run may have only just made it.
+        if intent.destroy || !self.cx.lock().addresses.as_plan().retired().is_empty() {
+            self.engine.let_lists_catch_up().await?;
+        }
         let run = self.look(&intent).await?;
         Ok(Plan {
             changes: run.changes().to_vec(),
@@ -59,7 +64,7 @@ impl Session {
     /// If someone else is changing the cluster, if more would now be disrupted than the plan says,
     /// or if a step fails.
     pub async fn execute(&self, plan: &Plan) -> Result<Outcome> {
-        let _exclusive = self.exclude_others().await?;
+        let _exclusive = self.exclude_others()?;
         self.origin.ensure_unchanged(&self.cx)?;
         if plan.changes.is_empty() {
             if !plan.intent.destroy || self.cx.project.store().has_secrets() {
@@ -77,6 +82,9 @@ impl Session {
                 // The cluster may have moved on while the operator read the plan.
                 let run = self.look(&plan.intent).await?;
                 ensure_approved(run.changes(), &plan.changes)?;
+                if self.cx.lock().observed.machines.is_empty() {
+                    self.cx.record_made(made_for_the_hold(run.changes(), plan));
+                }
                 run.execute().await
             })
             .await?;
@@ -90,6 +98,15 @@ impl Session {
         self.origin.ensure_ours(&self.cx).await?;
         Ok(run)
     }
+}
+
+/// A first hold may need a place to be in, such as Azure's resource group, and makes it.
+fn made_for_the_hold(now: &[Change], plan: &Plan) -> Vec<Change> {
+    let is_made = |change: &&Change| {
+        (change.action, change.stage) == (Action::Create, Stage::Network)
+            && !now.iter().any(|it| it.is_like(change))
+    };
+    plan.changes.iter().filter(is_made).cloned().collect()
 }
 
 fn ensure_approved(now: &[Change], approved: &[Change]) -> Result<()> {

@@ -11,6 +11,7 @@ use super::Session;
 use super::outputs::outputs;
 use crate::distribution::Assembly;
 use crate::kube::{Api, NodeObject};
+use crate::record::Record;
 use crate::{Change, Error, Intent, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -23,6 +24,8 @@ const WARNING_DAYS: u64 = 60;
 pub struct Status {
     /// The nodes of the cluster file, then any others that Kubernetes knows.
     pub nodes: Vec<NodeStatus>,
+    /// The cluster has been built and its API does not answer, so nothing is known of its nodes.
+    pub api_down: bool,
     /// The names of etcd's members.
     pub etcd_members: Vec<String>,
     /// What the stages have produced, such as `control_plane_ips`.
@@ -96,7 +99,13 @@ impl Session {
         }
         status.outputs = outputs(cx);
         let mut objects = BTreeMap::new();
-        if let Ok(api) = Api::probe(cx, None).await {
+        let api = Api::probe(cx, None).await.ok();
+        let was_built = cx.lock().is_founded() || !cx.lock().observed.machines.is_empty();
+        status.api_down = was_built && api.is_none();
+        if was_built || api.is_some() {
+            self.add_certificates(&mut status).await;
+        }
+        if let Some(api) = api {
             objects = api.nodes().await?;
             if let Assembly::ByNode(control) = self.distribution.assembly() {
                 status.etcd_members = control
@@ -107,7 +116,6 @@ impl Session {
                     .collect();
                 status.etcd_members.sort();
             }
-            self.add_certificates(&mut status).await;
         }
         let describe = |name: &str, object: Option<NodeObject>| NodeStatus {
             name: name.to_owned(),

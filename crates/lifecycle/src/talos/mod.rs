@@ -12,8 +12,8 @@ use std::sync::{Mutex, OnceLock};
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use keelwright_model::API_PORT;
 use keelwright_providers::Needs;
-use keelwright_render::API_PORT;
 
 use self::api::{Connectors, Contact};
 use self::configs::Configs;

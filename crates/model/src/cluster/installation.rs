@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use crate::{Cidr, Cluster, Problem, Problems, Role, validate};
+use crate::{Cidr, Cluster, Pool, Problem, Problems, Role, validate};
 
 /// The names and ranges in the OpenShift installer's files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,12 +63,17 @@ impl Cluster {
         self.installation.as_ref()
     }
 
-    /// The name of a counted node, from its position in its pool.
-    pub(super) fn counted_name(&self, pool: &str, role: Role, index: u32) -> String {
-        match (&self.installation, role) {
-            (Some(own), Role::ControlPlane) => format!("{}-master-{index}", own.infra_id),
-            (Some(own), Role::Worker) => format!("{}-{pool}-{index}", own.infra_id),
-            (None, _) => format!("{}-{pool}-{:02}", self.name(), index + 1),
-        }
+    /// The names of a pool's counted nodes.
+    pub(super) fn counted_names(&self, pool: &Pool, count: u32) -> impl Iterator<Item = String> {
+        let (stem, first, digits) = match (&self.installation, pool.role) {
+            (Some(own), Role::ControlPlane) => (format!("{}-master-", own.infra_id), 0, 1),
+            (Some(own), Role::Worker) => (format!("{}-{}-", own.infra_id, pool.name), 0, 1),
+            (None, _) => (format!("{}-{}-", self.name(), pool.name), 1, 2),
+        };
+        (0..count).map(move |index| {
+            let number = (first + index).to_string();
+            let zero = if number.len() < digits { "0" } else { "" };
+            [&stem, zero, &number].concat()
+        })
     }
 }

@@ -7,10 +7,11 @@ mod reach;
 mod resolve;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub use installation::Installation;
-pub use node::{Node, NodePatch, Pool};
-pub use reach::{ApiFront, WayIn};
+pub use node::{Node, NodePatch, NodeSettings, Pool};
+pub use reach::{API_PORT, ApiFront, WayIn};
 
 use crate::{
     Access, Api, Attachment, AttachmentKind, Chart, ClusterSpec, Cni, Distribution,
@@ -31,7 +32,7 @@ pub struct Cluster {
     network: Network,
     pools: Vec<Pool>,
     nodes: Vec<Node>,
-    positions: BTreeMap<String, usize>,
+    positions: foldhash::HashMap<String, usize>,
     warnings: Vec<Problem>,
 }
 
@@ -162,6 +163,15 @@ impl Cluster {
         &self.nodes
     }
 
+    /// One node for each declaration in the file: the first of a pool's counted nodes, and every
+    /// listed one. Checking these covers all [`NodeSettings`].
+    pub fn distinct_nodes(&self) -> impl Iterator<Item = &Node> + Clone {
+        let runs = self
+            .nodes
+            .chunk_by(|a, b| Arc::ptr_eq(&a.settings, &b.settings));
+        runs.filter_map(<[_]>::first)
+    }
+
     /// The node of that name.
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.get(*self.positions.get(name)?)
@@ -193,7 +203,8 @@ impl Cluster {
     /// Every location in use: the provider's own first, then in the file's order.
     pub fn locations(&self) -> Vec<&str> {
         let of_pools = self.pools.iter().flat_map(|pool| &pool.locations);
-        let of_nodes = self.nodes.iter().map(|node| &node.location);
+        let listed = self.spec.pools.iter().flat_map(|pool| &pool.nodes);
+        let of_nodes = listed.flat_map(|node| &node.location);
         let mut seen = BTreeSet::from([""]);
         std::iter::once(self.provider.location())
             .chain(of_pools.chain(of_nodes).map(String::as_str))
@@ -232,7 +243,7 @@ impl Cluster {
                 add(&openshift.asset(name), key, AttachmentKind::InstallerAsset);
             }
         }
-        for patch in self.nodes.iter().flat_map(|node| &node.patches) {
+        for patch in self.distinct_nodes().flat_map(|node| &node.patches) {
             if let Patch::File(path) = &patch.patch {
                 add(path, patch.path.clone(), AttachmentKind::Patch);
             }

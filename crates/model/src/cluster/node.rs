@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use crate::{
@@ -44,27 +44,42 @@ impl Pool {
     }
 }
 
-/// A node of a valid [`Cluster`](crate::Cluster), with the settings of the cluster and of its
-/// pool merged in.
+/// A node of a valid [`Cluster`](crate::Cluster). It dereferences to its [`NodeSettings`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Node {
     /// Its name, which is also its host name.
     pub name: String,
+    /// Its position in its pool, from 0.
+    pub index: usize,
+    /// The location that its position gives it. Empty for existing machines.
+    pub location: String,
+    /// The zone that its position gives it, out of `machine.zones`.
+    pub zone: Option<String>,
+    pub(super) settings: Arc<NodeSettings>,
+}
+
+impl Deref for Node {
+    type Target = NodeSettings;
+
+    fn deref(&self) -> &NodeSettings {
+        &self.settings
+    }
+}
+
+/// A node's own settings, with those of its pool and of the cluster merged in. The counted nodes
+/// of a pool share one copy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeSettings {
     /// Its pool's name.
     pub pool: String,
     /// What it does.
     pub role: Role,
-    /// Its position in its pool, from 0.
-    pub index: usize,
     /// Where the file declares it: its own entry, or its pool if it is counted.
     pub path: KeyPath,
-    /// The location that its position gives it. Empty for existing machines.
-    pub location: String,
     /// The locations that the file allows it. A running node may stay in any of them.
     pub locations: Vec<String>,
-    /// The zone that its position gives it, out of `machine.zones`.
-    pub zone: Option<String>,
     /// Its machine. `image`, and on Proxmox `storage`, `template` and `disk`, hold the defaults.
     pub machine: Machine,
     /// Pinned addresses, on any of its networks.

@@ -5,8 +5,12 @@ use crate::{
     ProviderKind, Role,
 };
 
+/// The port of the Kubernetes API, on nodes and in front of them.
+pub const API_PORT: u16 = 6443;
+
 /// The way by which Keelwright reaches nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WayIn<'a> {
     /// Straight to their private addresses: on a flat network, or with `access.internal`.
     Private,
@@ -22,6 +26,7 @@ pub enum WayIn<'a> {
 
 /// What stands in front of the API for the nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ApiFront<'a> {
     /// The virtual address.
     Vip,

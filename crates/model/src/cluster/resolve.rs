@@ -9,8 +9,8 @@ use super::inherit::overlay;
 use crate::spec::is_unset;
 use crate::{
     Cidr, Cluster, ClusterSpec, Distribution, Installation, K3sNode, KeyPath, KubeadmNode, Machine,
-    Network, Node, NodePatch, NodeSpec, OneOrMany, Patch, Pool, PoolSpec, Provider, Role, Size,
-    TalosNode, Vip,
+    Network, Node, NodePatch, NodeSettings, NodeSpec, OneOrMany, Patch, Pool, PoolSpec, Provider,
+    Role, Size, TalosNode, Vip,
 };
 
 const PROXMOX_DISK: Size = Size::from_gib(32);
@@ -90,36 +90,40 @@ impl Cluster {
         }
     }
 
-    fn resolve_nodes(&self, spec: &PoolSpec, pool: &Pool, wide: &RoleSettings) -> Vec<Node> {
-        let template = self.template_node(spec, pool, wide);
-        let counted = (0..spec.count.unwrap_or(0)).map(|index| Node {
-            name: self.counted_name(&pool.name, pool.role, index),
-            ..template.clone()
+    fn resolve_nodes(
+        &self,
+        spec: &PoolSpec,
+        pool: &Pool,
+        wide: &RoleSettings,
+    ) -> impl Iterator<Item = Node> {
+        let common = Arc::new(self.common_settings(spec, pool, wide));
+        let shared = std::iter::repeat(Arc::clone(&common));
+        let counted = self
+            .counted_names(pool, spec.count.unwrap_or(0))
+            .zip(shared);
+        let listed = spec.nodes.iter().enumerate().map(move |(index, own)| {
+            let path = pool.path.key("nodes").index(index);
+            let settings = self.own_settings(own, &common, path);
+            (own.name.clone(), Arc::new(settings))
         });
-        let listed = spec.nodes.iter().enumerate().map(|(index, own)| {
-            self.listed_node(own, &template, pool.path.key("nodes").index(index))
-        });
-        let placed = counted.chain(listed).enumerate().map(|(index, node)| Node {
+        let nodes = counted.chain(listed).enumerate();
+        nodes.map(|(index, (name, settings))| Node {
+            name,
             index,
-            location: in_turn(&node.locations, index).unwrap_or_default(),
-            zone: in_turn(&node.machine.zones, index),
-            ..node
-        });
-        placed.collect()
+            location: in_turn(&settings.locations, index).unwrap_or_default(),
+            zone: in_turn(&settings.machine.zones, index),
+            settings,
+        })
     }
 
     /// What every node of a pool has in common.
-    fn template_node(&self, spec: &PoolSpec, pool: &Pool, wide: &RoleSettings) -> Node {
+    fn common_settings(&self, spec: &PoolSpec, pool: &Pool, wide: &RoleSettings) -> NodeSettings {
         let patches = located(&spec.talos.patches, pool.path.key("talos").key("patches"));
-        Node {
-            name: String::new(),
+        NodeSettings {
             pool: pool.name.clone(),
             role: pool.role,
-            index: 0,
             path: pool.path.clone(),
-            location: String::new(),
             locations: pool.locations.clone(),
-            zone: None,
             machine: pool.machine.clone(),
             addresses: Vec::new(),
             reach_at: None,
@@ -138,11 +142,12 @@ impl Cluster {
         }
     }
 
-    fn listed_node(&self, own: &NodeSpec, pool: &Node, path: KeyPath) -> Node {
+    fn own_settings(&self, own: &NodeSpec, pool: &NodeSettings, path: KeyPath) -> NodeSettings {
         let networks = [pool.networks.as_slice(), &own.networks].concat();
         let patches = located(&own.talos.patches, path.key("talos").key("patches"));
-        Node {
-            name: own.name.clone(),
+        NodeSettings {
+            pool: pool.pool.clone(),
+            role: pool.role,
             path,
             locations: (own.location.clone()).map_or_else(|| pool.locations.clone(), |at| vec![at]),
             machine: own.machine.inheriting(&pool.machine),
@@ -164,7 +169,6 @@ impl Cluster {
             kubeadm: shared_unless_set(&own.kubeadm, &pool.kubeadm, KubeadmNode::inheriting),
             talos: shared_unless_set(&own.talos, &pool.talos, TalosNode::inheriting),
             patches: pool.patches.iter().cloned().chain(patches).collect(),
-            ..pool.clone()
         }
     }
 

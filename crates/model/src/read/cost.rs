@@ -1,6 +1,7 @@
 //! What a part of a file would cost if its aliases were written out.
 
-use crate::limits;
+use super::tree::Span;
+use crate::{Problem, limits};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cost {
@@ -48,10 +49,10 @@ impl Cost {
         }
     }
 
-    /// The limit that a file passes with this much in it, at this depth.
-    pub(super) fn excess(self, depth: usize) -> Option<String> {
+    /// Refuses a file that has this much in it, at this depth and place.
+    pub(super) fn within_limits(self, depth: usize, span: &Span) -> Result<(), Problem> {
         let (limit, what) = if depth > limits::DEPTH {
-            (limits::DEPTH, "levels of nesting")
+            return Err(too_deep(span.clone()));
         } else if self.values > limits::VALUES {
             (limits::VALUES, "values, aliases included")
         } else if self.mappings > limits::MAPPINGS {
@@ -62,9 +63,9 @@ impl Cost {
         } else if self.bytes > limits::FILE_BYTES {
             (limits::FILE_BYTES >> 20, "MiB, aliases included")
         } else {
-            return None;
+            return Ok(());
         };
-        Some(format!("the file passes the limit of {limit} {what}"))
+        Err(refusal(span.clone(), limit, what))
     }
 
     /// How often such a file may be read before the reading gives up: twice for the largest.
@@ -74,4 +75,13 @@ impl Cost {
         let by_bytes = limits::FILE_BYTES / self.bytes.max(1);
         (2 * by_values.min(by_mappings).min(by_bytes)).clamp(2, limits::ERRORS)
     }
+}
+
+pub(super) fn too_deep(span: Span) -> Problem {
+    refusal(span, limits::DEPTH, "levels of nesting")
+}
+
+pub(super) fn refusal(span: Span, limit: usize, what: &str) -> Problem {
+    let cause = format!("the file passes the limit of {limit} {what}");
+    Problem::at(span, cause, "make the file simpler")
 }

@@ -1,12 +1,12 @@
 //! YAML as a tree that remembers where each part was written.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError};
+use foldhash::{HashMap, HashSet, HashSetExt};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, options};
 
-use super::cost::Cost;
+use super::cost::{self, Cost};
 use super::slips;
 use crate::value::quoted;
 use crate::{Problem, limits};
@@ -110,8 +110,11 @@ pub(super) struct Parsed {
 
 /// Reads one YAML document.
 pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
+    if let Some(at) = limits::past_last_line(text) {
+        return Err(cost::refusal(at..at, limits::LINES, "lines"));
+    }
     let mut builder = Builder::default();
-    for event in Parser::new_from_str(text) {
+    for event in Parser::new_from_str_with_options(text, options! { emit_comments: false }) {
         let (event, span) = event.map_err(|error| syntax_problem(text, &error))?;
         builder.take(event, span.byte_range().unwrap_or_default())?;
     }
@@ -124,6 +127,10 @@ pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
 
 fn syntax_problem(text: &str, error: &ScanError) -> Problem {
     let offset = error.marker().byte_offset().unwrap_or_default();
+    // The parser reads ahead, and can meet its own bound on brackets before ours is checked.
+    if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+        return cost::too_deep(offset..offset);
+    }
     slips::behind_syntax_error(text, error.marker().line()).unwrap_or_else(|| {
         Problem::at(
             offset..offset,
@@ -215,14 +222,14 @@ impl Builder {
 
     fn spend(&mut self, cost: Cost, span: &Span) -> Result<(), Problem> {
         self.spent.add(cost);
-        match self.spent.excess(self.open.len() + cost.depth) {
-            Some(cause) => Err(Problem::at(span.clone(), cause, "make the file simpler")),
-            None => Ok(()),
-        }
+        self.spent.within_limits(self.open.len() + cost.depth, span)
     }
 
     fn place(&mut self, tree: Arc<Tree>, anchor: usize, cost: Cost) -> Result<(), Problem> {
         if anchor != 0 {
+            if self.anchors.len() == limits::ANCHORS {
+                return Err(cost::refusal(tree.span.clone(), limits::ANCHORS, "anchors"));
+            }
             self.anchors.insert(anchor, (Arc::clone(&tree), cost));
         }
         match self.open.last_mut() {
@@ -251,7 +258,7 @@ impl Builder {
             .cloned()
             .map(|[key, value]| Entry { key, value });
         let (merges, own): (Vec<_>, Vec<_>) = written.partition(Entry::is_merge);
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::with_capacity(own.len());
         let mut entries = Vec::with_capacity(own.len());
         for entry in &own {
             let span = entry.key.span.clone();

@@ -1,6 +1,8 @@
 //! The cluster as a whole: its names, its control plane and the ways in and out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::findings::Findings;
 use crate::value::quoted;
@@ -23,7 +25,7 @@ pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
 
 /// Two pools of one name have been refused already, and their nodes would only repeat it.
 fn names(cluster: &Cluster, found: &mut Findings) {
-    let mut holders: HashMap<&str, &Node> = HashMap::new();
+    let mut holders: HashMap<&str, &Node> = HashMap::with_capacity(cluster.nodes().len());
     let bastion = cluster.dedicated_bastion().map(|_| cluster.bastion_name());
     for node in cluster.nodes().iter().filter(|node| !node.name.is_empty()) {
         let is_counted = node.path.last_key() == "pools";
@@ -145,7 +147,7 @@ fn public_addresses(cluster: &Cluster, found: &mut Findings) {
     let has_nat = matches!(way_in, WayIn::Dedicated(_));
     let is_talos = cluster.distribution_kind() == DistributionKind::Talos;
     let has_relay = cluster.control_planes().any(|node| node.public_ip);
-    for node in cluster.nodes().iter().filter(|node| !node.public_ip) {
+    for node in cluster.distinct_nodes().filter(|node| !node.public_ip) {
         let (cause, fix) = match way_in {
             _ if cluster.provider_kind() == ProviderKind::Hetzner && !has_nat => (
                 "a Hetzner server with no public address has no way out without a dedicated bastion",

@@ -5,9 +5,7 @@ use std::collections::HashSet;
 use super::findings::Findings;
 use super::text;
 use crate::ProviderKind::{Azure, Hetzner};
-use crate::{HealthCheck, KeyPath, LoadBalancer, PoolSpec, Protocol, Role};
-
-const API_PORT: u16 = 6443;
+use crate::{API_PORT, HealthCheck, KeyPath, LoadBalancer, PoolSpec, Protocol, Role};
 
 pub(super) fn check(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
     for (index, port) in pool.ports.iter().enumerate() {

@@ -15,9 +15,18 @@ fn limits_are_refused_by_name() {
     }
     let long_aliases = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(300));
     let labels: String = (0..500).map(|n| format!("label{n}: x, ")).collect();
-    assert_one_finding(bomb, "limit of 500000 values");
+    assert_one_finding(bomb, "limit of 300000 values");
     assert_one_finding(long_aliases, "limit of 16 MiB");
     assert_one_finding("- ".repeat(100), "limit of 64 levels");
+    assert_one_finding("[".repeat(1000), "limit of 64 levels");
+    for ending in ["\n", "\r\n", "\r"] {
+        let lines = ending.repeat(limits::LINES + 1);
+        assert_one_finding(lines, "limit of 1000000 lines");
+    }
+    assert_one_finding(
+        "- &a x\n".repeat(limits::ANCHORS + 1),
+        "limit of 50000 anchors",
+    );
     assert_one_finding(vec![b' '; limits::FILE_BYTES + 1], "limit of 16 MiB");
     assert_one_finding(
         HETZNER.replace("count: 1", "count: 4000000000"),
@@ -43,6 +52,33 @@ fn limits_are_refused_by_name() {
         format!("? {}\n: x", "k".repeat(1025)),
         "limit of 1024 bytes",
     );
+}
+
+#[test]
+fn a_long_run_of_comments_is_no_mistake() {
+    let comments = "    # - {name: spare}\n".repeat(5000);
+    let text = format!("{PROXMOX}  -\n{comments}    name: work\n    count: 1\n");
+    assert_eq!(valid(&text).pool("work").unwrap().count(), 1);
+}
+
+#[test]
+fn the_longest_file_is_allowed() {
+    let blank = limits::LINES - PROXMOX.lines().count();
+    valid(&format!("{PROXMOX}{}", "\r\n".repeat(blank)));
+}
+
+#[test]
+fn counted_nodes_are_checked_once_and_listed_ones_each() {
+    let cluster = valid(&format!(
+        "{PROXMOX}  - {{name: a, count: 9}}\n  - {{name: b, nodes: [{{name: x}}, {{name: y}}]}}\n"
+    ));
+    let workers = cluster
+        .distinct_nodes()
+        .filter(|node| !node.is_control_plane());
+    let places: Vec<_> = workers
+        .map(|node| (node.pool.as_str(), node.index))
+        .collect();
+    assert_eq!(places, [("a", 0), ("b", 0), ("b", 1)]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Takes over what the previous plan holds, and refuses a request that would move any of it.
 
-use std::collections::HashSet;
+use std::cell::LazyCell;
 
 use super::ledger::Ledger;
 use super::wanted::Wanted;
@@ -33,9 +33,7 @@ pub(super) fn carry_over<'a>(ledger: &mut Ledger<'a>, previous: &'a Network, wan
 }
 
 fn carry_blocks<'a>(ledger: &mut Ledger<'a>, previous: &'a Network, wanted: &Wanted<'a>) {
-    let parents = previous.hosts.values().map(|host| &host.within);
-    let parents = parents.chain(previous.blocks.values().map(|block| &block.within));
-    let occupied: HashSet<&String> = parents.flatten().collect();
+    let occupied = LazyCell::new(|| previous.occupied_blocks());
 
     let mut outermost_first: Vec<(&String, &Block)> = previous.blocks.iter().collect();
     outermost_first.sort_by_cached_key(|(_, block)| depth(previous, block));
@@ -58,7 +56,7 @@ fn carry_blocks<'a>(ledger: &mut Ledger<'a>, previous: &'a Network, wanted: &Wan
         for cidr in &block.cidrs {
             ledger.admit_block(within, name, kind, *cidr);
         }
-        if let Some(carried) = ledger.network.blocks.get_mut(name) {
+        if let Some(carried) = ledger.blocks.get_mut(name.as_str()) {
             carried.retired = request.is_none();
         }
     }

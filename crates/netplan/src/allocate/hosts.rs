@@ -58,7 +58,7 @@ pub(super) fn place<'a>(
             };
             ledger.admit_host(within, name, free.addr());
             waiting.next();
-            rest = Span::new(free.addr(), span.last()).ok();
+            rest = span.after(free.addr());
         }
     }
 

@@ -1,8 +1,10 @@
 //! A network as it fills, with the rules by which an entry is let in.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 
+use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashMapExt};
+use indexmap::IndexMap;
 use ipnet::IpNet;
 
 use crate::space::Space;
@@ -19,9 +21,11 @@ pub(super) enum Holder<'a> {
 
 pub(super) struct Ledger<'a> {
     pub(super) name: &'a str,
-    /// Without its hosts, which are many and quicker to find by hash.
+    /// Without its blocks and hosts, which are quicker to find by hash.
     pub(super) network: Network,
-    pub(super) hosts: HashMap<&'a str, Host>,
+    pub(super) blocks: HashMap<&'a str, Block>,
+    /// In the order of their coming, which is nearly that of their names and so is quick to sort.
+    pub(super) hosts: IndexMap<&'a str, Host, RandomState>,
     pub(super) conflicts: Vec<Conflict>,
     reserved: Space<()>,
     /// What lies directly in each block, and under `None` in the network.
@@ -34,7 +38,8 @@ impl<'a> Ledger<'a> {
         Self {
             name,
             network,
-            hosts: HashMap::with_capacity(hosts),
+            blocks: HashMap::new(),
+            hosts: IndexMap::with_capacity_and_hasher(hosts, RandomState::default()),
             conflicts: Vec::new(),
             reserved,
             taken: HashMap::new(),
@@ -46,8 +51,11 @@ impl<'a> Ledger<'a> {
         if !self.conflicts.is_empty() {
             return Err(self.conflicts);
         }
-        let hosts = self.hosts.into_iter();
+        let (blocks, hosts) = (self.blocks.into_iter(), self.hosts.into_iter());
         Ok(Network {
+            blocks: blocks
+                .map(|(name, block)| (name.to_owned(), block))
+                .collect(),
             hosts: hosts.map(|(name, host)| (name.to_owned(), host)).collect(),
             ..self.network
         })
@@ -56,11 +64,7 @@ impl<'a> Ledger<'a> {
     pub(super) fn cidrs(&self, within: Option<&str>) -> &[IpNet] {
         match within {
             None => &self.network.cidrs,
-            Some(name) => self
-                .network
-                .blocks
-                .get(name)
-                .map_or(&[], |block| &block.cidrs),
+            Some(name) => self.blocks.get(name).map_or(&[], |block| &block.cidrs),
         }
     }
 
@@ -136,12 +140,7 @@ impl<'a> Ledger<'a> {
             cidrs: Vec::new(),
             retired: false,
         };
-        let cidrs = &mut self
-            .network
-            .blocks
-            .entry(name.to_owned())
-            .or_insert_with(new)
-            .cidrs;
+        let cidrs = &mut self.blocks.entry(name).or_insert_with(new).cidrs;
         cidrs.push(cidr);
         cidrs.sort();
     }
@@ -219,11 +218,7 @@ impl<'a> Ledger<'a> {
 
     fn is_retired(&self, holder: Holder<'_>) -> bool {
         match holder {
-            Holder::Block(name) => self
-                .network
-                .blocks
-                .get(name)
-                .is_some_and(|block| block.retired),
+            Holder::Block(name) => self.blocks.get(name).is_some_and(|block| block.retired),
             Holder::Host(name) => self.hosts.get(name).is_some_and(|host| host.retired),
             Holder::Gateway | Holder::Reserved => false,
         }

@@ -1,8 +1,8 @@
 //! A network's request by name, checked for what is wrong whatever the previous plan holds.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 
+use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
 
 use crate::request::Contents;
@@ -24,7 +24,7 @@ impl<'a> Wanted<'a> {
         let mut wanted = Self {
             network,
             blocks: HashMap::new(),
-            hosts: HashMap::new(),
+            hosts: HashMap::with_capacity(network.contents.count_hosts()),
             conflicts: Vec::new(),
         };
         let entry = Entry::Network(network.name.clone());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Not;
 
+use keelwright_model::Node;
 use serde::{Deserialize, Serialize};
 
 use super::names::{self, PRIMARY_NETWORK};
@@ -111,6 +112,24 @@ impl Lock {
         }
     }
 
+    /// The same cluster's lock with another plan.
+    pub(super) fn successor(
+        &self,
+        addresses: AddressPlan,
+        machines: BTreeMap<String, Machine>,
+    ) -> Self {
+        Self {
+            notice: self.notice.clone(),
+            version: self.version,
+            id: self.id,
+            secrets_fingerprint: self.secrets_fingerprint.clone(),
+            resolved: self.resolved.clone(),
+            addresses,
+            machines,
+            observed: self.observed.clone(),
+        }
+    }
+
     /// Reads a lock file and audits its addresses.
     pub fn from_json(text: &str) -> Result<Self, FileError> {
         file::read(text, |lock: &Self| (lock.version, &lock.addresses.0))
@@ -124,6 +143,17 @@ impl Lock {
     /// The location of a machine.
     pub fn location(&self, machine: &str) -> Option<&str> {
         self.machines.get(machine)?.location.as_deref()
+    }
+
+    /// Where a node belongs: where it is if the file still allows that, or else where its position
+    /// in its pool puts it. Empty for an existing machine.
+    pub fn location_of<'a>(&self, node: &'a Node) -> &'a str {
+        if node.locations.len() < 2 {
+            return &node.location;
+        }
+        let held = self.location(&node.name);
+        let mut allowed = node.locations.iter();
+        (allowed.find(|location| Some(location.as_str()) == held)).unwrap_or(&node.location)
     }
 
     /// The availability zone of a machine.

@@ -1,5 +1,7 @@
 //! From a cluster and its lock to its next lock.
 
+use std::collections::BTreeMap;
+
 use keelwright_model::{Cluster, Node, Problem, Problems};
 
 use super::ranges::Ranges;
@@ -24,12 +26,11 @@ impl PlanError {
 ///
 /// What has left the cluster is retired, and stays so until [`Lock::release`].
 pub fn plan(cluster: &Cluster, previous: &Lock) -> Result<Lock, PlanError> {
-    let mut lock = previous.clone();
-    settle_machines(cluster, &mut lock);
-    let ranges = Ranges::choose(cluster, &lock.addresses)
+    let ranges = Ranges::choose(cluster, &previous.addresses)
         .map_err(|problems| PlanError(Problems(problems)))?;
-    let request = layout::request(cluster, &ranges, &mut lock);
-    let addresses = request.plan(&lock.addresses.0).map_err(|refusal| {
+    let request = layout::request(cluster, &ranges, previous);
+    let kept = layout::kept(cluster, previous);
+    let addresses = request.plan(&kept).map_err(|refusal| {
         let conflicts = refusal.conflicts().iter().take(MOST_PROBLEMS);
         PlanError(Problems(
             conflicts
@@ -37,41 +38,53 @@ pub fn plan(cluster: &Cluster, previous: &Lock) -> Result<Lock, PlanError> {
                 .collect(),
         ))
     })?;
-    lock.addresses = AddressPlan(addresses);
-    Ok(lock)
+    Ok(previous.successor(AddressPlan(addresses), machines(cluster, previous)))
 }
 
-fn settle_machines(cluster: &Cluster, lock: &mut Lock) {
-    // The bootstrap machine is in no file: whoever records it also removes it.
-    for machine in lock.machines.values_mut() {
-        machine.retired |= machine.role != MachineRole::Bootstrap;
+fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
+    let mut machines = previous.machines.clone();
+    let mut settled = 0;
+    for (name, machine) in &mut machines {
+        if let Some(node) = cluster.node(name) {
+            settle(node, machine, previous);
+            settled += 1;
+        } else {
+            // The bootstrap machine is in no file: whoever records it also removes it.
+            machine.retired |= machine.role != MachineRole::Bootstrap;
+        }
     }
-    for node in cluster.nodes() {
-        settle_node(node, lock.machines.entry(node.name.clone()).or_default());
+    if settled < cluster.nodes().len() {
+        let nodes = cluster.nodes().iter();
+        let new = nodes.filter(|node| !previous.machines.contains_key(&node.name));
+        let new = new.map(|node| {
+            let mut machine = Machine::default();
+            settle(node, &mut machine, previous);
+            (node.name.clone(), machine)
+        });
+        machines.append(&mut new.collect());
     }
     if cluster.dedicated_bastion().is_some() {
-        let bastion = lock.machines.entry(cluster.bastion_name()).or_default();
+        let bastion = machines.entry(cluster.bastion_name()).or_default();
         bastion.role = MachineRole::Bastion;
         bastion.location = Some(cluster.bastion_location().to_owned());
         bastion.retired = false;
     }
+    machines
 }
 
 /// A node stays where it is for as long as the file allows that, whatever its position in a list.
-fn settle_node(node: &Node, machine: &mut Machine) {
+fn settle(node: &Node, machine: &mut Machine, previous: &Lock) {
     machine.role = if node.is_control_plane() {
         MachineRole::ControlPlane
     } else {
         MachineRole::Worker
     };
-    machine.pool = Some(node.pool.clone());
     machine.retired = false;
-    let location = machine
-        .location
-        .take()
-        .filter(|location| node.locations.contains(location));
-    machine.location =
-        location.or_else(|| (!node.location.is_empty()).then(|| node.location.clone()));
+    node.pool.clone_into(machine.pool.get_or_insert_default());
+    match previous.location_of(node) {
+        "" => machine.location = None,
+        location => location.clone_into(machine.location.get_or_insert_default()),
+    }
     let zone = machine
         .zone
         .take()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
 use keelwright_model::{Cluster, Node, Pool, Role};
 use serde::Serialize;
@@ -132,11 +133,7 @@ impl AddressPlan {
                 .iter()
                 .flat_map(|name| self.subnet_reports(name))
                 .collect(),
-            nodes: cluster
-                .nodes()
-                .iter()
-                .map(|node| self.node_report(node))
-                .collect(),
+            nodes: self.node_reports(cluster),
             load_balancers: self.load_balancer_reports(cluster),
             vip: self.vip(),
             bastion: (!bastion.is_empty()).then_some(BastionReport { addresses: bastion }),
@@ -177,19 +174,32 @@ impl AddressPlan {
         subnets
     }
 
-    fn node_report(&self, node: &Node) -> NodeReport {
-        let entry = names::NODE.entry(&node.name);
-        let networks =
-            std::iter::once(PRIMARY_NETWORK).chain(node.networks.iter().map(String::as_str));
-        NodeReport {
-            name: node.name.clone(),
-            pool: node.pool.clone(),
-            role: node.role,
-            addresses: networks
-                .flat_map(|network| self.0.addresses(network, &entry))
-                .copied()
-                .collect(),
+    fn node_reports(&self, cluster: &Cluster) -> Vec<NodeReport> {
+        let mut held = HashMap::with_capacity(cluster.nodes().len());
+        for (name, network) in &self.0.networks {
+            held.extend(network.hosts.iter().filter_map(|(entry, host)| {
+                Some((
+                    (name.as_str(), names::NODE.name_in(entry)?),
+                    &host.addresses,
+                ))
+            }));
         }
+        let report = |node: &Node| {
+            let mut addresses = Vec::new();
+            let extra = node.networks.iter().map(String::as_str);
+            for network in std::iter::once(PRIMARY_NETWORK).chain(extra) {
+                if let Some(own) = held.get(&(network, node.name.as_str())) {
+                    addresses.extend_from_slice(own);
+                }
+            }
+            NodeReport {
+                name: node.name.clone(),
+                pool: node.pool.clone(),
+                role: node.role,
+                addresses,
+            }
+        };
+        cluster.nodes().iter().map(report).collect()
     }
 
     fn load_balancer_reports(&self, cluster: &Cluster) -> Vec<HostReport> {

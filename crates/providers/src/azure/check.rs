@@ -75,10 +75,6 @@ impl<'a> Checker<'a> {
         self.add(Problem::error(path.into(), cause.into(), fix.into()));
     }
 
-    fn region_of(&self, node: &'a Node) -> &'a str {
-        self.lock.location(&node.name).unwrap_or(&node.location)
-    }
-
     fn tags(&mut self) {
         let tags = &self.names.settings().tags;
         let has_zone = self.cluster.dns().private_zone.is_some()
@@ -142,7 +138,11 @@ impl<'a> Checker<'a> {
         let borrowed: BTreeSet<bool> = cluster
             .nodes()
             .iter()
-            .map(|node| self.names.borrowed_network(self.region_of(node)).is_some())
+            .map(|node| {
+                self.names
+                    .borrowed_network(self.lock.location_of(node))
+                    .is_some()
+            })
             .collect();
         if borrowed.len() > 1 {
             let cause = "some regions borrow a network and others do not, and a borrowed network is never peered";
@@ -157,7 +157,7 @@ impl<'a> Checker<'a> {
             && !cluster
                 .nodes()
                 .iter()
-                .any(|node| self.region_of(node) == cluster.bastion_location())
+                .any(|node| self.lock.location_of(node) == cluster.bastion_location())
         {
             self.error(
                 "access.bastion",
@@ -243,12 +243,7 @@ impl<'a> Checker<'a> {
         if let Some(machine) = cluster.dedicated_bastion() {
             self.machine(&machine, &"access.bastion.dedicated.machine".into());
         }
-        // Counted nodes share their pool's key and its machine.
-        for node in cluster
-            .nodes()
-            .chunk_by(|a, b| a.path == b.path)
-            .filter_map(<[_]>::first)
-        {
+        for node in cluster.distinct_nodes() {
             self.machine(&node.machine, &node.path.key("machine"));
             self.architecture(node);
         }
@@ -372,7 +367,7 @@ impl<'a> Checker<'a> {
     fn by_region(&self, nodes: impl Iterator<Item = &'a Node>) -> BTreeMap<&'a str, usize> {
         let mut counts = BTreeMap::new();
         for node in nodes {
-            *counts.entry(self.region_of(node)).or_default() += 1;
+            *counts.entry(self.lock.location_of(node)).or_default() += 1;
         }
         counts
     }

@@ -145,13 +145,23 @@ struct Denial {
 }
 
 impl Tokens {
-    pub(super) fn new(source: Source, audience: &'static str, http: Http) -> Self {
-        Self {
+    /// Asks through `http`, unless the token would then pass the system's proxy in the clear.
+    pub(super) fn new(
+        source: Source,
+        audience: &'static str,
+        http: &Http,
+        connection: &Connection,
+    ) -> Result<Self> {
+        let http = match source {
+            Source::ManagedIdentity { .. } => Http::link_local(connection)?,
+            _ => http.clone(),
+        };
+        Ok(Self {
             source,
             audience,
             http,
             held: Mutex::new(Held::Nothing),
-        }
+        })
     }
 
     /// Callers that wait for one request share its failure too, instead of each repeating it.

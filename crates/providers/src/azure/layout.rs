@@ -110,7 +110,7 @@ impl<'a> Layout<'a> {
             self.cluster
                 .nodes_of(pool)
                 .iter()
-                .any(|node| self.region_of(node) == region)
+                .any(|node| self.lock.location_of(node) == region)
         };
         self.cluster
             .pools()
@@ -119,14 +119,10 @@ impl<'a> Layout<'a> {
             .collect()
     }
 
-    fn region_of(&self, node: &'a Node) -> &'a str {
-        self.lock.location(&node.name).unwrap_or(&node.location)
-    }
-
     pub(super) fn has_control_planes(&self, region: &str) -> bool {
         self.cluster
             .control_planes()
-            .any(|node| self.region_of(node) == region)
+            .any(|node| self.lock.location_of(node) == region)
     }
 
     /// For each address family in use, whether it is IPv6.
@@ -227,13 +223,8 @@ impl<'a> Layout<'a> {
             stage: stage_of(node),
             machine: node.machine.clone(),
             pool: &node.pool,
-            region: self.region_of(node),
-            zone: self
-                .lock
-                .machines
-                .get(&node.name)
-                .map_or(&node.zone, |settled| &settled.zone)
-                .clone(),
+            region: self.lock.location_of(node),
+            zone: self.lock.zone(&node.name).map(str::to_owned),
             addresses: self.lock.addresses.node(&node.name),
             public: node.public_ip,
         }

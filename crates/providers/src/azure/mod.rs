@@ -23,6 +23,7 @@ mod vhd;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use keelwright_model::{Cluster, DistributionKind};
@@ -44,6 +45,8 @@ use crate::{
 
 /// Nearly all of a step is spent waiting for Azure, and ARM allows a burst of 200 writes.
 const CONCURRENCY: usize = 100;
+/// An allowance, not a promise of Azure's.
+const LIST_LAG: Duration = Duration::from_secs(5);
 
 pub(crate) struct Azure {
     arm: Arm,
@@ -74,11 +77,7 @@ impl Azure {
             cloud,
             connection,
         )?;
-        let to_source = match source {
-            Source::ManagedIdentity { .. } => Http::link_local(connection)?,
-            _ => http.clone(),
-        };
-        let tokens = Tokens::new(source, cloud.management, to_source);
+        let tokens = Tokens::new(source, cloud.management, &http, connection)?;
         Ok(Self {
             arm: Arm::new(http, parse_url(cloud.management)?, tokens),
             cloud,
@@ -159,6 +158,10 @@ impl Provider for Azure {
 
     fn concurrency(&self) -> usize {
         CONCURRENCY
+    }
+
+    fn list_lag(&self) -> Duration {
+        LIST_LAG
     }
 
     fn requests(&self) -> u64 {

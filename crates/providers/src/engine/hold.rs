@@ -2,9 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use tokio::time::Instant;
+
 use super::{Engine, EngineError};
 use crate::digest::digest;
-use crate::{Blueprint, Error, ErrorClass, optional};
+use crate::{Blueprint, Error, ErrorClass, locked, optional};
 
 const MOST_ATTEMPTS: u32 = 8;
 const LONGEST_HOLDER: usize = 63;
@@ -60,7 +62,10 @@ impl Engine {
                 Some(held) if held.token == hold.token => return Ok(()),
                 Some(held) => return Err(EngineError::Held(held)),
                 None => match self.provider.place_hold(blueprint, hold).await {
-                    Ok(()) => return Ok(()),
+                    Ok(()) => {
+                        *locked(&self.hold_placed) = Some(Instant::now());
+                        return Ok(());
+                    }
                     Err(error) => error,
                 },
             };
@@ -77,9 +82,16 @@ impl Engine {
         blueprint: &Blueprint,
         hold: &Hold,
     ) -> Result<(), EngineError> {
-        self.clear_hold(blueprint, |held| held.token == hold.token)
-            .await
-            .map(drop)
+        let (asked, placed) = (Instant::now(), locked(&self.hold_placed).take());
+        let clear = || self.clear_hold(blueprint, |held| held.token == hold.token);
+        // After a short run, the hold itself may not be listed yet.
+        if let (None, Some(placed)) = (clear().await?, placed)
+            && asked - placed < self.list_lag()
+        {
+            self.caught_up_with(placed).await;
+            clear().await?;
+        }
+        Ok(())
     }
 
     /// Removes anyone's hold, and says whose it was.

@@ -7,6 +7,7 @@ pub(crate) mod erased;
 mod error;
 mod fields;
 mod hold;
+mod lag;
 mod order;
 mod run;
 mod survey;
@@ -15,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use self::change::{Action, Change, Event, Goal, Kept, Reason};
@@ -32,6 +34,8 @@ pub struct Engine {
     pace: Pace,
     listener: Arc<dyn Fn(Event) + Send + Sync>,
     cancellation: CancellationToken,
+    /// When it placed a hold that it has yet to give back.
+    hold_placed: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Engine {
@@ -42,6 +46,7 @@ impl Engine {
             pace,
             listener: Arc::new(drop),
             cancellation: CancellationToken::new(),
+            hold_placed: Arc::default(),
         }
     }
 
@@ -95,9 +100,27 @@ impl Engine {
     /// returns the ones made. One that cannot do without a change that was not picked stays in
     /// [`Survey::changes`].
     ///
+    /// A destroy is not over until a fresh list, taken once lists have caught up, shows nothing new.
+    /// What it does show joins the survey, and is offered to `choose` like the rest.
+    ///
     /// # Errors
     /// The survey's verdict, before any write; or the failures, once all work under way has ended.
     pub async fn apply(
+        &self,
+        survey: &mut Survey,
+        choose: impl Fn(&Change) -> bool,
+        guests: &dyn Guests,
+    ) -> Result<Vec<Change>, EngineError> {
+        let mut made = Vec::new();
+        loop {
+            made.extend(self.apply_known(survey, &choose, guests).await?);
+            if !survey.goal.destroy || !self.find_latecomers(survey).await? {
+                return Ok(made);
+            }
+        }
+    }
+
+    async fn apply_known(
         &self,
         survey: &mut Survey,
         choose: impl Fn(&Change) -> bool,

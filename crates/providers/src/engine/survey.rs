@@ -5,10 +5,11 @@ use std::sync::Mutex;
 
 use keelwright_model::{Problem, Severity};
 use keelwright_netplan::{Lock, Observed};
+use tokio::time::Instant;
 
 use super::diff::{Diff, Plan};
 use super::{Change, EngineError, Goal, Kept};
-use crate::{Blueprint, Graph, Inventory, Key, Preflight, Price, kind, locked};
+use crate::{Blueprint, Graph, Inventory, Key, Preflight, Price, Retention, kind, locked};
 
 /// The cloud as it was found, held against a goal. Applying it keeps it up to date.
 pub struct Survey {
@@ -17,7 +18,10 @@ pub struct Survey {
     pub(super) inventory: Mutex<Inventory>,
     pub(super) forced: BTreeSet<Key>,
     pub(super) preflight: Preflight,
-    goal: Goal,
+    pub(super) goal: Goal,
+    pub(super) taken: Instant,
+    /// All that a list has shown, deleted since or not.
+    listed: BTreeSet<Key>,
     plan: Plan,
 }
 
@@ -31,6 +35,8 @@ impl Survey {
         let mut survey = Self {
             blueprint,
             graph,
+            taken: Instant::now(),
+            listed: inventory.records.keys().cloned().collect(),
             inventory: Mutex::new(inventory),
             forced: BTreeSet::new(),
             preflight: Preflight::default(),
@@ -50,6 +56,19 @@ impl Survey {
             forced: &self.forced,
         };
         self.plan = diff.plan();
+    }
+
+    /// Takes in what no earlier list has shown, and says whether there was any. Lists lag behind
+    /// deletions too, so what was deleted stays so; and what is never deleted is of no concern.
+    pub(super) fn add_latecomers(&mut self, fresh: Inventory) -> bool {
+        let mut late = fresh.records;
+        late.retain(|key, record| {
+            record.found.retention() != Retention::Cache && self.listed.insert(key.clone())
+        });
+        let found_any = !late.is_empty();
+        locked(&self.inventory).records.extend(late);
+        self.replan();
+        found_any
     }
 
     /// The changes that have yet to be made, in stage order.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use async_trait::async_trait;
-use keelwright_model::{self as model, HealthProtocol};
+use keelwright_model::{self as model, API_PORT, HealthProtocol};
 use keelwright_netplan::Observed;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,7 +12,7 @@ use serde_json::json;
 use super::failure::done_if;
 use super::labels::{self, Labels};
 use super::network::Seat;
-use super::{API_PORT, Cx, Hetzner, wire};
+use super::{Cx, Hetzner, wire};
 use crate::{Found, Resource, Result};
 
 /// The role of the load balancer that is the API's endpoint.

@@ -5,12 +5,12 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use async_trait::async_trait;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use keelwright_model::{Cidr, Cluster, Pool, Role, WayIn};
+use keelwright_model::{API_PORT, Cidr, Cluster, Pool, Role, WayIn};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::labels::Labels;
-use super::{API_PORT, Cx, Hetzner, wire};
+use super::{Cx, Hetzner, wire};
 use crate::{Found, Needs, Resource, Result};
 
 const SOURCES_PER_RULE: usize = 100;

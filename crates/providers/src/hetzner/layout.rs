@@ -71,28 +71,13 @@ fn subnets(blueprint: &Blueprint, catalogue: &Catalogue) -> Vec<Subnet> {
     let zone = cluster
         .nodes()
         .iter()
-        .find_map(|node| catalogue.zone_of(location(blueprint, node)));
+        .find_map(|node| catalogue.zone_of(blueprint.lock.location_of(node)));
     let subnet = |cidr| Subnet {
         network: Ref::new(cluster.name()),
         cidr,
         zone: zone.unwrap_or_default().to_owned(),
     };
     cidrs.into_iter().map(subnet).collect()
-}
-
-pub(super) fn location<'a>(blueprint: &'a Blueprint, node: &'a Node) -> &'a str {
-    blueprint
-        .lock
-        .location(&node.name)
-        .unwrap_or(&node.location)
-}
-
-pub(super) fn bastion_location(blueprint: &Blueprint) -> &str {
-    let cluster = &blueprint.cluster;
-    blueprint
-        .lock
-        .location(&cluster.bastion_name())
-        .unwrap_or(cluster.bastion_location())
 }
 
 pub(super) fn volume_name(node: &Node, volume: &keelwright_model::Volume) -> String {
@@ -166,8 +151,12 @@ impl Layout<'_> {
                 .graph
                 .add(firewall, Firewall::of_bastion(self.cluster))
                 .reference();
-            let server =
-                self.server(&name, &machine, bastion_location(self.blueprint), addresses)?;
+            let server = self.server(
+                &name,
+                &machine,
+                self.blueprint.cluster.bastion_location(),
+                addresses,
+            )?;
             let server = Server {
                 role: BASTION_ROLE.to_owned(),
                 firewalls: [firewall].into(),
@@ -238,7 +227,7 @@ impl Layout<'_> {
         group: Ref<PlacementGroup>,
     ) -> Result<()> {
         let stage = stage_of(node);
-        let location = location(self.blueprint, node);
+        let location = self.blueprint.lock.location_of(node);
         let mut volumes = BTreeSet::new();
         for volume in &node.volumes {
             let spec = Volume {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use keelwright_model::{Cluster, KeyPath, Node, Pool, Problem};
+use keelwright_model::{API_PORT, Cluster, KeyPath, Node, Pool, Problem};
 
 use super::firewall::Firewall;
 use super::{existing_bastion, layout};
@@ -59,7 +59,7 @@ fn check_network(cluster: &Cluster) -> Vec<Problem> {
 fn check_firewall(cluster: &Cluster, pool: &Pool) -> Option<Problem> {
     // Every distribution has one port for managing nodes, and control planes add the API's.
     let needs = Needs {
-        control_plane_ports: vec![22, super::API_PORT],
+        control_plane_ports: vec![22, API_PORT],
         worker_ports: vec![22],
         ..Needs::default()
     };

@@ -14,6 +14,7 @@ mod layout;
 mod limits;
 mod network;
 mod preflight;
+mod price;
 mod server;
 mod snapshot;
 mod user_data;
@@ -41,11 +42,12 @@ use crate::{
     Provider, Result, Trace,
 };
 
-const API_PORT: u16 = 6443;
 const DEFAULT_IMAGE: &str = "ubuntu-24.04";
 /// Where the lock records the default image.
 const IMAGE_KEY: &str = "hetzner.image";
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
+/// An allowance, not a promise of Hetzner's.
+const LIST_LAG: Duration = Duration::from_secs(5);
 
 type Cx<'a> = Context<'a, Hetzner>;
 
@@ -183,6 +185,10 @@ impl Provider for Hetzner {
     /// More than a network holds: servers that wait for the bastion must not keep it from starting.
     fn concurrency(&self) -> usize {
         256
+    }
+
+    fn list_lag(&self) -> Duration {
+        LIST_LAG
     }
 
     fn requests(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! What the project and the catalogue say against a cluster, and what it will cost.
+//! What the project and the catalogue say against a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -9,16 +9,17 @@ use super::api::Api;
 use super::balancer::DEFAULT_TYPE;
 use super::catalogue::{Catalogue, ServerType};
 use super::inventory::Project;
+use super::price::price;
 use super::{IMAGE_KEY, default_image, existing_bastion, layout, limits, wire};
 use crate::common::distinct;
-use crate::{Blueprint, Change, Image, Preflight, Price, Result, kind, optional};
+use crate::{Blueprint, Change, Image, Preflight, Result, kind, optional};
 
 /// A node or the bastion.
-struct Order<'a> {
+pub(super) struct Order<'a> {
     name: String,
-    machine: Machine,
-    location: &'a str,
-    public_ip: bool,
+    pub(super) machine: Machine,
+    pub(super) location: &'a str,
+    pub(super) public_ip: bool,
     path: KeyPath,
 }
 
@@ -71,14 +72,14 @@ fn orders(blueprint: &Blueprint) -> Vec<Order<'_>> {
     let nodes = cluster.nodes().iter().map(|node| Order {
         name: node.name.clone(),
         machine: node.machine.clone(),
-        location: layout::location(blueprint, node),
+        location: blueprint.lock.location_of(node),
         public_ip: node.public_ip,
         path: node.path.clone(),
     });
     let bastion = cluster.dedicated_bastion().map(|machine| Order {
         name: cluster.bastion_name(),
         machine,
-        location: layout::bastion_location(blueprint),
+        location: cluster.bastion_location(),
         public_ip: true,
         path: "access.bastion.dedicated".into(),
     });
@@ -327,37 +328,4 @@ fn check_addresses(project: &Project, blueprint: &Blueprint) -> Vec<Problem> {
         .chain(bastion)
         .filter_map(check)
         .collect()
-}
-
-/// `None` if any part has no price, since a sum that is too low would mislead.
-fn price(catalogue: &Catalogue, blueprint: &Blueprint, orders: &[Order]) -> Option<Price> {
-    let (cluster, pricing) = (&blueprint.cluster, &catalogue.pricing);
-    let mut monthly = 0.0;
-    for order in orders {
-        monthly += catalogue
-            .server_type(order.machine.type_name())?
-            .prices
-            .monthly(order.location)?;
-        if order.public_ip {
-            monthly += pricing.addresses(order.location);
-        }
-    }
-    for pool in cluster.pools() {
-        if let Some(balancer) = &pool.load_balancer {
-            let kind =
-                catalogue.balancer_type(balancer.r#type.as_deref().unwrap_or(DEFAULT_TYPE))?;
-            monthly += kind.prices.monthly(pool.locations.first()?)?;
-        }
-    }
-    let gigabytes: u64 = cluster
-        .nodes()
-        .iter()
-        .flat_map(|node| &node.volumes)
-        .map(|it| it.size.gib())
-        .sum();
-    monthly += gigabytes as f64 * pricing.gigabyte()?;
-    Some(Price {
-        monthly: (monthly * 100.0).round() / 100.0,
-        currency: pricing.currency.clone(),
-    })
 }

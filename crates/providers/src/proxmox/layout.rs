@@ -31,13 +31,6 @@ pub(super) fn default_image(blueprint: &Blueprint) -> &str {
         .map_or(DEFAULT_IMAGE, String::as_str)
 }
 
-pub(super) fn host<'a>(blueprint: &'a Blueprint, node: &'a Node) -> &'a str {
-    blueprint
-        .lock
-        .location(&node.name)
-        .unwrap_or(&node.location)
-}
-
 pub(super) fn storage<'a>(settings: &'a model::Proxmox, node: &'a Node) -> &'a str {
     node.machine
         .storage
@@ -57,7 +50,7 @@ pub(super) fn marks(blueprint: &Blueprint) -> Vec<Mark> {
         .map(|(name, it)| mark(name, it.location.as_deref().unwrap_or_default()))
         .collect();
     for node in blueprint.cluster.nodes() {
-        let machine = mark(&node.name, host(blueprint, node));
+        let machine = mark(&node.name, blueprint.lock.location_of(node));
         marks.extend(node.volumes.iter().map(|it| Mark {
             volume: Some(it.name.clone()),
             ..machine.clone()
@@ -123,7 +116,10 @@ impl Layout<'_> {
 
     fn add_node(&self, graph: &mut Graph, node: &Node) -> Result<()> {
         let (blueprint, site, owner) = (self.blueprint, &self.listing.site, self.blueprint.owner());
-        let (host, storage) = (host(blueprint, node), storage(self.settings, node));
+        let (host, storage) = (
+            blueprint.lock.location_of(node),
+            storage(self.settings, node),
+        );
         let (image, source) = self.add_source(graph, node)?;
         let seed = Seed::new(
             site.storage_or_named(host, self.settings.image_storage()),
@@ -186,7 +182,7 @@ impl Layout<'_> {
 
     /// How the mark names the source, and the source.
     fn add_source(&self, graph: &mut Graph, node: &Node) -> Result<(String, Source)> {
-        let host = host(self.blueprint, node);
+        let host = self.blueprint.lock.location_of(node);
         if let Some(vmid) = node.machine.template {
             let host = self
                 .listing
@@ -229,7 +225,7 @@ impl Layout<'_> {
 
     /// A disk's slot is its device's name in the guest, so it keeps the one that it was given.
     fn add_volumes(&self, graph: &mut Graph, node: &Node) -> Result<BTreeSet<Ref<Volume>>> {
-        let host = host(self.blueprint, node);
+        let host = self.blueprint.lock.location_of(node);
         let marks = self
             .inventory
             .all::<Volume>()

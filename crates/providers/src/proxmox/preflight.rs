@@ -124,7 +124,7 @@ impl Checks<'_> {
         let site = &self.listing.site;
         let mut by_host = BTreeMap::<_, Vec<_>>::new();
         for &node in nodes {
-            let host = layout::host(self.blueprint, node);
+            let host = self.blueprint.lock.location_of(node);
             match site.hosts.get(host) {
                 Some(true) => by_host.entry(host).or_default().push(node),
                 Some(false) => self.refuse(

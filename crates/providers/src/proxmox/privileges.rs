@@ -126,7 +126,7 @@ impl Privileges {
                 Some(vmid) => need(format!("/vms/{vmid}"), &FOR_TEMPLATES),
                 None if downloads && !may_download_anywhere => {
                     need(
-                        format!("/nodes/{}", layout::host(blueprint, node)),
+                        format!("/nodes/{}", blueprint.lock.location_of(node)),
                         &["Sys.AccessNetwork"],
                     );
                 }

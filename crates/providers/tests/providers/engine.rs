@@ -4,12 +4,12 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use keelwright_providers::{
-    Change, Engine, EngineError, ErrorClass, Goal, Image, Pace, Ref, Survey,
+    Change, Engine, EngineError, ErrorClass, Goal, Hold, Image, Pace, Ref, Survey,
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::memory::{Memory, Part, State};
+use crate::memory::{LIST_LAG, Memory, Part, State};
 use crate::support::{Nobody, blueprint, lock, summary};
 
 const CLUSTER: &str = "
@@ -67,6 +67,13 @@ impl Bench {
         self.state()
             .failures
             .insert(name.to_owned(), vec![(class, takes_effect); times].into());
+    }
+
+    /// Leaves it out of lists for a while from now.
+    fn hide(&self, name: &str, time: Duration) {
+        self.state()
+            .listed_from
+            .insert(name.to_owned(), Instant::now() + time);
     }
 
     async fn survey(&self, goal: Goal) -> Survey {
@@ -289,4 +296,42 @@ async fn a_cycle_is_reported_instead_of_waited_for() {
     assert!(
         matches!(bench.apply(Goal::APPLY).await, Err(EngineError::Cycle(keys)) if keys.len() == 2)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_destroy_goes_on_until_a_fresh_list_shows_nothing_new() {
+    let bench = Bench::having(&[("new", &[]), ("newer", &[]), ("disk", &[])]);
+    bench.hide("new", LIST_LAG);
+    bench.hide("disk", LIST_LAG);
+    bench.hide("newer", LIST_LAG + Duration::from_secs(10));
+    let mut survey = bench.survey(Goal::DESTROY).await;
+    assert_eq!(survey.changes(), []);
+
+    let made = (bench.engine)
+        .apply(&mut survey, |_| true, &Nobody::default())
+        .await;
+    assert_eq!(made.unwrap().len(), 2);
+    assert_eq!(bench.state().calls, ["delete new", "delete newer"]);
+    assert_eq!(survey.kept()[0].name, "disk");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_still_listed_after_its_deletion_does_not_prolong_a_destroy() {
+    let bench = Bench::having(&[("a", &[])]);
+    bench.state().traces.insert("a".into(), Part::default());
+    bench.apply(Goal::DESTROY).await.unwrap();
+    assert_eq!(bench.state().calls, ["delete a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_is_not_listed_yet_is_given_back_all_the_same() {
+    let (bench, cluster) = (
+        Bench::wanting(&[]),
+        blueprint(CLUSTER, &lock(1), &Image::Stock),
+    );
+    let hold = Hold::new("ada", "laptop", std::time::UNIX_EPOCH);
+    bench.hide("hold", LIST_LAG);
+    bench.engine.take_hold(&cluster, &hold).await.unwrap();
+    bench.engine.release_hold(&cluster, &hold).await.unwrap();
+    assert_eq!(bench.state().hold, None);
 }

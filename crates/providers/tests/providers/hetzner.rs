@@ -428,3 +428,29 @@ async fn one_operator_is_admitted_at_a_time() {
 async fn a_namesake_is_left_alone() {
     Trial::new(SMALL).await.leaves_a_namesake_alone(SMALL).await;
 }
+
+#[tokio::test]
+async fn unmarked_things_of_our_names_are_neither_used_nor_deleted() {
+    let server = json!({"name": "shop-main-01", "server_type": "cx23", "image": "ubuntu-24.04", "location": "nbg1"});
+    let volume = json!({"name": "shop-main-01-data", "size": 10, "location": "nbg1"});
+    let network = json!({"name": "shop", "ip_range": "10.0.0.0/16"});
+    let trial = Trial::new(SMALL).await;
+    let planted = [
+        ("servers", server),
+        ("volumes", volume),
+        ("networks", network),
+    ];
+    for (collection, body) in &planted {
+        api(&trial, "POST", collection, body.clone()).await;
+    }
+    let refusal = trial.refusal().await;
+    for held in [
+        "machine shop-main-01",
+        "volume shop-main-01-data",
+        "network shop",
+    ] {
+        assert!(refusal.contains(held), "{refusal}");
+    }
+    trial.reach(EVERYTHING).await;
+    assert_eq!(trial.writes(), 0);
+}

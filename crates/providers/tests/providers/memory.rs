@@ -9,6 +9,9 @@ use keelwright_providers::{
     Resource, Result, Retention, async_trait,
 };
 use serde::Serialize;
+use tokio::time::Instant;
+
+pub(crate) const LIST_LAG: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct Memory(pub(crate) Mutex<State>);
@@ -18,10 +21,21 @@ pub(crate) struct State {
     pub(crate) wanted: BTreeMap<String, Part>,
     pub(crate) existing: BTreeMap<String, Part>,
     pub(crate) foreign: Vec<String>,
+    /// For a name, or for `hold`, when lists begin to show it.
+    pub(crate) listed_from: BTreeMap<String, Instant>,
+    /// What lists go on showing after it is deleted.
+    pub(crate) traces: BTreeMap<String, Part>,
     /// For a name, the failures to come, and whether each call takes effect all the same.
     pub(crate) failures: BTreeMap<String, VecDeque<(ErrorClass, bool)>>,
     pub(crate) calls: Vec<String>,
-    hold: Option<Hold>,
+    pub(crate) hold: Option<Hold>,
+}
+
+impl State {
+    fn is_listed(&self, name: &str) -> bool {
+        let from = self.listed_from.get(name);
+        from.is_none_or(|from| *from <= Instant::now())
+    }
 }
 
 /// A name that starts with `disk` makes it a [`Disk`], `image` on demand, and `stuck` never end.
@@ -124,7 +138,12 @@ impl Resource for Disk {
 impl Provider for Memory {
     async fn inventory(&self, _: &Blueprint) -> Result<Inventory> {
         let (state, mut inventory) = (self.0.lock().unwrap(), Inventory::default());
-        for (name, part) in state.existing.clone() {
+        let all = state
+            .traces
+            .clone()
+            .into_iter()
+            .chain(state.existing.clone());
+        for (name, part) in all.filter(|(name, _)| state.is_listed(name)) {
             if name.starts_with("disk") {
                 inventory.add(name, Disk(part), ());
             } else {
@@ -152,7 +171,8 @@ impl Provider for Memory {
     }
 
     async fn read_hold(&self, _: &Blueprint) -> Result<Option<Hold>> {
-        Ok(self.0.lock().unwrap().hold.clone())
+        let state = self.0.lock().unwrap();
+        Ok(state.hold.clone().filter(|_| state.is_listed("hold")))
     }
 
     async fn place_hold(&self, _: &Blueprint, hold: &Hold) -> Result<()> {
@@ -163,6 +183,10 @@ impl Provider for Memory {
     async fn clear_hold(&self, _: &Blueprint) -> Result<()> {
         self.0.lock().unwrap().hold = None;
         Ok(())
+    }
+
+    fn list_lag(&self) -> Duration {
+        LIST_LAG
     }
 
     fn requests(&self) -> u64 {

@@ -391,3 +391,22 @@ async fn one_operator_is_admitted_at_a_time() {
 async fn a_namesake_is_left_alone() {
     Trial::new(SMALL).await.leaves_a_namesake_alone(SMALL).await;
 }
+
+#[tokio::test]
+async fn an_unmarked_machine_of_our_name_is_neither_used_nor_deleted() {
+    let trial = Trial::new(SMALL).await;
+    let machine = json!({"vmid": 4321, "name": "lab-main-01"});
+    api(&trial, "POST", "nodes/pve1/qemu", machine).await;
+    // The cluster's list learns a new VM's name only with the next statistics.
+    let list = || api(&trial, "GET", "cluster/resources", Value::Null);
+    while !list().await.to_string().contains("lab-main-01") {
+        tokio::task::yield_now().await;
+    }
+    let refusal = trial.refusal().await;
+    assert!(
+        refusal.contains("lab-main-01") && refusal.contains("4321"),
+        "{refusal}"
+    );
+    trial.reach(EVERYTHING).await;
+    assert_eq!(trial.writes(), 0);
+}

@@ -145,7 +145,6 @@ impl Climate {
                 let run = async {
                     engine.take_hold(blueprint, &hold).await?;
                     trial.run(goal).await?;
-                    tokio::time::sleep(Duration::from_millis(10)).await;
                     engine.release_hold(blueprint, &hold).await
                 };
                 run.await

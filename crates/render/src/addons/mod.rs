@@ -12,14 +12,16 @@ mod proxmox;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use keelwright_model::{Chart, Cluster, Cni, DistributionKind, Problem, Provider, ProviderKind};
+use keelwright_model::{
+    API_PORT, Chart, Cluster, Cni, DistributionKind, Problem, Provider, ProviderKind,
+};
 use keelwright_netplan::Lock;
 use keelwright_pki::Secret;
 use serde_json::Value;
 
 use self::helm::{Installer, Release, Work};
 pub(crate) use self::pins::Pin;
-use crate::{API_PORT, Error, Inputs, Result, digest};
+use crate::{Error, Inputs, Result, digest};
 
 /// Talos's local proxy to the API.
 const KUBEPRISM_PORT: u16 = 7445;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use keelwright_model::{Node, TaintEffect, Version};
+use keelwright_model::{API_PORT, Node, TaintEffect, Version};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::{PKI_FOLDER, SETTINGS, section};
 use crate::endpoints::api_authority;
 use crate::inputs::comma_separated;
 use crate::settings::registration_taints;
-use crate::{API_PORT, Endpoints, Inputs, NodeFile, Result, yaml};
+use crate::{Endpoints, Inputs, NodeFile, Result, yaml};
 
 pub(super) const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 

@@ -28,13 +28,8 @@ pub(crate) fn check(cluster: &Cluster, talos: &Talos, attachments: &Attachments)
         }
     };
     problems.extend(cluster_dns(cluster));
-    // Counted nodes share their pool's key, and one finding does for all of them.
-    let mut seen = HashSet::new();
-    for node in cluster
-        .nodes()
-        .iter()
-        .filter(|node| seen.insert(&node.path))
-    {
+    problems.extend(unnamed_disk(cluster));
+    for node in cluster.distinct_nodes() {
         problems.extend(
             image(cluster, node)
                 .into_iter()
@@ -75,12 +70,8 @@ fn cluster_dns(cluster: &Cluster) -> Option<Problem> {
 /// Applies the patches to one node of each sort. The lock, which knows the cluster's shape, is not
 /// at hand, so they pass if they fit any shape that the cluster may have been founded in.
 fn trial(cluster: &Cluster, attachments: &Attachments, release: &Release) -> Vec<Problem> {
-    let mut sorts = HashSet::new();
-    let patched = cluster
-        .nodes()
-        .iter()
-        .filter(|node| !node.patches.is_empty());
-    let nodes: Vec<&Node> = patched.filter(|node| sorts.insert(&node.path)).collect();
+    let sorts = cluster.distinct_nodes();
+    let nodes: Vec<&Node> = sorts.filter(|node| !node.patches.is_empty()).collect();
     if nodes.is_empty() {
         return Vec::new();
     }
@@ -165,6 +156,26 @@ fn image(cluster: &Cluster, node: &Node) -> Vec<Problem> {
         ));
     }
     problems
+}
+
+/// On a node with volumes this is an error, which `volumes` reports.
+fn unnamed_disk(cluster: &Cluster) -> Option<Problem> {
+    let node = cluster.distinct_nodes().find(|node| {
+        let talos = &node.talos;
+        talos.install_disk.is_none()
+            && talos.install_disk_selector.is_empty()
+            && node.volumes.is_empty()
+    })?;
+    (cluster.provider_kind() == ProviderKind::Existing).then(|| {
+        Problem::warning(
+            "distribution.talos",
+            format!(
+                "a machine with no install disk named, such as {}, has its /dev/sda erased",
+                node.name
+            ),
+            "set `installDisk` or `installDiskSelector`, here or for each pool or node",
+        )
+    })
 }
 
 fn volumes(cluster: &Cluster, node: &Node) -> Vec<Problem> {

@@ -19,7 +19,7 @@ impl<'a> Patches<'a> {
     ) -> (Self, Vec<Problem>) {
         let mut read = HashMap::new();
         let mut problems = Vec::new();
-        for declared in cluster.nodes().iter().flat_map(|node| &node.patches) {
+        for declared in cluster.distinct_nodes().flat_map(|node| &node.patches) {
             read.entry(&declared.path).or_insert_with(|| {
                 parse(declared, attachments, release)
                     .map_err(|problem| problems.push(problem))

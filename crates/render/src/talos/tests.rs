@@ -23,6 +23,7 @@ network:
 api: {vip: 192.168.10.20, host: k8s.example.com}";
 const EXISTING: &str =
     "provider: {existing: {}}\nnetwork: {cidr: 192.168.10.0/24, gateway: 192.168.10.1}";
+const NAMED_DISK: &str = "talos: {installDisk: /dev/nvme0n1}";
 const HETZNER: &str = "provider: {hetzner: {location: fsn1}}\naccess: {allow: [203.0.113.0/24]}";
 
 struct Case {
@@ -284,13 +285,19 @@ fn an_arm_server_type_gets_an_arm_image() {
 }
 
 #[test]
+fn an_existing_machine_with_no_install_disk_is_warned_of() {
+    Case::new(EXISTING, "v1.12.6", "", "").assert_problem("Warning", "/dev/sda erased");
+    Case::new(EXISTING, "v1.12.6", NAMED_DISK, "").assert_problem("Warning", "such as w,");
+}
+
+#[test]
 fn an_install_disk_that_could_be_a_volume_is_refused() {
     let with = |talos: &str| {
         let volumes = "volumes: [{name: data, size: 500GiB, device: /dev/sdb}]";
         Case::new(
             EXISTING,
             "v1.12.6",
-            "",
+            NAMED_DISK,
             &format!("{volumes}, talos: {{{talos}}}"),
         )
     };
@@ -391,9 +398,9 @@ fn what_is_written_reads_back_the_same() {
 
 #[test]
 fn check_knows_the_sections_that_only_secrets_fill() {
-    let patch = "talos: {patches: [[{op: add, path: /cluster/etcd/extraArgs, value: {a: b}}]]}";
+    let patch = "talos: {installDisk: /dev/sda, patches: [[{op: add, path: /cluster/etcd/extraArgs, value: {a: b}}]]}";
     assert_eq!(
-        Case::new(EXISTING, "v1.12.6", patch, "").problems(),
+        Case::new(EXISTING, "v1.12.6", patch, NAMED_DISK).problems(),
         [""; 0]
     );
 }

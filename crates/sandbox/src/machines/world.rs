@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 /// Everything that runs in the simulated clouds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct World {
     /// Every machine that exists, running or not.
     pub machines: Vec<Machine>,
@@ -24,6 +25,7 @@ pub struct World {
 /// A virtual machine as its cloud sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Machine {
     /// Unique among all clouds, and never used again for another machine.
     pub id: String,
@@ -83,6 +85,7 @@ pub enum Image {
 /// A machine's link to a private network.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Interface {
     /// The id of the network.
     pub network: String,
@@ -96,11 +99,19 @@ pub struct Interface {
 ///
 /// The operator is taken to be at one of the sources, whichever they are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct FirewallRule {
     /// The ports that are open.
     pub ports: RangeInclusive<u16>,
     /// Whom they are open to.
     pub sources: Vec<IpNet>,
+}
+
+impl FirewallRule {
+    /// Opens `ports` to `sources`.
+    pub fn new(ports: RangeInclusive<u16>, sources: Vec<IpNet>) -> Self {
+        Self { ports, sources }
+    }
 }
 
 /// How a machine reaches the internet.
@@ -120,6 +131,7 @@ pub enum WayOut {
 /// A data disk.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Disk {
     /// Unique among all clouds. The contents follow the id from machine to machine.
     pub id: String,
@@ -134,6 +146,7 @@ pub struct Disk {
 /// A private network. Its members reach each other on every port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Network {
     /// What interfaces and load balancers call it.
     pub id: String,
@@ -148,6 +161,7 @@ pub struct Network {
 /// A TCP load balancer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct LoadBalancer {
     /// Addresses on the internet.
     pub public_addresses: Vec<IpAddr>,
@@ -165,6 +179,7 @@ pub struct LoadBalancer {
 /// One port of a load balancer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Listener {
     /// The port that clients dial.
     pub port: u16,

@@ -34,7 +34,7 @@ fn a_patch_cannot_deepen_a_document_without_end() {
 fn a_patch_has_budgets_for_nesting_and_aliases() {
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(300));
     let many = format!("a: &a [{}]\nb: [{}]", "x, ".repeat(300), "*a, ".repeat(300));
-    for patch in ["- ".repeat(100), long, many] {
+    for patch in ["- ".repeat(100), long, many, "\n".repeat(1_000_001)] {
         assert_patch_refused(patch, "passes a limit");
     }
 }

@@ -83,10 +83,10 @@ impl Client {
         requests: Vec<Q>,
         limit: Duration,
     ) -> Result<Vec<A>, Failure> {
-        self.channel
-            .exchange(method, requests, limit)
-            .await
-            .map_err(|status| Failure { method, status })
+        let replies = self.channel.exchange(method, requests, limit).await;
+        let code = replies.as_ref().map_or_else(Status::code, |_| Code::Ok);
+        tracing::debug!(machine = self.node, method, ?code, "talos");
+        replies.map_err(|status| Failure { method, status })
     }
 
     pub(super) fn tolerate(&self, outcome: Result<(), Failure>, harmless: &[Code]) -> Result<()> {

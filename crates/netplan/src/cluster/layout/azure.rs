@@ -62,11 +62,8 @@ pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet], lock: &Lock) -> Networ
         );
     }
     let is_openshift = cluster.distribution_kind() == DistributionKind::OpenShift;
-    if is_openshift
-        && let Some(region) = cluster
-            .control_planes()
-            .find_map(|node| lock.location(&node.name))
-    {
+    if is_openshift && let Some(first) = cluster.control_planes().next() {
+        let region = lock.location_of(first);
         layout.add_guest(names::BOOTSTRAP.to_owned(), region, BOOTSTRAP_OFFSET);
     }
 
@@ -121,8 +118,7 @@ impl<'a> Layout<'a> {
             self.subnet_of(pool, region, first);
         }
         for own in cluster.nodes_of(pool) {
-            let region = lock.location(&own.name).unwrap_or(&own.location);
-            if let Some(subnet) = self.subnet_of(pool, region, first) {
+            if let Some(subnet) = self.subnet_of(pool, lock.location_of(own), first) {
                 subnet.hosts.push(node(cluster, own));
             }
         }

@@ -1,5 +1,6 @@
 //! Hetzner: one network, with a subnet for each pool, the bastion and the cloud controller.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
@@ -7,7 +8,7 @@ use keelwright_model::{Cluster, Pool, Role};
 
 use super::{nets, node};
 use crate::cluster::{Lock, PRIMARY_NETWORK, names};
-use crate::{BlockRequest, HostRequest, NetworkRequest, Rules};
+use crate::{BlockRequest, HostRequest, NetworkRequest, Plan, Rules};
 
 const USUAL_PREFIX: u8 = 24;
 /// A small network is still cut into 16 subnets.
@@ -62,7 +63,8 @@ fn pool_subnet(cluster: &Cluster, pool: &Pool) -> BlockRequest {
 }
 
 /// An address that is only held in case must not keep an empty pool from following a new pin.
-pub(super) fn give_up_unused_addresses(cluster: &Cluster, lock: &mut Lock) {
+pub(super) fn without_unused_addresses<'a>(cluster: &Cluster, lock: &'a Lock) -> Cow<'a, Plan> {
+    let mut plan = Cow::Borrowed(&lock.addresses.0);
     for pool in cluster.pools() {
         let is_repinned =
             !pool.subnet.is_empty() && nets(&pool.subnet) != lock.addresses.subnet(&pool.name);
@@ -70,11 +72,12 @@ pub(super) fn give_up_unused_addresses(cluster: &Cluster, lock: &mut Lock) {
             pool.load_balancer.is_none() && !lock.observed.load_balancers.contains_key(&pool.name);
         if is_repinned
             && is_unused
-            && let Some(network) = lock.addresses.0.networks.get_mut(PRIMARY_NETWORK)
+            && let Some(network) = plan.to_mut().networks.get_mut(PRIMARY_NETWORK)
         {
             network
                 .hosts
                 .remove(&names::LOAD_BALANCER.entry(&pool.name));
         }
     }
+    plan
 }

@@ -4,6 +4,7 @@ mod azure;
 mod flat;
 mod hetzner;
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -12,17 +13,21 @@ use keelwright_model::{AddressRange, Cidr, Cluster, Node, ProviderKind};
 use super::ranges::Ranges;
 use super::{Lock, names};
 use crate::plan::first_host;
-use crate::{HostRequest, NetworkRequest, Request, Span};
+use crate::{HostRequest, NetworkRequest, Plan, Request, Span};
 
 const CLUSTER_DNS_OFFSET: u128 = 10;
 
-/// `lock` has the machines' locations already, and still the previous addresses.
-pub(super) fn request(cluster: &Cluster, ranges: &Ranges, lock: &mut Lock) -> Request {
+/// What the next plan starts from.
+pub(super) fn kept<'a>(cluster: &Cluster, previous: &'a Lock) -> Cow<'a, Plan> {
+    match cluster.provider_kind() {
+        ProviderKind::Hetzner => hetzner::without_unused_addresses(cluster, previous),
+        _ => Cow::Borrowed(&previous.addresses.0),
+    }
+}
+
+pub(super) fn request(cluster: &Cluster, ranges: &Ranges, lock: &Lock) -> Request {
     let primary = match cluster.provider_kind() {
-        ProviderKind::Hetzner => {
-            hetzner::give_up_unused_addresses(cluster, lock);
-            hetzner::network(cluster, &ranges.nodes)
-        }
+        ProviderKind::Hetzner => hetzner::network(cluster, &ranges.nodes),
         ProviderKind::Azure => azure::network(cluster, &ranges.nodes, lock),
         _ => flat::primary(cluster, &ranges.nodes, lock),
     };

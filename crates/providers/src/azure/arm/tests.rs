@@ -73,16 +73,10 @@ impl Server {
     }
 
     fn client_with(&self, source: impl FnOnce(Url) -> Source) -> Arm {
-        let http = Http::new(
-            &Connection::default().with_pace(Pace::scaled(0.001, 1.0)),
-            Trust::System,
-        )
-        .unwrap();
-        let tokens = Tokens::new(
-            source(self.origin.join("token").unwrap()),
-            "https://arm",
-            http.clone(),
-        );
+        let connection = Connection::default().with_pace(Pace::scaled(0.001, 1.0));
+        let http = Http::new(&connection, Trust::System).unwrap();
+        let source = source(self.origin.join("token").unwrap());
+        let tokens = Tokens::new(source, "https://arm", &http, &connection).unwrap();
         Arm::new(http, self.origin.clone(), tokens)
     }
 
@@ -297,6 +291,38 @@ async fn a_managed_identity_asks_for_a_resource_and_not_a_scope() {
         server.heard()[0]
             .starts_with("GET /token?api-version=2018-02-01&resource=https%3A%2F%2Farm ")
     );
+}
+
+/// The system's proxy is named in the environment, so the client runs in a process of its own.
+#[tokio::test]
+async fn a_managed_identitys_token_is_not_asked_for_through_the_systems_proxy() {
+    const IS_CLIENT: &str = "KEELWRIGHT_TEST_BEHIND_PROXY";
+    if std::env::var_os(IS_CLIENT).is_some() {
+        let server = Server::start([]).await;
+        let arm = server.client_with(|endpoint| Source::ManagedIdentity {
+            endpoint,
+            client: None,
+        });
+        arm.get(&thing(), API).await.unwrap();
+        assert_eq!(server.heard().len(), 1);
+        return;
+    }
+    let proxy = Server::start([ok(json!({}))]).await;
+    let this_test = std::thread::current().name().unwrap().to_owned();
+    let client = tokio::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", &this_test])
+        .env_remove("NO_PROXY")
+        .env_remove("no_proxy")
+        .envs(["HTTP_PROXY", "http_proxy", IS_CLIENT].map(|name| (name, proxy.origin.as_str())))
+        .output();
+    let client = client.await.unwrap();
+    // The call that the token was for shows that the proxy is in use.
+    let heard = proxy.heard();
+    assert!(
+        heard.len() == 1 && heard[0].contains("/things/a") && heard[0].contains("Bearer t1"),
+        "{heard:?}"
+    );
+    assert!(client.status.success(), "{client:?}");
 }
 
 #[cfg(unix)]

@@ -2,7 +2,7 @@
 //! one, so the API, the pools and the way out are all frontends of these.
 
 use keelwright_model::{
-    AzureNames, HealthCheck, HealthProtocol, Outbound, Pool, Protocol, Service,
+    API_PORT, AzureNames, HealthCheck, HealthProtocol, Outbound, Pool, Protocol, Service,
 };
 
 use super::firewall::protocol_name;
@@ -13,7 +13,6 @@ use crate::azure::spec::{
     Balancing, Frontend, LoadBalancer, Managed, Membership, Probe, PublicIp, Purpose, Spec,
 };
 
-const API_PORT: u16 = 6443;
 /// Where OpenShift's nodes fetch their configuration. It asks for no credentials.
 const MACHINE_CONFIG_PORT: u16 = 22623;
 const SHORTEST_INTERVAL: u32 = 5;

@@ -10,6 +10,7 @@ mod interface;
 mod machine;
 mod managed;
 mod network;
+mod public_ip;
 mod security;
 
 use std::marker::PhantomData;
@@ -19,7 +20,7 @@ use keelwright_netplan::Observed;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-pub(super) use self::balancer::{Balancing, Frontend, LoadBalancer, Probe, PublicIp, Purpose};
+pub(super) use self::balancer::{Balancing, Frontend, LoadBalancer, Probe};
 pub(super) use self::compute::{AvailabilitySet, Disk, StrayDisk};
 pub(super) use self::dns::{PrivateRecord, PrivateZone, PublicRecord, RecordType, ZoneLink};
 pub(super) use self::group::{Group, Stranger};
@@ -29,6 +30,7 @@ pub(super) use self::interface::{Interface, Membership};
 pub(super) use self::machine::{Launch, Machine};
 pub(super) use self::managed::Managed;
 pub(super) use self::network::{NatGateway, Network, Peering, RouteTable, Subnet};
+pub(super) use self::public_ip::{PublicIp, Purpose};
 pub(super) use self::security::{BootstrapRule, Opening, SecurityGroup};
 use super::Azure;
 use super::arm::{Api, Id};

@@ -1,10 +1,10 @@
 //! The ways into a cluster.
 
-use keelwright_model::{ApiFront, DistributionKind, Pool, WayIn};
+use keelwright_model::{API_PORT, ApiFront, DistributionKind, Pool, WayIn};
 
 use super::listed;
 use super::scene::{Door, Kind};
-use crate::{API_PORT, Endpoints, Inputs};
+use crate::{Endpoints, Inputs};
 
 /// A list on a card is cut off after this many entries.
 const LONGEST_LIST: usize = 4;
@@ -57,7 +57,7 @@ fn to_api(inputs: Inputs<'_>, endpoints: &Endpoints) -> Door {
             (Kind::Balancer, "at a public load balancer")
         }
         ApiFront::LoadBalancer(_) => (Kind::Balancer, "at a private load balancer"),
-        ApiFront::ControlPlanes => (Kind::ControlPlane, "at a control plane"),
+        _ => (Kind::ControlPlane, "at a control plane"),
     };
     let address = (!endpoints.operator_is_provisional).then(|| endpoints.operator.clone());
     Door {

@@ -11,7 +11,12 @@ use super::{MOST_DEPTH, PatchError, schema};
 
 /// The documents of `text` that are not empty.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>, PatchError> {
+    if limits::past_last_line(text).is_some() {
+        let excess = format!("more than {} lines", limits::LINES);
+        return Err(PatchError::TooLarge(excess));
+    }
     let options = serde_saphyr::options! {
+        emit_comments: false,
         strict_booleans: true,
         legacy_octal_numbers: true,
         // An excerpt could show a credential.

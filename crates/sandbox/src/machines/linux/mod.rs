@@ -28,6 +28,8 @@ use super::{k3s, kubeadm};
 
 pub(super) const ROOT: &str = "root";
 
+/// All that a boot leaves in `/run`.
+const RESOLVER_DIRECTORY: &str = "/run/systemd/resolve";
 const STOCK_DIRECTORIES: &[&str] = &[
     "/etc/apt/keyrings",
     "/etc/apt/sources.list.d",
@@ -39,7 +41,7 @@ const STOCK_DIRECTORIES: &[&str] = &[
     "/mnt",
     "/opt",
     "/root",
-    "/run/systemd/resolve",
+    RESOLVER_DIRECTORY,
     "/tmp",
     "/usr/bin",
     "/usr/lib/systemd/system",
@@ -177,6 +179,8 @@ pub(super) fn boot(state: &mut State, id: &str) {
         return;
     };
     linux.kernel = Kernel::default();
+    linux.files.remove("/run");
+    linux.files.make_directories(RESOLVER_DIRECTORY);
     systemd::forget_runs(linux);
     let mut process = Process::new(state, id, ROOT);
     process.run_quietly(&["sysctl", "--system"]);

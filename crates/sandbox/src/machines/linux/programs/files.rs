@@ -196,6 +196,18 @@ pub(super) fn ln(process: &mut Process<'_>, words: &[String]) -> Exit {
     process.place(&link, Entry::new(Content::Link(target.to_owned()), 0o777))
 }
 
+/// Says nothing of a path that is missing or no link.
+pub(super) fn readlink(process: &mut Process<'_>, words: &[String]) -> Exit {
+    let [path] = words else {
+        return Err(Failure::unsupported(words));
+    };
+    let Some(Content::Link(target)) = process.raw_entry(path).map(|it| it.content.clone()) else {
+        return Err(Failure::silent(1));
+    };
+    process.print_line(target);
+    Ok(())
+}
+
 pub(super) fn ls(process: &mut Process<'_>, words: &[String]) -> Exit {
     let arguments = Arguments::parse(words, &[]);
     let path = arguments.operands.first().copied().unwrap_or(".");

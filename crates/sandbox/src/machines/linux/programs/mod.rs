@@ -68,6 +68,7 @@ fn stock(name: &str) -> Option<Program> {
         "mv" => files::mv,
         "poweroff" => |process, _| system::poweroff(process),
         "printf" => text::printf,
+        "readlink" => files::readlink,
         "reboot" => |process, _| system::reboot(process),
         "resolvectl" => network::resolvectl,
         "rm" => files::rm,
