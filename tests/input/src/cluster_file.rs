@@ -49,7 +49,7 @@ fn assert_located(source: &Source, problems: &[Problem]) {
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let fixture = repository_file("tests/fixtures/version-1/cluster.yaml");
+    let fixture = repository_file("tests/fixtures/version-1/k3s/cluster.yaml");
     let folders = ["examples", "tests/input/clusters"];
     folders
         .into_iter()

@@ -52,6 +52,6 @@ fn seeds() -> Vec<Vec<u8>> {
             .unwrap()
             .into_bytes()
     };
-    let fixture = repository_file("tests/fixtures/version-1/cluster.lock");
+    let fixture = repository_file("tests/fixtures/version-1/k3s/cluster.lock");
     CLUSTERS.iter().map(planned).chain([fixture]).collect()
 }
