@@ -34,8 +34,13 @@ fn a_patch_cannot_deepen_a_document_without_end() {
 fn a_patch_has_budgets_for_nesting_and_aliases() {
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(300));
     let many = format!("a: &a [{}]\nb: [{}]", "x, ".repeat(300), "*a, ".repeat(300));
-    for patch in ["- ".repeat(100), long, many, "\n".repeat(1_000_001)] {
-        assert_patch_refused(patch, "passes a limit");
+    for (patch, limit) in [
+        ("- ".repeat(100), "32 levels"),
+        (long, "16 MiB"),
+        (many, "50000 values"),
+        ("\n".repeat(1_000_001), "1000000 lines"),
+    ] {
+        assert_patch_refused(patch, &format!("passes the limit of {limit}"));
     }
 }
 

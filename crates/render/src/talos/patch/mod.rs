@@ -48,7 +48,7 @@ pub(crate) enum PatchError {
     CopiesTooMuch,
     #[error("it passes the limit of {MOST_DEPTH} levels of nesting")]
     TooDeep,
-    #[error("it passes a limit on its size, nesting, documents or aliases: {0}")]
+    #[error("it passes the limit of {0}")]
     TooLarge(String),
     #[error(transparent)]
     Operation(#[from] json_patch::PatchError),

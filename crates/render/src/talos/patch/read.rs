@@ -6,14 +6,16 @@ use keelwright_model::limits;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use serde_saphyr::budget::BudgetBreach;
 
 use super::{MOST_DEPTH, PatchError, schema};
+
+const MOST_VALUES: usize = 50_000;
 
 /// The documents of `text` that are not empty.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>, PatchError> {
     if limits::past_last_line(text).is_some() {
-        let excess = format!("more than {} lines", limits::LINES);
-        return Err(PatchError::TooLarge(excess));
+        return Err(PatchError::TooLarge(format!("{} lines", limits::LINES)));
     }
     let options = serde_saphyr::options! {
         emit_comments: false,
@@ -22,7 +24,7 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>, PatchError> {
         // An excerpt could show a credential.
         with_snippet: false,
         budget: serde_saphyr::budget! {
-            max_nodes: 50_000,
+            max_nodes: MOST_VALUES,
             max_depth: MOST_DEPTH,
             max_total_scalar_bytes: limits::FILE_BYTES,
         },
@@ -30,13 +32,24 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>, PatchError> {
     let text = text.trim_start_matches('\u{feff}');
     let nodes: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| match error.budget_breach() {
-            Some(_) => PatchError::TooLarge(error.to_string()),
+            Some(breach) => past_limit(breach),
             None => PatchError::Syntax(error.to_string()),
         })?;
     let values = nodes
         .iter()
         .map(|node| convert(node, text, &mut Vec::new()));
     Ok(values.filter(|value| !value.is_null()).collect())
+}
+
+fn past_limit(breach: &BudgetBreach) -> PatchError {
+    PatchError::TooLarge(match breach {
+        BudgetBreach::Depth { .. } => return PatchError::TooDeep,
+        BudgetBreach::Nodes { .. } => format!("{MOST_VALUES} values, aliases included"),
+        BudgetBreach::ScalarBytes { .. } => {
+            format!("{} MiB, aliases included", limits::FILE_BYTES >> 20)
+        }
+        _ => "its documents, anchors or aliases".to_owned(),
+    })
 }
 
 /// Turns the numbers and booleans of a document's text maps into text.
