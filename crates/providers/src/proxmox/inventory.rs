@@ -81,10 +81,10 @@ impl Listing {
         );
         let is_of_interest = |vm: &Listed| {
             let is_known = ids.contains(&vm.vmid) || vm.tags.split(';').any(|it| it == tag);
+            // A new VM is listed without its name.
+            let may_clash = vm.name.is_empty() || names.contains(&vm.name);
             // A kept volume's node may have left the file and the lock long ago.
-            is_known
-                || site.is_online(&vm.host)
-                    && (names.contains(&vm.name) || mark::could_be_marked(vm))
+            is_known || site.is_online(&vm.host) && (may_clash || mark::could_be_marked(vm))
         };
         let (guests, pools) =
             tokio::try_join!(guests(api, &site, is_of_interest), pool::list(api))?;

@@ -230,6 +230,15 @@ async fn an_id_that_someone_else_has_is_passed_over() {
 }
 
 #[tokio::test]
+async fn a_name_is_taken_before_the_statistics_show_it() {
+    let trial = Trial::timed(SMALL, 1.0, Duration::ZERO).await;
+    let theirs = json!({"vmid": 100, "name": "lab-main-01"});
+    api(&trial, "POST", "nodes/pve1/qemu", theirs).await;
+    let refusal = trial.refusal().await;
+    assert!(refusal.contains("VM 100 on pve1"), "{refusal}");
+}
+
+#[tokio::test]
 async fn all_that_is_missing_is_listed_before_the_first_write() {
     let mut trial = Trial::new(SMALL).await;
     let yaml = (with_provider("storage: nowhere") + WORKERS)
