@@ -14,11 +14,12 @@ from lab import LAB, run
 
 IMAGE = Path(os.environ["LAB_IMAGE"])
 SITE = LAB / "site"
-# The image's resolver.
+# The image's resolver, and Hetzner's, which nodes are given.
 ADDRESS = "192.0.2.53"
+RESOLVERS = [ADDRESS, "185.12.64.1", "185.12.64.2"]
 CHARTS = "https://charts.example.com"
 ZONE = f""". {{
-    bind {ADDRESS}
+    bind {" ".join(RESOLVERS)}
     hosts {{
         {ADDRESS} pkgs.k8s.io charts.example.com
     }}
@@ -42,7 +43,8 @@ def serving(charts: Path) -> Iterator[None]:
     SITE.mkdir()
     (SITE / "core:").symlink_to(IMAGE / "site/core:")
     publish_charts(charts)
-    run("ip", "address", "add", ADDRESS, "dev", "lo")
+    for address in RESOLVERS:
+        run("ip", "address", "add", address, "dev", "lo")
     (LAB / "Corefile").write_text(ZONE)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(IMAGE / "site.pem")

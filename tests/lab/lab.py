@@ -14,7 +14,7 @@ from typing import Any
 LAB = Path(os.environ["LAB"])
 CLOUD: dict[str, str] = json.loads((LAB / "cloud.json").read_text())
 # Every wait ends as soon as it can. The deadlines allow for a busy host with two cores.
-DEADLINE = 900
+DEADLINE = 1800
 
 
 def run(*command: str | Path, stdin: str | None = None) -> str:

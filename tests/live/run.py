@@ -25,9 +25,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 DISTRIBUTIONS = {
-    "k3s": {"version": "v1.34.10+k3s1"},
-    "kubeadm": {"version": "v1.34.3"},
-    "talos": {"version": "v1.12.6", "kubernetes": "v1.34.3"},
+    "k3s": {"version": "v1.37.1+k3s1"},
+    "kubeadm": {"version": "v1.37.1"},
+    "talos": {"version": "v1.14.2", "kubernetes": "v1.37.1"},
 }
 
 

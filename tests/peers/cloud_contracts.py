@@ -174,6 +174,12 @@ class Azure:
         self.folder = contracts / "azure"
         self.index = json.loads((self.folder / "index.json").read_text())
 
+    @staticmethod
+    def _drop_required(schema: dict[str, Json]) -> dict[str, Json]:
+        if "creationData" in schema.get("required", []) or "location" in schema.get("required", []):
+            del schema["required"]
+        return schema
+
     def check(self, request: Json) -> list[str]:
         if ".blob." in request["host"] or not request["path"].startswith("/subscriptions/"):
             return []
@@ -189,9 +195,8 @@ class Azure:
             return [f"the api-version is not {entry['apiVersion']}"]
         if not is_write:
             return []
-        schema = json.loads((self.folder / entry["schema"]).read_text())
-        if request["method"] == "PATCH":
-            schema.pop("required", None)
+        hook = self._drop_required if request["method"] == "PATCH" else None
+        schema = json.loads((self.folder / entry["schema"]).read_text(), object_hook=hook)
         return [f"{error.json_path}: {error.message}" for error in Draft4Validator(schema).iter_errors(request["body"])]
 
 

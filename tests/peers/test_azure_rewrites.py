@@ -33,7 +33,7 @@ def test_a_new_tag_rewrites_every_resource_within_its_schema(contracts, project,
         cluster.file.write_text(yaml.safe_dump(spec))
         cluster.run("apply", "--sandbox", "--yes")
 
-    writes = [request for request in cluster.requests() if request["method"] == "PUT"]
+    writes = [request for request in cluster.requests() if request["method"] in ("PUT", "PATCH")]
     rewritten = {request["path"].split("/")[-2] for request in writes if "team" in request["body"].get("tags", {})}
     assert {collection, "virtualNetworks", "loadBalancers", "networkInterfaces", "disks"} <= rewritten
     checker = CHECKERS["azure"](contracts)

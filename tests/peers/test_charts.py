@@ -40,16 +40,16 @@ PROVIDERS = {
     ),
 }
 # kubeadm and k3s have no newest version, so they go one past the newest that the charts know.
-MINORS = {"k3s": range(31, 38), "kubeadm": range(31, 38), "talos": range(28, 37)}
+MINORS = {"k3s": range(31, 39), "kubeadm": range(31, 39), "talos": range(28, 38)}
 
 
 def cluster_file(provider, distribution, cni, minor=34, taints=None):
     """One control plane and a worker for each further entry of `taints`, with every driver."""
     keys, machine = PROVIDERS[provider]
-    talos = "v1.10.9" if minor < 31 else "v1.13.0" if minor > 35 else "v1.12.6"
+    talos = "v1.10.9" if minor < 31 else "v1.14.2" if minor > 35 else "v1.12.6"
     settings = {
         "k3s": {"version": f"v1.{minor}.10+k3s1"},
-        "kubeadm": {"version": f"v1.{minor}.3"},
+        "kubeadm": {"version": f"v1.{minor}.3", "packageRepository": "https://apt.example.com"},
         "talos": {"version": talos, "kubernetes": f"v1.{minor}.3"},
     }
     pools = [{"name": name, "count": 1, "machine": machine, "taints": own} for name, own in (taints or ALONE).items()]

@@ -116,7 +116,7 @@ def kubeadm(draw):
 
 
 def talos(draw):
-    found = {"version": draw.choice(["v1.10.9", "v1.11.6", "v1.12.6", "v1.12.6", "v1.13.9"]), "kubernetes": "v1.33.6"}
+    found = {"version": draw.choice(["v1.10.9", "v1.11.6", "v1.12.6", "v1.13.9", "v1.14.2"]), "kubernetes": "v1.33.6"}
     manifests = [["https://example.com/cni.yaml"], ["http://[2001:db8::1]:8080/cni.yaml"]]
     found |= draw.maybe(0.15, kernelArgs=[["console=ttyS0"]], extensions=[["siderolabs/zfs"]], cniManifests=manifests)
     places = ("patches", "controlPlanePatches", "workerPatches")

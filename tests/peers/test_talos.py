@@ -20,6 +20,7 @@ name: cloud
 provider: {hetzner: {location: fsn1}}
 distribution: {talos: {version: v1.12.6, kubernetes: v1.34.3, kernelArgs: [console=ttyS0]}}
 access: {allow: [203.0.113.0/24], bastion: {dedicated: {machine: {type: cx23}}}}
+registryMirrors: {docker.io: ["https://harbor.example.com/v2/hub", "http://10.0.0.9:5000"]}
 pools:
   - {name: control, role: controlPlane, count: 3, machine: {type: cx23}, loadBalancer: {}}
   - name: private
@@ -52,13 +53,14 @@ pools:
         addresses: [192.168.10.6, "fd00:10::6"]
         interface: eno1
         talos: {installDiskSelector: {size: "<= 1TB"}}
-      - {name: c, addresses: [192.168.10.7, "fd00:10::7"]}
+      - {name: c, addresses: [192.168.10.7, "fd00:10::7"], interface: eno1}
   - name: disks
     tags: [storage, gpu]
     talos: {installDiskSelector: {serial: S4EV}}
     nodes:
       - name: d
         addresses: [192.168.10.8, "fd00:10::8"]
+        talos: {platform: nocloud}
         volumes:
           - {name: one, size: 1TiB, device: /dev/disk/by-id/wwn-0x5000}
           - {name: two, size: 1TiB, device: /dev/nvme1n1}
@@ -123,14 +125,15 @@ def rendered(project):
 
     def render(cluster, version):
         if (cluster, version) not in made:
-            text = CLUSTERS[cluster].replace("v1.12.6", version).replace("v1.34.3", KUBERNETES)
-            made[cluster, version] = project(text).render()
+            file = yaml.safe_load(CLUSTERS[cluster])
+            file["distribution"]["talos"] |= {"version": version, "kubernetes": KUBERNETES}
+            made[cluster, version] = project(yaml.safe_dump(file)).render()
         return made[cluster, version]
 
     return render
 
 
-@pytest.mark.parametrize("version", ["v1.10.9", "v1.12.6", "v1.13.9"])
+@pytest.mark.parametrize("version", ["v1.10.9", "v1.12.6", "v1.13.9", "v1.14.2"])
 @pytest.mark.parametrize("cluster", CLUSTERS)
 def test_every_node_is_valid(talosctl, rendered, cluster, version):
     configs = list(rendered(cluster, version).glob("nodes/*/machineconfig.yaml"))

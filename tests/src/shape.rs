@@ -56,6 +56,12 @@ impl Shape {
         let name = pool["name"].as_str().unwrap();
         let node = |number| json!({"name": format!("demo-{name}-{number:02}"), "addresses": [format!("192.168.10.{}", 10 * (position + 1) + number)]});
         pool["nodes"] = (1..=count).map(node).collect();
+        // Talos must be told which port holds the VIP.
+        if self.1 == DistributionKind::Talos && pool["role"] == "controlPlane" {
+            for node in pool["nodes"].as_array_mut().unwrap() {
+                node["interface"] = json!("eth0");
+            }
+        }
     }
 
     /// A small machine, or a larger one.
@@ -83,13 +89,11 @@ impl Shape {
 
     /// What its kubelets report at Kubernetes 1.`minor`.
     pub fn kubelet_version(self, minor: u32) -> String {
-        format!(
-            "v1.{minor}.3{}",
-            if self.1 == DistributionKind::K3s {
-                "+k3s1"
-            } else {
-                ""
-            }
-        )
+        match self.1 {
+            // Late enough for the next minor's etcd, and too early to begin encrypting Secrets.
+            DistributionKind::K3s if minor == 33 => "v1.33.9+k3s1".to_owned(),
+            DistributionKind::K3s => format!("v1.{minor}.3+k3s1"),
+            _ => format!("v1.{minor}.3"),
+        }
     }
 }

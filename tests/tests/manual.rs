@@ -56,6 +56,10 @@ fn every_cluster_file_passes_check() {
     let patch = "machine: {time: {servers: [time.example.com]}}";
     fs::write(scratch.path().join("patches/time.yaml"), patch).unwrap();
 
+    fs::create_dir(scratch.path().join("manifests")).unwrap();
+    fs::write(scratch.path().join("base.yaml"), whole_file("{}")).unwrap();
+    fs::write(scratch.path().join("grafana.yaml"), "replicas: 2").unwrap();
+
     let (mut checked, mut refused) = (0, Vec::new());
     for (page, text) in pages() {
         for block in between(&text, "```yaml\n", "```") {
@@ -115,4 +119,26 @@ fn every_link_within_the_repository_leads_somewhere() {
         }
     }
     assert_eq!(broken, [""; 0]);
+}
+
+/// The cloud controller gets the same token, and its makers ask for Sys.Audit.
+#[test]
+fn the_proxmox_role_has_every_privilege_that_the_manual_lists() {
+    let page = fs::read_to_string(root().join("docs/proxmox.md")).unwrap();
+    let role = page
+        .split("--privs")
+        .nth(1)
+        .unwrap()
+        .split('"')
+        .nth(1)
+        .unwrap();
+    let rows = page.lines().filter(|line| line.starts_with("| `/"));
+    let words = rows.flat_map(|row| row.split([' ', ',', ';']));
+    let listed = words.filter(|it| it.contains('.') && !it.contains(['{', '`']));
+    for privilege in listed.chain(["Sys.Audit"]) {
+        assert!(
+            role.split_whitespace().any(|it| it == privilege),
+            "{privilege}"
+        );
+    }
 }

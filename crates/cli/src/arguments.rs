@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use keelwright_import::Format;
@@ -57,7 +57,7 @@ pub(crate) struct Global {
     /// How long pods get to leave a node before the run stops [default: 10m]
     #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub(crate) drain_timeout: Option<Duration>,
-    /// The age identity that opens encrypted secrets and backups [default: $SOPS_AGE_KEY_FILE]
+    /// The age identity that opens encrypted secrets and backups [default: $SOPS_AGE_KEY_FILE, or the key in $SOPS_AGE_KEY]
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) age_identity: Option<PathBuf>,
     /// Trace each request and SSH command; twice for what each wait sees
@@ -83,6 +83,9 @@ pub(crate) enum Command {
     /// Report every problem in the cluster file, offline
     #[command(after_help = "Example:\n  keelwright check -f staging.yaml")]
     Check,
+    /// Print the cluster file, merged with those that it extends
+    #[command(after_help = "Example:\n  keelwright show -f staging.yaml")]
+    Show,
     /// Show the address plan, and record it in the lock
     #[command(
         after_help = "Examples:\n  keelwright addresses --locked\n  keelwright addresses -o terraform"
@@ -130,9 +133,11 @@ pub(crate) enum Command {
     /// Show nodes, health, drift, outputs and certificate expiry
     #[command(after_help = "Example:\n  keelwright status -o json")]
     Status,
-    /// Print an administrator's kubeconfig
-    #[command(after_help = "Example:\n  (umask 077; keelwright kubeconfig > kubeconfig)")]
-    Kubeconfig,
+    /// Print a kubeconfig, by default an administrator's
+    #[command(
+        after_help = "Examples:\n  (umask 077; keelwright kubeconfig > kubeconfig)\n  keelwright kubeconfig --user dev --group developers --ttl 8h --merge"
+    )]
+    Kubeconfig(Kubeconfig),
     /// Open a shell on a node, or run a command there
     #[command(after_help = "Example:\n  keelwright ssh shop-worker-01 -- uname -m")]
     Ssh {
@@ -220,6 +225,22 @@ pub(crate) struct Init {
     /// Who may reach SSH and the APIs, on a cloud
     #[arg(long, value_name = "RANGE", value_delimiter = ',')]
     pub(crate) allow: Vec<Cidr>,
+}
+
+#[derive(Args)]
+pub(crate) struct Kubeconfig {
+    /// Make it for this user, who may do only what RBAC allows
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) user: Option<String>,
+    /// The user's group
+    #[arg(long, requires = "user", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) group: Option<String>,
+    /// How long it is valid, such as 8h [default: 365d]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) ttl: Option<Duration>,
+    /// Add it to the first file in $KUBECONFIG, or to ~/.kube/config, instead of printing it
+    #[arg(long)]
+    pub(crate) merge: bool,
 }
 
 #[derive(Args)]
@@ -342,6 +363,9 @@ impl Arguments {
                 if !global.sandbox && command.iter().any(|word| word == "--sandbox") =>
             {
                 Some("--sandbox must come before the command, or be quoted with it")
+            }
+            (Command::Kubeconfig(Kubeconfig { merge: true, .. }), _) if global.sandbox => {
+                Some("--merge would put a rehearsal in the place of the real cluster")
             }
             (Command::Import(import), _) if import.has_foreign_options() => {
                 Some("an option is for another format: see `keelwright import --help`")

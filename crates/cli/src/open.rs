@@ -38,7 +38,15 @@ impl Global {
         view::problems::show(project.warnings());
         warn_of_exposed_secrets(&project);
         let usual = std::env::var_os("SOPS_AGE_KEY_FILE").filter(|path| !path.is_empty());
-        Ok(project.with_age_identity(self.age_identity.clone().or(usual.map(Into::into))))
+        let key = std::env::var("SOPS_AGE_KEY")
+            .ok()
+            .filter(|key| !key.is_empty());
+        Ok(
+            match (self.age_identity.clone().or(usual.map(Into::into)), key) {
+                (None, Some(key)) => project.with_age_key(key),
+                (file, _) => project.with_age_identity(file),
+            },
+        )
     }
 
     pub(crate) async fn open_sandbox(&self, project: &Project) -> Result<Sandbox> {

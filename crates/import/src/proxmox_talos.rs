@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use keelwright_model::{
     Cidr, ClusterSpec, Cni, Distribution, ExtraNetwork, KeyPath, Network, NodeSpec, PoolSpec,
-    Provider, Proxmox, Role, STARTER_KUBERNETES, STARTER_TALOS, Size, Talos, Volume,
+    Provider, Proxmox, Role, Size, Talos, Volume,
 };
 
 use crate::Options;
 use crate::settings::Setting;
-use crate::talhelper::{TALOS_PODS, TALOS_SERVICES};
+use crate::talhelper::{TALOS_PODS, TALOS_SERVICES, versions};
 
 /// Where Talos, Kubernetes and the usual add-ons get their images.
 const CACHED_REGISTRIES: &[&str] = &[
@@ -72,13 +72,7 @@ fn proxmox(root: &Setting<'_>, options: &Options) -> Proxmox {
 }
 
 fn talos(root: &Setting<'_>) -> Talos {
-    let mut talos = Talos::default();
-    talos.version = root
-        .get("talos_version")
-        .or_default("distribution.talos.version", STARTER_TALOS);
-    talos.kubernetes = root
-        .get("kubernetes_version")
-        .or_default("distribution.talos.kubernetes", STARTER_KUBERNETES);
+    let mut talos = versions(&root.get("talos_version"), &root.get("kubernetes_version"));
     talos.schematic = root.get("talos_factory_schematic_id").text();
     talos
 }

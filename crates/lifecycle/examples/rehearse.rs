@@ -18,7 +18,7 @@ provider:
     location: nbg1
 distribution:
   k3s:
-    version: v1.34.3+k3s1
+    version: v1.37.1+k3s1
 access:
   allow: [203.0.113.0/24]
 pools:

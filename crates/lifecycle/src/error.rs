@@ -168,6 +168,14 @@ impl From<keelwright_providers::Error> for Error {
 }
 
 impl Error {
+    /// Adds what a node has said, as [`quote`](crate::excerpt::quote) gives it, to a time-out.
+    pub(crate) async fn explained(mut self, said: impl Future<Output = String>) -> Self {
+        if let Self::TimedOut { last_seen, .. } = &mut self {
+            last_seen.push_str(&said.await);
+        }
+        self
+    }
+
     pub(crate) fn unreachable(target: &str, cause: impl ToString) -> Self {
         Self::Unreachable {
             target: target.to_owned(),

@@ -17,6 +17,7 @@ mod project;
 
 mod error;
 mod event;
+mod excerpt;
 mod record;
 mod refusal;
 mod report;
@@ -28,7 +29,7 @@ pub use tokio_util::sync::CancellationToken;
 
 pub use self::error::{Error, Result};
 pub use self::event::Event;
-pub use self::project::{LockPolicy, Project, Rendered};
+pub use self::project::{Grant, LockPolicy, Project, Rendered};
 pub use self::refusal::Refusal;
 pub use self::report::Report;
 pub use self::session::{

@@ -120,7 +120,7 @@ pub enum Refusal {
     #[error("{} has an unresolved merge conflict at line {line}\n  fix: keep one side whole, and a copy of the other until `keelwright plan` has accepted it", .path.display())]
     SecretsConflict { path: PathBuf, line: usize },
 
-    #[error("{} is encrypted, and no age identity was given\n  fix: set SOPS_AGE_KEY_FILE to your identity file, or pass --age-identity", .path.display())]
+    #[error("{} is encrypted, and no age identity was given\n  fix: set SOPS_AGE_KEY_FILE to your identity file or SOPS_AGE_KEY to its text, or pass --age-identity", .path.display())]
     NoAgeIdentity { path: PathBuf },
 
     #[error(
@@ -169,9 +169,28 @@ pub enum Refusal {
     Unquotable { cause: String },
 
     #[error(
-        "cloud-init failed on {machine}\n  fix: read its log with `keelwright ssh {machine} -- sudo cat /var/log/cloud-init-output.log`; correct `os` and apply, or `keelwright replace` the node"
+        "cloud-init failed on {machine}{said}\n  fix: read its whole log with `keelwright ssh {machine} -- sudo cat /var/log/cloud-init-output.log`; correct `os` and apply, or `keelwright replace` the node"
     )]
-    CloudInitFailed { machine: String },
+    CloudInitFailed { machine: String, said: String },
+    #[error(
+        "on {machine}, apt refuses {repository}, whose signing key has expired. That of a Kubernetes release is not renewed after its end of life\n  fix: choose a supported version, or name a copy that is signed anew in `distribution.kubeadm.packageRepository`"
+    )]
+    PackagesExpired { machine: String, repository: String },
+    #[error(
+        "{machine} has containerd {version}, its system offers no later one, and the kubelet {kubelet} needs containerd 2\n  fix: use an image that has it, or install it there"
+    )]
+    RuntimeTooOld {
+        machine: String,
+        version: String,
+        kubelet: String,
+    },
+    #[error(
+        "`registryMirrors` would do nothing on {machine}, whose own containerd configuration does not read {folder}\n  fix: make that its registry `config_path`; or delete /etc/containerd/config.toml before the node joins"
+    )]
+    MirrorsIgnored {
+        machine: String,
+        folder: &'static str,
+    },
 
     #[error(
         "the volume {volume} of {machine} has no device\n  fix: name its `device`, or remove its `format`"
@@ -202,6 +221,15 @@ pub enum Refusal {
     ConfigurationRejected { node: String, cause: String },
 
     #[error(
+        "{node} has booted Talos {running}, which refuses a configuration for {wanted}: {cause}\n  fix: boot it from an image of {wanted}"
+    )]
+    OtherTalosBooted {
+        node: String,
+        running: String,
+        wanted: String,
+        cause: String,
+    },
+    #[error(
         "{node} came back on its old image: the upgrade to {installer} failed\n  fix: read `talosctl dmesg` on that node, then apply again"
     )]
     UpgradeFailed { node: String, installer: String },
@@ -216,7 +244,7 @@ pub enum Refusal {
     },
 
     #[error(
-        "the Job {job} failed: {cause}\n  fix: `kubectl -n kube-system logs job/{job}` shows why; then apply again"
+        "the Job {job} failed: {cause}\n  fix: `kubectl -n kube-system logs job/{job}` shows all that it said; then apply again"
     )]
     JobFailed { job: String, cause: String },
 

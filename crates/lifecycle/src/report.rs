@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelwright_model::{Problem, Source};
+use keelwright_model::{Location, Problem, Source};
 
 /// What was found in a cluster file.
 #[derive(Debug, Clone)]
@@ -25,7 +25,10 @@ impl Report {
 
     /// A report on the same file, in the order of its lines.
     pub(crate) fn with_problems(&self, mut problems: Vec<Problem>) -> Self {
-        problems.sort_by_cached_key(|problem| self.source.locate(problem).line);
+        problems.sort_by_cached_key(|problem| {
+            let place = self.source.locate(problem);
+            (place.file, place.line)
+        });
         problems.dedup();
         Self {
             file: self.file.clone(),
@@ -37,6 +40,11 @@ impl Report {
     /// The cluster file's path, as it was given.
     pub fn file(&self) -> &Path {
         &self.file
+    }
+
+    /// The file that a place lies in: the cluster file, or one that it extends.
+    pub fn file_of<'a>(&'a self, place: &'a Location) -> &'a Path {
+        place.file.as_deref().unwrap_or(&self.file)
     }
 
     /// The file's text, which can locate each problem.
@@ -56,7 +64,7 @@ impl fmt::Display for Report {
             let place = self.source.locate(problem);
             format!(
                 "{}:{}:{}: {problem}",
-                self.file.display(),
+                self.file_of(&place).display(),
                 place.line,
                 place.column
             )

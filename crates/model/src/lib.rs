@@ -9,6 +9,8 @@ pub mod limits;
 mod platform;
 mod problem;
 mod read;
+pub mod references;
+pub mod releases;
 mod spec;
 mod stage;
 mod starter;
@@ -25,12 +27,11 @@ pub use conventions::{Conventions, Setup};
 pub use platform::{Balancers, BootDisk, DiskMatch, Drivers, Layout, Links, Platform, PlatformKey};
 pub use problem::{KeyPath, Problem, Problems, Severity};
 pub use read::{Location, Source};
+pub use releases::{STARTER_K3S, STARTER_KUBERNETES, STARTER_TALOS};
 pub use spec::*;
 pub use stage::Stage;
-pub use starter::{
-    SCHEMA_FILE, STARTER_K3S, STARTER_KUBERNETES, STARTER_TALOS, schema, starter, starter_allowing,
-};
+pub use starter::{SCHEMA_FILE, schema, starter, starter_allowing};
 pub use value::{
-    AddressRange, Cidr, InvalidValue, OneOrMany, Patch, PortRange, Shorthand, Size, Taint,
-    TaintEffect, Version, Vip,
+    AddressRange, Cidr, InvalidValue, Manifest, OneOrMany, Patch, PortRange, Share, Shorthand,
+    Size, Taint, TaintEffect, Version, Vip,
 };

@@ -21,6 +21,12 @@ pub(crate) const KEY_BYTES: usize = 1024;
 /// The deepest nesting of mappings and lists.
 pub(crate) const DEPTH: usize = 64;
 
+/// The most files that a cluster file extends, directly or not.
+pub(crate) const BASES: usize = 64;
+
+/// The longest chain of them.
+pub(crate) const BASE_DEPTH: usize = 8;
+
 /// The most nodes in a cluster.
 pub const NODES: usize = 10_000;
 
@@ -32,6 +38,9 @@ pub(crate) const LIST_ITEMS: usize = 256;
 
 /// The most bytes of settings that all nodes together inherit from their pools.
 pub(crate) const INHERITED_BYTES: usize = 16 << 20;
+
+/// The most objects in `addons.manifests`. The record of them all must fit into one ConfigMap.
+pub const MANIFESTS: usize = 2_000;
 
 /// The most errors that are reported at once.
 pub const ERRORS: usize = 100;

@@ -1,27 +1,32 @@
 //! First cluster files, and the schema that editors check them against.
 
+use crate::releases::{STARTER_K3S, STARTER_KUBERNETES, STARTER_TALOS};
 use crate::{Cidr, ClusterSpec, DistributionKind, InvalidValue, ProviderKind, Source};
 
 /// The JSON Schema of the cluster file.
 pub fn schema() -> serde_json::Value {
     let settings = schemars::generate::SchemaSettings::draft07();
-    settings
+    let mut schema = settings
         .into_generator()
         .into_root_schema_for::<ClusterSpec>()
-        .to_value()
+        .to_value();
+    // The reader takes these keys out before there is a `ClusterSpec`.
+    schema["properties"]["extends"] = serde_json::json!({
+        "description": "The files that this one is laid over. A later one overrides an earlier one.",
+        "type": ["string", "array"],
+        "items": {"type": "string"},
+    });
+    schema["patternProperties"] = serde_json::json!({"^x-": true});
+    let required = schema
+        .as_object_mut()
+        .and_then(|it| it.shift_remove("required"));
+    schema["if"] = serde_json::json!({"required": ["extends"]});
+    schema["else"] = serde_json::json!({"required": required});
+    schema
 }
 
 /// The file beside a starter file in which its first line tells editors to find the [`schema`].
 pub const SCHEMA_FILE: &str = "cluster.schema.json";
-
-/// The k3s release that new cluster files start with.
-pub const STARTER_K3S: &str = "v1.34.10+k3s1";
-
-/// The Talos release that new cluster files start with.
-pub const STARTER_TALOS: &str = "v1.12.6";
-
-/// The Kubernetes release that new Talos and kubeadm cluster files start with.
-pub const STARTER_KUBERNETES: &str = "v1.34.3";
 
 /// As [`starter`], with these ranges in `access.allow`, if there are any.
 ///

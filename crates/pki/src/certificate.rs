@@ -108,6 +108,16 @@ impl CertifiedKey {
         now: SystemTime,
         lifetime: Duration,
     ) -> Result<Self, Error> {
+        self.issue(name, Some(group), now, lifetime)
+    }
+
+    pub(crate) fn issue(
+        &self,
+        name: Option<&str>,
+        group: Option<&str>,
+        now: SystemTime,
+        lifetime: Duration,
+    ) -> Result<Self, Error> {
         let signer = self.key.key_pair()?;
         let key = if signer.is_compatible(&rcgen::PKCS_ED25519) {
             PrivateKey::generate_ed25519()?
@@ -115,9 +125,11 @@ impl CertifiedKey {
             PrivateKey::generate_p256()?
         };
         let mut params = base_params(now, lifetime)?;
-        params
-            .distinguished_name
-            .push(DnType::OrganizationName, group);
+        if let Some(group) = group {
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, group);
+        }
         if let Some(name) = name {
             params.distinguished_name.push(DnType::CommonName, name);
         }

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
@@ -186,6 +186,13 @@ impl Secrets {
         hex::encode(digest.finish()).chars().take(32).collect()
     }
 
+    /// 32 hexadecimal digits that change with `text`, and against which nobody who lacks these
+    /// secrets can test a guess.
+    pub fn keyed_digest(&self, text: &str) -> String {
+        let tag = self.0.ssh_seed.derive(&format!("digest/{text}"));
+        hex::encode(tag).chars().take(32).collect()
+    }
+
     /// The authority that a client of the Kubernetes API trusts.
     pub fn kubernetes_ca(&self) -> Result<&Certificate, Error> {
         match &self.0.distribution {
@@ -198,13 +205,24 @@ impl Secrets {
 
     /// Signs a Kubernetes credential in the group `system:masters`, valid for a year.
     pub fn issue_kubernetes_admin(&self, now: SystemTime) -> Result<CertifiedKey, Error> {
-        let (authority, user) = match &self.0.distribution {
+        self.issue_kubernetes_client(None, now, ADMIN_LIFETIME)
+    }
+
+    /// Signs a Kubernetes credential for a user and perhaps a group, or else for the administrator.
+    pub fn issue_kubernetes_client(
+        &self,
+        user: Option<(&str, Option<&str>)>,
+        now: SystemTime,
+        lifetime: Duration,
+    ) -> Result<CertifiedKey, Error> {
+        let (authority, admin) = match &self.0.distribution {
             Material::K3s(secrets) => (&secrets.client_ca, "system:admin"),
             Material::Kubeadm(secrets) => (&secrets.ca, "kubernetes-super-admin"),
             Material::Talos(secrets) => (&secrets.kubernetes_ca, "admin"),
             Material::SshOnly => return Err(Error::NoAuthority),
         };
-        authority.issue_client(Some(user), "system:masters", now, ADMIN_LIFETIME)
+        let (user, group) = user.unwrap_or((admin, Some("system:masters")));
+        authority.issue(Some(user), group, now, lifetime)
     }
 
     /// Signs a Talos API credential with the role `os:admin`, valid for a year.

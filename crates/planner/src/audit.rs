@@ -152,6 +152,7 @@ impl<'a> Walk<'a> {
             }
             Operation::Reset => self.wipe(place, name, &step.claims),
             Operation::Stop => self.disturb(place, name, Impact::Stop),
+            Operation::Unmount => self.disturb(place, name, Impact::Reboot),
             Operation::Reconfigure(drift) => match drift.iter().map(|it| it.effect).max() {
                 Some(Effect::Reboot) => self.disturb(place, name, Impact::Reboot),
                 Some(Effect::Restart) => self.disturb(place, name, Impact::Restart),

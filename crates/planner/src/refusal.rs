@@ -103,6 +103,15 @@ pub enum Refusal {
     },
 
     #[error(
+        "{node} runs {running}, from whose etcd the next minor release cannot safely take over\n  fix: set `{field}` to {next} or a later patch, and apply that first"
+    )]
+    SkipsEtcdRelease {
+        node: String,
+        field: String,
+        running: String,
+        next: String,
+    },
+    #[error(
         "{field} cannot change on {node} once it is built\n  fix: undo the edit; or make a new volume or cluster, and move to that"
     )]
     FixedSetting { node: String, field: String },
@@ -123,6 +132,10 @@ pub enum Refusal {
          fix: undo the edit; or keep one of today's control planes in the file until the new ones have joined"
     )]
     ApiFrontMoves,
+    #[error(
+        "{field} must change on the running control planes before new ones can join, and all of them leave\n  fix: make the two edits one after the other"
+    )]
+    NoSurvivor { field: String },
 
     #[error(
         "the lock is stale: it would give {node} the address {address}, at which {holder} runs\n  \

@@ -100,6 +100,19 @@ pub struct Rules {
     pub reimages_a_pair: bool,
     /// A restore leaves the workloads' files on the control planes.
     pub restore_keeps_disks: bool,
+    /// A control plane may join with a later release than the others run, and so upgrade the cluster.
+    pub upgrades_by_joining: bool,
+}
+
+impl Rules {
+    /// Whether a control plane that has this difference keeps a new one from joining.
+    pub(crate) fn keeps_out_newcomers(self, drift: &Drift) -> bool {
+        match drift.cause {
+            Cause::Shared => true,
+            Cause::Kubernetes => !self.upgrades_by_joining,
+            _ => false,
+        }
+    }
 }
 
 /// A change that the provider's engine has found.
@@ -306,6 +319,8 @@ pub enum Effect {
 pub enum Cause {
     /// A setting of the distribution.
     Setting,
+    /// One that the control planes must agree on before another can join them.
+    Shared,
     /// One that cannot change in a running cluster.
     Fixed,
     /// Something of the machine below the distribution: a key, a mount or a setting of `os`.
@@ -376,7 +391,7 @@ pub struct Bastion {
     pub fresh: bool,
 }
 
-/// A Helm release.
+/// A Helm release, or one object of the manifests. Only an object's name has a `/`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Addon {
@@ -388,6 +403,8 @@ pub struct Addon {
     pub installed: Option<(Release, Installed)>,
     /// The claims, as `NAMESPACE/NAME`, that go with the installed release.
     pub claims: Vec<String>,
+    /// What there is to say of its upgrade or removal, beside its version and namespace.
+    pub reasons: Vec<crate::Reason>,
 }
 
 /// Where a release is, and of which chart version.

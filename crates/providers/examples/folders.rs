@@ -18,7 +18,7 @@ const CLUSTER: &str = "
 version: 1
 name: paper
 provider: {hetzner: {location: nbg1}}
-distribution: {k3s: {version: v1.34.10+k3s1}}
+distribution: {k3s: {version: v1.37.1+k3s1}}
 access: {allow: [203.0.113.0/24]}
 pools: [{name: main, role: controlPlane, count: 3, machine: {type: cx23}}]
 ";

@@ -38,6 +38,11 @@ impl Blueprint {
         }
     }
 
+    /// Whether it asks for no machine at all, as the one for a destroy does.
+    pub fn is_for_destroy(&self) -> bool {
+        self.needs.machines.is_empty()
+    }
+
     /// What the machine called `name` boots from.
     ///
     /// # Errors

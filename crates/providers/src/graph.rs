@@ -1,5 +1,6 @@
 //! The resources that should exist.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -48,6 +49,10 @@ impl Graph {
             cannot_be_made: None,
         });
         GraphEntry { wanted, reference }
+    }
+
+    pub(crate) fn spec<R: Resource>(&self, name: &str) -> Option<&R> {
+        (&*self.wanted.get(&Key::new(R::KIND, name))?.spec as &dyn Any).downcast_ref()
     }
 
     /// Whether the graph has the resource.

@@ -2,11 +2,12 @@
 
 use keelwright_model::{Attachments, Cluster, Distribution, Problem};
 use keelwright_netplan::{Encryption, Lock};
+use std::collections::HashSet;
 
 use crate::files::Files;
 use crate::{
     File, Inputs, Operator, Result, addons, cloud_init, endpoints, k3s, kubeadm, openshift, ranges,
-    talos,
+    resolvers, talos,
 };
 
 /// Everything about a cluster that its distribution or add-ons cannot do.
@@ -18,16 +19,24 @@ pub fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
         Distribution::OpenShift(_) => openshift::check(cluster, attachments),
     };
     problems.extend(addons::check(cluster));
+    problems.extend(addons::check_files(cluster, attachments));
+    problems.extend(crate::references::check(cluster, attachments));
     problems
 }
 
 /// What [`check`] cannot see without the lock that was planned for the cluster: ranges that the
-/// distribution refuses, and options that it ignores.
+/// distribution refuses, options that it ignores, and networking that would not work.
 pub fn check_planned(cluster: &Cluster, lock: &Lock, attachments: &Attachments) -> Vec<Problem> {
     let mut problems = ranges::check(cluster, lock, attachments);
     if let Distribution::K3s(settings) = cluster.distribution() {
         problems.extend(k3s::unknown_options(cluster, settings, lock.founded));
     }
+    problems.extend(resolvers::check(cluster, lock));
+    problems.extend(crate::oidc::check(cluster, lock, attachments));
+    problems.extend(talos::check_planned(cluster, lock, attachments));
+    // Nodes that share a setting find the same fault in it.
+    let mut seen = HashSet::new();
+    problems.retain(|problem| seen.insert(problem.clone()));
     problems
 }
 

@@ -254,18 +254,23 @@ fn hosts_of_pool(pool: &Pool, observed: &Observed) -> Vec<String> {
 }
 
 /// An address and its name have the same position, and the name's second label is their region.
+/// They are put in the order of `regions`, since the cloud's own means nothing.
 fn hosts_of_regions(regions: &[&str], observed: &Observed) -> Vec<String> {
-    let stays = |position: &usize| {
-        let name = observed.api_names.get(*position);
-        name.and_then(|name| name.split('.').nth(1))
-            .is_none_or(|region| regions.contains(&region))
+    let rank = |position: usize| {
+        let region = (observed.api_names.get(position)).and_then(|name| name.split('.').nth(1));
+        region.map_or(Some(regions.len()), |region| {
+            regions.iter().position(|it| *it == region)
+        })
     };
-    let names = observed.api_names.iter().cloned().enumerate();
+    let ranked = |hosts: Vec<String>| {
+        let hosts = hosts.into_iter().enumerate();
+        let mut hosts = Vec::from_iter(hosts.filter_map(|(at, host)| Some((rank(at)?, host))));
+        hosts.sort_by_key(|(rank, _)| *rank);
+        hosts.into_iter().map(|(_, host)| host)
+    };
     let addresses = observed.api_addresses.iter().map(IpAddr::to_string);
-    let hosts = names.chain(addresses.enumerate());
-    hosts
-        .filter(|(position, _)| stays(position))
-        .map(|(_, host)| host)
+    ranked(observed.api_names.clone())
+        .chain(ranked(addresses.collect()))
         .collect()
 }
 

@@ -27,6 +27,9 @@ pub enum Error {
         /// What it lacks.
         needs: &'static str,
     },
+    /// A reference names a secret value that the [`Inputs`](crate::Inputs) lack.
+    #[error("the secret value {0} was not supplied")]
+    MissingSecret(String),
     /// A text cannot be written into a file without changing its meaning.
     #[error("{text:?} cannot be written into {place}; remove its special characters")]
     Unquotable {

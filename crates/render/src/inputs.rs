@@ -4,7 +4,9 @@ use keelwright_model::{Attachments, Cluster, Node};
 use keelwright_netplan::Lock;
 use keelwright_pki::Secrets;
 
-use crate::{Error, Result};
+use crate::{Error, Result, SecretValues};
+
+static NO_VALUES: SecretValues = SecretValues::new();
 
 /// Everything that files are made from.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +20,8 @@ pub struct Inputs<'a> {
     pub secrets: &'a Secrets,
     /// The files that the cluster file names.
     pub attachments: &'a Attachments,
+    /// What stands for each `${secrets.NAME}`. At first there are none.
+    pub secret_values: &'a SecretValues,
 }
 
 impl<'a> Inputs<'a> {
@@ -33,6 +37,7 @@ impl<'a> Inputs<'a> {
             lock,
             secrets,
             attachments,
+            secret_values: &NO_VALUES,
         }
     }
 

@@ -1,9 +1,10 @@
 //! kube-vip as a static pod, which holds the API's virtual address on a flat network.
 
+use keelwright_model::releases::addons::Pin;
 use keelwright_model::{API_PORT, Node};
 use serde_json::{Value, json};
 
-use crate::addons::Pin;
+use crate::addons::pins;
 use crate::{Inputs, NodeFile, Result, yaml};
 
 /// The manifest for a control plane of a cluster that has a virtual address.
@@ -52,7 +53,7 @@ pub(crate) fn manifest(
             "hostAliases": [{"ip": "127.0.0.1", "hostnames": ["kubernetes"]}],
             "containers": [{
                 "name": "kube-vip",
-                "image": format!("ghcr.io/kube-vip/kube-vip:{}", Pin::KUBE_VIP.version(inputs.lock)),
+                "image": format!("ghcr.io/kube-vip/kube-vip:{}", pins::version(Pin::KUBE_VIP, inputs.lock)),
                 "args": ["manager"],
                 "env": env,
                 "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}},

@@ -1,23 +1,27 @@
 //! The limits that Kubernetes and kubeadm set to the pod and service ranges.
 
 use ipnet::IpNet;
-use keelwright_model::{Attachments, Cluster, Distribution, DistributionKind, Options, Problem};
+use keelwright_model::releases::WIDE_SERVICES_MINOR;
+use keelwright_model::{
+    Attachments, Cluster, Cni, Distribution, DistributionKind, Node, Options, Problem,
+};
 use keelwright_netplan::Lock;
 use serde_json::Value;
 
+use crate::inputs::comma_separated;
+use crate::settings::refused_unless;
 use crate::talos;
 
 const NODE_MASK: &str = "node-cidr-mask-size";
 /// A pod range holds at most 2^16 nodes' blocks.
 const MOST_NODE_BITS: u8 = 16;
 const MOST_SERVICE_BITS: u8 = 20;
-/// From this minor release on, the API server takes a service range of any width.
-const WIDE_SERVICES_MINOR: u32 = 34;
 
 /// What the control plane is started with.
 struct ControlPlane {
     pods: Vec<IpNet>,
     services: Vec<IpNet>,
+    has_flannel: bool,
     api_server: Arguments,
     controller_manager: Arguments,
 }
@@ -25,57 +29,178 @@ struct ControlPlane {
 struct Arguments(Vec<(String, String)>);
 
 pub(crate) fn check(cluster: &Cluster, lock: &Lock, attachments: &Attachments) -> Vec<Problem> {
-    let Some(plane) = ControlPlane::of(cluster, lock, attachments) else {
-        return Vec::new();
+    let of_plane = |plane: Result<ControlPlane, Problem>| match plane {
+        Ok(plane) => plane.problems(cluster, lock),
+        Err(problem) => vec![problem],
     };
-    let services = (plane.services.iter()).filter_map(|it| plane.service_size(cluster, *it));
-    let mut problems: Vec<Problem> = services.chain(families(cluster, lock)).collect();
-    if plane.controller_manager.get("allocate-node-cidrs") != Some("false") {
-        match plane.node_masks() {
-            Some(problem) => problems.push(problem),
-            None => {
-                problems.extend((plane.pods.iter()).filter_map(|it| plane.pod_size(cluster, *it)));
-            }
-        }
-    }
-    problems
+    let planes = ControlPlane::each(cluster, lock, attachments).into_iter();
+    planes
+        .flat_map(of_plane)
+        .chain(families(cluster, lock))
+        .collect()
+}
+
+/// What the cluster file gives the API server of each sort of control plane.
+pub(crate) fn api_server_arguments(
+    cluster: &Cluster,
+    lock: &Lock,
+    attachments: &Attachments,
+) -> impl Iterator<Item = Vec<(String, String)>> {
+    let planes = ControlPlane::each(cluster, lock, attachments).into_iter();
+    planes.flatten().map(|plane| plane.api_server.0)
 }
 
 impl ControlPlane {
-    fn of(cluster: &Cluster, lock: &Lock, attachments: &Attachments) -> Option<Self> {
-        let planned = |api_server, controller_manager| Self {
-            pods: lock.addresses.pods().to_vec(),
-            services: lock.addresses.services().to_vec(),
-            api_server,
-            controller_manager,
+    /// One for each sort of control plane.
+    fn each(
+        cluster: &Cluster,
+        lock: &Lock,
+        attachments: &Attachments,
+    ) -> Vec<Result<Self, Problem>> {
+        let planned = |api_server, controller_manager| {
+            Ok(Self {
+                pods: lock.addresses.pods().to_vec(),
+                services: lock.addresses.services().to_vec(),
+                has_flannel: cluster.cni() == Cni::Flannel,
+                api_server,
+                controller_manager,
+            })
         };
-        Some(match cluster.distribution() {
-            Distribution::Kubeadm(it) => planned(
+        let of_k3s = |node: &Node| {
+            planned(
+                Arguments::of_k3s(&node.k3s.options, &["kube-apiserver-arg"]),
+                Arguments::of_k3s(
+                    &node.k3s.options,
+                    &["kube-controller-manager-arg", "kube-controller-arg"],
+                ),
+            )
+        };
+        match cluster.distribution() {
+            Distribution::Kubeadm(it) => vec![planned(
                 Arguments(Vec::from_iter(it.api_server_args.clone())),
                 Arguments(Vec::from_iter(it.controller_manager_args.clone())),
-            ),
+            )],
             Distribution::K3s(_) => {
-                let options = &cluster.control_planes().next()?.k3s.options;
-                planned(
-                    Arguments::of_k3s(options, &["kube-apiserver-arg"]),
-                    Arguments::of_k3s(
-                        options,
-                        &["kube-controller-manager-arg", "kube-controller-arg"],
-                    ),
-                )
+                let nodes = cluster.distinct_nodes().filter(|it| it.is_control_plane());
+                nodes.map(of_k3s).collect()
             }
             Distribution::Talos(_) => {
-                let patched = talos::cluster_section(cluster, lock, attachments)?;
-                let ranges = |key| serde_json::from_value(patched.pointer(key)?.clone()).ok();
-                Self {
-                    pods: ranges("/network/podSubnets")?,
-                    services: ranges("/network/serviceSubnets")?,
-                    api_server: Arguments::of_talos(&patched, "apiServer"),
-                    controller_manager: Arguments::of_talos(&patched, "controllerManager"),
-                }
+                let sections = talos::cluster_sections(cluster, lock, attachments);
+                sections.iter().map(Self::of_talos).collect()
             }
-            Distribution::OpenShift(_) => return None,
+            Distribution::OpenShift(_) => Vec::new(),
+        }
+    }
+
+    fn of_talos(section: &Value) -> Result<Self, Problem> {
+        let ranges = |field: &str, key: &str| {
+            let value = section.pointer(&format!("/network/{field}")).cloned();
+            serde_json::from_value(value.unwrap_or(Value::Array(Vec::new()))).map_err(|_| {
+                let cause = format!("a patch's `cluster.network.{field}` is no list of ranges");
+                Problem::error(key, cause, format!("set `{key}` instead"))
+            })
+        };
+        Ok(Self {
+            pods: ranges("podSubnets", "network.pods")?,
+            services: ranges("serviceSubnets", "network.services")?,
+            has_flannel: (section.pointer("/network/cni/name")).is_none_or(|it| it == "flannel"),
+            api_server: Arguments::of_talos(section, "apiServer"),
+            controller_manager: Arguments::of_talos(section, "controllerManager"),
         })
+    }
+
+    fn problems(&self, cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
+        let unplanned = self
+            .patched_ranges(lock)
+            .into_iter()
+            .chain(self.moved_ranges());
+        let mut problems = Vec::from_iter(unplanned.map(|it| refused_unless(lock.founded, it)));
+        problems.extend((self.services.iter()).filter_map(|it| self.service_size(cluster, *it)));
+        if self.controller_manager.get("allocate-node-cidrs") != Some("false") {
+            match self.node_masks() {
+                Some(problem) => problems.push(problem),
+                None => problems.extend(
+                    self.pods
+                        .iter()
+                        .filter_map(|it| self.pod_size(cluster, *it)),
+                ),
+            }
+        }
+        problems
+    }
+
+    /// A range that a patch sets has not been through the address plan.
+    fn patched_ranges(&self, lock: &Lock) -> Option<Problem> {
+        let plan = &lock.addresses;
+        let has_ipv6 = |ranges: &[IpNet]| ranges.iter().any(|it| it.addr().is_ipv6());
+        let both = [
+            (
+                "network.pods",
+                &self.pods,
+                plan.pods(),
+                &self.services,
+                self.has_flannel,
+            ),
+            (
+                "network.services",
+                &self.services,
+                plan.services(),
+                &self.pods,
+                false,
+            ),
+        ];
+        both.into_iter()
+            .find_map(|(key, ranges, planned, others, is_flannels)| {
+                if ranges == planned {
+                    return None;
+                }
+                let clash = ranges.iter().find_map(|own| {
+                    let mut others = others.iter().chain(plan.cidrs());
+                    others.find(|it| it.contains(own) || own.contains(*it))
+                });
+                let ipv4 = ranges.iter().filter(|it| it.addr().is_ipv4()).count();
+                let fault = match clash {
+                    Some(other) => format!("which overlaps {other}"),
+                    None if ipv4 > 1 || ranges.len() - ipv4 > 1 => {
+                        "and Kubernetes takes one range of each family".into()
+                    }
+                    None if is_flannels && has_ipv6(ranges) && !has_ipv6(plan.cidrs()) => {
+                        "with IPv6, and the nodes' network has none".into()
+                    }
+                    None => return None,
+                };
+                let cause = format!("a patch sets this to {}, {fault}", comma_separated(ranges));
+                Some(Problem::error(key, cause, format!("set `{key}` instead")))
+            })
+    }
+
+    /// The network plugin, kube-proxy and the cluster's DNS would not follow such an argument.
+    fn moved_ranges(&self) -> impl Iterator<Item = Problem> {
+        const SERVICES: &str = "service-cluster-ip-range";
+        let (api, manager) = (
+            ("API server", &self.api_server),
+            ("controller manager", &self.controller_manager),
+        );
+        let flags = [
+            (api, SERVICES, "network.services", &self.services),
+            (manager, SERVICES, "network.services", &self.services),
+            (manager, "cluster-cidr", "network.pods", &self.pods),
+        ];
+        flags
+            .into_iter()
+            .filter_map(|((component, arguments), flag, key, ranges)| {
+                let given = arguments
+                    .get(flag)?
+                    .split(',')
+                    .map(|it| it.trim().parse().ok());
+                (!given.eq(ranges.iter().copied().map(Some))).then(|| {
+                    let cause = format!(
+                        "the {component}'s `{flag}` is not the cluster's range, {}",
+                        comma_separated(ranges)
+                    );
+                    Problem::error(key, cause, format!("remove that argument, and set `{key}`"))
+                })
+            })
     }
 
     fn service_size(&self, cluster: &Cluster, range: IpNet) -> Option<Problem> {

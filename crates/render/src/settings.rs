@@ -1,6 +1,6 @@
 //! What the settings of k3s and kubeadm have in common.
 
-use keelwright_model::{Cidr, Cluster, Node, Problem, Taint};
+use keelwright_model::{Cidr, Cluster, Node, Problem, Severity, Taint};
 use serde_json::{Map, Value};
 
 pub(crate) const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
@@ -45,4 +45,18 @@ pub(crate) fn ipv6_pods_on_ipv4_nodes(cluster: &Cluster) -> Option<Problem> {
             "remove the IPv6 ranges of `pods` and `services`, or add one to `network.cidr` where the provider has IPv6",
         )
     })
+}
+
+/// A cluster file that a running cluster was built from must keep opening, so there it is a warning.
+pub(crate) fn refused_unless(runs: bool, mut problem: Problem) -> Problem {
+    if runs {
+        problem.severity = Severity::Warning;
+    }
+    problem
+}
+
+/// containerd adds `/v2` to a mirror's path, unless it is told to use it as written.
+pub(crate) fn has_path(url: &str) -> bool {
+    let path = url.splitn(4, '/').nth(3).unwrap_or_default();
+    !matches!(path.trim_end_matches('/'), "" | "v2")
 }

@@ -20,16 +20,20 @@ pub struct Faults {
     pub failing_operations: Vec<String>,
     /// How many machines an account may have.
     pub machine_quota: Option<usize>,
-    /// Proxmox privileges that the token lacks, such as `VM.Allocate`.
+    /// Proxmox privileges and Azure actions that the credential lacks, such as `VM.Allocate`.
     pub withheld_privileges: Vec<String>,
     /// Proxmox hosts that the others have lost touch with. Their VMs go on running.
     pub offline_hosts: Vec<String>,
+    /// Proxmox storages that no host can reach.
+    pub offline_storages: Vec<String>,
     /// Hetzner server types and Azure sizes that cannot be ordered, as their catalogue says.
     pub sold_out: Vec<String>,
     /// Hetzner server types and Azure sizes that are in the catalogue, and for which there is no room.
     pub without_capacity: Vec<String>,
     /// How many vCPUs an Azure subscription may have in each region.
     pub core_quota: Option<u64>,
+    /// How many public addresses an Azure subscription may have in each region.
+    pub address_quota: Option<u64>,
 }
 
 /// Seeded random trouble.
@@ -212,6 +216,18 @@ impl Injector {
             .withheld_privileges
             .iter()
             .all(|withheld| withheld != privilege)
+    }
+
+    pub(crate) fn withheld(&self) -> &[String] {
+        &self.faults.withheld_privileges
+    }
+
+    pub(crate) fn is_storage_offline(&self, storage: &str) -> bool {
+        self.faults.offline_storages.iter().any(|it| it == storage)
+    }
+
+    pub(crate) fn address_quota(&self) -> Option<u64> {
+        self.faults.address_quota
     }
 
     pub(crate) fn is_offline(&self, host: &str) -> bool {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::Error;
@@ -13,7 +14,9 @@ pub(crate) struct Folder(PathBuf);
 
 impl Folder {
     pub(crate) fn create(path: &Path) -> Result<Self, Error> {
+        // Its clusters hold the secret values that they are given.
         fs::create_dir_all(path)
+            .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o700)))
             .and_then(|()| std::path::absolute(path))
             .map(Self)
             .map_err(Error::at(path))

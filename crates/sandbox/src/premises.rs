@@ -77,6 +77,7 @@ impl Host {
         let machine = Machine {
             name: node.name.clone(),
             running: true,
+            guest_agent: true,
             arm: node.machine.architecture() == Architecture::Arm64,
             image: installed_image(cluster),
             interfaces: [NetworkSpec::PRIMARY]

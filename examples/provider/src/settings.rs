@@ -26,6 +26,7 @@ impl OutsideSettings for RackSettings {
         machine_type: None,
         layout: Layout::Flat,
         links: Links::Static,
+        mtu: None,
         needs_nat: false,
         nat_resolvers: &[],
         finds_bastion_by_name: false,

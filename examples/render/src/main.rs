@@ -33,8 +33,8 @@ fn homelab() -> Result<Cluster> {
     proxmox.endpoint = "https://pve1.example.com:8006".into();
     proxmox.location = "pve1".into();
     let mut talos = Talos::default();
-    talos.version = "v1.12.6".parse()?;
-    talos.kubernetes = "v1.34.3".parse()?;
+    talos.version = "v1.14.2".parse()?;
+    talos.kubernetes = "v1.37.1".parse()?;
 
     let mut spec = ClusterSpec::new(
         "homelab",

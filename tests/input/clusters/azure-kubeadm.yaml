@@ -11,6 +11,7 @@ distribution:
   kubeadm:
     version: v1.34.3
     imageRepository: registry.example.com/k8s
+    packageRepository: https://apt.example.com/k8s
     apiServerArgs: {audit-log-path: /var/log/audit}
     controllerManagerArgs: {node-monitor-period: 10s}
     schedulerArgs: {profiling: 'false'}

@@ -9,7 +9,10 @@ distribution:
     serverOptions: {flannel-backend: wireguard-native, kube-apiserver-arg: [v=2, event-ttl=2h]}
     agentOptions: {snapshotter: native}
 network: {clusterDomain: shop.local, clusterDns: 10.43.0.53, reserved: [10.0.200.0/24], nameservers: [192.0.2.53]}
-api: {host: api.example.com, sans: [other.example.com]}
+api:
+  host: api.example.com
+  sans: [other.example.com]
+  oidc: {issuer: https://id.example.com/realm, clientId: kubernetes, usernameClaim: email, groupsClaim: groups}
 access:
   allow: [203.0.113.0/24]
   sshKeys: [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAIuRjNFRcB1n4VcOcWDMHA8lD75rkkUmIzUu6BoMekA laptop]
@@ -28,11 +31,15 @@ os:
 registryMirrors: {docker.io: [https://mirror.example.com/hub]}
 addons:
   charts:
-    - {name: web, repository: https://charts.example.com/all, chart: nginx, version: 1.2.3, namespace: front, values: {banner: hello}}
+    - {name: web, repository: https://charts.example.com/all, chart: nginx, version: 1.2.3, namespace: front, namespaceLabels: {team: web}, values: {banner: hello}}
+  manifests: [{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {banner: hello}}]
+secrets:
+  values: {a: {env: PASSWORD}, b: {file: password.txt}, c: {sops: all.sops.yaml, key: db.password}}
 pools:
   - name: control
     role: controlPlane
     count: 1
+    maxUnavailable: 1
     location: [fsn1]
     machine: {type: cx23}
     labels: {example.com/tier: web}

@@ -127,7 +127,9 @@ def test_new_values_reach_the_pods(project):
 
 def test_a_release_that_helm_fails_on_fails_the_apply(project):
     set_chart(project, nodePort=1)
-    assert "the Job keelwright-web-" in project.refusal("apply", "--yes")
+    error = project.refusal("apply", "--yes")
+    assert "the Job keelwright-web-" in error
+    assert "provided port is not in the valid range" in error
 
 
 def test_pods_that_do_not_start_fail_the_apply_until_the_values_are_mended(project):
@@ -168,7 +170,6 @@ def test_the_cluster_is_upgraded_across_a_minor(project, upgrade, capsys):
     assert project.apply() == []
 
 
-@pytest.mark.xfail(strict=True, reason="an API server takes requests while kubeadm replaces its etcd")
 def test_no_request_fails_during_the_upgrade(upgrade):
     assert [tally.failures for tally in upgrade.values()] == [[], []]
 

@@ -261,7 +261,7 @@ def test_control_planes_that_a_reverted_lock_does_not_know_leave_in_good_order(p
     assert any("the lock is stale" in warning for warning in plan["warnings"])
     for node in CONTROL_PLANES[1:]:
         actions = [step["action"] for step in plan["steps"] if step["name"] == node]
-        assert actions == ["cordon", "drain", "leaveEtcd", "stop", "deleteNode", "delete"]
+        assert actions == ["cordon", "drain", "withdraw", "leaveEtcd", "stop", "deleteNode", "delete"]
     project.apply()
 
     assert_whole(project, CONTROL_PLANES[:1])

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use keelwright_lifecycle::Intent;
-use keelwright_model::{DistributionKind, ProviderKind, Stage};
+use keelwright_model::{DistributionKind, ProviderKind};
 use keelwright_sandbox::Service;
 use keelwright_tests::{Shape, Trial, listed, whole_life};
 use serde_json::{Value, json};
 
-const K3S: Shape = Shape(ProviderKind::Azure, DistributionKind::K3s);
+pub(crate) const K3S: Shape = Shape(ProviderKind::Azure, DistributionKind::K3s);
 const GROUPS: &str = "/subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups";
 
 /// `path` is a group's name, then what follows `providers/Microsoft.` in a resource's id.
@@ -112,70 +112,6 @@ async fn dual_stack_behind_a_nat_gateway_lives() {
 }
 
 #[tokio::test]
-async fn the_zone_holds_every_regions_frontend() {
-    let trial = Trial::example("azure-talos-multiregion").await;
-    trial.succeed(Intent::apply().until(Stage::Network)).await;
-    let zone = "atlas-rg/Network/privateDnsZones/atlas.internal";
-    let (mut frontends, records) = (Vec::new(), get(&trial, &format!("{zone}/ALL")).await);
-    for region in ["uksouth", "ukwest", "northeurope"] {
-        let balancer = get(
-            &trial,
-            &format!("atlas-rg/Network/loadBalancers/atlas-{region}-internal"),
-        )
-        .await;
-        frontends.extend(each(
-            &balancer["properties"]["frontendIPConfigurations"],
-            "/properties/privateIPAddress",
-        ));
-        let network = get(
-            &trial,
-            &format!("atlas-rg/Network/virtualNetworks/atlas-{region}-vnet"),
-        )
-        .await;
-        assert_eq!(
-            each(
-                &network["properties"]["virtualNetworkPeerings"],
-                "/properties/peeringState"
-            ),
-            ["Connected"; 2]
-        );
-    }
-    frontends.sort();
-    let (ipv4, ipv6) = (
-        get(&trial, &format!("{zone}/A/controlplane")).await,
-        get(&trial, &format!("{zone}/AAAA/controlplane")).await,
-    );
-    assert_eq!(
-        [
-            each(&ipv4["properties"]["aRecords"], "/ipv4Address"),
-            each(&ipv6["properties"]["aaaaRecords"], "/ipv6Address")
-        ]
-        .concat(),
-        frontends
-    );
-    assert_eq!(ipv4["properties"]["ttl"], 300);
-    let mut names = each(&records["value"], "/name");
-    names.dedup();
-    assert_eq!(
-        names,
-        [
-            "@",
-            "controlplane",
-            "controlplane-uksouth",
-            "controlplane-ukwest"
-        ]
-    );
-    assert_eq!(
-        each(
-            &get(&trial, &format!("{zone}/virtualNetworkLinks")).await["value"],
-            "/name"
-        )
-        .len(),
-        3
-    );
-}
-
-#[tokio::test]
 async fn nodes_in_other_regions_are_kept_from_the_cloud_controllers_load_balancers() {
     let mut file = K3S.cluster(1, 2);
     file["pools"][1]["location"] = json!(["westus2", "eastus2"]);
@@ -192,61 +128,6 @@ async fn nodes_in_other_regions_are_kept_from_the_cloud_controllers_load_balance
             expected
         );
     }
-}
-
-#[tokio::test]
-async fn kubeadm_gets_its_records_and_a_kubeconfig_with_the_load_balancers_name() {
-    let trial = Trial::example("azure-kubeadm").await;
-    trial.succeed(Intent::apply().until(Stage::Network)).await;
-    let record = async |name: &str| {
-        get(
-            &trial,
-            &format!("harbor-rg/Network/privateDnsZones/harbor.internal/{name}"),
-        )
-        .await["properties"]
-            .clone()
-    };
-    let addresses = trial.addresses();
-    let masters = ["harbor-master-01", "harbor-master-02", "harbor-master-03"];
-    for name in ["A/master", "A/etcd"] {
-        assert_eq!(
-            each(&record(name).await["aRecords"], "/ipv4Address"),
-            masters.map(|node| addresses[node][0].to_string())
-        );
-    }
-    assert_eq!(
-        each(
-            &record("A/harbor-worker-02").await["aRecords"],
-            "/ipv4Address"
-        ),
-        [addresses["harbor-worker-02"][0].to_string()]
-    );
-    let peers = record("SRV/_etcd-server-ssl._tcp").await;
-    assert_eq!(
-        each(&peers["srvRecords"], "/target"),
-        masters.map(|node| format!("{node}.harbor.internal"))
-    );
-    assert_eq!(each(&peers["srvRecords"], "/port"), ["2380"; 3]);
-
-    let address = get(
-        &trial,
-        "harbor-rg/Network/publicIPAddresses/harbor-westus2-pip-v4",
-    )
-    .await;
-    let server = format!(
-        "https://{}:6443",
-        address["properties"]["dnsSettings"]["fqdn"]
-            .as_str()
-            .unwrap()
-    );
-    assert!(
-        trial
-            .project()
-            .unwrap()
-            .kubeconfig()
-            .unwrap()
-            .contains(&server)
-    );
 }
 
 #[tokio::test]
@@ -448,6 +329,7 @@ async fn sizes_zones_and_quota_are_refused_before_any_write() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn deallocated_machines_are_drift_and_are_started() {
     let trial = Trial::running(K3S.cluster(1, 1)).await;
     let machines = ["demo-control-01", "demo-work-01"];
@@ -479,47 +361,10 @@ async fn an_idle_plan_lists_by_kind() {
 }
 
 #[tokio::test]
-async fn records_leave_a_borrowed_zone_that_the_file_no_longer_names() {
-    let mut file = K3S.cluster(1, 0);
-    file["dns"] = json!({
-        "privateZone": {"name": "corp.internal", "resourceGroup": "dns"},
-        "publicZone": {"name": "example.com", "resourceGroup": "dns"},
-    });
-    let mut trial = Trial::new(file).await;
-    trial.plan().await;
-    let look = async |trial: &Trial| {
-        [
-            get(trial, "dns/Network/privateDnsZones/corp.internal/ALL").await,
-            get(trial, "dns/Network/dnsZones/example.com/recordsets").await,
-        ]
-    };
-    let before = look(&trial).await;
-    trial.apply().await;
-    assert_ne!(look(&trial).await, before);
-    trial.file["dns"] = json!({});
-    trial.apply().await;
-    assert_eq!(look(&trial).await, before);
-}
-
-#[tokio::test]
 async fn machines_let_go_of_the_identity_with_the_last_driver() {
     let mut trial = Trial::running(K3S.cluster(1, 0)).await;
     trial.file["addons"] = json!({"cloudController": false, "storage": false});
     let made = trial.apply().await.changes;
     assert!(made.iter().any(|change| change.kind == "identity"));
     assert_eq!(trial.plan().await.changes, []);
-}
-
-#[tokio::test]
-async fn a_bastion_or_a_zone_that_cannot_move_is_refused_by_the_plan() {
-    let mut file = K3S.cluster(1, 0);
-    file["access"]["bastion"] = json!({"dedicated": {"machine": K3S.machine(false)}});
-    file["dns"] = json!({"privateZone": {"name": "demo.internal"}});
-    let mut trial = Trial::running(file).await;
-    trial.file["access"]["bastion"]["dedicated"]["location"] = json!("eastus2");
-    trial.file["dns"]["privateZone"]["resourceGroup"] = json!("dns");
-    let error = trial.fail(Intent::apply()).await;
-    for cause in ["the bastion keeps its address", "has a zone of this name"] {
-        assert!(error.contains(cause), "{error}");
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use keelwright_lifecycle::Pace;
 use keelwright_lifecycle::{Action, Intent};
 use keelwright_model::DistributionKind::K3s;
 use keelwright_model::ProviderKind::Existing;
@@ -195,8 +196,10 @@ async fn a_chart_whose_pods_do_not_start_fails_the_apply_and_stays_in_the_plan()
     let mut trial = Trial::running(Shape(Existing, K3s).cluster(1, 0)).await;
     let values = json!({"nodeSelectorInTheSandbox": {"example.com/tier": "db"}});
     trial.file["addons"]["charts"] = json!([{"name": "db", "repository": "https://charts.example.com", "version": "1.0.0", "values": values}]);
+    let patient = std::mem::replace(&mut trial.pace, Pace::scaled(0.002, 0.004));
     let error = trial.fail(Intent::apply()).await;
     assert!(error.contains("of 1 pods of db/db"), "{error}");
+    trial.pace = patient;
     assert_eq!(listed(&trial.plan().await.changes), ["create addon db"]);
     trial.file["pools"][0]["labels"] = json!({"example.com/tier": "db"});
     trial.apply().await;

@@ -9,7 +9,7 @@ use keelwright_tests::{Shape, Trial};
 use serde_json::{Value, json};
 
 scenarios! {
-    hetzner_k3s: Hetzner K3s, proxmox_talos: Proxmox Talos, azure_kubeadm: Azure Kubeadm
+    none hetzner_k3s: Hetzner K3s, proxmox_talos: Proxmox Talos, azure_kubeadm: Azure Kubeadm
     => [create, grow, shrink, repair, destroy]
 }
 

@@ -153,15 +153,22 @@ async fn replace_touches_one_node_or_refuses() {
 
 #[tokio::test]
 async fn a_node_is_not_even_drained_for_a_type_that_is_sold_out() {
-    let trial = Trial::running(Shape(Hetzner, K3s).cluster(1, 1)).await;
-    fault(&trial, |it| it.sold_out = vec!["cx23".into()]).await;
+    let mut trial = Trial::running(Shape(Hetzner, K3s).cluster(1, 1)).await;
+    fault(&trial, |it| {
+        it.sold_out = vec!["cx23".into(), "cax11".into()]
+    })
+    .await;
+    let built = trial.file.clone();
+    trial.file["pools"][1]["machine"]["type"] = json!("cax11");
     let session = trial.session().await.unwrap();
-    let error = session
-        .plan(Intent::replace("demo-work-01"))
-        .await
-        .unwrap_err();
-    assert!(error.to_string().contains("cx23"), "{error}");
-    assert_eq!(trial.plan().await.changes, []);
+    let error = session.plan(Intent::apply()).await.unwrap_err();
+    assert!(error.to_string().contains("cax11"), "{error}");
+    drop(session);
+
+    // A server that keeps its type is rebuilt, and so need not be ordered.
+    trial.file = built;
+    trial.succeed(Intent::replace("demo-work-01")).await;
+    trial.assert_healthy().await;
 }
 
 #[tokio::test]

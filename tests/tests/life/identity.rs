@@ -74,13 +74,14 @@ fn to_format_1(trial: &Trial) {
     });
 }
 
-/// The one problem, as `KEY: CAUSE; FIX`.
+/// The one error, as `KEY: CAUSE; FIX`.
 #[expect(clippy::panic, reason = "a panic is how a test fails")]
 fn refusal(opened: Result<Project>) -> String {
     let Err(Error::Invalid(report)) = opened else {
         panic!("not refused as invalid: {:?}", opened.err());
     };
-    let [problem] = report.problems() else {
+    let errors = Vec::from_iter(report.problems().iter().filter(|it| it.is_error()));
+    let [problem] = errors[..] else {
         panic!("{report}");
     };
     format!("{}: {}; {}", problem.path, problem.cause, problem.fix)

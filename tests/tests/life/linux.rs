@@ -64,6 +64,16 @@ async fn os_reaches_running_nodes_and_is_undone(shape: Shape) {
         "cat /etc/motd; sysctl -n vm.swappiness; cat /etc/timezone",
     );
     assert_eq!(undone, "theirs\n60\nEtc/UTC");
+    if shape.0 == keelwright_model::ProviderKind::Hetzner {
+        let script = on_the_worker(
+            &trial,
+            "cat /var/lib/cloud/scripts/per-boot/keelwright-resolvers",
+        );
+        assert!(
+            script.contains("resolvectl dns eth0 185.12.64.1 185.12.64.2"),
+            "{script}"
+        );
+    }
 }
 
 async fn a_volume_grows_moves_and_is_unmounted(shape: Shape) {
@@ -96,7 +106,7 @@ async fn a_volume_grows_moves_and_is_unmounted(shape: Shape) {
         .iter()
         .filter(|it| it.disruptive)
         .map(|it| it.action.as_str());
-    assert_eq!(Vec::from_iter(steps), ["drain", "reconfigure", "update"]);
+    assert_eq!(Vec::from_iter(steps), ["drain", "unmount", "update"]);
     trial.apply().await;
     assert_eq!(on_the_worker(&trial, "cat /etc/fstab"), "");
 }

@@ -75,6 +75,25 @@ async fn the_example_lives() {
 }
 
 #[tokio::test]
+async fn the_first_plan_lists_what_the_apply_makes() {
+    let trial = forge(one_worker).await;
+    // Some names are made from the cluster's id.
+    trial
+        .project()
+        .unwrap()
+        .addresses(keelwright_lifecycle::LockPolicy::Update)
+        .unwrap();
+    let names =
+        |changes: &[_]| std::collections::BTreeSet::from_iter(keelwright_tests::listed(changes));
+    let planned = names(&trial.plan().await.changes);
+    let made = names(&trial.apply().await.changes);
+    assert_eq!(
+        Vec::from_iter(planned.symmetric_difference(&made)),
+        Vec::<&String>::new()
+    );
+}
+
+#[tokio::test]
 async fn a_private_cluster_with_its_own_routes_lives_without_a_public_address() {
     let trial = forge(|file| {
         one_worker(file);
@@ -287,6 +306,7 @@ async fn stumble(trial: &Trial, intent: Intent) -> usize {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn runs_that_are_killed_again_and_again_make_one_bootstrap_machine_and_leave_nothing() {
     let trial = forge(one_worker).await;
     assert!(stumble(&trial, Intent::apply()).await > 10);

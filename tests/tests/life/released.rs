@@ -24,6 +24,9 @@ fn checkout(distribution: &str) -> TempDir {
     folder
 }
 
+/// The one addition since, for which nothing restarts.
+const SHUTDOWN_DELAY: &str = "  extraArgs:\n  - name: shutdown-delay-duration\n    value: 20s\n";
+
 /// Returns the address of the node `kept-work-01`.
 fn assert_opens_unchanged(distribution: &str, node_files: &[&str]) -> String {
     let folder = checkout(distribution);
@@ -38,7 +41,11 @@ fn assert_opens_unchanged(distribution: &str, node_files: &[&str]) -> String {
     let login_key = (distribution == "k3s").then(|| "pki/id_ed25519.pub".to_owned());
     for path in rendered.chain(login_key).chain(STORED.map(str::to_owned)) {
         let read = |folder: &Path| fs::read_to_string(folder.join(&path)).unwrap();
-        assert_eq!(read(folder.path()), read(&fixtures(distribution)), "{path}");
+        let (now, then) = (read(folder.path()), read(&fixtures(distribution)));
+        assert_eq!(now.replace(SHUTDOWN_DELAY, ""), then, "{path}");
+        if path.ends_with("kubeadm.yaml") {
+            assert_eq!(keelwright_render::kubeadm::changes(&then, &now), []);
+        }
     }
     lock.addresses.node("kept-work-01")[0].to_string()
 }

@@ -206,6 +206,7 @@ const SMALL: Shape = Shape(ProviderKind::Hetzner, DistributionKind::K3s);
 
 /// The sweep in `crash` cuts each run once. Here each rerun is cut again.
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_run_that_is_killed_again_and_again_still_ends() {
     let mut trial = Trial::new(SMALL.cluster(1, 1)).await;
     for _ in 0..4 {

@@ -154,3 +154,42 @@ async fn destroy_honours_protect_and_needs_no_live_cluster(shape: Shape) {
     trial.apply().await;
     trial.assert_healthy().await;
 }
+
+#[tokio::test]
+async fn a_drain_waits_for_the_volumes_of_the_pods_that_have_left() {
+    let shape = Shape(
+        ProviderKind::Existing,
+        keelwright_model::DistributionKind::K3s,
+    );
+    let mut trial = Trial::running(shape.cluster(1, 1)).await;
+    let create = |path: &str, name: &str, spec: Value| {
+        let metadata =
+            json!({"name": name, "ownerReferences": [{"kind": "DaemonSet", "uid": "1"}]});
+        trial
+            .kubernetes("POST", path, &json!({"metadata": metadata, "spec": spec}))
+            .unwrap();
+    };
+    for volume in ["idle", "in-use"] {
+        let spec = json!({"nodeName": "demo-work-01", "source": {"persistentVolumeName": volume}});
+        create("/apis/storage.k8s.io/v1/volumeattachments", volume, spec);
+    }
+    create(
+        "/api/v1/namespaces/default/persistentvolumeclaims",
+        "logs",
+        json!({"volumeName": "in-use"}),
+    );
+    let volumes = json!([{"persistentVolumeClaim": {"claimName": "logs"}}]);
+    create(
+        "/api/v1/namespaces/default/pods",
+        "agent",
+        json!({"nodeName": "demo-work-01", "volumes": volumes}),
+    );
+
+    shape.resize(&mut trial.file, 1, 0);
+    trial.apply().await;
+    let said = trial.transcript().concat();
+    assert!(
+        said.contains("to be detached from demo-work-01: idle\""),
+        "{said}"
+    );
+}

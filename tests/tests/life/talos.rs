@@ -149,15 +149,15 @@ async fn nodes_without_a_public_address_are_configured_through_the_bastion() {
 }
 
 #[tokio::test]
-async fn an_unknown_release_is_refused_before_anything_is_made() {
+async fn too_old_a_release_is_refused_before_anything_is_made() {
     let mut file = PROXMOX.cluster(1, 0);
-    file["distribution"]["talos"]["version"] = json!("v1.14.0");
+    file["distribution"]["talos"]["version"] = json!("v1.9.5");
     let trial = Trial::new(file).await;
     assert!(
         trial
             .fail(Intent::apply())
             .await
-            .contains("Talos v1.14.0 cannot be rendered or applied")
+            .contains("Talos v1.9.5 cannot be rendered or applied")
     );
     assert_eq!(trial.sandbox.resources().await.unwrap().len(), 0);
 }
@@ -422,4 +422,40 @@ async fn a_node_is_not_given_up_for_one_of_hetzners_own_images() {
     trial.file["pools"][1]["machine"]["image"] = json!("debian-12");
     let error = trial.fail(Intent::apply()).await;
     assert!(error.contains("and not Talos"), "{error}");
+}
+
+#[tokio::test]
+async fn a_node_is_followed_from_its_leased_address_and_an_old_iso_is_named() {
+    let mut file = EXISTING.cluster(1, 0);
+    file["pools"][0]["nodes"][0]["reachAt"] = json!("192.168.10.200");
+    file["pools"][0]["nodes"][0]["interface"] = json!("eth0");
+    let old = json!({"version": "v1.11.6", "kubernetes": "v1.33.3"});
+    let new = std::mem::replace(&mut file["distribution"]["talos"], old);
+    let mut trial = Trial::new(file).await;
+    trial.plan().await;
+    let old = std::mem::replace(&mut trial.file["distribution"]["talos"], new);
+    let error = trial.fail(Intent::apply()).await;
+    assert!(error.contains("has booted Talos v1.11.6"), "{error}");
+
+    trial.file["distribution"]["talos"] = old;
+    trial.apply().await;
+    trial.assert_healthy().await;
+}
+
+#[tokio::test]
+async fn an_upgrade_takes_new_kernel_arguments_and_kube_proxy_its_settings() {
+    let mut file = EXISTING.cluster(1, 0);
+    file["distribution"]["talos"] = json!({"version": "v1.11.5", "kubernetes": "v1.33.3"});
+    let mut trial = Trial::running(file).await;
+    let patch = json!({"machine": {"install": {"extraKernelArgs": ["quiet"]}}, "cluster": {"proxy": {"mode": "ipvs"}}});
+    trial.file["distribution"]["talos"] =
+        json!({"version": "v1.11.6", "kubernetes": "v1.33.3", "patches": [patch]});
+    trial.apply().await;
+    assert_eq!(trial.machines().kernel_arguments(FIRST).unwrap(), ["quiet"]);
+    let proxy = trial.kubernetes(
+        "GET",
+        "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy",
+        &Value::Null,
+    );
+    assert!(proxy.unwrap().to_string().contains("--proxy-mode=ipvs"));
 }

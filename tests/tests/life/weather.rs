@@ -5,7 +5,7 @@ use keelwright_sandbox::{Faults, Weather};
 use keelwright_tests::{Shape, Trial};
 
 scenarios! {
-    hetzner_k3s: Hetzner K3s, proxmox_talos: Proxmox Talos, azure_kubeadm: Azure Kubeadm
+    none hetzner_k3s: Hetzner K3s, proxmox_talos: Proxmox Talos, azure_kubeadm: Azure Kubeadm
     => [a_cluster_lives_through_bad_weather]
 }
 

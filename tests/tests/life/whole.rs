@@ -5,7 +5,7 @@ use keelwright_model::Stage;
 use keelwright_tests::{Shape, Trial, whole_life};
 
 scenarios! {
-    hetzner_k3s: Hetzner K3s, hetzner_talos: Hetzner Talos, hetzner_kubeadm: Hetzner Kubeadm,
+    all hetzner_k3s: Hetzner K3s, hetzner_talos: Hetzner Talos, hetzner_kubeadm: Hetzner Kubeadm,
     proxmox_k3s: Proxmox K3s, proxmox_talos: Proxmox Talos, proxmox_kubeadm: Proxmox Kubeadm,
     azure_k3s: Azure K3s, azure_talos: Azure Talos, azure_kubeadm: Azure Kubeadm,
     existing_k3s: Existing K3s, existing_talos: Existing Talos, existing_kubeadm: Existing Kubeadm

@@ -22,9 +22,10 @@ pub(crate) fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> 
         Command::Init(arguments) => create::init(global, &arguments)?,
         Command::Import(arguments) => create::import(global, *arguments)?,
         Command::Check => offline::check(global)?,
+        Command::Show => offline::show(global)?,
         Command::Addresses { locked, release } => offline::addresses(global, locked, release)?,
         Command::Render { dir } => offline::render(global, &dir)?,
-        Command::Kubeconfig => offline::kubeconfig(global)?,
+        Command::Kubeconfig(arguments) => offline::kubeconfig(global, arguments)?,
         Command::Plan { check, out, scope } => {
             return online(change::plan(global, &scope, check, out.as_deref()));
         }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
-use keelwright_lifecycle::{Error, LockPolicy, Rendered, Report};
+use keelwright_lifecycle::{Error, Grant, LockPolicy, Rendered, Report};
 use keelwright_model::Source;
 use serde_json::json;
 
 use super::new_files::ignore;
-use crate::arguments::{Form, Global};
+use crate::arguments::{Form, Global, Kubeconfig};
 use crate::failure::{Failure, Result};
 use crate::open::warn_of_exposed_secrets;
 use crate::output::{self, counted};
@@ -38,6 +38,13 @@ pub(super) fn check(global: &Global) -> Result {
     global
         .output
         .print(&verdict(true, project.warnings()), summary)
+}
+
+pub(super) fn show(global: &Global) -> Result {
+    let project = global.project()?;
+    global
+        .output
+        .print(project.cluster().spec(), project.merged()?)
 }
 
 pub(super) fn addresses(global: &Global, locked: bool, release: bool) -> Result {
@@ -100,8 +107,29 @@ fn git_pattern(rendered: &Path) -> String {
     }
 }
 
-pub(super) fn kubeconfig(global: &Global) -> Result {
-    let text = global.project()?.kubeconfig()?;
+pub(super) fn kubeconfig(global: &Global, arguments: Kubeconfig) -> Result {
+    let (project, mut grant) = (global.project()?, Grant::default());
+    grant.user = arguments.user.map(|user| (user, arguments.group));
+    grant.lifetime = arguments.ttl;
+    if arguments.merge {
+        let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+        let file = std::env::split_paths(&listed)
+            .find(|it| !it.as_os_str().is_empty())
+            .or_else(|| Some(std::env::home_dir()?.join(".kube/config")))
+            .ok_or_else(|| {
+                Failure::System(std::io::Error::other("neither KUBECONFIG nor HOME is set"))
+            })?;
+        let context = project.merge_kubeconfig(&grant, &file)?;
+        let file = file.display().to_string();
+        return global.output.print(
+            &json!({"file": file, "context": context}),
+            format_args!("{file} now has the context {context}.\n"),
+        );
+    }
+    let text = match grant == Grant::default() {
+        true => project.kubeconfig()?,
+        false => project.kubeconfig_for(&grant)?,
+    };
     let data = Source::new(&text)
         .value()
         .map_err(|problems| Failure::System(std::io::Error::other(problems)))?;

@@ -20,7 +20,7 @@ pub(crate) fn located(report: &Report) -> Vec<Located<'_>> {
     let locate = |problem| {
         let at = report.source().locate(problem);
         Located {
-            file: report.file().display().to_string(),
+            file: report.file_of(&at).display().to_string(),
             line: at.line,
             column: at.column,
             problem,
@@ -48,10 +48,8 @@ pub(crate) fn show(report: &Report) {
 }
 
 fn drawn(report: &Report, problem: &Problem) -> String {
-    let (file, at) = (
-        report.file().display().to_string(),
-        report.source().locate(problem),
-    );
+    let at = report.source().locate(problem);
+    let file = report.file_of(&at).display().to_string();
     let level = if problem.is_error() {
         Level::ERROR
     } else {

@@ -276,5 +276,5 @@ fn references_are_generated() {
     let folder = Folder::empty();
     assert!(folder.ok("completions bash").contains("--delete-volumes"));
     assert!(folder.ok("man").contains(".TH keelwright"));
-    assert_eq!(folder.json("schema")["required"][1], "name");
+    assert_eq!(folder.json("schema")["else"]["required"][1], "name");
 }

@@ -3,8 +3,10 @@
 
 mod addons;
 mod commands;
+mod environments;
 mod full_disk;
 mod kept_files;
+mod kubeconfig;
 mod saved_plans;
 mod secrets;
 mod stopping;

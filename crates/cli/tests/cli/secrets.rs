@@ -87,7 +87,122 @@ fn mode(path: &Path) -> u32 {
 
 on_each_cloud!(no_command_shows_a_secret);
 
+const PASSWORD: &str = "correct horse battery";
+
+/// Uses the secret value `pw` in every way that the distribution allows.
+fn refer_to(folder: &Folder, source: &str) {
+    let blocks = format!(
+        "
+secrets: {{values: {{pw: {source}}}}}
+addons:
+  charts: [{{name: web, repository: 'https://charts.example.com', version: 1.2.3, values: {{word: '${{secrets.pw}}'}}}}]
+  manifests: [{{apiVersion: v1, kind: Secret, metadata: {{name: login}}, stringData: {{word: '${{secrets.pw}}'}}}}]
+pools:"
+    );
+    folder.edit("\npools:", &blocks);
+    if fs::read_to_string(folder.path("cluster.yaml"))
+        .unwrap()
+        .contains("talos:")
+    {
+        let patch =
+            "    talos: {patches: [{machine: {env: {WORD: '${secrets.pw}'}}}]}\n    count: 1";
+        folder.edit("    count: 1", patch);
+    }
+}
+
+#[test]
+fn a_missing_value_stops_a_run_and_a_changed_one_is_a_change() {
+    let folder = Folder::small("hetzner", "k3s");
+    refer_to(&folder, "{env: PW}");
+    folder.ok("check");
+    folder.fails("apply --sandbox --yes", 1, "PW is not set");
+    assert!(
+        !folder
+            .path(".keelwright/cluster/rehearsal/cluster.lock")
+            .exists()
+    );
+    let with = |value, line| Ran::of(folder.command(line).env("PW", value));
+    assert!(with("", "plan --sandbox").stderr.contains("it is empty"));
+    assert_eq!(with("first-word", "apply --sandbox --yes").code, Some(0));
+    assert_eq!(with("first-word", "plan --sandbox --check").code, Some(0));
+
+    let plan = with("second-word", "plan --sandbox --out saved -o json").stdout;
+    let plan: Value = serde_json::from_str(&plan).unwrap();
+    let names = plan["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| &it["name"]);
+    assert_eq!(Vec::from_iter(names), ["web", "Secret/login"]);
+    let other = with("third-word", "apply --sandbox --plan saved");
+    assert!(other.stderr.contains("stale-plan"), "{}", other.stderr);
+    assert_eq!(
+        with("second-word", "apply --sandbox --plan saved").code,
+        Some(0)
+    );
+    folder.ok("destroy --sandbox --yes");
+}
+
+#[test]
+fn sops_is_given_the_age_key_and_its_failure_is_passed_on() {
+    let folder = Folder::small("proxmox", "talos");
+    refer_to(&folder, "{sops: all.sops.yaml, key: db.word}");
+    let script = "#!/bin/sh\n[ \"$SOPS_AGE_KEY\" = key ] || { echo no key fits >&2; exit 1; }\necho '{\"db\": {\"word\": \"opened\"}}'";
+    fs::write(folder.path("script"), script).unwrap();
+    // A file that this process has written could still be open in a child of another test.
+    let install = ["-c", "PATH=/usr/bin:/bin install -m 755 script sops"];
+    assert_eq!(
+        Ran::of(folder.isolated("/bin/sh").args(install)).code,
+        Some(0)
+    );
+    let render = |key| {
+        Ran::of(
+            folder
+                .command("render --dir out")
+                .env("PATH", folder.0.path())
+                .env("SOPS_AGE_KEY", key),
+        )
+    };
+    assert!(render("other").stderr.contains("no key fits"));
+    assert!(!folder.path("out").exists());
+    assert_eq!(render("key").code, Some(0));
+    let config = fs::read_to_string(folder.path("out/nodes/demo-worker-01/machineconfig.yaml"));
+    assert!(config.unwrap().contains("WORD: opened"));
+}
+
+#[test]
+fn an_age_identity_may_come_on_a_pipe_or_in_the_environment() {
+    use age::secrecy::ExposeSecret;
+    #[expect(deprecated, reason = "`age-keygen` makes classic keys by default")]
+    let identity = age::x25519::Identity::generate();
+    let (folder, key) = (Folder::starter(), identity.to_string());
+    let block = format!(
+        "\nsecrets: {{recipients: {}}}\npools:",
+        identity.to_public()
+    );
+    folder.edit("\npools:", &block);
+    for _ in 0..2 {
+        let script = "echo \"$1\" | \"$0\" render --dir out --age-identity /dev/stdin";
+        let ran =
+            Ran::of(
+                folder
+                    .isolated("/bin/sh")
+                    .args(["-c", script, PROGRAM, key.expose_secret()]),
+            );
+        assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+    }
+    folder.fails("render --dir out", 1, "SOPS_AGE_KEY");
+    let ran = Ran::of(
+        folder
+            .command("render --dir out")
+            .env("SOPS_AGE_KEY", key.expose_secret()),
+    );
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+}
+
 fn no_command_shows_a_secret(folder: Folder) {
+    refer_to(&folder, "{file: word.txt}");
+    fs::write(folder.path("word.txt"), format!("{PASSWORD}\n")).unwrap();
     let mut said = Vec::new();
     let mut run = |line: &str, code| {
         let ran = folder.run(&format!("-vv --sandbox --yes {line}"));
@@ -95,7 +210,7 @@ fn no_command_shows_a_secret(folder: Folder) {
         said.push((line.to_owned(), ran.stdout + &ran.stderr));
     };
     for line in [
-        "plan",
+        "plan --out first.plan",
         "apply",
         "status -o json",
         "addresses",
@@ -106,14 +221,23 @@ fn no_command_shows_a_secret(folder: Folder) {
     }
     run("restore cluster.yaml", 1);
     folder.ok("sandbox remove machine demo-worker-01");
-    run("plan -o json", 0);
+    run("plan -o json --out second.plan", 0);
 
     let stored = folder.path(".keelwright/cluster/rehearsal");
     let mut traces = Traces::of(&stored.join("cluster.secrets.yaml"));
     cloud_credentials(&folder)
         .iter()
         .for_each(|credential| traces.add(credential));
-    assert!(!traces.are_in(&fs::read_to_string(stored.join("cluster.lock")).unwrap()));
+    traces.add(PASSWORD);
+    for file in [
+        stored.join("cluster.lock"),
+        folder.path("first.plan"),
+        folder.path("second.plan"),
+    ] {
+        assert!(!traces.are_in(&fs::read_to_string(file).unwrap()));
+    }
+    // The simulated cluster holds what a real one would.
+    assert_eq!(mode(&folder.path(".keelwright/cluster/cloud")), 0o700);
     run("destroy -o json", 0);
 
     let is_traced = |kind: &str| said.iter().any(|(_, text)| text.contains(kind));

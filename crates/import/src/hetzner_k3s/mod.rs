@@ -250,7 +250,7 @@ fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
         .filter(|count| *count != 1);
     for source in root.get("worker_node_pools").items() {
         let mut workers = pool(root, &source, hetzner::pool_name(&source, pools.len()));
-        workers.max_unavailable = at_once;
+        workers.max_unavailable = at_once.map(keelwright_model::Share::Count);
         pools.push(workers);
     }
     let has_workers = pools.iter().skip(1).any(|pool| pool.count > Some(0));

@@ -12,9 +12,10 @@ mod variables;
 use std::net::IpAddr;
 use std::path::Path;
 
+use keelwright_model::releases::talos::{fitting_kubernetes, fitting_talos};
 use keelwright_model::{
-    API_PORT, ClusterSpec, Cni, Distribution, Existing, Patch, Provider, Role, STARTER_KUBERNETES,
-    STARTER_TALOS, Talos, Vip,
+    API_PORT, ClusterSpec, Cni, Distribution, Existing, Patch, Provider, Role, STARTER_TALOS,
+    Talos, Vip,
 };
 use serde_json::{Value, json};
 use url::{Host, Url};
@@ -51,14 +52,21 @@ pub(crate) fn read(file: &Path, options: &Options) -> Result<(Document, Draft), 
     }))
 }
 
-fn convert(root: &Setting<'_>, options: &Options, patches: &mut Patches<'_>) -> ClusterSpec {
+/// A version that the source leaves out is one that goes with the other.
+pub(crate) fn versions(version: &Setting<'_>, kubernetes: &Setting<'_>) -> Talos {
+    let stated = kubernetes.peek().as_str().and_then(|it| it.parse().ok());
+    let fitting = stated
+        .as_ref()
+        .map_or(STARTER_TALOS.to_owned(), fitting_talos);
     let mut talos = Talos::default();
-    talos.version = root
-        .get("talosVersion")
-        .or_default("distribution.talos.version", STARTER_TALOS);
-    talos.kubernetes = root
-        .get("kubernetesVersion")
-        .or_default("distribution.talos.kubernetes", STARTER_KUBERNETES);
+    talos.version = version.or_default("distribution.talos.version", &fitting);
+    let fitting = fitting_kubernetes(&talos.version);
+    talos.kubernetes = kubernetes.or_default("distribution.talos.kubernetes", &fitting);
+    talos
+}
+
+fn convert(root: &Setting<'_>, options: &Options, patches: &mut Patches<'_>) -> ClusterSpec {
+    let mut talos = versions(&root.get("talosVersion"), &root.get("kubernetesVersion"));
     for version in ["talosVersion", "kubernetesVersion"].map(|key| root.get(key)) {
         if !version.is_set() {
             version.warn("talhelper's default changes with its releases: write the version that the nodes run into the cluster file, or `apply` changes it");

@@ -23,6 +23,8 @@ const DOCUMENTS: &[(&str, &str)] = &[
     ("userVolumes", "UserVolumeConfig"),
 ];
 
+const METAL: &str = "metal";
+
 const TEMPLATE: &str = "Keelwright does not fill in Go templates";
 
 pub(super) struct Node<'a> {
@@ -121,8 +123,16 @@ impl<'a> Node<'a> {
                 |id: &&str| id.len() == 64 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
             talos.schematic = url.rsplit('/').next().filter(is_id).map(str::to_owned);
             talos.secure_boot = url.contains("-secureboot/").then_some(true);
+            talos.platform = factory_platform(&url)
+                .filter(|it| *it != METAL)
+                .map(str::to_owned);
             return talos;
         }
+        talos.platform = self
+            .get("machineSpec")
+            .get("mode")
+            .text()
+            .filter(|it| it != METAL);
         talos.extensions = schematic
             .get("customization.systemExtensions.officialExtensions")
             .texts();
@@ -182,13 +192,7 @@ impl<'a> Node<'a> {
     fn foreign_installer(&self) -> Option<String> {
         let setting = self.get("talosImageURL");
         let url = setting.text()?;
-        let kind = url
-            .strip_prefix("factory.talos.dev/")
-            .and_then(|rest| rest.split('/').next());
-        if matches!(
-            kind.map(|kind| kind.trim_end_matches("-secureboot")),
-            Some("installer" | "metal-installer")
-        ) {
+        if factory_platform(&url).is_some() {
             return None;
         }
         setting.warn("the node's patch names this installer with its version: change it there when you upgrade Talos");
@@ -221,6 +225,15 @@ impl<'a> Node<'a> {
             );
         }
         documents
+    }
+}
+
+/// The platform whose installer this is, if it is one of the public factory's.
+fn factory_platform(url: &str) -> Option<&str> {
+    let kind = url.strip_prefix("factory.talos.dev/")?.split('/').next()?;
+    match kind.trim_end_matches("-secureboot") {
+        "installer" => Some(METAL),
+        kind => kind.strip_suffix("-installer"),
     }
 }
 

@@ -117,6 +117,7 @@ fn hoist(pool: &mut PoolSpec) {
     pool.talos.extensions = agreed(nodes, |node| &mut node.talos.extensions);
     pool.talos.kernel_args = agreed(nodes, |node| &mut node.talos.kernel_args);
     pool.talos.schematic = agreed(nodes, |node| &mut node.talos.schematic);
+    pool.talos.platform = agreed(nodes, |node| &mut node.talos.platform);
     pool.talos.install_disk = agreed(nodes, |node| &mut node.talos.install_disk);
     pool.talos.install_disk_selector = agreed(nodes, |node| &mut node.talos.install_disk_selector);
     // A lone node's patches hold its addresses, which a second node must not inherit.

@@ -257,3 +257,46 @@ fn a_firewall_with_no_default_action_accepts_as_it_did() {
         noted(&result, NoteKind::Defaulted).contains(&"nodes[1].ingressFirewall.defaultAction")
     );
 }
+
+const ONE_NODE: &str = "
+clusterName: home
+endpoint: https://10.9.0.11:6443
+nodes:
+  - hostname: one
+    ipAddress: 10.9.0.11
+    controlPlane: true
+    installDisk: /dev/sda
+";
+
+#[test]
+fn a_version_that_is_left_out_goes_with_the_other() {
+    for (stated, expected) in [
+        ("talosVersion: v1.11.6", ["v1.11.6", "v1.34.0"]),
+        ("kubernetesVersion: v1.30.4", ["v1.12.0", "v1.30.4"]),
+    ] {
+        let file = data(&imported(Format::Talhelper, format!("{ONE_NODE}{stated}")));
+        let versions = ["version", "kubernetes"].map(|key| &file["distribution"]["talos"][key]);
+        assert_eq!(versions, expected);
+    }
+}
+
+#[test]
+fn an_installer_of_the_factory_is_a_platform_and_is_not_pinned() {
+    let url = format!(
+        "talosImageURL: factory.talos.dev/nocloud-installer/{}",
+        "a".repeat(64)
+    );
+    for setting in [&url, "machineSpec: {mode: nocloud}"] {
+        let result = imported(Format::Talhelper, format!("{ONE_NODE}    {setting}"));
+        assert_eq!(
+            cluster(&result).nodes()[0].talos.platform.as_deref(),
+            Some("nocloud")
+        );
+        assert!(
+            result
+                .files
+                .iter()
+                .all(|file| !file.text.contains("installer"))
+        );
+    }
+}

@@ -37,7 +37,15 @@ impl Executor<'_> {
     async fn objection(self, gate: &Gate, name: &str) -> Result<Option<String>> {
         let (cx, api) = (self.cx, self.api_besides(name).await?);
         Ok(match gate {
-            Gate::EtcdCanSpare => self.voters(&api).await?.against_restarting(name),
+            Gate::EtcdCanSpare => {
+                let (mut voters, control) = (self.voters(&api).await?, self.control()?);
+                // A killed run may have left one whose API server is about to be replaced.
+                for (other, is_healthy) in voters.0.iter_mut().filter(|(_, it)| **it) {
+                    let lag = control.lag(cx, &cx.machine(other)?).await;
+                    *is_healthy = !matches!(lag, Ok(Some(_)));
+                }
+                voters.against_restarting(name)
+            }
             Gate::EtcdCanLose => self.voters(&api).await?.against_removing(name),
             Gate::EtcdIsWhole => self.voters(&api).await?.against_joining(name),
             Gate::PoolHasRoom { pool, batch } => {

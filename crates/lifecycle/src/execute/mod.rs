@@ -3,6 +3,7 @@
 mod cloud;
 mod gates;
 mod guests;
+mod health;
 mod progress;
 mod steps;
 

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use keelwright_model::Cni;
 use keelwright_planner::{Cause, Drift, Operation, Step};
 
 use super::Executor;
 use crate::kube::{Api, NodeObject, node_path};
+use crate::nodes::cloud_controller;
 use crate::nodes::marks::Marks;
 use crate::nodes::openshift::{admission, bootstrap, ingress};
-use crate::nodes::{NodeControl, addons, upkeep};
+use crate::nodes::{NodeControl, addons, manifests, upkeep};
 use crate::reach::Machine;
-use crate::wait::{BOOT, GLANCE, Poll, minutes};
+use crate::wait::{BOOT, GLANCE, minutes};
 use crate::{Error, Result};
 
 impl<'a> Executor<'a> {
@@ -26,6 +26,16 @@ impl<'a> Executor<'a> {
         if let Some(line) = step.lines().first().filter(|line| line.disruptive) {
             cx.step(line.to_string());
         }
+        match Box::pin(self.operate(step)).await {
+            Err(error) if starts_a_node(&step.operation) => {
+                Err(error.explained(self.last_words(name)).await)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn operate(self, step: &Step) -> Result<()> {
+        let (cx, name) = (self.cx, step.name.as_str());
         let (node, api) = (|| cx.machine(name), || Api::find(cx, None));
         match &step.operation {
             Operation::Cloud(_) | Operation::Observe(_) => Ok(()),
@@ -35,19 +45,53 @@ impl<'a> Executor<'a> {
             Operation::Join => self.join(&node()?).await,
             Operation::Restore(others) => self.restore(&node()?, others).await,
             Operation::Cordon | Operation::Label | Operation::Uncordon => self.mark(step).await,
-            Operation::Drain => api().await?.drain(&cx.waiter, name).await,
+            Operation::Drain => {
+                let api = api().await?;
+                api.drain(&cx.waiter, name).await?;
+                self.if_possible(
+                    &format!("{name} may keep volumes that no pod uses"),
+                    api.await_detachment(&cx.waiter, name),
+                )
+                .await
+            }
+            Operation::Withdraw => {
+                let (control, node) = (self.control()?, node()?);
+                let withdraw =
+                    self.persist(name, "withdraw", GLANCE, || control.withdraw(cx, &node));
+                self.if_possible(&format!("{name} leaves etcd without a handover"), withdraw)
+                    .await
+            }
+            Operation::Unmount => {
+                let (control, node) = (self.control()?, node()?);
+                self.persist(name, "answer", BOOT, || control.unmount(cx, &node))
+                    .await
+            }
             Operation::LeaveEtcd => self.leave_etcd(name).await,
-            Operation::Stop => self.stop(&node()?).await,
+            Operation::Stop => {
+                let (control, node) = (self.control()?, node()?);
+                let stop = self.persist(name, "stop", GLANCE, || control.stop(cx, &node));
+                self.if_possible(&format!("Kubernetes could not be stopped on {name}"), stop)
+                    .await
+            }
             Operation::Reset => self.reset(&node()?).await,
             Operation::DeleteNode => self.delete_node(name).await,
             Operation::Reconfigure(drift) => self.reconfigure(&node()?, drift).await,
-            Operation::AwaitHealth { ready } => self.await_health(&node()?, *ready).await,
+            Operation::AwaitHealth { ready } => self.await_recovery(&node()?, *ready).await,
             Operation::UpdateComponents => {
                 let (control, api) = (self.control()?, api().await?);
-                let update = || control.reconfigure_cluster(cx, api.server());
+                let update = || async {
+                    control.reconfigure_cluster(cx, api.server()).await?;
+                    cloud_controller::introduce_nodes(cx, &api).await
+                };
                 (cx.waiter
                     .retry("the cluster's own components", minutes(10), update))
                 .await
+            }
+            Operation::Install | Operation::Upgrade if manifests::is_object(name) => {
+                Box::pin(manifests::apply(cx, &*api().await?, name)).await
+            }
+            Operation::Uninstall(_) if manifests::is_object(name) => {
+                Box::pin(manifests::prune(cx, &*api().await?, name)).await
             }
             Operation::Install | Operation::Upgrade => {
                 addons::install(cx, self.provider, &*api().await?, name).await
@@ -92,7 +136,7 @@ impl<'a> Executor<'a> {
         self.persist(&node.name, "found the cluster", minutes(10), found)
             .await?;
         self.cx.note_founded()?;
-        self.await_health(node, false).await
+        self.await_entry(node).await
     }
 
     async fn join(self, node: &Machine) -> Result<()> {
@@ -101,7 +145,7 @@ impl<'a> Executor<'a> {
             self.control()?.join(self.cx, node, via.server()).await
         };
         self.persist(&node.name, "join", minutes(10), join).await?;
-        self.await_health(node, false).await
+        self.await_entry(node).await
     }
 
     async fn restore(self, node: &Machine, others: &[String]) -> Result<()> {
@@ -127,22 +171,20 @@ impl<'a> Executor<'a> {
         self.persist(name, "leave etcd", minutes(5), leave).await
     }
 
-    /// The machine is deleted next, so a failure here must not keep it.
-    async fn stop(self, node: &Machine) -> Result<()> {
-        let control = self.control()?;
-        match self
-            .persist(&node.name, "stop", GLANCE, || control.stop(self.cx, node))
-            .await
-        {
+    /// For what eases a node's leaving. A failure must not keep the node here.
+    async fn if_possible(
+        self,
+        otherwise: &str,
+        act: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        match act.await {
             Err(error) if !matches!(error, Error::Interrupted) => {
-                let (name, error) = (&node.name, error.to_string());
+                let error = error.to_string();
                 let cause = error.lines().next().unwrap_or_default();
-                self.cx.warn(format!(
-                    "Kubernetes could not be stopped on {name}: {cause}"
-                ));
+                self.cx.warn(format!("{otherwise}: {cause}"));
                 Ok(())
             }
-            stopped => stopped,
+            outcome => outcome,
         }
     }
 
@@ -169,11 +211,6 @@ impl<'a> Executor<'a> {
         let (cx, control) = (self.cx, self.control()?);
         let name = node.name.as_str();
         let has = |cause| drift.iter().any(|it| it.cause == cause);
-        if drift.iter().all(|it| it.cause == Cause::Release) && upkeep::applies_to(cx, node) {
-            return self
-                .persist(name, "answer", BOOT, || upkeep::release(cx, node))
-                .await;
-        }
         self.persist(name, "answer", BOOT, || upkeep::converge(cx, node))
             .await?;
         if has(Cause::Resolvers) {
@@ -190,8 +227,7 @@ impl<'a> Executor<'a> {
             (control.forget(cx, name, Api::find(cx, None).await?.server())).await?;
         }
         let is_below = |it: &&Drift| {
-            matches!(it.cause, Cause::Host | Cause::Release | Cause::Resolvers)
-                && upkeep::applies_to(cx, node)
+            matches!(it.cause, Cause::Host | Cause::Resolvers) && upkeep::applies_to(cx, node)
         };
         let drift = &Vec::from_iter(drift.iter().filter(|it| !is_below(it)).cloned());
         if drift.is_empty() {
@@ -199,36 +235,6 @@ impl<'a> Executor<'a> {
         }
         let reconfigure = || control.reconfigure(cx, node, drift);
         self.persist(&node.name, "take its configuration", BOOT, reconfigure)
-            .await
-    }
-
-    /// Waits until the node has registered and, as a control plane, serves and votes.
-    async fn await_health(self, node: &Machine, ready: bool) -> Result<()> {
-        let (cx, name) = (self.cx, node.name.as_str());
-        let is_healthy = || async {
-            let api = if node.is_control_plane() {
-                let (api, members) = (Api::of(cx, node).await?, self.control()?.members(cx, node));
-                if !(members.await?.iter()).any(|it| it.name == name && !it.learner) {
-                    return Ok(Poll::Pending("it has no vote in etcd".into()));
-                }
-                api
-            } else {
-                Api::probe(cx, None).await?
-            };
-            Ok(match self.label(&api, name).await? {
-                None => Poll::Pending("it has not registered".into()),
-                Some(object) if ready && !object.is_ready() => {
-                    Poll::Pending(object.trouble().unwrap_or_default())
-                }
-                Some(_) => Poll::Done(()),
-            })
-        };
-        let (what, limit) = match ready {
-            true => ("Ready again, so the roll stops here", cx.waiter.gate_limit),
-            false => ("part of the cluster", minutes(10)),
-        };
-        cx.waiter
-            .until(&format!("{name} to be {what}"), limit, is_healthy)
             .await
     }
 
@@ -247,7 +253,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Corrects a node's labels and taints, and returns it as it was, if it has registered.
-    async fn label(self, api: &Api<'_>, name: &str) -> Result<Option<NodeObject>> {
+    pub(super) async fn label(self, api: &Api<'_>, name: &str) -> Result<Option<NodeObject>> {
         let object = api.node(name).await?;
         let marks = self
             .cx
@@ -262,30 +268,12 @@ impl<'a> Executor<'a> {
         }
         Ok(object)
     }
+}
 
-    async fn await_ready(self, nodes: &[String]) -> Result<bool> {
-        let cx = self.cx;
-        let ready = || async {
-            let objects = Api::probe(cx, None).await?.nodes().await?;
-            let trouble = |name: &String| match objects.get(name) {
-                Some(object) => object.trouble(),
-                None => Some(format!("{name} has not registered")),
-            };
-            let troubles: Vec<_> = nodes.iter().filter_map(trouble).take(5).collect();
-            Ok(match troubles.is_empty() {
-                true => Poll::Done(()),
-                false => Poll::Pending(troubles.join("; ")),
-            })
-        };
-        cx.step("waiting for the nodes to be Ready");
-        let has_cni = cx.cluster().cni() != Cni::None;
-        let limit = minutes(if has_cni { 15 } else { 2 });
-        match cx.waiter.until("the nodes to be Ready", limit, ready).await {
-            Err(Error::TimedOut { last_seen, .. }) if !has_cni => {
-                cx.warn(format!("{last_seen}. With `addons.cni: none`, nodes turn Ready once you install a network plugin"));
-                Ok(false)
-            }
-            waited => waited.map(|()| true),
-        }
-    }
+fn starts_a_node(operation: &Operation) -> bool {
+    use Operation::*;
+    matches!(
+        operation,
+        Found | Join | Restore(_) | Reconfigure(_) | AwaitHealth { .. }
+    )
 }

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::select_ok;
 use http::{Method, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -17,8 +19,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
+use tokio_rustls::client::TlsStream;
 
 use super::{List, NODES, NodeObject, node_path, object_path};
+use crate::reach::Stream;
 use crate::reach::{Context, Credentials, Machine};
 use crate::{Error, Result};
 
@@ -69,11 +73,8 @@ impl Kube<'_> {
 
     /// When the certificate that this API server shows runs out.
     pub(crate) async fn certificate_expiry(&self) -> Result<SystemTime> {
-        let stream = self.cx.dial(&self.server, API_PORT).await?;
-        let secured = tokio::time::timeout(REQUEST_LIMIT, self.credentials.secure(stream)).await;
-        let secured = secured
-            .map_err(|error| self.lost(error))?
-            .map_err(|error| self.lost(error))?;
+        let secured = tokio::time::timeout(REQUEST_LIMIT, self.secured()).await;
+        let secured = secured.map_err(|error| self.lost(error))??;
         let shown = secured
             .get_ref()
             .1
@@ -96,6 +97,13 @@ impl Kube<'_> {
         self.get(&node_path(name)).await
     }
 
+    /// When a node's kubelet last said that it lives. Its Ready condition outlasts it by a minute.
+    pub(crate) async fn heartbeat(&self, node: &str) -> Result<Value> {
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}");
+        let lease: Value = self.get(&path).await?.unwrap_or_default();
+        Ok(lease["spec"]["renewTime"].clone())
+    }
+
     /// Succeeds if this API server and its etcd are ready to serve.
     pub(crate) async fn ready(&self) -> Result<()> {
         self.call(Method::GET, "/readyz", JSON, Vec::new())
@@ -109,6 +117,11 @@ impl Kube<'_> {
             Err(Error::Kubernetes { status: 404, .. }) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    pub(crate) async fn text(&self, path: &str) -> Result<String> {
+        let body = self.call(Method::GET, path, JSON, Vec::new()).await?;
+        Ok(String::from_utf8_lossy(&body).into_owned())
     }
 
     /// The items of a collection. `query` is for selectors.
@@ -161,6 +174,26 @@ impl Kube<'_> {
             .map(drop)
     }
 
+    /// Server-side apply of a manifest, which returns the object as it is, or would be, afterwards.
+    /// Its manager is its own, or a chart's bare Namespace would take a manifest's labels off.
+    pub(crate) async fn apply_manifest(
+        &self,
+        path: &str,
+        object: &Value,
+        dry_run: bool,
+    ) -> Result<Value> {
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        let path = format!("{path}?fieldManager=keelwright-manifests&force=true{dry_run}");
+        let body = self
+            .call(Method::PATCH, &path, APPLY_PATCH, encode(object)?)
+            .await?;
+        self.parse(&path, &body)
+    }
+
+    pub(super) fn redacted(&self, text: &str) -> String {
+        self.cx.project.redacted(text)
+    }
+
     /// Deletes an object and what it owns. One that is already gone is no error.
     pub(crate) async fn delete(&self, path: &str) -> Result<()> {
         let path = format!("{path}?propagationPolicy=Background");
@@ -208,7 +241,7 @@ impl Kube<'_> {
         Err(Error::Kubernetes {
             request: format!("{method} {path}"),
             status: reply.status.as_u16(),
-            message,
+            message: self.cx.project.redacted(&message),
         })
     }
 
@@ -239,17 +272,26 @@ impl Kube<'_> {
                 return Ok(idle);
             }
         }
-        let stream = self.cx.dial(&self.server, API_PORT).await?;
-        let stream = self
-            .credentials
-            .secure(stream)
-            .await
-            .map_err(|error| self.lost(error))?;
-        let (connection, driver) = http1::handshake(TokioIo::new(stream))
+        let (connection, driver) = http1::handshake(TokioIo::new(self.secured().await?))
             .await
             .map_err(|error| self.lost(error))?;
         tokio::spawn(driver);
         Ok(connection)
+    }
+
+    /// At whichever of the server's addresses shows a certificate of this cluster.
+    async fn secured(&self) -> Result<TlsStream<Stream>> {
+        let open = |address| {
+            async move {
+                let stream = self.cx.dial_at(&self.server, address, API_PORT).await?;
+                let secured = self.credentials.secure(stream).await;
+                secured.map_err(|error| self.lost(error))
+            }
+            .boxed()
+        };
+        let (first, later) = self.cx.whereabouts(&self.server);
+        let attempts = [first].into_iter().chain(later).map(open);
+        Ok(select_ok(attempts).await?.0)
     }
 
     fn parse<T: DeserializeOwned>(&self, path: &str, body: &[u8]) -> Result<T> {

@@ -1,5 +1,6 @@
 //! Emptying a node through evictions, so that disruption budgets hold.
 
+use serde_json::Value;
 use serde_json::json;
 
 use super::{Kube, NodeObject, Pod, node_path};
@@ -23,6 +24,43 @@ impl Kube<'_> {
         waiter
             .until(&what, waiter.drain_limit, || self.evict_all(node))
             .await
+    }
+
+    /// Waits until a drained node's drivers have detached the volumes of the pods that have left.
+    /// A cloud that is told to stop or delete the machine meanwhile may refuse, or strand them.
+    pub(crate) async fn await_detachment(&self, waiter: &Waiter, node: &str) -> Result<()> {
+        let look = || async {
+            let left = self.idle_attachments(node).await?;
+            Ok(match left.is_empty() {
+                true => Poll::Done(()),
+                false => Poll::Pending(left.join(", ")),
+            })
+        };
+        let what = format!("volumes to be detached from {node}");
+        waiter.until(&what, waiter.drain_limit, look).await
+    }
+
+    async fn idle_attachments(&self, node: &str) -> Result<Vec<String>> {
+        let all: Vec<Value> = self
+            .list("/apis/storage.k8s.io/v1/volumeattachments", &[])
+            .await?;
+        let own = all.iter().filter(|it| it["spec"]["nodeName"] == node);
+        let volumes = own.filter_map(|it| it["spec"]["source"]["persistentVolumeName"].as_str());
+        let mut volumes: Vec<_> = volumes.map(str::to_owned).collect();
+        // Nothing is detached from a dead node while its Node is there.
+        if volumes.is_empty() || !self.node(node).await?.is_some_and(|it| it.is_ready()) {
+            return Ok(Vec::new());
+        }
+        for pod in self.pods_on(node).await? {
+            let claims = pod.spec.volumes.iter();
+            for claim in claims.filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str()) {
+                let namespace = &pod.metadata.namespace;
+                let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}");
+                let claim: Value = self.get(&path).await?.unwrap_or_default();
+                volumes.retain(|volume| claim["spec"]["volumeName"] != *volume);
+            }
+        }
+        Ok(volumes)
     }
 
     /// Keeps new pods off a node, and returns it as it was, if it is known.

@@ -3,12 +3,15 @@
 mod api;
 mod claims;
 mod client;
+mod discovery;
 mod drain;
 mod mending;
 mod objects;
+mod pods;
 mod workloads;
 
 pub(crate) use self::api::Api;
 pub(crate) use self::claims::Volume;
 pub(crate) use self::client::Kube;
 pub(crate) use self::objects::*;
+pub(crate) use self::pods::COMPONENTS;

@@ -25,6 +25,7 @@ pub(crate) struct Metadata {
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) owner_references: Vec<Owner>,
+    pub(crate) creation_timestamp: Option<String>,
     pub(crate) deletion_timestamp: Option<String>,
 }
 
@@ -129,7 +130,7 @@ impl NodeObject {
         self.spec
             .taints
             .iter()
-            .any(|taint| taint.key == "node.cloudprovider.kubernetes.io/uninitialized")
+            .any(|taint| taint.key == UNINITIALIZED)
     }
 
     /// Why the node cannot take pods yet, if it cannot.
@@ -155,7 +156,14 @@ impl NodeObject {
 #[serde(default)]
 pub(crate) struct Pod {
     pub(crate) metadata: Metadata,
+    pub(crate) spec: PodSpec,
     pub(crate) status: PodStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct PodSpec {
+    pub(crate) volumes: Vec<Value>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -178,6 +186,8 @@ pub(crate) struct JobStatus {
 }
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
+/// The taint by which a cloud controller knows the Nodes that it has yet to take on.
+pub(crate) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 pub(crate) fn node_path(name: &str) -> String {
     format!("{NODES}/{name}")

@@ -7,15 +7,16 @@ use keelwright_providers::Provider;
 use keelwright_render::Addon;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::ledger::Ledger;
+use super::manifests;
 use crate::kube::{Condition, Job, Kube, met, object_path};
 use crate::reach::Context;
 use crate::wait::{Poll, minutes};
 use crate::{Error, Refusal, Result};
 
-const RECORD_NAME: &str = "keelwright-addons";
-const RECORD_PATH: &str = "/api/v1/namespaces/kube-system/configmaps/keelwright-addons";
+const LEDGER: Ledger = Ledger("keelwright-addons");
 
 /// An add-on as the cluster remembers it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,26 +30,12 @@ struct Installed {
     starting: bool,
 }
 
-#[derive(Default, Deserialize)]
-struct ConfigMap {
-    #[serde(default)]
-    data: BTreeMap<String, String>,
-}
-
 fn wanted(cx: &Context, provider: &dyn Provider) -> Result<Vec<Addon>> {
     let credentials = provider.addon_credentials().into_iter();
     let credentials = credentials
         .map(|(name, value)| (name, value.expose_secret().to_owned().into()))
         .collect();
     cx.render(|inputs| keelwright_render::addons(inputs, &credentials))
-}
-
-async fn recorded(api: &Kube<'_>) -> Result<BTreeMap<String, Installed>> {
-    let record = api.get::<ConfigMap>(RECORD_PATH).await?.unwrap_or_default();
-    let entries = record.data.into_iter();
-    Ok(entries
-        .filter_map(|(name, it)| Some((name, serde_json::from_str(&it).ok()?)))
-        .collect())
 }
 
 /// Holds the cluster file against the cluster; with no API, against an empty one.
@@ -58,7 +45,7 @@ pub(crate) async fn observe(
     api: Option<&Kube<'_>>,
 ) -> Result<Vec<planner::Addon>> {
     let mut installed = match api {
-        Some(api) => recorded(api).await?,
+        Some(api) => LEDGER.read::<Installed>(api).await?,
         None => BTreeMap::new(),
     };
     let describe = |name, wanted: Option<Addon>, installed: Option<Installed>| planner::Addon {
@@ -85,13 +72,18 @@ pub(crate) async fn observe(
             version: it.version,
         }),
         claims: Vec::new(),
+        reasons: Vec::new(),
     };
     let wanted = wanted(cx, provider)?.into_iter().map(|addon| {
         let entry = installed.remove(&addon.name);
         describe(addon.name.clone(), Some(addon), entry)
     });
     let mut addons: Vec<_> = wanted.collect();
+    // After the charts that define their kinds, and before those that are about to stop serving them.
+    addons.extend(Box::pin(manifests::observe(cx, api)).await?);
     addons.extend((installed.into_iter()).map(|(name, it)| describe(name, None, Some(it))));
+    // Helm needs its records in a namespace to uninstall from it.
+    addons.sort_by_key(|it| it.wanted.is_none() && it.name.starts_with("Namespace/"));
     Ok(addons)
 }
 
@@ -112,7 +104,7 @@ pub(crate) async fn install(
         starting: true,
     };
     // Noted first, so that one which is dropped from the file half installed is still removed.
-    record(cx, api, &addon.name, Some(&entry)).await?;
+    LEDGER.write(cx, api, &addon.name, Some(&entry)).await?;
     if cx.cluster().conventions().installs_charts {
         // k3s either leaves a failed release alone for good, or uninstalls it with its data.
         let forget = || api.forget_failed_revisions(&addon.name, &addon.namespace);
@@ -125,15 +117,15 @@ pub(crate) async fn install(
         amend(cx, api, patch).await?;
     }
     entry.digest = Some(addon.digest.clone());
-    record(cx, api, &addon.name, Some(&entry)).await
+    LEDGER.write(cx, api, &addon.name, Some(&entry)).await
 }
 
 /// Waits for the pods of all that has just been installed. That comes last, since an add-on may need
 /// a later one to run. Without a network plugin none can, and none is waited for.
 pub(crate) async fn await_pods(cx: &Context, api: &Kube<'_>, can_run: bool) -> Result<()> {
-    let read = cx
-        .waiter
-        .retry("the add-ons' record", minutes(5), || recorded(api));
+    let read = cx.waiter.retry("the add-ons' record", minutes(5), || {
+        LEDGER.read::<Installed>(api)
+    });
     for (name, mut entry) in read.await?.into_iter().filter(|(_, it)| it.starting) {
         let look = || async {
             let nodes = api.nodes().await?;
@@ -160,7 +152,7 @@ pub(crate) async fn await_pods(cx: &Context, api: &Kube<'_>, can_run: bool) -> R
             cx.waiter.until(&what, minutes(15), look).await?;
         }
         entry.starting = false;
-        record(cx, api, &name, Some(&entry)).await?;
+        LEDGER.write(cx, api, &name, Some(&entry)).await?;
     }
     Ok(())
 }
@@ -211,7 +203,7 @@ pub(crate) async fn uninstall(
         let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}");
         api.delete(&path).await?;
     }
-    record(cx, api, name, None).await
+    LEDGER.write::<Installed>(cx, api, name, None).await
 }
 
 async fn run_job(cx: &Context, api: &Kube<'_>, objects: &[Value], job: &str) -> Result<()> {
@@ -243,19 +235,22 @@ async fn run_job(cx: &Context, api: &Kube<'_>, objects: &[Value], job: &str) -> 
         .await?;
     let finished = || async {
         let conditions = job_conditions(api, &path).await?;
-        let logs = format!("`kubectl -n kube-system logs job/{job}` shows why");
+
         if let Some(failure) = met(&conditions, "Failed") {
-            let (job, cause) = (job.to_owned(), failure.message.clone());
+            let cause = failure.message.clone() + &api.words_of_job(job).await;
+            let job = job.to_owned();
             return Err(Refusal::JobFailed { job, cause }.into());
         }
-        Ok(met(&conditions, "Complete").map_or(
-            Poll::Pending(format!("it has not completed; {logs}")),
-            |_| Poll::Done(()),
-        ))
+        Ok(met(&conditions, "Complete")
+            .map_or(Poll::Pending("it has not completed".to_owned()), |_| {
+                Poll::Done(())
+            }))
     };
-    cx.waiter
-        .until(&format!("the Job {job}"), minutes(15), finished)
-        .await
+    let what = format!("the Job {job}");
+    match cx.waiter.until(&what, minutes(15), finished).await {
+        Err(error) => Err(error.explained(api.words_of_job(job)).await),
+        done => done,
+    }
 }
 
 /// None for a Job that does not exist.
@@ -272,18 +267,4 @@ async fn apply(api: &Kube<'_>, object: &Value) -> Result<()> {
         }
         error => error,
     })
-}
-
-async fn record(cx: &Context, api: &Kube<'_>, name: &str, entry: Option<&Installed>) -> Result<()> {
-    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": RECORD_NAME, "namespace": "kube-system"}});
-    let patch = json!({"data": {name: entry.map(|entry| json!(entry).to_string())}});
-    let write = || async {
-        if api.get::<Value>(RECORD_PATH).await?.is_none() {
-            api.apply(&map).await?;
-        }
-        api.merge(RECORD_PATH, &patch).await
-    };
-    cx.waiter
-        .retry("Kubernetes to record the add-ons", minutes(5), write)
-        .await
 }

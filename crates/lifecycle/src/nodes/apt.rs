@@ -1,5 +1,6 @@
 //! Debian's package manager.
 
+use crate::Error;
 use crate::Result;
 use crate::reach::Host;
 
@@ -19,5 +20,11 @@ const APT: &[&str] = &[
 pub(super) async fn install(host: &Host, options: &[&str], packages: &[&str]) -> Result<()> {
     let update = [APT, &["update"]].concat();
     let install = [APT, &["install", "-y"], options, packages].concat();
-    host.run_all(&[&update, &install], &[]).await.map(drop)
+    match host.run_all(&[&update, &install], &[]).await {
+        // apt waits for dpkg's lock, and not for those of its lists and its cache.
+        Err(Error::Command { stderr, .. }) if stderr.contains("Could not get lock") => Err(
+            Error::unreachable(&format!("apt on {}", host.name()), stderr),
+        ),
+        outcome => outcome.map(drop),
+    }
 }

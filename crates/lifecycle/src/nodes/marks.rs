@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keelwright_model::DistributionKind;
 use keelwright_model::Node;
 use serde_json::{Value, json};
 
@@ -27,6 +28,8 @@ impl NodeObject {
 pub(crate) struct Marks {
     labels: BTreeMap<String, String>,
     taints: Vec<Taint>,
+    /// kubeadm keeps load balancers off a control plane, which is wrong where it takes workloads.
+    takes_traffic: bool,
 }
 
 #[derive(Debug)]
@@ -52,7 +55,11 @@ impl Marks {
             (cx.cluster(), node.labels.clone(), Vec::from_iter(own));
         // OpenShift sets the marks of a node's role itself.
         if cluster.installation().is_some() {
-            return Self { labels, taints };
+            return Self {
+                labels,
+                taints,
+                takes_traffic: false,
+            };
         }
         if node.is_control_plane()
             && !cluster.control_planes_take_workloads()
@@ -65,7 +72,15 @@ impl Marks {
         if is_away && cluster.platform().balancers_serve_one_region && cluster.cloud_controller() {
             labels.insert(NO_LOAD_BALANCERS.to_owned(), true.to_string());
         }
-        Self { labels, taints }
+        let takes_traffic = node.is_control_plane()
+            && cluster.control_planes_take_workloads()
+            && cluster.distribution_kind() == DistributionKind::Kubeadm
+            && !labels.contains_key(NO_LOAD_BALANCERS);
+        Self {
+            labels,
+            taints,
+            takes_traffic,
+        }
     }
 
     pub(crate) fn correction(&self, node: &NodeObject) -> Option<Correction> {
@@ -80,11 +95,15 @@ impl Marks {
         let new_labels: BTreeSet<String> = self.labels.keys().cloned().collect();
         let new_taints: BTreeSet<String> = self.taints.iter().map(identity).collect();
 
-        let dropped = old_labels.difference(&new_labels).map(|key| (key, None));
-        let differing = self
-            .labels
-            .iter()
-            .filter(|(key, value)| node.metadata.labels.get(*key) != Some(value));
+        let excluding = node.metadata.labels.keys();
+        let excluding = excluding.filter(|key| self.takes_traffic && *key == NO_LOAD_BALANCERS);
+        let dropped = old_labels.difference(&new_labels).chain(excluding);
+        let dropped = dropped.map(|key| (key, None));
+        // Only that label's presence counts, and Talos gives it a value of its own.
+        let differing = (self.labels.iter()).filter(|(key, value)| {
+            let present = node.metadata.labels.get(*key);
+            present.is_none_or(|it| it != *value && *key != NO_LOAD_BALANCERS)
+        });
         let labels: BTreeMap<_, _> = dropped
             .chain(differing.map(|(key, value)| (key, Some(value))))
             .collect();
@@ -159,6 +178,7 @@ mod tests {
         Marks {
             labels: [("ours".into(), label.into())].into(),
             taints: vec![taint],
+            takes_traffic: false,
         }
     }
 
@@ -182,5 +202,32 @@ mod tests {
             patch["spec"]["taints"],
             json!([{"key": "theirs", "effect": "NoExecute"}])
         );
+    }
+
+    #[test]
+    fn the_label_against_load_balancers_counts_by_its_presence() {
+        let mut excluded = node();
+        excluded
+            .metadata
+            .labels
+            .insert(NO_LOAD_BALANCERS.into(), String::new());
+        let open = Marks {
+            takes_traffic: true,
+            ..marks("1")
+        };
+        let lifted = open.correction(&excluded).unwrap().patch;
+        assert_eq!(
+            lifted["metadata"]["labels"],
+            json!({NO_LOAD_BALANCERS: null})
+        );
+
+        let mut away = marks("1");
+        away.labels.insert(NO_LOAD_BALANCERS.into(), "true".into());
+        let noted = format!("{NO_LOAD_BALANCERS},ours");
+        excluded
+            .metadata
+            .annotations
+            .insert(OUR_LABELS.into(), noted);
+        assert!(away.correction(&excluded).is_none());
     }
 }

@@ -6,8 +6,13 @@
 pub(crate) mod addons;
 mod apt;
 mod boot;
+pub(crate) mod cloud_controller;
+mod download;
 mod k3s;
+mod kube_vip;
 mod kubeadm;
+mod ledger;
+pub(crate) mod manifests;
 mod marker;
 pub(crate) mod marks;
 pub(crate) mod openshift;
@@ -129,7 +134,7 @@ pub(crate) trait NodeControl: Send + Sync {
     fn rules(&self) -> Rules;
 
     /// One look at a node, writing nothing. Fails with a transient error if it does not answer.
-    /// `node` may have left the cluster file; it has no drift then.
+    /// `node` may have left the cluster file; its drift is then at most its version.
     async fn inspect(&self, cx: &Context, node: &Machine) -> Result<NodeState>;
 
     /// The state of the Secrets' encryption that these joined control planes are ready for. They
@@ -158,6 +163,25 @@ pub(crate) trait NodeControl: Send + Sync {
     /// the new configuration. The caller has drained it if an effect asked for that.
     async fn reconfigure(&self, cx: &Context, node: &Machine, drift: &[Drift]) -> Result<()>;
 
+    /// Unmounts the volumes that have left the file, and changes nothing else.
+    async fn unmount(&self, cx: &Context, node: &Machine) -> Result<()> {
+        upkeep::release(cx, node).await
+    }
+
+    /// What on a node does not yet run as its files say, if anything. Without this a health gate
+    /// would pass on the processes from before a change.
+    async fn lag(&self, _cx: &Context, _node: &Machine) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// The end of what a node's services have said, each part as `quote` gives it.
+    async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String>;
+
+    /// The files of those of a node's certificates that do not renew themselves while it runs.
+    fn certificates(&self, _node: &Machine) -> Vec<String> {
+        Vec::new()
+    }
+
     /// What is out of date in the cluster as a whole, once all nodes are current.
     async fn cluster_drift(&self, _cx: &Context, _via: &Machine) -> Result<Vec<Drift>> {
         Ok(Vec::new())
@@ -170,6 +194,10 @@ pub(crate) trait NodeControl: Send + Sync {
 
     /// etcd's members as `via` sees them.
     async fn members(&self, cx: &Context, via: &Machine) -> Result<Vec<Member>>;
+
+    /// Readies a control plane to leave etcd: it gives up the API's virtual address, and will not
+    /// join again by itself. If it stays after all, `inspect` reports drift that undoes this.
+    async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()>;
 
     /// Takes a control plane out of etcd. Its machine may be gone, dead or already rebuilt.
     async fn remove_member(&self, cx: &Context, member: &Member, via: &Machine) -> Result<()>;

@@ -18,6 +18,7 @@ use keelwright_render::{Endpoints, is_encryption_the_users};
 
 pub(crate) use self::cloud::Cloud;
 use crate::Result;
+use crate::nodes::cloud_controller;
 use crate::nodes::openshift::bootstrap;
 use crate::nodes::{Distribution, addons};
 use crate::reach::Context;
@@ -119,6 +120,9 @@ impl<'a> Observer<'a> {
             }
             if let Some(api) = &api {
                 world.components = control.cluster_drift(cx, api.server()).await?;
+                world
+                    .components
+                    .extend(cloud_controller::drift(cx, api).await?);
             }
         }
         self.note_logins(&world)?;

@@ -7,7 +7,7 @@ use keelwright_planner::{Goal, Operation, Plan, World};
 use super::Observer;
 use crate::Result;
 use crate::kube::Api;
-use crate::nodes::local_claims;
+use crate::nodes::{local_claims, manifests};
 use crate::wait::GLANCE;
 
 impl Observer<'_> {
@@ -42,7 +42,9 @@ impl Observer<'_> {
         }
         let removed = named_by(|it| matches!(it, Operation::Uninstall(_)));
         for addon in (world.addons.iter_mut()).filter(|addon| removed.contains(&addon.name)) {
-            if let Some((release, _)) = &addon.installed {
+            if manifests::is_object(&addon.name) {
+                addon.claims = Box::pin(manifests::claims(cx, &api, &addon.name)).await?;
+            } else if let Some((release, _)) = &addon.installed {
                 addon.claims = api.claims_of(&addon.name, &release.namespace).await?;
             }
         }

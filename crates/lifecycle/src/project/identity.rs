@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use keelwright_model::{Cluster, DistributionKind, Problem, ProviderKind, Source, limits};
+use keelwright_model::{Cluster, DistributionKind, Problem, ProviderKind, limits};
 use keelwright_netplan::{Lock, Mismatch};
 
 use super::{Project, Store, disk};
@@ -62,7 +62,7 @@ fn namesake(store: &Store, name: &str) -> Option<PathBuf> {
         .filter(|file| *file != store.cluster_file)
         .find(|file| {
             disk::read_bounded(file, limits::FILE_BYTES).is_ok_and(|bytes| {
-                Source::new(bytes)
+                super::load::source(file, &bytes)
                     .value()
                     .is_ok_and(|it| it["name"] == name)
             })

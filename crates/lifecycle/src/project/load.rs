@@ -3,9 +3,10 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use keelwright_model::{
-    AttachmentKind, Attachments, Cluster, Distribution, Problem, Problems, Source, limits,
+    AttachmentKind, Attachments, Cluster, Distribution, Problem, Problems, Source, limits, releases,
 };
 use keelwright_pki::Recipients;
 
@@ -21,7 +22,7 @@ pub(super) type Read = fn(&Source) -> Result<Cluster, Problems>;
 
 pub(super) fn open(store: Store, read: Read, installer_files: Option<&Path>) -> Result<Project> {
     let bytes = disk::read_bounded(&store.cluster_file, limits::FILE_BYTES)?;
-    let blank = Report::new(&store.cluster_file, Source::new(&bytes));
+    let blank = Report::new(&store.cluster_file, source(&store.cluster_file, &bytes));
     let invalid = |problems| Error::Invalid(Box::new(blank.with_problems(problems)));
 
     let cluster = read(blank.source()).map_err(|problems| invalid(problems.0))?;
@@ -34,6 +35,7 @@ pub(super) fn open(store: Store, read: Read, installer_files: Option<&Path>) -> 
         Ok(None) | Err(_) => cluster,
     };
     problems.extend_from_slice(cluster.warnings());
+    problems.extend(releases::past_end_of_life(&cluster, SystemTime::now()));
     let unread: Vec<_> = problems
         .iter()
         .filter(|problem| problem.is_error())
@@ -79,6 +81,19 @@ pub(super) fn open(store: Store, read: Read, installer_files: Option<&Path>) -> 
         store,
         read,
         opened_with: Arc::new(Planned { found, lock }),
+        secret_values: Arc::default(),
+    })
+}
+
+/// A cluster file, laid over those that it extends.
+pub(super) fn source(file: &Path, bytes: &[u8]) -> Source {
+    Source::new(bytes).with_bases(file, |path| {
+        let canonical = path.canonicalize()?;
+        let bytes = disk::read_bounded(path, limits::FILE_BYTES).map_err(|error| match error {
+            Error::File { cause, .. } => cause,
+            other => io::Error::other(other),
+        })?;
+        Ok((canonical, bytes))
     })
 }
 
@@ -97,8 +112,33 @@ fn read_attachments(
         }
         _ => None,
     };
+    let mut files = Vec::new();
+    for named in wanted {
+        if named.kind != AttachmentKind::Manifests || !folder.join(&named.path).is_dir() {
+            files.push(named);
+            continue;
+        }
+        match manifests_below(folder, &named.path) {
+            Ok(paths) => {
+                files.extend(paths.iter().map(|path| {
+                    let mut file = named.clone();
+                    file.path.clone_from(path);
+                    file
+                }));
+                attachments.insert_folder(named.path, paths);
+            }
+            Err(cause) => {
+                let cause = format!("cannot read {}: {cause}", named.path);
+                problems.push(Problem::error(
+                    named.key,
+                    cause,
+                    "name a folder of manifests",
+                ));
+            }
+        }
+    }
     let mut room = ATTACHMENT_BYTES;
-    for file in wanted {
+    for file in files {
         let substituted = substitute.and_then(|(files, assets)| {
             Some(files.join(Path::new(&file.path).strip_prefix(assets).ok()?))
         });
@@ -128,4 +168,36 @@ fn read_attachments(
         }
     }
     (attachments, problems)
+}
+
+/// The YAML and JSON files at any depth, but for hidden ones, in the order of their paths.
+fn manifests_below(base: &Path, folder: &str) -> io::Result<Vec<String>> {
+    const MOST_ENTRIES: usize = 10 * limits::MANIFESTS;
+    let (mut folders, mut files, mut seen) = (vec![Path::new(folder).to_owned()], Vec::new(), 0);
+    while let Some(folder) = folders.pop() {
+        for entry in base.join(&folder).read_dir()? {
+            seen += 1;
+            if seen > MOST_ENTRIES {
+                return Err(io::Error::other(format!(
+                    "it passes the limit of {MOST_ENTRIES} files"
+                )));
+            }
+            let name = entry?.file_name();
+            let path = folder.join(&name);
+            let ending = path.extension().unwrap_or_default();
+            if name.as_encoded_bytes().starts_with(b".") {
+                continue;
+            }
+            if base.join(&path).is_dir() {
+                folders.push(path);
+            } else if ["yaml", "yml", "json"]
+                .iter()
+                .any(|it| ending.eq_ignore_ascii_case(it))
+            {
+                files.push(path.to_string_lossy().into_owned());
+            }
+        }
+    }
+    files.sort();
+    Ok(files)
 }

@@ -1,25 +1,30 @@
 //! A cluster file and what lies beside it. Nothing here reaches the network.
 
 mod addresses;
+mod age_identity;
 pub(crate) mod disk;
 mod exclusive;
 mod identity;
+mod kubeconfig;
 mod load;
 mod output_folder;
 mod outputs;
+mod secret_values;
 mod secrets;
 mod store;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use keelwright_model::{Attachments, Cluster, OutsideSettings, Problem, Source};
 use keelwright_netplan::Lock;
 
 pub use self::addresses::LockPolicy;
 use self::addresses::{Found, Planned, new_lock};
+use self::age_identity::AgeIdentity;
 pub(crate) use self::exclusive::{Exclusive, held_by};
 pub(crate) use self::identity::may_be_imported;
+pub use self::kubeconfig::Grant;
 pub use self::outputs::Rendered;
 pub(crate) use self::store::{Store, stored};
 use crate::{Error, Report, Result};
@@ -34,6 +39,7 @@ pub struct Project {
     read: load::Read,
     /// Checking the file took a plan, which holds until the lock file changes.
     opened_with: Arc<Planned>,
+    secret_values: Arc<OnceLock<secret_values::Read>>,
 }
 
 impl Project {
@@ -86,13 +92,29 @@ impl Project {
     /// Names the age identity file that opens encrypted secrets and backups.
     #[must_use]
     pub fn with_age_identity(mut self, file: Option<PathBuf>) -> Self {
-        self.store.age_identity = file;
+        self.store.age_identity = file.map(AgeIdentity::in_file);
+        self
+    }
+
+    /// Gives the age identity itself, as its file would hold it.
+    #[must_use]
+    pub fn with_age_key(mut self, key: String) -> Self {
+        self.store.age_identity = Some(AgeIdentity::of(key));
         self
     }
 
     /// The cluster that the file describes.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    /// The cluster file with those that it extends merged in, and its references as they are.
+    ///
+    /// # Errors
+    /// If it cannot be written as YAML.
+    pub fn merged(&self) -> Result<String> {
+        serde_saphyr::to_string(self.cluster.spec())
+            .map_err(|it| Error::unexpected("the cluster file", it))
     }
 
     /// What is allowed in the file but probably not meant.

@@ -1,15 +1,15 @@
-//! What a project yields offline: its files and a kubeconfig.
+//! What a project yields offline: its files.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use keelwright_netplan::Lock;
 use keelwright_pki::{Profile, Secrets};
-use keelwright_render::{Endpoints, Inputs, Operator};
+use keelwright_render::{Inputs, Operator};
 use serde::Serialize;
 
 use super::{Project, disk, output_folder};
-use crate::{Error, Refusal, Result};
+use crate::{Error, Result};
 
 /// A file that [`Project::render`] wrote.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -64,40 +64,10 @@ impl Project {
         Ok(written.collect())
     }
 
-    /// An administrator's kubeconfig, signed here and valid for a year. Writes nothing.
-    ///
-    /// # Errors
-    /// If the cluster has no secrets or no endpoint yet.
-    pub fn kubeconfig(&self) -> Result<String> {
-        if let Some(installers) =
-            keelwright_render::openshift::kubeconfig(&self.cluster, &self.attachments)
-        {
-            return Ok(String::from_utf8_lossy(installers).into_owned());
-        }
-        let not_yet = |what| Error::from(Refusal::NotBuilt { what });
-        let stored = self.stored_lock()?;
-        if stored.is_none() && !self.store.has_secrets() {
-            return Err(not_yet("secrets"));
-        }
-        let mut lock = self.planned(stored)?;
-        if lock.secrets_fingerprint.is_none() && !self.store.has_secrets() {
-            return Err(not_yet("secrets"));
-        }
-        let secrets = self.secrets_for(&mut lock)?;
-        let endpoints = Endpoints::of(&self.cluster, &lock)?;
-        if endpoints.operator_is_provisional {
-            return Err(not_yet("public endpoint"));
-        }
-        let admin = secrets.issue_kubernetes_admin(SystemTime::now())?;
-        Ok(keelwright_render::kubeconfig(
-            self.inputs(&lock, &secrets),
-            &endpoints.operator_url(),
-            &admin,
-        )?)
-    }
-
     pub(crate) fn inputs<'a>(&'a self, lock: &'a Lock, secrets: &'a Secrets) -> Inputs<'a> {
-        Inputs::new(&self.cluster, lock, secrets, &self.attachments)
+        let mut inputs = Inputs::new(&self.cluster, lock, secrets, &self.attachments);
+        inputs.secret_values = self.secret_values();
+        inputs
     }
 
     pub(crate) fn resolve(&self, lock: &mut Lock) {
@@ -108,6 +78,9 @@ impl Project {
     pub(crate) fn render_error(&self, error: keelwright_render::Error) -> Error {
         match error {
             keelwright_render::Error::Refused(problem) => self.invalid(vec![problem]),
+            keelwright_render::Error::MissingSecret(_) => {
+                self.invalid(self.read_secret_values().problems.clone())
+            }
             error => error.into(),
         }
     }

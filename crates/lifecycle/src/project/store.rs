@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use keelwright_model::{Cluster, Problems, Source};
 use keelwright_netplan::Lock;
-use keelwright_pki::{Identities, Recipients, Secret, Secrets, is_encrypted};
+use keelwright_pki::{Recipients, Secret, Secrets, is_encrypted};
 
 use super::Exclusive;
 use super::disk::{self, Readers, failed};
@@ -20,7 +20,7 @@ const MADE_FOR: &str = "# Made for the cluster ";
 #[derive(Debug, Clone)]
 pub(crate) struct Store {
     pub(super) cluster_file: PathBuf,
-    pub(super) age_identity: Option<PathBuf>,
+    pub(super) age_identity: Option<super::AgeIdentity>,
     rehearsal: bool,
 }
 
@@ -295,9 +295,7 @@ impl Store {
             }
             .into());
         };
-        let identities = Identities::parse(&fs::read(identity).map_err(failed("read", identity))?)
-            .map_err(stored(identity))?;
-        identities.decrypt(&bytes).map_err(stored(path))
+        identity.parsed()?.decrypt(&bytes).map_err(stored(path))
     }
 
     pub(super) fn exposed_secrets(&self) -> Option<PathBuf> {

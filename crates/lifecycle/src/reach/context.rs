@@ -1,6 +1,7 @@
 //! What every step of a run works with.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -8,7 +9,7 @@ use keelwright_model::{Attachments, Cluster};
 use keelwright_netplan::Lock;
 use keelwright_pki::Secrets;
 use keelwright_providers::{Blueprint, Connection, Needs};
-use keelwright_render::Inputs;
+use keelwright_render::{Inputs, Object};
 
 use super::dialer::Dialer;
 use super::{Credentials, Host, Machine, Stream};
@@ -31,6 +32,7 @@ pub(crate) struct Context {
     writing: AtomicBool,
     credentials: OnceLock<Credentials>,
     secrets: OnceLock<Secrets>,
+    manifests: OnceLock<Vec<Object>>,
     /// The machines that were found running and that the lock has no place for.
     pub(super) strangers: Mutex<BTreeMap<String, Machine>>,
 }
@@ -54,6 +56,7 @@ impl Context {
             writing: AtomicBool::new(false),
             credentials: OnceLock::new(),
             secrets: OnceLock::new(),
+            manifests: OnceLock::new(),
             strangers: Mutex::default(),
         }
     }
@@ -130,9 +133,29 @@ impl Context {
             .map_err(|error| self.project.render_error(error))
     }
 
+    /// Rendered once, since nothing that a run learns changes them.
+    pub(crate) fn manifests(&self) -> Result<&[Object]> {
+        if let Some(objects) = self.manifests.get() {
+            return Ok(objects);
+        }
+        let objects = self.render(keelwright_render::manifests)?;
+        Ok(self.manifests.get_or_init(|| objects))
+    }
+
     /// A connection to a port of a machine, by whichever way the cluster is reached.
     pub(crate) async fn dial(&self, machine: &Machine, port: u16) -> Result<Stream> {
-        self.dialer.dial(self, machine, port).await
+        self.dial_at(machine, self.whereabouts(machine).0, port)
+            .await
+    }
+
+    /// The same, at one of its [`whereabouts`](Self::whereabouts).
+    pub(crate) async fn dial_at(
+        &self,
+        machine: &Machine,
+        address: IpAddr,
+        port: u16,
+    ) -> Result<Stream> {
+        self.dialer.dial(self, machine, address, port).await
     }
 
     /// A machine's shell, over a connection that is made once and shared.
@@ -158,7 +181,7 @@ impl Context {
     }
 
     pub(crate) fn warn(&self, text: impl Into<String>) {
-        self.tell(Event::Warning(text.into()));
+        self.tell(Event::Warning(self.project.redacted(&text.into())));
     }
 }
 

@@ -40,13 +40,20 @@ impl Dialer {
         Ok(self.ssh_config.get_or_init(|| read))
     }
 
-    pub(crate) async fn dial(&self, cx: &Context, machine: &Machine, port: u16) -> Result<Stream> {
+    /// `private` is the machine's address on its own network, or what stands for it.
+    pub(crate) async fn dial(
+        &self,
+        cx: &Context,
+        machine: &Machine,
+        private: IpAddr,
+        port: u16,
+    ) -> Result<Stream> {
         let mut routes = cx.routes();
         let last = locked(&self.route).clone();
         routes.sort_by_key(|route| Some(route) != last.as_ref());
         let mut failure = None;
         for route in routes {
-            match self.dial_by(cx, &route, machine, port).await {
+            match self.dial_by(cx, &route, machine, private, port).await {
                 Ok(stream) => {
                     *locked(&self.route) = Some(route);
                     return Ok(stream);
@@ -62,9 +69,9 @@ impl Dialer {
         cx: &Context,
         route: &Route,
         machine: &Machine,
+        private: IpAddr,
         port: u16,
     ) -> Result<Stream> {
-        let private = cx.reach_at(machine).unwrap_or(machine.address);
         let open = match route {
             Route::Private => {
                 return match operator::machine_target(cx, machine, &cx.wanted_login(machine))? {
@@ -139,7 +146,7 @@ impl Dialer {
     }
 
     pub(crate) async fn host(&self, cx: &Context, machine: &Machine) -> Result<Host> {
-        let open = self.log_in(cx, machine, |port| self.dial(cx, machine, port).boxed());
+        let open = self.log_in(cx, machine, |port| cx.dial(machine, port).boxed());
         let ssh = self.shared(&machine.name, open.boxed()).await?;
         Ok(Host::new(&machine.name, ssh))
     }

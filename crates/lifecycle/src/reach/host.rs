@@ -12,9 +12,8 @@ use russh::keys::PublicKey;
 use sha2::{Digest, Sha256};
 
 use super::ssh::{Output, Ssh};
+use crate::excerpt::{excerpt, quote};
 use crate::{Error, Refusal, Result};
-
-const REPORTED_LINES: usize = 15;
 
 #[derive(Clone)]
 pub(crate) struct Host {
@@ -133,7 +132,9 @@ impl Host {
     /// Writes a file beside `path` and returns its name. dd also succeeds when the connection is
     /// lost midway, so the move into place must wait for our word.
     async fn stage(&self, owner: &str, path: &str, mode: u32, content: &[u8]) -> Result<String> {
-        let (partial, mode) = (format!("{path}.partial"), format!("{mode:04o}"));
+        // Hidden, or a kubelet would start a manifest twice.
+        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
+        let (partial, mode) = (format!("{folder}/.{name}.partial"), format!("{mode:04o}"));
         let create = [
             "install",
             "-D",
@@ -180,25 +181,26 @@ impl Host {
 
     /// The end of a unit's log, to explain why it does not run.
     pub(crate) async fn journal(&self, unit: &str) -> String {
-        let log = self
-            .run(&["journalctl", "-u", unit, "-n", "15", "--no-pager"])
-            .await;
-        log.unwrap_or_else(|error| error.to_string())
+        let read = [
+            "journalctl",
+            "-u",
+            unit,
+            "-n",
+            "100",
+            "-o",
+            "cat",
+            "--no-pager",
+        ];
+        let log = self.run(&read).await.unwrap_or_default();
+        quote(&format!("the journal of {unit} ends"), &log)
     }
 
     fn failure(&self, commands: &[&[&str]], output: &Output) -> Error {
-        let said = String::from_utf8_lossy(&output.stderr);
-        let lines: Vec<&str> = said.lines().collect();
-        let last: Vec<&str> = lines
-            .iter()
-            .copied()
-            .skip(lines.len().saturating_sub(REPORTED_LINES))
-            .collect();
         Error::Command {
             machine: self.name.clone(),
             command: command_line(commands, false).unwrap_or_default(),
             status: output.status,
-            stderr: last.join("\n"),
+            stderr: excerpt(&String::from_utf8_lossy(&output.stderr)),
         }
     }
 }

@@ -137,6 +137,14 @@ impl Context {
         recorded.filter(|_| self.owns_machines() || self.is_retired(machine))
     }
 
+    /// Where a machine is first found, and where it may have moved since. A Talos node gives up a
+    /// leased `reachAt` for the address in its configuration.
+    pub(crate) fn whereabouts(&self, machine: &Machine) -> (IpAddr, Option<IpAddr>) {
+        let first = self.reach_at(machine).unwrap_or(machine.address);
+        let may_move = first != machine.address && !self.cluster().distribution_kind().uses_ssh();
+        (first, may_move.then_some(machine.address))
+    }
+
     pub(super) fn reach_at(&self, machine: &Machine) -> Option<IpAddr> {
         match self.cluster().node(&machine.name) {
             Some(node) => node.reach_at,

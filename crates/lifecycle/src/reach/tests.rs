@@ -132,8 +132,7 @@ impl server::Handler for Sshd {
 
 /// Only rendering makes a node file, so this is any one of them, changed.
 fn file(folder: &Path, name: &str, content: String) -> NodeFile {
-    let settings = serde_json::from_str(r#"{"version": "v1.34.3"}"#).unwrap();
-    let mut file = keelwright_render::kubeadm::containerd_config(&settings);
+    let mut file = keelwright_render::kubeadm::containerd_config("pause");
     file.path = folder.join(name).to_str().unwrap().to_owned();
     (file.mode, file.content) = (0o600, content);
     file
@@ -168,8 +167,8 @@ async fn a_write_that_is_cut_midway_leaves_the_old_file_and_can_be_repeated() {
     assert_eq!(
         listing(folder.path()),
         [
-            ("key".into(), 0o600, 3),
-            ("key.partial".into(), 0o600, SIZE / 2)
+            (".key.partial".into(), 0o600, SIZE / 2),
+            ("key".into(), 0o600, 3)
         ]
     );
 
@@ -188,7 +187,7 @@ async fn no_file_of_a_set_is_replaced_until_all_have_arrived() {
     let flaky = Sshd::host(SIZE / 2, 1).await;
     assert!(flaky.write_all(&files).await.unwrap_err().is_transient());
     let sizes = listing(folder.path()).into_iter().map(|(.., size)| size);
-    assert_eq!(Vec::from_iter(sizes), [3, 10, 3, SIZE / 2]);
+    assert_eq!(Vec::from_iter(sizes), [10, SIZE / 2, 3, 3]);
 }
 
 #[tokio::test]

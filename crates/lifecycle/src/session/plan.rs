@@ -119,7 +119,8 @@ impl Session {
         self.origin.ensure_unchanged(cx)?;
         if !plan.steps.is_empty() {
             cx.begin_writing()?;
-            return Box::pin(self.holding(&aim.goal, Box::pin(self.converge(plan)))).await;
+            let outcome = Box::pin(self.holding(&aim.goal, Box::pin(self.converge(plan)))).await;
+            return outcome.map_err(|error| cx.project.redacted_error(error));
         }
         // A destroy that finds nothing may be looking in the wrong place.
         let finds_nothing = plan.world.cloud_is_empty && !plan.world.destroying;
@@ -138,6 +139,7 @@ impl Session {
     async fn observer<'a>(&'a self, aim: &'a planner::Intent) -> Result<Observer<'a>> {
         if aim.goal != Goal::Destroy {
             self.cx.secrets()?;
+            self.cx.project.ensure_secret_values()?;
         }
         Observer::new(
             &self.cx,
@@ -157,7 +159,8 @@ impl Session {
         awaited: &[String],
         patience: Duration,
     ) -> Result<(World, planner::Plan)> {
-        let mut world = Box::pin(observer.look(awaited, patience)).await?;
+        let world = Box::pin(observer.look(awaited, patience)).await;
+        let mut world = world.map_err(|error| self.cx.project.redacted_error(error))?;
         self.origin
             .ensure_ours(&self.cx, &*self.distribution)
             .await?;

@@ -20,7 +20,7 @@ const FORMAT: u32 = 1;
 pub struct SavedPlan {
     format: u32,
     cluster: ClusterId,
-    /// A digest of the cluster file, the files that it names, and the address plan.
+    /// A digest of the cluster file, the files that it names, its secret values and the address plan.
     inputs: String,
     intent: planner::Intent,
     changes: Vec<Change>,
@@ -86,8 +86,9 @@ impl Session {
         if saved.cluster != self.cx.lock().id {
             return stale("it is another cluster's".to_owned());
         }
+        self.cx.project.ensure_secret_values()?;
         if saved.inputs != self.inputs()? {
-            return stale("the cluster file, a file that it names, the addresses or the use of --sandbox has changed".to_owned());
+            return stale("the cluster file, a file that it names, a secret value, the addresses or the use of --sandbox has changed".to_owned());
         }
         let aim = saved.intent.clone();
         let plan = self.plan(Intent { aim, backup: None }).await?;
@@ -113,11 +114,22 @@ impl Session {
         let named = project.cluster().attachments();
         let named = named
             .iter()
-            .map(|file| project.attachments().get(&file.path));
+            .flat_map(|file| project.attachments().files_at(&file.path))
+            .map(|path| project.attachments().get(path));
+        // Before a first run there is no key under which a digest of them could be kept.
+        let mut values = Vec::new();
+        for value in project
+            .secret_values()
+            .values()
+            .filter(|_| project.store().has_secrets())
+        {
+            values.push(self.cx.secrets()?.keyed_digest(value.expose()));
+        }
         let is_rehearsal = (project.store().lock_path()).starts_with(project.rehearsal_folder());
         let inputs = (
             project.warnings().source().value().ok(),
             Vec::from_iter(named),
+            values,
             &lock.addresses,
             is_rehearsal,
         );

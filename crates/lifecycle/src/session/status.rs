@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
+use keelwright_pki::Certificate;
 use keelwright_pki::Secrets;
 use serde::Serialize;
 use serde_json::Value;
@@ -11,6 +12,7 @@ use serde_json::Value;
 use super::Session;
 use super::outputs::outputs;
 use crate::kube::{Api, NodeObject};
+use crate::reach::Machine;
 use crate::{Change, Error, Intent, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -31,7 +33,7 @@ pub struct Status {
     pub outputs: BTreeMap<String, Value>,
     /// What an apply would change.
     pub drift: Vec<Change>,
-    /// The authorities, and the certificate of each API server.
+    /// The authorities, each API server's certificate, and the first of each node's others to expire.
     pub certificates: Vec<CertificateStatus>,
     /// What could not be looked at, or needs attention.
     pub warnings: Vec<String>,
@@ -158,6 +160,30 @@ impl Session {
                 );
             }
         }
+        let nodes = cx.nodes();
+        let firsts = join_all(nodes.iter().map(|node| self.first_to_expire(node))).await;
+        for (name, not_after) in firsts.into_iter().flatten() {
+            status.add_certificate(name, not_after, now);
+        }
+    }
+
+    async fn first_to_expire(&self, node: &Machine) -> Option<(String, SystemTime)> {
+        let paths = self.distribution.control()?.certificates(node);
+        let mut found = Vec::new();
+        for path in paths {
+            let text = self
+                .cx
+                .host(node)
+                .await
+                .ok()?
+                .answer(&["cat", &path])
+                .await
+                .ok()?;
+            let certificate = text.and_then(|it| Certificate::from_pem(it).ok());
+            found
+                .extend(certificate.map(|it| (format!("{path} on {}", node.name), it.not_after())));
+        }
+        found.into_iter().min_by_key(|(_, not_after)| *not_after)
     }
 }
 

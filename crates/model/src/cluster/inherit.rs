@@ -81,6 +81,7 @@ impl TalosNode {
             kernel_args: [image.kernel_args.as_slice(), &self.kernel_args].concat(),
             overlay: either(&self.overlay, &image.overlay),
             secure_boot: self.secure_boot.or(wider.secure_boot),
+            platform: either(&self.platform, &wider.platform),
             install_disk: disk.install_disk.clone(),
             install_disk_selector: disk.install_disk_selector.clone(),
             patches: Vec::new(),

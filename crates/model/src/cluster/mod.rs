@@ -82,6 +82,15 @@ impl Cluster {
         &self.network
     }
 
+    /// The most that fits through the nodes' network, if the file or the provider tells.
+    pub fn mtu(&self) -> Option<u16> {
+        self.network
+            .mtu
+            .into_iter()
+            .chain(self.platform().mtu)
+            .min()
+    }
+
     /// The settings of its API endpoint.
     pub fn api(&self) -> &Api {
         &self.spec.api
@@ -199,9 +208,13 @@ impl Cluster {
         self.nodes.iter().filter(|node| !node.is_control_plane())
     }
 
-    /// Whether control planes take workloads, as they do when there is no worker.
+    /// Whether control planes take workloads: if their pools say so, or there is no worker.
     pub fn control_planes_take_workloads(&self) -> bool {
-        self.workers().next().is_none()
+        self.spec
+            .pools
+            .iter()
+            .any(|pool| pool.schedulable == Some(true))
+            || self.workers().next().is_none()
     }
 
     /// Every location in use: the provider's own first, then in the file's order.
@@ -230,9 +243,16 @@ impl Cluster {
     /// The settings that are kept current on a node's Linux, or on the dedicated bastion's.
     pub fn os_of(&self, machine: &str) -> crate::PoolOs {
         let mut os = self.os().for_pools();
-        let Some(pool) = self.node(machine).and_then(|node| self.pool(&node.pool)) else {
+        let Some((node, pool)) =
+            (self.node(machine)).and_then(|it| Some((it, self.pool(&it.pool)?)))
+        else {
             return os;
         };
+        for (name, value) in node.expected_sysctls() {
+            os.sysctls
+                .entry((*name).to_owned())
+                .or_insert_with(|| (*value).to_owned());
+        }
         os.nameservers.clone_from(&self.network().nameservers);
         pool.os.inheriting(os)
     }
@@ -270,6 +290,23 @@ impl Cluster {
         for patch in self.distinct_nodes().flat_map(|node| &node.patches) {
             if let Patch::File(path) = &patch.patch {
                 add(path, patch.path.clone(), AttachmentKind::Patch);
+            }
+        }
+        for (index, chart) in self.charts().iter().enumerate() {
+            let key = KeyPath::from("addons.charts")
+                .index(index)
+                .key("valuesFiles");
+            for (index, path) in chart.values_files.iter().enumerate() {
+                add(path, key.index(index), AttachmentKind::Values);
+            }
+        }
+        for (index, manifest) in self.spec.addons.manifests.iter().enumerate() {
+            if let crate::Manifest::Path(path) = manifest {
+                add(
+                    path,
+                    KeyPath::from("addons.manifests").index(index),
+                    AttachmentKind::Manifests,
+                );
             }
         }
         files.into_values().collect()

@@ -1,5 +1,6 @@
 //! Pools and nodes with everything that they inherit filled in.
 
+use serde_json::Value;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::{Deref, Range};
@@ -9,6 +10,15 @@ use crate::{
     Cidr, K3sNode, KeyPath, KubeadmNode, LoadBalancer, Machine, Patch, Port, Role, Taint,
     TalosNode, Volume,
 };
+
+const KUBELET_SYSCTLS: &[(&str, &str)] = &[
+    ("kernel.keys.root_maxbytes", "25000000"),
+    ("kernel.keys.root_maxkeys", "1000000"),
+    ("kernel.panic", "10"),
+    ("kernel.panic_on_oops", "1"),
+    ("vm.overcommit_memory", "1"),
+    ("vm.panic_on_oom", "0"),
+];
 
 /// A pool of a valid [`Cluster`](crate::Cluster).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,6 +127,45 @@ impl Node {
     /// Whether it runs the API and etcd.
     pub fn is_control_plane(&self) -> bool {
         self.role == Role::ControlPlane
+    }
+
+    /// The kernel parameters without which its kubelet exits, if it is told not to set them itself.
+    pub(crate) fn expected_sysctls(&self) -> &'static [(&'static str, &'static str)] {
+        const FLAG: &str = "protect-kernel-defaults";
+        let is_true = |text: &str| matches!(text, "true" | "True" | "TRUE" | "t" | "T" | "1");
+        let is_on = |value: &Value| {
+            value
+                .as_str()
+                .map_or(*value == true || *value == 1, is_true)
+        };
+        let is_passed = |value: &Value| {
+            let mut arguments = value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice)
+                .iter();
+            arguments.any(|it| {
+                let argument = it.as_str().unwrap_or_default().trim_start_matches('-');
+                let (name, value) = argument.split_once('=').unwrap_or((argument, "true"));
+                name == FLAG && is_true(value)
+            })
+        };
+        let mut options = self.k3s.options.iter();
+        let by_k3s = options.any(|(key, value)| match key.trim_end_matches('+') {
+            FLAG => is_on(value),
+            "kubelet-arg" => is_passed(value),
+            _ => false,
+        });
+        if by_k3s
+            || self
+                .kubeadm
+                .kubelet_args
+                .get(FLAG)
+                .is_some_and(|it| is_true(it))
+        {
+            KUBELET_SYSCTLS
+        } else {
+            &[]
+        }
     }
 
     /// Whether it carries `tag`.

@@ -41,6 +41,9 @@ impl Cluster {
             };
             nodes.extend(cluster.resolve_nodes(spec, &pool, wide));
             pool.nodes = first..nodes.len();
+            if let Some(share) = spec.max_unavailable {
+                pool.max_unavailable = share.of(pool.nodes.len());
+            }
             pools.push(pool);
         }
         cluster.positions = nodes
@@ -85,7 +88,7 @@ impl Cluster {
             existing_subnet: spec.existing_subnet.clone(),
             ports: spec.ports.iter().map(|port| port.0.clone()).collect(),
             load_balancer: (spec.load_balancer.as_ref()).map(|own| own.with_defaults_in_ports()),
-            max_unavailable: spec.max_unavailable.unwrap_or(1) as usize,
+            max_unavailable: 1,
             os: spec.os.clone(),
             nodes: 0..0,
         }
@@ -233,6 +236,7 @@ impl crate::Talos {
             kernel_args: self.kernel_args.clone(),
             overlay: self.overlay.clone(),
             secure_boot: self.secure_boot,
+            platform: self.platform.clone(),
             install_disk: self.install_disk.clone(),
             install_disk_selector: self.install_disk_selector.clone(),
             patches: Vec::new(),

@@ -28,6 +28,8 @@ pub struct Platform {
     pub layout: Layout,
     /// The network links that its machines see.
     pub links: Links,
+    /// The MTU of its networks, if it decides that.
+    pub mtu: Option<u16>,
     /// Whether only a dedicated bastion can give a machine with no public address a way out.
     pub needs_nat: bool,
     /// The name servers for a machine behind that bastion, which is told of none.

@@ -3,14 +3,17 @@
 //! Serde stops at its first error. To report every mistake, the reader notes the part at fault,
 //! leaves it out, and tries again.
 
+mod bases;
 mod cost;
 mod de;
+mod merge;
 mod mistake;
 mod outside;
 mod slips;
 mod tree;
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -30,6 +33,8 @@ use crate::{
 pub struct Source {
     text: String,
     line_starts: Vec<u32>,
+    /// The files that it extends, each with the offset at which it follows in `text`.
+    bases: Vec<(usize, PathBuf)>,
     root: Option<Arc<Tree>>,
     cost: Cost,
     syntax: Vec<Problem>,
@@ -39,6 +44,8 @@ pub struct Source {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Location {
+    /// The file, if it is one that the source extends.
+    pub file: Option<PathBuf>,
     /// The line, from 1.
     pub line: usize,
     /// The column in characters, from 1.
@@ -53,6 +60,14 @@ impl Source {
     pub fn new(bytes: impl AsRef<[u8]>) -> Self {
         let (text, checked) = decode(bytes.as_ref());
         let tree = checked.and_then(|()| tree::parse(&text));
+        Self::parsed(text, tree)
+    }
+
+    /// Takes a file of any number of YAML documents. Its [`value`](Self::value) is the list of
+    /// those that are not empty.
+    pub fn stream(bytes: impl AsRef<[u8]>) -> Self {
+        let (text, checked) = decode(bytes.as_ref());
+        let tree = checked.and_then(|()| tree::parse_stream(&text));
         Self::parsed(text, tree)
     }
 
@@ -74,13 +89,14 @@ impl Source {
         Self {
             text,
             line_starts,
+            bases: Vec::new(),
             root,
             cost,
             syntax,
         }
     }
 
-    /// The file as text.
+    /// The file as text, followed by those that it [extends](Self::with_bases).
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -100,7 +116,20 @@ impl Source {
         if let Some(problem) = self.newer_format() {
             return Err(Problems(vec![problem]));
         }
+        if let Some(entry) = self.entry(bases::KEY) {
+            let cause = "the files that this one extends were not read";
+            let fix = "open it as a project, or call `Source::with_bases`";
+            return Err(Problems(vec![Problem::at(
+                entry.key.span.clone(),
+                cause,
+                fix,
+            )]));
+        }
         let mut skipped = Repairs::default();
+        let entries = self.root.iter().flat_map(|root| root.entries());
+        entries
+            .filter(|it| it.is_extension())
+            .for_each(|it| skipped.skip(it));
         if let (Some(_), Some(entry)) = (&outside, self.entry("provider")) {
             skipped.skip(entry);
         }
@@ -159,8 +188,14 @@ impl Source {
             .get(span.clone())
             .and_then(|text| text.lines().next());
         let start = line_start + before.len();
+        let base = self.bases.iter().rfind(|(from, _)| *from <= start);
+        let lines_before = base.map_or(0, |(from, _)| {
+            self.line_starts
+                .partition_point(|it| (*it as usize) < *from)
+        });
         Location {
-            line,
+            file: base.map(|(_, path)| path.clone()),
+            line: line - lines_before,
             column: before.chars().count() + 1,
             span: start..start + marked.map_or(0, str::len),
         }
@@ -178,7 +213,10 @@ impl Source {
             "secret:",
             "secret\"",
         ];
-        let start = *self.line_starts.get(at.line.checked_sub(1)?)? as usize;
+        let after = self
+            .line_starts
+            .partition_point(|it| *it as usize <= at.span.start);
+        let start = *self.line_starts.get(after.checked_sub(1)?)? as usize;
         let line = self
             .text
             .get(start..)?

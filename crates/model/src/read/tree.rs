@@ -46,6 +46,27 @@ impl Tree {
         }
     }
 
+    /// The same, in a text that has this many bytes before it.
+    pub(super) fn moved_by(&self, bytes: usize) -> Arc<Self> {
+        let shape = match &self.shape {
+            Shape::Scalar { text, plain } => Shape::Scalar {
+                text: text.clone(),
+                plain: *plain,
+            },
+            Shape::List(items) => Shape::List(items.iter().map(|it| it.moved_by(bytes)).collect()),
+            Shape::Mapping(entries) => {
+                Shape::Mapping(Vec::from_iter(entries.iter().map(|it| Entry {
+                    key: it.key.moved_by(bytes),
+                    value: it.value.moved_by(bytes),
+                })))
+            }
+        };
+        Arc::new(Self {
+            span: self.span.start + bytes..self.span.end + bytes,
+            shape,
+        })
+    }
+
     pub(super) fn text(&self) -> Option<&str> {
         match &self.shape {
             Shape::Scalar { text, .. } => Some(text),
@@ -78,6 +99,11 @@ impl Entry {
         self.key.text().unwrap_or_default()
     }
 
+    /// Whether, at the top of a file, it is only there to hold anchors or notes.
+    pub(super) fn is_extension(&self) -> bool {
+        self.name().starts_with("x-")
+    }
+
     fn is_merge(&self) -> bool {
         matches!(&self.key.shape, Shape::Scalar { text, plain: true } if &**text == "<<")
     }
@@ -98,6 +124,8 @@ struct Builder {
     anchors: HashMap<usize, (Arc<Tree>, Cost)>,
     spent: Cost,
     root: Option<Arc<Tree>>,
+    /// Set where a file may hold several.
+    documents: Option<Vec<Arc<Tree>>>,
     duplicates: Vec<Problem>,
 }
 
@@ -110,16 +138,39 @@ pub(super) struct Parsed {
 
 /// Reads one YAML document.
 pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
+    build(text, Builder::default())
+}
+
+/// Reads any number of documents as one list.
+pub(super) fn parse_stream(text: &str) -> Result<Parsed, Problem> {
+    build(
+        text,
+        Builder {
+            documents: Some(Vec::new()),
+            ..Builder::default()
+        },
+    )
+}
+
+fn build(text: &str, mut builder: Builder) -> Result<Parsed, Problem> {
     if let Some(at) = limits::past_last_line(text) {
         return Err(cost::refusal(at..at, limits::LINES, "lines"));
     }
-    let mut builder = Builder::default();
+
     for event in Parser::new_from_str_with_options(text, options! { emit_comments: false }) {
         let (event, span) = event.map_err(|error| syntax_problem(text, &error))?;
         builder.take(event, span.byte_range().unwrap_or_default())?;
     }
+    let list = (builder.documents).map(|items| {
+        Arc::new(Tree {
+            span: 0..0,
+            shape: Shape::List(items),
+        })
+    });
     Ok(Parsed {
-        root: builder.root.unwrap_or_else(|| Arc::new(Tree::null())),
+        root: list
+            .or(builder.root)
+            .unwrap_or_else(|| Arc::new(Tree::null())),
         cost: builder.spent,
         problems: builder.duplicates,
     })
@@ -172,7 +223,11 @@ impl Builder {
         anchor: usize,
         span: Span,
     ) -> Result<(), Problem> {
-        if plain && let Some(problem) = slips::in_plain_scalar(text, &span) {
+        // A stream is as a rule some vendor's, with prose in it that only looks like a slip.
+        if plain
+            && self.documents.is_none()
+            && let Some(problem) = slips::in_plain_scalar(text, &span)
+        {
             return Err(problem);
         }
         let shape = Shape::Scalar {
@@ -238,6 +293,7 @@ impl Builder {
                 parent.children.push(tree);
             }
             None if tree.is_null() => {}
+            None if let Some(documents) = &mut self.documents => documents.push(tree),
             None if self.root.is_none() => self.root = Some(tree),
             None => {
                 return Err(Problem::at(

@@ -19,6 +19,23 @@ section! {
         pub private: bool,
         /// Lets a load balancer that cannot filter offer the API to everyone.
         pub open: bool,
+        /// Lets people sign in with OpenID Connect.
+        pub oidc: Option<Oidc>,
+    }
+}
+
+section! {
+    /// An OpenID Connect provider. Its users and groups are known to RBAC with `oidc:` before their names.
+    #[schemars(extend("required" = ["issuer", "clientId"]))]
+    pub struct Oidc {
+        /// The provider's URL, exactly as its tokens give it.
+        pub issuer: String,
+        /// The client that tokens must be issued for.
+        pub client_id: String,
+        /// The claim that names the user. Default: `sub`.
+        pub username_claim: Option<String>,
+        /// The claim that lists the user's groups. Default: none.
+        pub groups_claim: Option<String>,
     }
 }
 

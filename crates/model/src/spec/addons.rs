@@ -1,7 +1,9 @@
 //! What is installed into the cluster.
 
 use super::{Options, section};
+use crate::Manifest;
 use crate::value::keyword;
+use std::collections::BTreeMap;
 
 section! {
     /// What is installed into the cluster.
@@ -14,6 +16,8 @@ section! {
         pub storage: Option<bool>,
         /// Helm charts of your own.
         pub charts: Vec<Chart>,
+        /// Kubernetes objects of your own: files, folders, or the objects themselves.
+        pub manifests: Vec<Manifest>,
     }
 }
 
@@ -45,6 +49,10 @@ section! {
         pub version: String,
         /// The namespace, which is made if need be. Default: `name`.
         pub namespace: Option<String>,
+        /// Labels for the namespace, such as those of Pod Security.
+        pub namespace_labels: BTreeMap<String, String>,
+        /// Files of values. A later one overrides an earlier one, and `values` overrides them all.
+        pub values_files: Vec<String>,
         /// The chart's values.
         pub values: Options,
     }

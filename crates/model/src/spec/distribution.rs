@@ -64,7 +64,7 @@ section! {
     /// k3s.
     #[schemars(extend("required" = ["version"]))]
     pub struct K3s {
-        /// The release, such as `v1.34.10+k3s1`.
+        /// The release, such as `v1.37.1+k3s1`.
         pub version: Version,
         /// The URL below which `VERSION/k3s` and its checksums lie. Default: k3s's releases.
         pub download_url: Option<String>,
@@ -89,9 +89,9 @@ section! {
     /// Talos Linux.
     #[schemars(extend("required" = ["version", "kubernetes"]))]
     pub struct Talos {
-        /// The Talos release, such as `v1.12.6`.
+        /// The Talos release, such as `v1.14.2`.
         pub version: Version,
-        /// The Kubernetes release, such as `v1.34.3`.
+        /// The Kubernetes release, such as `v1.37.1`.
         pub kubernetes: Version,
         /// The Image Factory's URL. Default: `https://factory.talos.dev`.
         pub factory_url: Option<String>,
@@ -105,6 +105,8 @@ section! {
         pub overlay: Option<TalosOverlay>,
         /// Uses the Secure Boot images.
         pub secure_boot: Option<bool>,
+        /// The platform of the image that existing machines booted, such as `nocloud`. Default: `metal`.
+        pub platform: Option<String>,
         /// The device to install to. Default: the provider's boot disk.
         pub install_disk: Option<String>,
         /// Talos's `diskSelector`, instead of `installDisk`.
@@ -158,6 +160,8 @@ section! {
         pub overlay: Option<TalosOverlay>,
         /// Uses the Secure Boot images.
         pub secure_boot: Option<bool>,
+        /// The platform of the image that existing machines booted, such as `nocloud`. Default: `metal`.
+        pub platform: Option<String>,
         /// The device to install to.
         pub install_disk: Option<String>,
         /// Talos's `diskSelector`, instead of `installDisk`.
@@ -171,10 +175,13 @@ section! {
     /// Upstream Kubernetes, set up by kubeadm. Arguments are named without their dashes.
     #[schemars(extend("required" = ["version"]))]
     pub struct Kubeadm {
-        /// The Kubernetes release, such as `v1.34.3`.
+        /// The Kubernetes release, such as `v1.37.1`.
         pub version: Version,
         /// Where control-plane images come from. Default: `registry.k8s.io`.
         pub image_repository: Option<String>,
+        /// The URL below which `v1.MINOR/deb/` is the apt repository of each minor release.
+        /// Default: `https://pkgs.k8s.io/core:/stable:`.
+        pub package_repository: Option<String>,
         /// Extra arguments of the API server.
         pub api_server_args: BTreeMap<String, String>,
         /// Extra arguments of the controller manager.
@@ -185,6 +192,16 @@ section! {
         pub etcd_args: BTreeMap<String, String>,
         /// Extra arguments of every kubelet.
         pub kubelet_args: BTreeMap<String, String>,
+    }
+}
+
+impl Kubeadm {
+    /// The apt repository of this version's minor release, with a final slash.
+    pub fn package_url(&self) -> String {
+        let base = self.package_repository.as_deref();
+        let base = base.unwrap_or("https://pkgs.k8s.io/core:/stable:");
+        let (major, minor) = (self.version.major(), self.version.minor());
+        format!("{}/v{major}.{minor}/deb/", base.trim_end_matches('/'))
     }
 }
 

@@ -83,7 +83,7 @@ section! {
         pub registry_mirrors: BTreeMap<String, OneOrMany<String>>,
         /// What is installed into the cluster.
         pub addons: Addons,
-        /// How the secrets file is kept.
+        /// How the secrets file is kept, and where secret values come from.
         pub secrets: SecretsSpec,
         /// Makes `destroy` refuse.
         pub protect: bool,
@@ -106,9 +106,25 @@ impl ClusterSpec {
 }
 
 section! {
-    /// How the secrets file is kept.
+    /// How the secrets file is kept, and where secret values come from.
     pub struct SecretsSpec {
         /// The age public keys to which it is encrypted. Without any it is plain text.
         pub recipients: OneOrMany<String>,
+        /// Where each value that is used as `${secrets.NAME}` comes from.
+        pub values: BTreeMap<String, SecretSource>,
+    }
+}
+
+section! {
+    /// Where a secret value comes from: one of `env`, `file` and `sops`.
+    pub struct SecretSource {
+        /// The environment variable that holds it.
+        pub env: Option<String>,
+        /// The file that holds it.
+        pub file: Option<String>,
+        /// The file, encrypted with SOPS, that holds it at `key`.
+        pub sops: Option<String>,
+        /// Its place in that file, such as `s3.secretKey`.
+        pub key: Option<String>,
     }
 }

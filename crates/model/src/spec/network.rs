@@ -31,7 +31,7 @@ section! {
         pub bridge: Option<String>,
         /// The VLAN tag.
         pub vlan: Option<u16>,
-        /// The MTU.
+        /// The MTU of the nodes' links where Keelwright sets them up, and the one that Cilium goes by.
         pub mtu: Option<u16>,
         /// More flat networks, which pools and nodes join by name.
         pub extra: Vec<ExtraNetwork>,

@@ -52,8 +52,10 @@ section! {
         pub ports: Vec<Shorthand<Port>>,
         /// A load balancer in front of the pool, on a cloud.
         pub load_balancer: Option<LoadBalancer>,
-        /// How many workers a rolling change takes down at once. Default: 1.
-        pub max_unavailable: Option<u32>,
+        /// How many workers a rolling change takes down at once, or what percentage. Default: 1.
+        pub max_unavailable: Option<crate::Share>,
+        /// Whether control planes take workloads. Default: only if there is no worker.
+        pub schedulable: Option<bool>,
         /// What its nodes get beside the cluster's `os`.
         pub os: PoolOs,
         /// k3s settings.

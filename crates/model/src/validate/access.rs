@@ -2,6 +2,8 @@
 
 use super::findings::Findings;
 use super::{pools, provider, text};
+use crate::Oidc;
+use crate::Setup;
 use crate::{Bastion, ClusterSpec, DedicatedBastion, ExistingBastion, KeyPath, Platform};
 
 pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
@@ -15,6 +17,9 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     );
     found.only_on(Platform::is_cloud, &"api".into(), &[("open", api.open)]);
     found.exclusive(&"api".into(), ("private", api.private), ("open", api.open));
+    if let Some(oidc) = &api.oidc {
+        sign_in(oidc, found);
+    }
     found.texts("access.sshKeys", &access.ssh_keys, &text::PUBLIC_KEY);
     found.texts(
         "secrets.recipients",
@@ -29,6 +34,43 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
         Some(Bastion::Existing(bastion)) => existing(bastion, found),
         None => {}
     }
+}
+
+fn sign_in(oidc: &Oidc, found: &mut Findings) {
+    let path = KeyPath::from("api.oidc");
+    if (found.distribution).is_some_and(|kind| kind.conventions().setup == Setup::Installer) {
+        let fix = "remove it, and add an identity provider to the cluster's OAuth resource";
+        found.error(&path, "this distribution signs people in by itself", fix);
+    }
+    found.required_text(
+        path.key("issuer"),
+        &oidc.issuer,
+        &text::HTTPS_URL,
+        "https://id.example.com",
+    );
+    if oidc.issuer.contains('?') {
+        found.error(
+            path.key("issuer"),
+            "the API server takes no issuer with a query",
+            "remove the `?` and what follows it",
+        );
+    }
+    found.required_text(
+        path.key("clientId"),
+        &oidc.client_id,
+        &text::REFERENCE,
+        "kubernetes",
+    );
+    found.optional_text(
+        path.key("usernameClaim"),
+        &oidc.username_claim,
+        &text::REFERENCE,
+    );
+    found.optional_text(
+        path.key("groupsClaim"),
+        &oidc.groups_claim,
+        &text::REFERENCE,
+    );
 }
 
 fn on_a_cloud(spec: &ClusterSpec, found: &mut Findings) {

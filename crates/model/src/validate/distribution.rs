@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::findings::Findings;
 use super::text;
+use crate::releases::{self, STARTER_K3S, STARTER_KUBERNETES, STARTER_TALOS};
 use crate::spec::is_unset;
 use crate::value::{quoted, suggest};
 use crate::{
@@ -20,7 +21,7 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
         return found.require(
             "distribution",
             &spec.distribution,
-            "{k3s: {version: v1.34.10+k3s1}}",
+            &format!("{{k3s: {{version: {STARTER_K3S}}}}}"),
         );
     };
     let (block, kind) = (KeyPath::from("distribution"), distribution.kind());
@@ -30,6 +31,7 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
         &[(kind.as_str(), true)],
     );
     let path = block.key(kind.as_str());
+    releases::unknown(distribution).for_each(|warning| found.add(warning));
     match distribution {
         Distribution::K3s(settings) => k3s(settings, &path, found),
         Distribution::Talos(settings) => talos(settings, spec.addons.cni, &path, found),
@@ -70,7 +72,7 @@ pub(super) fn check_blocks(
 
 fn k3s(k3s: &K3s, path: &KeyPath, found: &mut Findings) {
     let version = &k3s.version;
-    found.require(path.key("version"), version, "v1.34.10+k3s1");
+    found.require(path.key("version"), version, STARTER_K3S);
     if !is_unset(version) && !version.suffix().contains("+k3s") {
         let cause = format!("`{version}` is not the name of a k3s release");
         // The tag of k3s's container image has a hyphen for the plus.
@@ -97,8 +99,12 @@ fn options(options: &Options, path: &KeyPath, found: &mut Findings) {
 }
 
 fn talos(talos: &Talos, cni: Option<Cni>, path: &KeyPath, found: &mut Findings) {
-    found.require(path.key("version"), &talos.version, "v1.12.6");
-    found.require(path.key("kubernetes"), &talos.kubernetes, "v1.34.3");
+    found.require(path.key("version"), &talos.version, STARTER_TALOS);
+    found.require(
+        path.key("kubernetes"),
+        &talos.kubernetes,
+        STARTER_KUBERNETES,
+    );
     found.optional_text(path.key("factoryUrl"), &talos.factory_url, &text::URL);
     found.texts(path.key("cniManifests"), &talos.cni_manifests, &text::URL);
     if !talos.cni_manifests.is_empty() && cni.is_some_and(|cni| cni != Cni::None) {
@@ -119,6 +125,12 @@ fn talos_node(talos: &TalosNode, path: &KeyPath, found: &mut Findings) {
     found.optional_text(path.key("schematic"), &talos.schematic, &text::SCHEMATIC);
     found.texts(path.key("extensions"), &talos.extensions, &text::REFERENCE);
     found.texts(path.key("kernelArgs"), &talos.kernel_args, &text::LINE);
+    found.optional_text(path.key("platform"), &talos.platform, &text::NAME);
+    found.only_on(
+        |it| !it.owns_machines,
+        path,
+        &[("platform", talos.platform.is_some())],
+    );
     if let Some(overlay) = &talos.overlay {
         let path = path.key("overlay");
         found.required_text(path.key("name"), &overlay.name, &text::WORD, "rpi_generic");
@@ -171,7 +183,7 @@ fn patches(patches: &[Patch], list: &KeyPath, found: &mut Findings) {
 
 fn kubeadm(kubeadm: &Kubeadm, path: &KeyPath, found: &mut Findings) {
     let version = &kubeadm.version;
-    found.require(path.key("version"), version, "v1.34.3");
+    found.require(path.key("version"), version, STARTER_KUBERNETES);
     if version.suffix().contains('+') {
         let cause = format!("`{version}` is not the name of a Kubernetes release");
         found.error(
@@ -184,6 +196,11 @@ fn kubeadm(kubeadm: &Kubeadm, path: &KeyPath, found: &mut Findings) {
         path.key("imageRepository"),
         &kubeadm.image_repository,
         &text::REFERENCE,
+    );
+    found.optional_text(
+        path.key("packageRepository"),
+        &kubeadm.package_repository,
+        &text::URL_PREFIX,
     );
     for (key, given) in [
         ("apiServerArgs", &kubeadm.api_server_args),

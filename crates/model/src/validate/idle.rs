@@ -1,7 +1,7 @@
 //! Keys that are allowed, and that nothing in this cluster acts on.
 
 use super::findings::Findings;
-use crate::{Cluster, DistributionKind, KeyPath, Links, Machine, ProviderKind};
+use crate::{Cluster, Cni, DistributionKind, KeyPath, Links, Machine, ProviderKind};
 
 pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
     let (platform, distribution) = (cluster.platform(), cluster.distribution_kind());
@@ -11,13 +11,22 @@ pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
         }
     };
     let is_talos = distribution == DistributionKind::Talos;
-    let sets_up_links = platform.links == Links::Static || (is_talos && !platform.is_cloud());
+
     idle(
-        cluster.network().mtu.is_some() && !sets_up_links,
+        cluster.network().mtu.is_some() && !uses_mtu(cluster),
         "network.mtu".into(),
         "mtu",
         "Keelwright does not set up these nodes' links",
     );
+    if let Some((mtu, most)) = cluster.network().mtu.zip(platform.mtu) {
+        let why = format!("{}'s networks carry at most {most}", platform.title);
+        idle(
+            mtu > most && uses_mtu(cluster),
+            "network.mtu".into(),
+            "mtu",
+            &why,
+        );
+    }
     let takes_keys = (platform.owns_machines && !is_talos) || cluster.dedicated_bastion().is_some();
     idle(
         !cluster.access().ssh_keys.is_empty() && !takes_keys,
@@ -52,6 +61,14 @@ pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
     if let Some(machine) = cluster.dedicated_bastion().filter(|_| platform.is_cloud()) {
         architecture(&machine, "access.bastion.dedicated.machine".into(), found);
     }
+}
+
+/// Whether `network.mtu` goes to the nodes' links, or to Cilium.
+pub(super) fn uses_mtu(cluster: &Cluster) -> bool {
+    let (platform, distribution) = (cluster.platform(), cluster.distribution_kind());
+    platform.links == Links::Static
+        || (distribution == DistributionKind::Talos && !platform.is_cloud())
+        || cluster.cni() == Cni::Cilium
 }
 
 /// A warning only, since a cloud may bring out a type whose name does not tell.

@@ -9,6 +9,7 @@ mod os;
 mod pools;
 mod provider;
 mod ranges;
+mod secrets;
 mod size;
 mod software;
 mod text;
@@ -81,10 +82,14 @@ fn examine(spec: ClusterSpec, installation: Option<Installation>) -> (Option<Clu
     network::check(&spec, &mut found);
     access::check(&spec, &mut found);
     software::check(&spec, &mut found);
+    secrets::check(&spec, &mut found);
     pools::check(&spec, &mut found);
     let cluster = Cluster::resolve(spec, installation);
     if let Some(cluster) = &cluster {
         topology::check(cluster, &mut found);
+        pools::check_schedulable(cluster, &mut found);
+        network::check_mtus(cluster, &mut found);
+        os::check_kubelets(cluster, &mut found);
         idle::check(cluster, &mut found);
     }
     (cluster, found)

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::findings::Findings;
 use super::text;
-use crate::{Cidr, ClusterSpec, Dns, ExtraNetwork, KeyPath, Network, PlatformKey};
+use crate::{Cidr, Cluster, ClusterSpec, Dns, ExtraNetwork, KeyPath, Network, PlatformKey};
 
 pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     let (path, network) = (KeyPath::from("network"), &spec.network);
@@ -45,6 +45,32 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     }
     extra_networks(&network.extra, &path.key("extra"), found);
     dns(&spec.dns, found);
+}
+
+/// Linux turns IPv6 off on a link whose MTU is too small for it, the pods' overlay included.
+pub(super) fn check_mtus(cluster: &Cluster, found: &mut Findings) {
+    const IPV6: u16 = 1280;
+    const OVERLAY: u16 = 50;
+    let network = cluster.network();
+    let has_ipv6 = |ranges: &[Cidr]| ranges.iter().any(|range| !range.is_ipv4());
+    // A range that is left out takes the families of the next.
+    let deciding = [&network.pods, &network.services, &network.cidr];
+    let pods = deciding.into_iter().find(|it| !it.is_empty());
+    let primary = match pods {
+        _ if !super::idle::uses_mtu(cluster) => None,
+        Some(pods) if has_ipv6(pods) => Some(IPV6 + OVERLAY),
+        _ => has_ipv6(&network.cidr).then_some(IPV6),
+    };
+    let extra = network.extra.iter().enumerate().map(|(index, it)| {
+        let path = KeyPath::from("network.extra").index(index);
+        (path, it.mtu, has_ipv6(&it.cidr).then_some(IPV6))
+    });
+    for (path, mtu, least) in extra.chain([("network".into(), network.mtu, primary)]) {
+        if let Some((mtu, least)) = mtu.zip(least).filter(|(mtu, least)| mtu < least) {
+            let cause = format!("an MTU of {mtu} is too small for IPv6 on this network");
+            found.error(path.key("mtu"), cause, format!("use at least {least}"));
+        }
+    }
 }
 
 pub(super) fn one_range_per_family(ranges: &[Cidr], path: KeyPath, found: &mut Findings) {

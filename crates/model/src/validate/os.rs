@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::findings::Findings;
 use super::text;
 use crate::spec::is_unset;
-use crate::{Bastion, ClusterSpec, KeyPath, PlatformKey, PoolOs};
+use crate::{Bastion, Cluster, ClusterSpec, KeyPath, PlatformKey, PoolOs};
 
 pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     let (path, os) = (KeyPath::from("os"), &spec.os);
@@ -36,6 +36,27 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
             let cause =
                 format!("{distribution} nodes have no shell through which `os` could reach them");
             found.error(path, cause, "use the distribution's own settings");
+        }
+    }
+}
+
+pub(super) fn check_kubelets(cluster: &Cluster, found: &mut Findings) {
+    for (pool, spec) in cluster.pools().iter().zip(&cluster.spec().pools) {
+        let nodes = cluster.nodes_of(pool).iter();
+        let expected = nodes
+            .map(|node| node.expected_sysctls())
+            .find(|it| !it.is_empty());
+        for (name, value) in expected.unwrap_or_default() {
+            let (block, stated) = match spec.os.sysctls.get(*name) {
+                None => (KeyPath::from("os"), cluster.os().sysctls.get(*name)),
+                own => (pool.path.key("os"), own),
+            };
+            if stated.is_some_and(|it| it != value) {
+                let cause = format!(
+                    "with `protect-kernel-defaults`, the kubelet exits unless this is {value}"
+                );
+                found.error(block.key("sysctls").key(name), cause, "remove it");
+            }
         }
     }
 }

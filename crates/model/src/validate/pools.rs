@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::findings::Findings;
 use super::{distribution, network, provider, text, traffic};
+use crate::Cluster;
+use crate::Setup;
+use crate::Share;
 use crate::value::{quoted, suggest};
 use crate::{
     ClusterSpec, KeyPath, Machine, NodeSpec, Platform, PlatformKey as Key, PoolSpec, Role, Size,
@@ -68,15 +71,15 @@ fn pool(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
     volumes(&pool.volumes, path, found);
     traffic::check(pool, path, found);
     distribution::check_blocks(&pool.k3s, &pool.talos, &pool.kubeadm, path, found);
-    if pool.role == Role::ControlPlane && pool.max_unavailable.is_some_and(|most| most > 1) {
+    if pool.role == Role::ControlPlane
+        && !matches!(pool.max_unavailable, None | Some(Share::Count(0 | 1)))
+    {
         let cause = "control planes change one at a time, so that etcd keeps its quorum";
         found.error(path.key("maxUnavailable"), cause, "remove `maxUnavailable`");
     }
-    found.within(
-        path.key("maxUnavailable"),
-        pool.max_unavailable,
-        1..=u32::MAX,
-    );
+    if let Some(Share::Count(count)) = pool.max_unavailable {
+        found.within(path.key("maxUnavailable"), Some(count), 1..=u32::MAX);
+    }
 }
 
 fn members(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
@@ -272,5 +275,44 @@ fn volumes(volumes: &[Volume], owner: &KeyPath, found: &mut Findings) {
                 "choose another folder",
             );
         }
+    }
+}
+
+pub(super) fn check_schedulable(cluster: &Cluster, found: &mut Findings) {
+    let is_installed = cluster.conventions().setup == Setup::Installer;
+    let pools = &cluster.spec().pools;
+    let control_planes = pools.iter().filter(|it| it.role == Role::ControlPlane);
+    for (index, pool) in pools.iter().enumerate() {
+        let (cause, fix) = match pool.schedulable {
+            None => continue,
+            Some(_) if is_installed => (
+                "the installer decides this",
+                "set `mastersSchedulable` in its manifests instead",
+            ),
+            Some(_) if pool.role != Role::ControlPlane => (
+                "`schedulable` is for control planes",
+                "remove it; `taints` keep pods off workers",
+            ),
+            Some(_)
+                if control_planes
+                    .clone()
+                    .any(|it| it.schedulable != pool.schedulable) =>
+            {
+                (
+                    "the pools of control planes differ in `schedulable`",
+                    "give all of them the same value",
+                )
+            }
+            Some(false) if cluster.workers().next().is_none() => (
+                "no node would take workloads",
+                "add a worker, or remove `schedulable`",
+            ),
+            Some(_) => continue,
+        };
+        found.error(
+            KeyPath::from("pools").index(index).key("schedulable"),
+            cause,
+            fix,
+        );
     }
 }

@@ -3,7 +3,7 @@
 use super::findings::Findings;
 use super::text;
 use crate::spec::is_unset;
-use crate::{Addons, Chart, ClusterSpec, DistributionKind, KeyPath, Setup};
+use crate::{Addons, Chart, ClusterSpec, DistributionKind, KeyPath, Manifest, Setup};
 
 pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     super::os::check(spec, found);
@@ -40,6 +40,11 @@ fn addons(addons: &Addons, found: &mut Findings) {
             "remove `addons`",
         );
     }
+    for (index, manifest) in addons.manifests.iter().enumerate() {
+        if let Manifest::Path(file) = manifest {
+            found.text(path.key("manifests").index(index), file, &text::FILE);
+        }
+    }
     let list = path.key("charts");
     found.unique_names(&list, addons.charts.iter().map(|chart| &chart.name));
     for (index, settings) in addons.charts.iter().enumerate() {
@@ -65,6 +70,12 @@ fn chart(chart: &Chart, path: &KeyPath, found: &mut Findings) {
         &chart.namespace,
         &text::KUBERNETES_NAME,
     );
+    for (key, value) in &chart.namespace_labels {
+        let path = path.key("namespaceLabels").key(key);
+        found.text(&path, key, &text::LABEL_KEY);
+        found.text(path, value, &text::LABEL_VALUE);
+    }
+    found.texts(path.key("valuesFiles"), &chart.values_files, &text::FILE);
     found.optional_text(path.key("chart"), &chart.chart, &text::REFERENCE);
     found.optional_text(path.key("repository"), &chart.repository, &text::URL);
     if !chart.chart().starts_with("oci://") {

@@ -170,6 +170,14 @@ pub(super) const HTTPS_URL: Rule = Rule {
     ..URL
 };
 
+pub(super) const URL_PREFIX: Rule = Rule {
+    what: "the start of a repository's URL",
+    fix: "write what stands before `/v1.37/deb/`, like `https://mirror.example.com/core:/stable:`, with no credentials",
+    allows: |text| {
+        let is_whole = text.trim_end_matches('/').ends_with("/deb");
+        (URL.allows)(text) && !text.contains('?') && !is_whole
+    },
+};
 pub(super) const URL_PATH: Rule = Rule {
     what: "a URL's path",
     fix: "write it like `/healthz`",

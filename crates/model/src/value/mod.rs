@@ -1,17 +1,21 @@
 //! Values that are written as one piece of text and checked as they are read.
 
 mod address;
+mod manifest;
 mod patch;
 mod port;
 mod shape;
+mod share;
 mod size;
 mod taint;
 mod version;
 
 pub use address::{AddressRange, Cidr, Vip};
+pub use manifest::Manifest;
 pub use patch::Patch;
 pub use port::PortRange;
 pub use shape::{OneOrMany, Shorthand};
+pub use share::Share;
 pub use size::Size;
 pub use taint::{Taint, TaintEffect};
 pub use version::Version;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::{InvalidValue, schema, serde_as_text};
 
-/// An exact release, such as `v1.34.3` or `v1.34.10+k3s1`. The `v` is optional when read and
+/// An exact release, such as `v1.37.1` or `v1.37.1+k3s1`. The `v` is optional when read and
 /// always written.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Version {
@@ -85,7 +85,7 @@ impl FromStr for Version {
             Ok([major, minor]) => Err(invalid(&format!(
                 "add the patch number, like `v{major}.{minor}.0`, so that nodes change only when this file does"
             ))),
-            _ => Err(invalid("write all three numbers, like `v1.34.3`")),
+            _ => Err(invalid("write all three numbers, like `v1.37.1`")),
         }
     }
 }

@@ -5,6 +5,7 @@
 mod hostile;
 mod problems;
 mod reading;
+mod releases;
 mod resolving;
 mod starting;
 

@@ -136,3 +136,40 @@ fn openshift_takes_names_and_ranges_from_its_installer() {
             .contains("10.128.0.0/14")
     );
 }
+
+#[test]
+fn a_percentage_of_a_pool_is_rounded_down_to_no_less_than_one() {
+    let file = |share| format!("{PROXMOX}  - {{name: work, count: 10, maxUnavailable: {share}}}\n");
+    for (share, nodes) in [("25%", 2), ("1%", 1), ("100%", 10), ("3", 3), ("'3'", 3)] {
+        assert_eq!(
+            valid(&file(share)).pool("work").unwrap().max_unavailable,
+            nodes
+        );
+    }
+    for share in ["0%", "101%", "0", "2.5%"] {
+        assert!(
+            keelwright_model::Cluster::from_yaml(&file(share)).is_err(),
+            "{share}"
+        );
+    }
+}
+
+#[test]
+fn control_planes_take_workloads_beside_workers_if_they_are_told_to() {
+    let takes = |control, workers: &[Option<bool>]| {
+        let pools = (0..workers.len()).map(|it| format!("  - {{name: w{it}, count: 1}}\n"));
+        let mut spec = valid(&format!("{PROXMOX}{}", pools.collect::<String>()))
+            .spec()
+            .clone();
+        for (pool, said) in spec.pools.iter_mut().zip([&[control], workers].concat()) {
+            pool.schedulable = said;
+        }
+        keelwright_model::Cluster::new(spec)
+            .ok()
+            .map(|it| it.control_planes_take_workloads())
+    };
+    assert_eq!(takes(Some(true), &[None]), Some(true));
+    assert_eq!(takes(Some(false), &[None]), Some(false));
+    assert_eq!(takes(Some(false), &[]), None);
+    assert_eq!(takes(None, &[Some(true)]), None);
+}

@@ -33,6 +33,9 @@ fn fix(cluster: &Cluster, conflict: &Conflict) -> String {
             format!("give it a new name, or remove it from the file, apply, and add it again; {IF_NEVER_APPLIED}")
         }
         Conflict::Outside { .. } => format!("{}; {IF_NEVER_APPLIED}", conflict.fix()),
+        Conflict::Taken { entry, holder, .. } if borrow_one_subnet(cluster, entry, holder) => {
+            "give each pool that borrows this subnet a part of it, such as one half".into()
+        }
         // No command runs on a refused file, so each way out starts with an edit.
         Conflict::Taken { entry, holder, retired: true, .. } => match (node(entry), node(holder)) {
             (Some(new), Some(old)) if cluster.node(old).is_none() => format!("a node cannot be renamed in place: call it {old} again; or take {new} out of the file, run `keelwright apply`, which removes {old}, and then add {new}"),
@@ -45,6 +48,17 @@ fn fix(cluster: &Cluster, conflict: &Conflict) -> String {
         Conflict::NetworkFull { .. } => format!("put the pool in another region, or {RELEASE}"),
         _ => conflict.fix(),
     }
+}
+
+fn borrow_one_subnet(cluster: &Cluster, one: &Entry, other: &Entry) -> bool {
+    let borrowed = |entry: &Entry| match entry {
+        Entry::Block { name, .. } => cluster
+            .pool(names::pool_of_subnet(name)?)?
+            .existing_subnet
+            .as_ref(),
+        _ => None,
+    };
+    borrowed(one).is_some() && borrowed(one) == borrowed(other)
 }
 
 fn node(entry: &Entry) -> Option<&str> {

@@ -57,7 +57,7 @@ impl Plan {
                         || restarting
                             .all(|it| matches!(it.cause, Cause::Registration | Cause::Inheritance))
                 }
-                Operation::Reconfigure(_) | Operation::Drain => joins,
+                Operation::Reconfigure(_) | Operation::Unmount | Operation::Drain => joins,
                 Operation::Uninstall(_) => world.restored && step.claims.is_empty(),
                 _ => false,
             }

@@ -18,7 +18,7 @@ pub mod kind {
     pub const NODE: &str = "node";
     /// What is on the dedicated bastion.
     pub const BASTION: &str = "bastion";
-    /// A Helm release.
+    /// A Helm release, or an object of the manifests.
     pub const ADDON: &str = "addon";
     /// Something of the cluster as a whole.
     pub const CLUSTER: &str = "cluster";

@@ -52,6 +52,8 @@ pub enum Operation {
     Cordon,
     /// Cordons a node and evicts its pods.
     Drain,
+    /// Has a control plane hand over the API's virtual address, and keeps it from joining etcd again.
+    Withdraw,
     /// Takes a member out of etcd.
     LeaveEtcd,
     /// Stops Kubernetes on a machine that is about to be deleted.
@@ -60,6 +62,8 @@ pub enum Operation {
     Reset,
     /// Deletes a Node object, and whatever else would keep a new machine from its name.
     DeleteNode,
+    /// Unmounts the volumes that a drained node is to give up.
+    Unmount,
     /// Waits for a machine, and removes these differences.
     Reconfigure(Vec<Drift>),
     /// Waits until a node has registered and, as a control plane, serves and votes.
@@ -104,6 +108,8 @@ impl Operation {
             | Cordon
             | Drain
             | Label
+            | Withdraw
+            | Unmount
             | Reconfigure(_)
             | AwaitHealth { .. }
             | Uncordon
@@ -142,7 +148,7 @@ impl Step {
         match &self.operation {
             Operation::Cloud(changes) => changes.iter().any(Change::is_disruptive),
             Operation::Reconfigure(drift) => drift.iter().any(|it| it.effect > Effect::Live),
-            Operation::Cordon | Operation::Drain => true,
+            Operation::Cordon | Operation::Drain | Operation::Unmount => true,
             other => matches!(other.action(), Some(Action::Delete | Action::Replace)),
         }
     }
@@ -163,10 +169,12 @@ impl Step {
             | Join
             | Cordon
             | Drain
+            | Withdraw
             | LeaveEtcd
             | Stop
             | Reset
             | DeleteNode
+            | Unmount
             | Reconfigure(_)
             | AwaitHealth { .. }
             | Label

@@ -45,13 +45,17 @@ impl Draft<'_> {
             (Some(_), Installed::Partly) if moved.is_none() => self.then(Operation::Install, name),
             (Some(wanted), _) if moved.is_none() => {
                 let reason = differs("version", &installed.version, &wanted.version);
-                let reason = reason.unwrap_or_else(|| Reason::remark("values", "differ"));
-                self.because(vec![reason], Operation::Upgrade, name);
+                let mut reasons = Vec::from_iter(reason.into_iter().chain(addon.reasons.clone()));
+                if reasons.is_empty() {
+                    reasons.push(Reason::remark("values", "differ"));
+                }
+                self.because(reasons, Operation::Upgrade, name);
             }
             // The old release goes first: both would own the chart's cluster-wide objects.
             (wanted, _) => {
                 let (place, namespace) = (self.steps.len(), installed.namespace.clone());
-                self.because(Vec::from_iter(moved), Operation::Uninstall(namespace), name);
+                let reasons = moved.into_iter().chain(addon.reasons.clone()).collect();
+                self.because(reasons, Operation::Uninstall(namespace), name);
                 self.amend(place, |step| step.claims.clone_from(&addon.claims));
                 if wanted.is_some() {
                     self.then(Operation::Install, name);

@@ -4,6 +4,7 @@ use keelwright_model::{Action, Stage};
 
 use super::draft::{Draft, Tail, assume_healthy};
 use super::roll::Reach;
+use super::roll::is_release;
 use crate::{
     Cause, Change, Drift, Effect, Goal, Member, Node, NodeState, Observed, Operation, Origin,
     Reason, Refusal, Registration, Step,
@@ -116,7 +117,8 @@ impl Draft<'_> {
             // An upgrade never makes three members fail together, so it cannot be their cure.
             let is_upgrade = |it: &Drift| matches!(it.cause, Cause::Kubernetes | Cause::Image);
             let upgrades = (holders.iter()).any(|node| node.drift().iter().any(is_upgrade));
-            let mut drifted = self.select(|it| it.is_control_plane() && !it.drift().is_empty());
+            let mut drifted =
+                self.select(|it| is_staying(it) && !it.drift().iter().all(is_release));
             // Starting those that have stopped may be enough, and the others can then be drained.
             let has_stopped =
                 |node: &Node| node.drift().iter().any(|it| it.cause == Cause::Service);
@@ -128,7 +130,7 @@ impl Draft<'_> {
                 return Err(Refusal::ApiDown { seen });
             }
             self.together(&drifted, |draft, node| {
-                draft.reconfigure(&node.name, node.drift().to_vec());
+                draft.reconfigure(&node.name, node.drift());
             });
         }
         self.observe(Vec::new());
@@ -235,15 +237,35 @@ impl Draft<'_> {
         for node in others {
             self.renew(std::slice::from_ref(node), Reach::Machines)?;
         }
-        for node in rebuilt.iter().skip(1) {
+        let laggards = self.laggards();
+        // Any that is down would also keep the laggards from restarting.
+        let in_the_way = match laggards.is_empty() {
+            true => rebuilt.iter().skip(1).map(|it| Node::clone(it)).collect(),
+            false => self.select(|it| is_staying(it) && !it.serves && self.is_rebuilt(it)),
+        };
+        for node in &in_the_way {
             if self.can_disturb(node) {
                 self.vacate(node)?;
             }
+        }
+        for node in laggards {
+            self.renew(&[node], Reach::Agreement)?;
         }
         for node in &rebuilt {
             self.renew(std::slice::from_ref(node), Reach::Machines)?;
         }
         Ok(())
+    }
+
+    /// The control planes in service that must change where they stand before another can join.
+    fn laggards(&self) -> Vec<Node> {
+        let rebuilt = self.select(|node| is_staying(node) && self.is_rebuilt(node));
+        let none_joins = rebuilt.is_empty() && self.newcomers(true).is_empty();
+        if none_joins || matches!(self.intent.goal, Goal::Replace(_)) {
+            return Vec::new();
+        }
+        let lags = |drift: &Drift| self.world.rules.keeps_out_newcomers(drift);
+        self.select(|node| is_staying(node) && node.serves && node.drift().iter().any(lags))
     }
 
     fn roll_control_planes(&mut self, reach: Reach) -> Result<(), Refusal> {

@@ -65,6 +65,9 @@ impl Draft<'_> {
             let can_lose = node.member.present().map(|_| Gate::EtcdCanLose);
             self.amend(first, |step| step.gates.extend(can_lose));
         }
+        if node.member.present().is_some() && node.has_joined() {
+            self.gated(vec![Gate::EtcdCanLose], Operation::Withdraw, &node.name);
+        }
         let irreversible = self.steps.len();
         self.leave_etcd(node);
         match (node.origin, node.machine.present()) {

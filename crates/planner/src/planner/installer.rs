@@ -3,6 +3,7 @@
 use keelwright_model::{Action, Stage};
 
 use super::draft::Draft;
+use super::draft::assume_healthy;
 use crate::{Change, Installation, Node, Operation, Origin, Reason, Refusal, kind};
 
 impl Draft<'_> {
@@ -26,6 +27,13 @@ impl Draft<'_> {
                 let reasons = vec![Reason::remark("bootstrap", reason)];
                 self.because(reasons, Operation::Bootstrap, bootstrap);
                 self.observe(Vec::new());
+                for node in self.select(Node::is_control_plane) {
+                    self.expect(&node.name, assume_healthy);
+                }
+                self.forecast(|made| {
+                    let is_its = made.machine.as_ref() == Some(bootstrap);
+                    is_its.then(|| (Action::Delete, made.name.clone()))
+                });
             }
             // It holds the cluster's keys, so it does not wait for the cleanup.
             self.cloud(|it| it.action == Action::Delete && it.machine.as_ref() == Some(bootstrap));
@@ -47,6 +55,23 @@ impl Draft<'_> {
     fn build(&mut self, stage: Stage) {
         if self.enter(stage) {
             self.cloud(|change| change.stage <= stage && change.action != Action::Delete);
+        }
+    }
+
+    /// Adds what the cloud will find to do only later, as it follows from what it makes now.
+    fn forecast(&mut self, sequel: impl Fn(&Change) -> Option<(Action, String)>) {
+        let made = self.world.cloud.iter().map(|it| &it.change);
+        let changes = made
+            .filter(|it| it.action == Action::Create)
+            .filter_map(|made| {
+                let (action, name) = sequel(made)?;
+                let mut change = Change::new(action, &made.kind, name, self.stage);
+                change.machine.clone_from(&made.machine);
+                Some(change)
+            });
+        let changes: Vec<_> = changes.collect();
+        if !changes.is_empty() {
+            self.then(Operation::Cloud(changes), "");
         }
     }
 
@@ -75,6 +100,17 @@ impl Draft<'_> {
             let reasons = vec![Reason::remark("*.apps", "is pointed at the router")];
             self.because(reasons, Operation::RouteIngress, &self.world.name);
             self.observe(Vec::new());
+            // The router gets an address record wherever the API has a name.
+            self.forecast(|made| {
+                let domain = made
+                    .name
+                    .strip_prefix("api.")
+                    .filter(|_| made.kind.ends_with("Record"))?;
+                Some((
+                    Action::Create,
+                    format!("*.apps.{}", domain.replace("/CNAME", "/A")),
+                ))
+            });
         }
     }
 

@@ -58,7 +58,7 @@ fn of_replacement(world: &World, name: &str) -> Result<(), Refusal> {
     // The new machine gets what the file says, and must fit the control planes as they are.
     let renames = replaced.is_control_plane() && world.api_names_follow_machines;
     let is_in_the_way = |it: &&Drift| {
-        matches!(it.cause, Cause::Kubernetes | Cause::Fixed)
+        matches!(it.cause, Cause::Kubernetes | Cause::Shared | Cause::Fixed)
             || (renames && it.effect > Effect::Live)
     };
     let others = (world.nodes.iter()).filter(|it| it.is_control_plane() && it.name != name);
@@ -131,10 +131,17 @@ fn of_nodes(world: &World, intent: &Intent) -> Result<(), Refusal> {
             return Err(Refusal::FixedSetting { node: name, field });
         }
     }
-    let mut running = (world.nodes.iter()).filter(|it| it.is_control_plane() && !it.is_blank());
-    let all_leave = running.clone().next().is_some() && !running.any(Node::is_wanted);
-    if world.api_front_moves && all_leave && super::exists(world) && intent.goal == Goal::Apply {
-        return Err(Refusal::ApiFrontMoves);
+    let running = (world.nodes.iter()).filter(|it| it.is_control_plane() && !it.is_blank());
+    let all_leave = running.clone().next().is_some() && !running.clone().any(Node::is_wanted);
+    if all_leave && super::exists(world) && intent.goal == Goal::Apply {
+        if world.api_front_moves {
+            return Err(Refusal::ApiFrontMoves);
+        }
+        let mut drift = running.flat_map(Node::drift);
+        if let Some(drift) = drift.find(|it| world.rules.keeps_out_newcomers(it)) {
+            let field = drift.field.clone();
+            return Err(Refusal::NoSurvivor { field });
+        }
     }
     Ok(())
 }

@@ -11,6 +11,8 @@ use crate::{
 /// How far a roll goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
+    /// What runs on the machines, also on those that are about to be built anew.
+    Agreement,
     /// What runs on the machines.
     Configuration,
     /// The machines too: they are resized or built anew.
@@ -28,11 +30,6 @@ struct Renewal {
 }
 
 impl Renewal {
-    /// Whether it must be gone before the cloud changes the machine.
-    fn goes_first(&self, drift: &Drift) -> bool {
-        self.restarted && drift.cause == Cause::Release
-    }
-
     fn effect(&self) -> Effect {
         let of_the_machine = (self.rebuilt || self.restarted).then_some(Effect::Reboot);
         let effects = self.drift.iter().map(|drift| drift.effect);
@@ -77,7 +74,7 @@ impl Draft<'_> {
         let node = self.node(name)?;
         let is_disturbed = !self.disturbances_of(name).is_empty();
         let stops = reach == Reach::Machines && self.can_disturb(node);
-        let rebuilt = self.is_rebuilt(node);
+        let rebuilt = reach != Reach::Agreement && self.is_rebuilt(node);
         let is_in_service = node.has_joined() || node.registration.present().is_some();
         if (rebuilt && !stops) || (!rebuilt && (node.is_blank() || !is_in_service)) {
             return None;
@@ -120,10 +117,10 @@ impl Draft<'_> {
         if renewal.effect() == Effect::Reboot && registered.take(2).count() > 1 {
             self.drain(node);
         }
-        let releases = renewal.drift.iter().filter(|it| renewal.goes_first(it));
-        let releases: Vec<_> = releases.cloned().collect();
-        if !releases.is_empty() {
-            self.reconfigure(&node.name, releases);
+        let releases = renewal.drift.iter().filter(|it| is_release(it));
+        let reasons: Vec<_> = releases.map(Reason::from).collect();
+        if !reasons.is_empty() {
+            self.because(reasons, Operation::Unmount, &node.name);
         }
         Ok(())
     }
@@ -168,11 +165,7 @@ impl Draft<'_> {
             let reason = Reason::remark("machine", "restarts");
             self.because(vec![reason], Operation::Prepare, name);
         }
-        let drift = renewal.drift.iter().filter(|it| !renewal.goes_first(it));
-        let drift: Vec<_> = drift.cloned().collect();
-        if !drift.is_empty() {
-            self.reconfigure(name, drift);
-        }
+        self.reconfigure(name, &renewal.drift);
         let registration = node.registration.present().cloned().unwrap_or_default();
         // A node that does not answer would only hold the run up. It is left cordoned.
         let is_unfinished = registration.cordoned && !node.machine.is_unknown();
@@ -199,9 +192,13 @@ impl Draft<'_> {
         });
     }
 
-    pub(super) fn reconfigure(&mut self, name: &str, drift: Vec<Drift>) {
-        let reasons = drift.iter().map(Reason::from).collect();
-        self.because(reasons, Operation::Reconfigure(drift), name);
+    /// Removes all differences but mounts, which only a drained node gives up.
+    pub(super) fn reconfigure(&mut self, name: &str, drift: &[Drift]) {
+        let drift = Vec::from_iter(drift.iter().filter(|it| !is_release(it)).cloned());
+        if !drift.is_empty() {
+            let reasons = drift.iter().map(Reason::from).collect();
+            self.because(reasons, Operation::Reconfigure(drift), name);
+        }
         self.expect(name, |node| {
             if let Observed::Present(state) = &mut node.machine {
                 state.drift.clear();
@@ -235,4 +232,8 @@ fn goes_with(change: &Change, stopped: &[&Node]) -> bool {
     let is_stopped = |name: &String| stopped.iter().any(|node| node.name == *name);
     change.action != Action::Delete
         && (!disturbs(change) || change.machine.as_ref().is_none_or(is_stopped))
+}
+
+pub(super) fn is_release(drift: &Drift) -> bool {
+    drift.cause == Cause::Release
 }

@@ -1,9 +1,11 @@
 //! Versions go up, one minor at a time.
 
 use crate::{Cause, Drift, Node, Refusal};
+use keelwright_model::releases::k3s_stepping_stone;
 
 /// Refuses to take a node to a version that it cannot reach where it stands.
 pub(super) fn check(node: &Node) -> Result<(), Refusal> {
+    let has_etcd = node.is_control_plane();
     for (drift, from, to) in versions(node) {
         let (running, wanted) = drift.values.clone().unwrap_or_default();
         let (node, field) = (node.name.clone(), drift.field.clone());
@@ -25,8 +27,21 @@ pub(super) fn check(node: &Node) -> Result<(), Refusal> {
                 next: format!("v{major}.{}", u64::from(minor) + 1),
             });
         }
+        if let Some(next) = stepping_stone(&running, &wanted).filter(|_| has_etcd) {
+            return Err(Refusal::SkipsEtcdRelease {
+                node,
+                field,
+                running,
+                next,
+            });
+        }
     }
     Ok(())
+}
+
+fn stepping_stone(from: &str, to: &str) -> Option<String> {
+    let from = from.contains("+k3s").then(|| from.parse().ok())??;
+    Some(k3s_stepping_stone(&from, &to.parse().ok()?)?.to_string())
 }
 
 /// Whether it runs a later version than the file names.

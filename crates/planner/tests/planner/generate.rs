@@ -202,6 +202,7 @@ impl Case {
                 let claims = Vec::from_iter((rng.u8(..4) == 0).then(|| "apps/db".to_owned()));
                 self.is_plain &= claims.is_empty();
                 cluster.addons.push(Addon {
+                    reasons: Vec::new(),
                     name: format!("chart-{}", cluster.addons.len()),
                     wanted: rng.choice(wanted).unwrap(),
                     installed: Some((release("apps", "1"), state)),

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use keelwright_planner::Observed;
 use keelwright_planner::*;
 use strum::VariantNames;
 
@@ -37,6 +38,7 @@ fn deleting_volumes() -> Intent {
 
 fn chart(wanted: Option<Release>, claims: &[&str]) -> Vec<Addon> {
     vec![Addon {
+        reasons: Vec::new(),
         name: "db".to_owned(),
         wanted,
         installed: Some((release("apps", "1.0.0"), Installed::Outdated)),
@@ -149,7 +151,25 @@ scenarios! {
         it.max_unavailable = 2;
         each(it, "", |it| it.upgrades("v1.34.0", Effect::Reboot, Cause::Kubernetes));
     };
+    kubeadm_is_upgraded_before_it_is_rebuilt: running(3, 0), Intent::default(), |it| {
+        it.rules = KUBEADM;
+        each(it, "", |it| { it.upgrades("v1.34.0", Effect::Reboot, Cause::Kubernetes); it.cloud = Some(Action::Replace); });
+    };
+    servers_agree_before_a_lost_one_is_replaced: running(3, 0), Intent::default(), |it| {
+        each(it, "", |it| it.state.drift.push(Drift::new("option", Effect::Restart).caused_by(Cause::Shared)));
+        lose(it.host("control-2"));
+    };
+    kubeadm_is_upgraded_while_all_control_planes_leave: running(1, 0), Intent::default(), |it| {
+        (it.rules, it.host("control-1").wanted) = (KUBEADM, false);
+        it.hosts.push(Host::planned("control-new", Role::ControlPlane, Origin::Made));
+    }, |it| if let Observed::Present(state) = &mut it.nodes[0].machine {
+        state.drift.push(Drift::new("version", Effect::Reboot).caused_by(Cause::Kubernetes));
+    };
     upgrade_that_skips_a_minor: running(1, 0), Intent::default(), |it| it.hosts[0].upgrades("v1.35.0", Effect::Restart, Cause::Kubernetes);
+    upgrade_of_k3s_past_its_stepping_stone: running(1, 0), Intent::default(), |it| {
+        let drift = Drift::new("version", Effect::Restart).caused_by(Cause::Kubernetes);
+        it.hosts[0].state.drift.push(drift.with_values("v1.33.3+k3s1", "v1.34.3+k3s1"));
+    };
     upgrade_of_a_talos_pair: running(2, 0), Intent::default(), |it| {
         it.rules = TALOS;
         each(it, "", |it| it.upgrades("v1.34.0", Effect::Reboot, Cause::Image));

@@ -1,5 +1,6 @@
 //! What each step does to the model, and which harm. It asks neither the planner nor the audit.
 
+use keelwright_planner::Cause;
 use keelwright_planner::*;
 
 use crate::cluster::{Cluster, Host};
@@ -131,6 +132,12 @@ impl Cluster {
                     (host.restarting, host.stopped) = (host.runs(), false);
                     host.registered |= !host.sick;
                 }
+            }
+            Operation::Unmount => {
+                until(self.host(name).answers())?;
+                self.check_drained(name, intent)?;
+                let drift = &mut self.host(name).state.drift;
+                drift.retain(|it| it.cause != Cause::Release);
             }
             Operation::Bootstrap => {
                 (self.hosts.iter_mut().filter(|it| it.is_server())).for_each(Host::enter);

@@ -153,6 +153,16 @@ impl Usage {
         .await
     }
 
+    pub(super) async fn of_networking(
+        arm: &Arm,
+        subscription: &Id,
+        region: &str,
+    ) -> Result<Vec<Self>> {
+        let api = Api::network("locations");
+        arm.search(&subscription.resource(api, region).join("usages"), api, &[])
+            .await
+    }
+
     /// What is left of the quota called `name`, if there is such a quota.
     pub(super) fn left(usages: &[Self], name: &str) -> Option<i64> {
         let usage = usages

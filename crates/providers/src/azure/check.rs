@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::{
-    Architecture, AzureNames, Cluster, Distribution, KeyPath, Machine, Node, Outbound, Problem,
-    Size,
+    API_PORT, Architecture, AzureNames, Cluster, Distribution, KeyPath, Machine, Node, Outbound,
+    Problem, Protocol, Role, Size,
 };
 use keelwright_netplan::Lock;
 
@@ -51,6 +51,7 @@ pub(crate) fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
     checker.way_out();
     checker.machines();
     checker.group_sizes();
+    checker.target_ports();
     checker.problems
 }
 
@@ -321,6 +322,33 @@ impl<'a> Checker<'a> {
                 format!("{unknown:?} is not a supported disk type"),
                 format!("use one of {}", DISK_TYPES.join(", ")),
             );
+        }
+    }
+
+    fn target_ports(&mut self) {
+        let cluster = self.cluster;
+        for pool in cluster.pools() {
+            let Some(balancer) = &pool.load_balancer else {
+                continue;
+            };
+            let has_api = pool.role == Role::ControlPlane
+                && (balancer.private || cluster.has_public_api_load_balancer());
+            let mut taken = Vec::from_iter(has_api.then_some((API_PORT, Protocol::Tcp)));
+            for service in balancer.ports.iter() {
+                let target = (service.target_port(), service.protocol);
+                if taken.contains(&target) {
+                    let cause = format!(
+                        "Azure takes one rule for each target port, and {} has one already",
+                        target.0
+                    );
+                    self.error(
+                        pool.path.key("loadBalancer").key("ports"),
+                        cause,
+                        "remove this port, or give it another `targetPort`",
+                    );
+                }
+                taken.push(target);
+            }
         }
     }
 

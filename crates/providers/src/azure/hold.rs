@@ -1,6 +1,6 @@
-//! The hold on a cluster: an empty application security group, which costs nothing and which ARM
-//! can be told to create only if it is absent. Who holds it is settled when a request is accepted,
-//! so a run waits neither for it to be provisioned nor for it to be gone.
+//! The hold on a cluster: an empty application security group, which costs nothing. It is the
+//! holder's whose request created it, so a run waits neither for it to be provisioned nor for it to
+//! be gone.
 
 use serde_json::json;
 
@@ -10,8 +10,8 @@ use super::graph::tags;
 use super::layout::Layout;
 use super::mark::{Marked, tag};
 use crate::common::ownership::hold_name;
-use crate::http::Method;
-use crate::{Blueprint, Hold, Result};
+use crate::http::{Method, StatusCode};
+use crate::{Blueprint, Error, ErrorClass, Hold, Result};
 
 const API: Api = Api::network("applicationSecurityGroups");
 const HOLDER: &str = "keelwright-holder";
@@ -60,17 +60,32 @@ pub(super) async fn place(arm: &Arm, blueprint: &Blueprint, hold: &Hold) -> Resu
         Some(group) if !layout.owns_group() || Marked::Tags.is_ours(&group, &owner) => {}
         _ => return Ok(()),
     }
-    let holder =
-        json!({"tags": {HOLDER: hold.holder, TOKEN: hold.token, SINCE: hold.since.to_string()}});
-    arm.begin_write(
-        Method::PUT,
-        &id(blueprint)?,
-        API,
-        &Ours::SHARED.merge(&holder, &body),
-        Condition::Absent,
-    )
-    .await
-    .map(drop)
+    let id = id(blueprint)?;
+    let write = async |holder: &str, token: &str, condition| {
+        let tags = json!({"tags": {HOLDER: holder, TOKEN: token, SINCE: hold.since.to_string()}});
+        arm.begin_write(
+            Method::PUT,
+            &id,
+            API,
+            &Ours::SHARED.merge(&tags, &body),
+            condition,
+        )
+        .await
+    };
+    if write(&hold.holder, &hold.token, Condition::Absent)
+        .await?
+        .status
+        != StatusCode::OK
+    {
+        return Ok(());
+    }
+    // The type's definition promises no conditions, only that 200 means an update. So this has
+    // overwritten a hold that was placed a moment ago, and must not pass for ours.
+    write("another.operator", "", Condition::None).await?;
+    Err(Error::new(
+        ErrorClass::AlreadyExists,
+        "someone else placed it at the same moment",
+    ))
 }
 
 pub(super) async fn clear(arm: &Arm, blueprint: &Blueprint) -> Result<()> {

@@ -102,7 +102,7 @@ pub(super) async fn take(azure: &Azure, blueprint: &Blueprint) -> Result<Invento
     }
     // What is to be destroyed may as well be off, or of another size.
     let machines = listing.of::<Machine>();
-    let (stopped, resized) = if machines.is_empty() || blueprint.needs.machines.is_empty() {
+    let (stopped, resized) = if machines.is_empty() || blueprint.is_for_destroy() {
         Default::default()
     } else {
         (
@@ -228,13 +228,13 @@ impl Sorter<'_> {
             .collect();
         let private = self.layout.private_zone().map(|zone| zone.id);
         let borrowed = private.filter(|_| self.layout.borrows_private_zone());
-        let zones = Vec::from_iter(
-            own.into_iter()
-                .chain(borrowed)
-                .chain(self.layout.public_zone()),
-        );
+        let mut zones = Vec::from_iter(own.into_iter().chain(borrowed));
         for zone in &zones {
-            self.zone(zone).await?;
+            self.private_zone(zone).await?;
+        }
+        if let Some(zone) = self.layout.public_zone() {
+            self.public_zone(&zone).await?;
+            zones.push(zone);
         }
         // Records stay ours in a zone that the file no longer names.
         let known = self.blueprint.lock.resolved.iter();
@@ -245,7 +245,13 @@ impl Sorter<'_> {
             !zones.iter().any(is_it)
         };
         for zone in known.map(|(_, id)| Id::new(id)).filter(is_former) {
-            match self.zone(&zone).await {
+            // The lock has nothing but their ids.
+            let listed = if is_public(&zone) {
+                self.public_zone(&zone).await
+            } else {
+                self.private_zone(&zone).await
+            };
+            match listed {
                 // Its owner has taken our access back.
                 Err(error) if error.class() == ErrorClass::Permanent => {}
                 listed => listed?,
@@ -254,15 +260,17 @@ impl Sorter<'_> {
         Ok(())
     }
 
-    async fn zone(&mut self, zone: &Id) -> Result<()> {
+    async fn public_zone(&mut self, zone: &Id) -> Result<()> {
+        let api = PublicRecord::API;
+        for record in self.arm.list(&zone.join(api.collection), api).await? {
+            self.sort::<PublicRecord>(&record);
+        }
+        Ok(())
+    }
+
+    async fn private_zone(&mut self, zone: &Id) -> Result<()> {
         let arm = self.arm;
         let list = async |api: Api| arm.list(&zone.join(api.collection), api).await;
-        if is_public(zone) {
-            for record in list(PublicRecord::API).await? {
-                self.sort::<PublicRecord>(&record);
-            }
-            return Ok(());
-        }
         let (links, records) = futures::try_join!(list(ZoneLink::API), list(PrivateRecord::API))?;
         let is_named = self.layout.private_zone().is_some_and(|it| it.id == *zone);
         for link in &links {

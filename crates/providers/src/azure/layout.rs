@@ -8,7 +8,7 @@ use keelwright_netplan::Lock;
 
 use super::arm::Id;
 use super::spec::{
-    Link, LoadBalancer, Network, PrivateZone, PublicRecord, SecurityGroup, Spec, Subnet,
+    Interface, Link, LoadBalancer, Network, PrivateZone, PublicRecord, SecurityGroup, Spec, Subnet,
 };
 use crate::common::stage_of;
 use crate::digest::digest;
@@ -160,6 +160,10 @@ impl<'a> Layout<'a> {
             [] if pool == BASTION_SUBNET => self.lock.addresses.bastion_subnet(),
             ranges => ranges,
         }
+    }
+
+    pub(super) fn interface(&self, machine: &str) -> Link<Interface> {
+        self.link(&format!("{machine}-nic"))
     }
 
     pub(super) fn security_group(&self, region: &str) -> Link<SecurityGroup> {

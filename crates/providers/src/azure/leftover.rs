@@ -1,6 +1,6 @@
 //! What the cluster made for itself: load balancers and addresses for Services, disks for claims.
 
-use keelwright_model::{AzureNames, Installation};
+use keelwright_model::AzureNames;
 use serde_json::Value;
 
 use super::mark::{owner_of, tag};
@@ -13,8 +13,8 @@ const CONTROLLER_TAGS: [&str; 3] = [
     "kubernetes.io-created-for-pv-name",
 ];
 
-pub(super) fn openshift_tag(installation: &Installation) -> String {
-    format!("kubernetes.io_cluster.{}", installation.infra_id)
+pub(super) fn openshift_tag(infra_id: &str) -> String {
+    format!("kubernetes.io_cluster.{infra_id}")
 }
 
 /// Whether the cluster's own controllers made a resource that lies in its group.
@@ -30,9 +30,9 @@ pub(super) fn is_made_by(blueprint: &Blueprint, document: &Value) -> bool {
     let is_alone = cluster
         .azure_names()
         .is_some_and(|names| names.settings().existing_resource_group.is_none());
-    let by_openshift = cluster
-        .installation()
-        .is_some_and(|installation| tag(document, &openshift_tag(installation)) == Some("owned"));
+    let by_openshift = cluster.installation().is_some_and(|installation| {
+        tag(document, &openshift_tag(&installation.infra_id)) == Some("owned")
+    });
     by_openshift
         || is_alone
             && CONTROLLER_TAGS

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::document::member;
+use super::document::{Ours, member};
 use crate::Owner;
 use crate::common::ownership;
 use crate::digest::digest;
@@ -40,7 +40,13 @@ impl Marked {
     ) -> Value {
         match self {
             Self::Parent => json!({}),
-            Self::Metadata => json!({"properties": {"metadata": {METADATA_ID: owner.id}}}),
+            Self::Metadata => {
+                let metadata = Ours::SHARED.merge(
+                    &json!({METADATA_ID: owner.id}),
+                    &found["properties"]["metadata"],
+                );
+                json!({"properties": {"metadata": metadata}})
+            }
             Self::Tags => {
                 let mut all: Map<String, Value> = user_tags(found)
                     .into_keys()
@@ -120,7 +126,6 @@ fn key_digest(key: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::azure::document::Ours;
 
     #[test]
     fn a_tag_that_left_the_file_goes_and_a_policys_stays() {

@@ -45,6 +45,25 @@ pub(crate) fn after_putting_back(error: Error, put_back: Result<()>) -> Error {
     }
 }
 
+/// Says that a machine which a change would delete has the cloud's protection against that.
+#[cfg(any(feature = "hetzner", feature = "proxmox"))]
+pub(crate) fn protected_machines(
+    changes: &[crate::Change],
+    is_protected: impl Fn(&str) -> bool,
+) -> impl Iterator<Item = Problem> {
+    use crate::{Action, kind};
+    let doomed = changes.iter().filter(|it| {
+        it.kind == kind::MACHINE && matches!(it.action, Action::Delete | Action::Replace)
+    });
+    doomed.filter(move |it| is_protected(&it.name)).map(|it| {
+        Problem::error(
+            "provider",
+            format!("{} is protected against being deleted or rebuilt", it.name),
+            "lift its protection in the provider's console",
+        )
+    })
+}
+
 /// The stage that makes a node's machine.
 pub(crate) fn stage_of(node: &Node) -> Stage {
     if node.is_control_plane() {

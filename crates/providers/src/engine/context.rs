@@ -136,8 +136,7 @@ impl<'a, P: Provider> Context<'a, P> {
 
     /// This resource's wanted spec or, if it is not wanted, the one last found.
     pub fn spec<R: Resource>(&self) -> Option<R> {
-        let wanted = self.run.graph.wanted.get(self.key);
-        let wanted = wanted.and_then(|wanted| (&*wanted.spec as &dyn Any).downcast_ref().cloned());
+        let wanted = self.run.graph.spec(self.name()).cloned();
         wanted.or_else(|| {
             Some(
                 locked(self.run.inventory)

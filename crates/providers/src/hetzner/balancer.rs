@@ -60,6 +60,22 @@ struct HttpCheck {
     path: String,
     #[serde(default)]
     tls: bool,
+    /// Empty leaves them as they are, which for a new service is any 2xx or 3xx.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    status_codes: BTreeSet<String>,
+}
+
+impl HttpCheck {
+    /// k3s and Talos answer no stranger. Their 401 still shows an API server that serves: until
+    /// then, k3s answers 503.
+    fn readiness() -> Self {
+        Self {
+            domain: None,
+            path: "/readyz".to_owned(),
+            tls: true,
+            status_codes: ["200", "401"].map(str::to_owned).into(),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -70,12 +86,9 @@ pub(super) enum Target {
         #[serde(default)]
         use_private_ip: bool,
     },
-    Server {
-        server: TargetServer,
-    },
-    Ip {
-        ip: TargetAddress,
-    },
+    /// A server or an address, which someone else has added.
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -83,17 +96,11 @@ pub(super) struct Selector {
     selector: String,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct TargetServer {
-    id: u64,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct TargetAddress {
-    ip: String,
-}
-
 impl Target {
+    fn is_ours(&self) -> bool {
+        matches!(self, Self::LabelSelector { label_selector, .. } if label_selector.selector.starts_with(labels::ID))
+    }
+
     /// The cluster's servers that have this label, at their private addresses.
     pub(super) fn labelled(cluster_id: &str, key: &str, value: &str) -> Self {
         let selector = format!("{}={cluster_id},{key}={value}", labels::ID);
@@ -111,10 +118,12 @@ impl Service {
         service.port = API_PORT;
         let mut api = Self::of(&service);
         api.health_check = HealthCheck {
+            protocol: "http".to_owned(),
+            port: API_PORT,
             interval: 3,
             timeout: 2,
             retries: 2,
-            ..api.health_check
+            http: Some(HttpCheck::readiness()),
         };
         api
     }
@@ -125,6 +134,7 @@ impl Service {
             domain: None,
             path: check.path().to_owned(),
             tls: check.protocol() == HealthProtocol::Https,
+            status_codes: BTreeSet::new(),
         });
         let interval = check.interval.unwrap_or(15);
         Self {
@@ -143,13 +153,16 @@ impl Service {
         }
     }
 
-    /// Without what the API remembers but does not use.
+    /// Without what the API remembers but does not use, and what the cluster file has no say in.
     fn normalised(&self) -> Self {
         let mut service = self.clone();
         let check = &mut service.health_check;
         check.http.take_if(|_| check.protocol != "http");
         if let Some(http) = &mut check.http {
             http.domain.take_if(|domain| domain.is_empty());
+            if self.listen_port != API_PORT || *http != HttpCheck::readiness() {
+                http.status_codes.clear();
+            }
         }
         service
     }
@@ -162,7 +175,12 @@ impl LoadBalancer {
             public: balancer.public_net.enabled,
             network,
             ports: balancer.services.iter().map(Service::normalised).collect(),
-            targets: balancer.targets.iter().cloned().collect(),
+            targets: balancer
+                .targets
+                .iter()
+                .filter(|it| it.is_ours())
+                .cloned()
+                .collect(),
             role: balancer.labels.text(labels::ROLE),
             pool: balancer.labels.text(labels::POOL),
             location: String::new(),

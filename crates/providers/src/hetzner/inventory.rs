@@ -9,7 +9,8 @@ use super::balancer::LoadBalancer;
 use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
 use super::labels;
-use super::network::{Attachment, Network, Seat, Subnet};
+use super::network::{Attachment, DEFAULT_ROUTE, Network, Seat, Subnet};
+use super::rebuild::{Spare, is_spare};
 use super::server::{Server, Shape};
 use super::snapshot::{BUILDER_ROLE, Builder, Snapshot};
 use super::volume::Volume;
@@ -88,7 +89,19 @@ impl Project {
 
     fn add_networks(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
         for network in sorter.ours::<Network, _>(&self.networks) {
-            sorter.add(&network.name, Network::read(network));
+            let found = Network::read(network);
+            let is_router = |it: &&wire::Server| {
+                let address = wire::address_in(&it.private_net, network.id);
+                address.is_some()
+                    && address == found.spec.default_route
+                    && !it.labels.is_of(&sorter.owner)
+            };
+            if let Some(router) = self.servers.iter().find(is_router) {
+                sorter
+                    .inventory
+                    .foreign(DEFAULT_ROUTE, &network.name, &router.name);
+            }
+            sorter.add(&network.name, found);
             // Subnets carry no labels. One that the lock does not know is someone else's.
             let planned = blueprint.lock.addresses.as_plan().networks().values();
             let planned = planned
@@ -184,6 +197,10 @@ impl Project {
                 continue;
             }
             let found = server(listed, &sorter.inventory);
+            if is_spare(listed) {
+                sorter.add_spare(&listed.name, &found.spec);
+                continue;
+            }
             let mut entry = sorter.add(&listed.name, found).machine(&listed.name);
             // It gets out through the bastion for as long as it lasts.
             if let (Some(bastion), None) = (&leaving, &listed.public_net.ipv4) {
@@ -255,6 +272,22 @@ impl Sorter {
         self.inventory.add(name, found.spec, found.output)
     }
 
+    fn add_spare(&mut self, name: &str, server: &Server) {
+        let entry = self.inventory.add(name, Spare {}, server.clone());
+        let entry = server
+            .network
+            .iter()
+            .fold(entry, |entry, it| entry.deleted_before(&it.subnet));
+        let entry = server
+            .firewalls
+            .iter()
+            .fold(entry, InventoryEntry::deleted_before);
+        server
+            .placement_group
+            .iter()
+            .fold(entry, InventoryEntry::deleted_before);
+    }
+
     fn add_all<R: Resource, T: Named>(&mut self, objects: &[T], read: fn(&T) -> Found<R>) {
         for object in self.ours::<R, T>(objects) {
             self.add(object.name(), read(object));
@@ -288,6 +321,18 @@ pub(super) fn server(server: &wire::Server, inventory: &Inventory) -> Found<Serv
     let group = server.placement_group.as_ref().map(|group| group.id);
     let is_attached =
         |volume: &wire::Volume| server.volumes.iter().flatten().any(|id| *id == volume.id);
+    let network = seat(&server.private_net, inventory);
+    let present_prefix = inventory
+        .all::<Network>()
+        .next()
+        .map(|(_, it)| it.spec.cidr.prefix_len());
+    let network_prefix = server
+        .labels
+        .text(labels::ROUTED)
+        .parse()
+        .ok()
+        .or(present_prefix);
+    let placement_group = used(inventory, |id| Some(*id) == group).pop_first();
     let spec = Server {
         r#type: server.server_type.name.clone(),
         location: server.location.name.clone(),
@@ -296,11 +341,13 @@ pub(super) fn server(server: &wire::Server, inventory: &Inventory) -> Found<Serv
         public_ip: server.public_net.ipv4.is_some(),
         pool: server.labels.text(labels::POOL),
         role: server.labels.text(labels::ROLE),
-        network: seat(&server.private_net, inventory),
+        network_prefix: network_prefix.filter(|_| network.is_some()),
+        network,
         firewalls: used(inventory, |id| {
             server.public_net.firewalls.iter().any(|it| it.id == *id)
         }),
-        placement_group: used(inventory, |id| Some(*id) == group).pop_first(),
+        is_placed_by_others: group.is_some() && placement_group.is_none(),
+        placement_group,
         volumes: used(inventory, |it: &wire::Volume| {
             is_attached(it) && it.labels.get(labels::ID).is_some()
         }),

@@ -16,6 +16,8 @@ pub(super) const MACHINE: &str = "keelwright/machine";
 pub(super) const VOLUME: &str = "keelwright/volume";
 pub(super) const IMAGE: &str = "keelwright/image";
 pub(super) const BOOT: &str = "keelwright/boot";
+/// The prefix length that the network had when a server last started, once it has another.
+pub(super) const ROUTED: &str = "keelwright/routed";
 /// The id of the cluster that built a snapshot. It is no ownership mark: any cluster may boot from it.
 pub(super) const BUILT_BY: &str = "keelwright/built-by";
 /// The cluster's id, on volumes that its CSI driver made.

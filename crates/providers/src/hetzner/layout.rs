@@ -9,13 +9,14 @@ use super::balancer::{API_ROLE, DEFAULT_TYPE, LoadBalancer, Service, Target};
 use super::catalogue::Catalogue;
 use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
-use super::network::{Attachment, Network, Seat, Subnet};
+use super::network::{Attachment, DEFAULT_ROUTE, Network, Seat, Subnet};
+use super::rebuild::Spare;
 use super::server::{Server, Shape};
 use super::snapshot::{Recipe, Snapshot};
 use super::volume::Volume;
 use super::{default_image, existing_bastion, labels};
 use crate::common::stage_of;
-use crate::{Blueprint, Error, Graph, Image, Inventory, Ref, Result};
+use crate::{Blueprint, Error, Graph, Image, Inventory, Key, Ref, Result};
 
 pub(super) const BASTION_ROLE: &str = "bastion";
 
@@ -98,6 +99,16 @@ pub(super) fn services(pool: &Pool) -> BTreeSet<Service> {
     ports.map(|port| Service::of(port)).chain(api).collect()
 }
 
+/// The name of someone else's server that the network's default route leads to.
+pub(super) fn foreign_router<'a>(
+    cluster: &Cluster,
+    inventory: &'a Inventory,
+) -> Option<&'a String> {
+    inventory
+        .foreign
+        .get(&Key::new(DEFAULT_ROUTE, cluster.name()))
+}
+
 pub(super) fn is_api_front(cluster: &Cluster, pool: &Pool) -> bool {
     matches!(cluster.api_front(), ApiFront::LoadBalancer(front) if front.name == pool.name)
 }
@@ -128,11 +139,12 @@ impl Layout<'_> {
         Ok(())
     }
 
-    /// The route through a bastion that has left the file, while a server has no other way out.
+    /// Someone else's route; or that of a bastion that has left the file, while a server needs it.
     fn route_in_use(&self) -> Option<IpAddr> {
         let network = self.inventory.get::<Network>(self.cluster.name())?;
         let mut servers = self.inventory.all::<Server>();
-        let is_used = servers.any(|(_, it)| !it.spec.public_ip);
+        let is_used = servers.any(|(_, it)| !it.spec.public_ip)
+            || foreign_router(self.cluster, self.inventory).is_some();
         network.spec.default_route.filter(|_| is_used)
     }
 
@@ -176,7 +188,10 @@ impl Layout<'_> {
                 firewalls: [firewall].into(),
                 ..server
             };
-            self.graph.add(&name, server).machine(&name);
+            self.graph
+                .add(&name, server)
+                .after(&Ref::<Network>::new(self.cluster.name()))
+                .machine(&name);
         }
         Ok(())
     }
@@ -266,6 +281,7 @@ impl Layout<'_> {
         };
         self.graph
             .add(&node.name, server)
+            .after(&Ref::<Network>::new(self.cluster.name()))
             .stage(stage)
             .machine(&node.name);
         Ok(())
@@ -279,6 +295,8 @@ impl Layout<'_> {
         location: &str,
         addresses: &[IpAddr],
     ) -> Result<Server> {
+        // Nothing demands it, so it is never created here; but one that is there stays.
+        self.graph.add(name, Spare {}).on_demand();
         let boot = self.blueprint.boot(name)?;
         let shape = self.catalogue.server_type(machine.type_name());
         let shape = shape
@@ -309,6 +327,14 @@ impl Layout<'_> {
             pool: String::new(),
             role: String::new(),
             network: Some(self.seat(name, addresses)?),
+            network_prefix: self
+                .blueprint
+                .lock
+                .addresses
+                .cidrs()
+                .first()
+                .map(|it| it.prefix_len()),
+            is_placed_by_others: false,
             firewalls: BTreeSet::new(),
             placement_group: None,
             volumes: BTreeSet::new(),
@@ -333,16 +359,22 @@ impl Layout<'_> {
                 .catalogue
                 .server_type(machine.type_name())
                 .map(|it| &it.architecture);
+            // A snapshot serves every location, so it may be made in any.
             let alike = self
                 .catalogue
-                .on_offer(location)
+                .server_types
+                .iter()
                 .filter(|it| Some(&it.architecture) == architecture);
-            let smallest = alike.min_by(|a, b| a.disk.total_cmp(&b.disk));
+            let offers = alike.flat_map(|kind| kind.offered_in().map(move |place| (kind, place)));
+            let smallest =
+                offers.min_by_key(|(kind, place)| (kind.disk as u64, *place != location));
+            let (server_type, location) = smallest
+                .map_or((machine.type_name(), location), |(kind, place)| {
+                    (&kind.name, place)
+                });
             let recipe = Recipe {
                 url: url.to_owned(),
-                server_type: smallest
-                    .map_or(machine.type_name(), |it| &it.name)
-                    .to_owned(),
+                server_type: server_type.to_owned(),
                 location: location.to_owned(),
                 ssh_key: Ref::new(self.cluster.name()),
             };

@@ -15,14 +15,15 @@ mod limits;
 mod network;
 mod preflight;
 mod price;
+mod rebuild;
 mod server;
 mod snapshot;
 mod user_data;
 mod volume;
 mod wire;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -59,6 +60,8 @@ struct Hetzner {
     token: SecretString,
     catalogue: OnceCell<Catalogue>,
     project: LastListing<Project>,
+    /// The names of the servers that this client has set aside.
+    spares: Mutex<BTreeSet<String>>,
 }
 
 pub(crate) fn connect(connection: &Connection) -> Result<Arc<dyn Provider>> {
@@ -72,6 +75,7 @@ pub(crate) fn connect(connection: &Connection) -> Result<Arc<dyn Provider>> {
         token: token.into(),
         catalogue: OnceCell::new(),
         project: LastListing::none(),
+        spares: Mutex::default(),
     }))
 }
 
@@ -145,12 +149,15 @@ impl Provider for Hetzner {
     async fn preflight(
         &self,
         blueprint: &Blueprint,
-        _: &Inventory,
+        inventory: &Inventory,
         changes: &[Change],
     ) -> Result<Preflight> {
         let project = self.project.get()?;
         let catalogue = self.catalogue.get().ok_or_else(unlisted)?;
-        preflight::run(&self.api, catalogue, &project, blueprint, changes).await
+        preflight::run(
+            &self.api, catalogue, &project, blueprint, inventory, changes,
+        )
+        .await
     }
 
     async fn read_hold(&self, blueprint: &Blueprint) -> Result<Option<Hold>> {
@@ -182,7 +189,10 @@ impl Provider for Hetzner {
                 location: Some(server.location.name.clone()),
                 role: server.labels.get(labels::ROLE).and_then(role_named),
             };
-            let is_machine = server.labels.get(labels::ROLE) != Some(snapshot::BUILDER_ROLE);
+            let is_machine = !matches!(
+                server.labels.get(labels::ROLE),
+                Some(snapshot::BUILDER_ROLE | rebuild::SPARE_ROLE)
+            );
             Some((
                 server.labels.owner()?,
                 is_machine.then(|| (server.name.clone(), machine)),

@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 
 use super::api::Object;
 use super::failure::done_if;
-use super::labels::Labels;
+use super::labels::{self, Labels};
 use super::{Cx, Hetzner, wire};
 use crate::{Effect, Error, Found, Ref, Resource, Result};
 
+/// The kind under which the inventory notes the server of others that the default route leads to.
+pub(super) const DEFAULT_ROUTE: &str = "defaultRoute";
 const EVERYWHERE: &str = "0.0.0.0/0";
 /// A network takes one change at a time.
 const TURN: &str = "network";
@@ -73,8 +75,11 @@ impl Resource for Network {
 
     fn effect(&self, field: &str, found: &Found<Self>) -> Effect {
         match field {
-            "cidr" if !self.cidr.contains(&found.spec.cidr) => {
-                Effect::Refuse("a Hetzner network can only grow; set network.cidr to hold it")
+            "cidr"
+                if !self.cidr.contains(&found.spec.cidr)
+                    || self.cidr.network() != found.spec.cidr.network() =>
+            {
+                Effect::Refuse("a Hetzner network grows only at its end; keep its first address")
             }
             _ => Effect::InPlace,
         }
@@ -94,6 +99,7 @@ impl Resource for Network {
     async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<NetworkOutput> {
         let id = found.output.id;
         if self.cidr != found.spec.cidr {
+            note_routes(found.spec.cidr, cx).await?;
             change(cx, id, "change_ip_range", json!({"ip_range": self.cidr})).await?;
         }
         if self.default_route != found.spec.default_route {
@@ -123,6 +129,21 @@ impl Resource for Network {
             .cloud
             .insert("networkId".to_owned(), found.output.id.to_string());
     }
+}
+
+/// Has each server remember the range that it has a route to, until it restarts.
+async fn note_routes(range: IpNet, cx: &Cx<'_>) -> Result<()> {
+    let (api, owner) = (&cx.provider().api, cx.owner());
+    let selector = format!("{}={},!{}", labels::ID, owner.id, labels::ROUTED);
+    let servers: Vec<wire::Server> = api.list(&[("label_selector", &selector)]).await?;
+    for server in servers.into_iter().filter(|it| it.labels.is_of(&owner)) {
+        let labels = server
+            .labels
+            .with(labels::ROUTED, &range.prefix_len().to_string());
+        api.put::<wire::Server>(server.id, json!({"labels": labels}))
+            .await?;
+    }
+    Ok(())
 }
 
 async fn change(cx: &Cx<'_>, network: u64, command: &str, body: Value) -> Result<()> {

@@ -11,9 +11,11 @@ use super::balancer::DEFAULT_TYPE;
 use super::catalogue::Catalogue;
 use super::inventory::Project;
 use super::price::price;
+use super::rebuild::Spare;
+use super::server::Server;
 use super::{IMAGE_KEY, default_image, existing_bastion, labels, layout, limits, wire};
-use crate::common::distinct;
-use crate::{Blueprint, Change, Image, Preflight, Result, kind, optional};
+use crate::common::{distinct, protected_machines};
+use crate::{Blueprint, Change, Image, Inventory, Preflight, Result, kind, optional};
 
 /// A node or the bastion.
 pub(super) struct Order<'a> {
@@ -29,6 +31,7 @@ pub(super) async fn run(
     catalogue: &Catalogue,
     project: &Project,
     blueprint: &Blueprint,
+    inventory: &Inventory,
     changes: &[Change],
 ) -> Result<Preflight> {
     let orders = orders(blueprint);
@@ -44,7 +47,23 @@ pub(super) async fn run(
 
     let mut problems = limits::check(&blueprint.cluster);
     problems.extend(check_locations(catalogue, &orders));
-    problems.extend(new.iter().filter_map(|order| check_type(catalogue, order)));
+    let graph = layout::graph(blueprint, inventory, catalogue)?;
+    let is_rebuilt = |name: &str| {
+        let old = inventory.get::<Server>(name).map(|it| &it.spec);
+        let old = old.or(inventory.get::<Spare>(name).map(|it| &it.output));
+        graph
+            .spec::<Server>(name)
+            .zip(old)
+            .is_some_and(|(new, old)| new.can_be_built_from(old))
+    };
+    let ordered = new.iter().filter(|order| !is_rebuilt(&order.name));
+    problems.extend(ordered.filter_map(|order| check_type(catalogue, order)));
+    problems.extend(protected_machines(changes, |name| {
+        inventory
+            .get::<Server>(name)
+            .is_some_and(|it| it.output.protection.delete)
+    }));
+    problems.extend(check_route(&blueprint.cluster, inventory));
     problems.extend(check_images(api, catalogue, project, blueprint, &new).await?);
     problems.extend(
         blueprint
@@ -282,6 +301,20 @@ fn check_shared_balancers(cluster: &keelwright_model::Cluster) -> impl Iterator<
             "move the ports to a worker pool's load balancer, or set `private: true` here; or accept that with `api.open: true`",
         )
     })
+}
+
+fn check_route(cluster: &keelwright_model::Cluster, inventory: &Inventory) -> Option<Problem> {
+    let router = cluster
+        .dedicated_bastion()
+        .and(layout::foreign_router(cluster, inventory))?;
+    let cause = format!(
+        "the network's default route leads to the server {router}, and a bastion would take it"
+    );
+    Some(Problem::error(
+        "access.bastion.dedicated",
+        cause,
+        "delete that route first",
+    ))
 }
 
 fn check_bastion(

@@ -18,7 +18,7 @@ use super::network::Seat;
 use super::snapshot::Snapshot;
 use super::volume::{Volume, await_detached};
 use super::wire::{self, Status};
-use super::{Cx, Hetzner, POLL_INTERVAL, user_data};
+use super::{Cx, Hetzner, POLL_INTERVAL, rebuild, user_data};
 use crate::common::after_putting_back;
 use crate::{Effect, Error, Found, Ref, Resource, Result, kind};
 
@@ -37,6 +37,8 @@ pub(super) struct Server {
     pub(super) pool: String,
     pub(super) role: String,
     pub(super) network: Option<Seat>,
+    /// The prefix length of the route into the network, which a guest learns as it starts.
+    pub(super) network_prefix: Option<u8>,
     pub(super) firewalls: BTreeSet<Ref<Firewall>>,
     pub(super) placement_group: Option<Ref<PlacementGroup>>,
     pub(super) volumes: BTreeSet<Ref<Volume>>,
@@ -45,6 +47,9 @@ pub(super) struct Server {
     pub(super) ssh_key: Option<Ref<SshKey>>,
     #[serde(skip)]
     pub(super) shape: Shape,
+    /// Someone has put it into a placement group of their own.
+    #[serde(skip)]
+    pub(super) is_placed_by_others: bool,
     /// The bastion that it gets out through.
     #[serde(skip)]
     pub(super) behind: Option<Ref<Server>>,
@@ -91,6 +96,9 @@ impl Resource for Server {
             "type" if new.architecture != old.architecture || new.disk < old.disk => {
                 Effect::Replace
             }
+            "placementGroup" if found.spec.is_placed_by_others => Effect::Ignore,
+            "networkPrefix" if self.has_another_route(&found.spec) => Effect::Restart,
+            "networkPrefix" => Effect::Ignore,
             "type" | "placementGroup" => Effect::Restart,
             "network" if is_attached => Effect::Restart,
             // A volume is not pulled from under a mounted file system.
@@ -101,11 +109,9 @@ impl Resource for Server {
     }
 
     async fn create(&self, cx: &Cx<'_>) -> Result<wire::Server> {
-        let snapshot = self
-            .snapshot
-            .as_ref()
-            .map(|snapshot| cx.output(snapshot))
-            .transpose()?;
+        if let Some(server) = self.rebuild(cx).await? {
+            return Ok(server);
+        }
         let volumes = cx.outputs(&self.volumes)?;
         for volume in volumes.iter().filter(|volume| volume.holder().is_some()) {
             await_detached(&cx.provider().api, volume).await?;
@@ -115,10 +121,7 @@ impl Resource for Server {
             labels: self.labels(cx),
             server_type: &self.r#type,
             location: &self.location,
-            image: snapshot
-                .map(|id| id.to_string())
-                .or(self.image.clone())
-                .unwrap_or_default(),
+            image: self.image(cx)?,
             start_after_create: false,
             public_net: json!({"enable_ipv4": self.public_ip, "enable_ipv6": self.public_ip}),
             ssh_keys: self.ssh_key.iter().map(Ref::name).collect(),
@@ -129,7 +132,7 @@ impl Resource for Server {
                 .collect(),
             volumes: volumes.iter().map(|volume| volume.id).collect(),
             placement_group: cx.outputs(&self.placement_group)?.pop(),
-            user_data: user_data::fit(cx.boot_data(cx.name()).await?.user_data)?,
+            user_data: Self::user_data(cx).await?,
         };
         let server = cx.provider().api.create(&body).await?;
         self.attach(&server, cx).await?;
@@ -155,13 +158,16 @@ impl Resource for Server {
         let api = &cx.provider().api;
         let is_replaced = cx.is_wanted(&Ref::<Self>::new(cx.name()));
         if let Some(successor) = cx.spec::<Self>().filter(|_| is_replaced) {
+            if successor.can_be_built_from(&found.spec) && !found.output.protection.delete {
+                return rebuild::set_aside(found.output.id, cx).await;
+            }
             successor.confirm_offer(api).await?;
         }
         api.delete::<wire::Server>(found.output.id).await
     }
 
     async fn find(cx: &Cx<'_>) -> Result<Option<Found<Self>>> {
-        let Some(server) = Hetzner::own::<wire::Server>(cx).await? else {
+        let Some(server) = Hetzner::own(cx).await?.filter(|it| !rebuild::is_spare(it)) else {
             return Ok(None);
         };
         Ok(Some(cx.with_inventory(|inventory| {
@@ -178,9 +184,24 @@ impl Resource for Server {
 }
 
 impl Server {
+    /// A name or an id.
+    pub(super) fn image(&self, cx: &Cx<'_>) -> Result<String> {
+        let snapshot = cx.outputs(&self.snapshot)?.pop().map(|id| id.to_string());
+        Ok(snapshot.or(self.image.clone()).unwrap_or_default())
+    }
+
+    pub(super) async fn user_data(cx: &Cx<'_>) -> Result<String> {
+        user_data::fit(cx.boot_data(cx.name()).await?.user_data)
+    }
+
+    fn has_another_route(&self, old: &Self) -> bool {
+        old.network_prefix.is_some() && old.network_prefix != self.network_prefix
+    }
+
     fn needs_rest(&self, old: &Self) -> bool {
         self.r#type != old.r#type
-            || self.placement_group != old.placement_group
+            || self.placement_group != old.placement_group && !old.is_placed_by_others
+            || self.has_another_route(old)
             || (old.network.is_some() && self.network != old.network)
             || !old.volumes.is_subset(&self.volumes)
     }
@@ -212,14 +233,11 @@ impl Server {
         if needs_rest && server.status == Status::Running {
             shut_down(api, server.id).await?;
         }
-        if self.pool != old.pool {
+        if self.pool != old.pool || self.has_another_route(old) {
             let body = json!({"labels": self.labels(cx).keeping(&server.labels)});
             api.put::<wire::Server>(server.id, body).await?;
         }
-        self.update_firewalls(old, server.id, cx).await?;
-        self.update_volumes(old, &server, cx).await?;
-        self.update_placement(&server, cx).await?;
-        self.attach(&server, cx).await?;
+        self.equip(old, &server, cx).await?;
         // Last, because Hetzner may start the server by itself afterwards.
         if self.r#type != server.server_type.name {
             let body = json!({"server_type": self.r#type, "upgrade_disk": true});
@@ -235,6 +253,15 @@ impl Server {
         Ok(server)
     }
 
+    pub(super) async fn equip(&self, old: &Self, server: &wire::Server, cx: &Cx<'_>) -> Result<()> {
+        self.update_firewalls(old, server.id, cx).await?;
+        self.update_volumes(old, server, cx).await?;
+        if !old.is_placed_by_others {
+            self.update_placement(server, cx).await?;
+        }
+        self.attach(server, cx).await
+    }
+
     /// Powers a server on again after a change has failed. One that ran `before` waits for nothing.
     async fn put_back(&self, before: &wire::Server, cx: &Cx<'_>) -> Result<()> {
         let api = &cx.provider().api;
@@ -245,7 +272,7 @@ impl Server {
         }
     }
 
-    fn labels(&self, cx: &Cx<'_>) -> Labels {
+    pub(super) fn labels(&self, cx: &Cx<'_>) -> Labels {
         Labels::of(&cx.owner())
             .with(labels::POOL, &self.pool)
             .with(labels::ROLE, &self.role)
@@ -263,11 +290,16 @@ impl Server {
         }
     }
 
-    async fn power_on(&self, id: u64, cx: &Cx<'_>) -> Result<()> {
+    pub(super) async fn await_way_out(&self, cx: &Cx<'_>) -> Result<()> {
         if let Some(bastion) = &self.behind {
             cx.finished(bastion).await?;
             cx.guests().await_way_out(&cx.observed()).await?;
         }
+        Ok(())
+    }
+
+    async fn power_on(&self, id: u64, cx: &Cx<'_>) -> Result<()> {
+        self.await_way_out(cx).await?;
         cx.provider()
             .api
             .command::<wire::Server>(id, "poweron")
@@ -335,7 +367,7 @@ impl Server {
 }
 
 /// The server once no action of an earlier attempt is still at work on it.
-async fn settled(api: &Api, id: u64) -> Result<wire::Server> {
+pub(super) async fn settled(api: &Api, id: u64) -> Result<wire::Server> {
     let probe = || async {
         let server: wire::Server = api.get(id).await?;
         Ok(

@@ -60,6 +60,7 @@ named!(Volume, "volumes", "volume" {
 named!(Server, "servers", "server" {
     status: Status,
     locked: bool,
+    protection: Protection,
     server_type: ServerShape,
     location: Name,
     primary_disk_size: f64,
@@ -121,6 +122,12 @@ pub(super) enum Status {
     Deleting,
     #[serde(other)]
     Changing,
+}
+
+/// Hetzner keeps the protection against a rebuild the same.
+#[derive(Clone, Deserialize)]
+pub(super) struct Protection {
+    pub(super) delete: bool,
 }
 
 #[derive(Clone, Deserialize)]

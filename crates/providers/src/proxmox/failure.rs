@@ -84,7 +84,7 @@ pub(super) fn classify(text: &str, otherwise: ErrorClass) -> Error {
         (
             &["qemu exited with code"],
             Capacity,
-            "see the host's task log; it may be short of memory",
+            "put right what QEMU says; the host may be short of memory",
         ),
         (
             &["protection mode enabled"],
@@ -100,6 +100,7 @@ pub(super) fn classify(text: &str, otherwise: ErrorClass) -> Error {
             &[
                 "only root can",
                 "vcpus allowed per vm",
+                "bigger than the bridge mtu",
                 "permission check failed",
                 "404 not found",
                 "exit code 8",

@@ -18,6 +18,8 @@ use crate::{BootData, Error, Found, Owner, Resource, Result, Retention, kind};
 
 /// How the names of our files start.
 pub(super) const PREFIX: &str = "keelwright-";
+/// Twice what Talos 1.12.0 needs before it looks for a file system.
+const SMALLEST_ISO: usize = 128 << 10;
 
 /// A disk image that the host downloads, once for each place that needs it.
 #[derive(Clone, Serialize)]
@@ -220,5 +222,7 @@ fn build(owner: &Owner, machine: &str, boot: BootData) -> Result<Vec<u8>> {
         options,
     )
     .map_err(|error| Error::permanent(format!("cannot build its cloud-init ISO: {error}")))?;
-    Ok(iso.into_inner())
+    let mut iso = iso.into_inner();
+    iso.resize(iso.len().max(SMALLEST_ISO), 0);
+    Ok(iso)
 }

@@ -3,16 +3,19 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde::Deserialize;
+
 use super::Cx;
 use super::api::{Api, Parameters, parameters, segment};
 use super::failure::FORBIDDEN;
 use super::mark::{IDS_TO_TRY, Mark};
 use super::property;
 use super::site::{Fields, Listed, Site, Storage};
-use crate::{Error, ErrorClass, Result, optional};
+use crate::{Error, ErrorClass, Ref, Resource, Result, optional};
 
-const BIRTH_INTERVAL: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_secs(3);
 const BIRTH_DEADLINE: Duration = Duration::from_secs(30 * 60);
+const HA_DEADLINE: Duration = Duration::from_secs(10 * 60);
 const SHUTDOWN_SECONDS: u32 = 120;
 
 #[derive(Clone)]
@@ -122,6 +125,18 @@ impl Guest {
         })
     }
 
+    /// Whether a disk would be deleted with it.
+    pub(super) fn owns(&self, disk: &str) -> bool {
+        disk.contains(&format!("vm-{}-", self.vmid))
+    }
+
+    /// Sets options, and deletes the empty ones, unless the configuration has changed since it was read.
+    pub(super) async fn configure(&self, api: &Api, options: Parameters) -> Result<()> {
+        let mut options = with_deletions(options);
+        options.insert("digest".to_owned(), self.config.text("digest"));
+        api.put(&self.path("config"), &options).await
+    }
+
     /// Starts it with the options that it had when it was read, after a change of `keys` has failed.
     pub(super) async fn put_back(&self, api: &Api, keys: &BTreeSet<String>) -> Result<()> {
         api.await_tasks(&self.host, |vmid| vmid == self.vmid)
@@ -130,16 +145,10 @@ impl Guest {
             return Ok(());
         }
         let options = keys.iter().map(|key| (key.clone(), self.config.text(key)));
-        let (added, mut options): (Parameters, Parameters) =
-            options.partition(|(_, it)| it.is_empty());
-        if !added.is_empty() {
-            options.insert(
-                "delete".to_owned(),
-                Vec::from_iter(added.into_keys()).join(","),
-            );
-        }
         // What refused the change may refuse this too, and the VM is then as it was.
-        let restored = api.put(&self.path("config"), &options).await;
+        let restored = api
+            .put(&self.path("config"), &with_deletions(options.collect()))
+            .await;
         self.start(api).await.and(restored)
     }
 
@@ -152,14 +161,49 @@ impl Guest {
     }
 
     pub(super) async fn start(&self, api: &Api) -> Result<()> {
-        api.post(&self.path("status/start"), &Parameters::new())
+        self.switch(api, "start", &Parameters::new()).await
+    }
+
+    /// Under HA the task only passes the request on, and a start would not overrule a stop that is still queued.
+    async fn switch(&self, api: &Api, command: &str, body: &Parameters) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Status {
+            status: String,
+            #[serde(default)]
+            ha: Fields,
+        }
+        api.post(&self.path(&format!("status/{command}")), body)
+            .await?;
+        let probe = || async {
+            let Status { status, ha } = api.get(&self.path("status/current"), &[]).await?;
+            if !ha.flag("managed") || (status == "running") == (command == "start") {
+                return Ok(Some(()));
+            }
+            if ha.text("state") == "error" {
+                let fix = format!(
+                    "see the host's task log, then clear the error with `ha-manager set vm:{} --state disabled`",
+                    self.vmid
+                );
+                return Err(
+                    Error::permanent(format!("HA has failed to {command} it")).with_fix(fix)
+                );
+            }
+            Ok(None)
+        };
+        api.pace()
+            .wait_for(
+                &format!("HA to {command} it"),
+                POLL_INTERVAL,
+                HA_DEADLINE,
+                probe,
+            )
             .await
     }
 
     /// Asks the guest to stop, and cuts the power if it does not.
     pub(super) async fn shut_down(&self, api: &Api) -> Result<()> {
         let body = parameters([("timeout", &SHUTDOWN_SECONDS), ("forceStop", &1)]);
-        api.post(&self.path("status/shutdown"), &body).await
+        self.switch(api, "shutdown", &body).await
     }
 
     pub(super) async fn resize(&self, api: &Api, drive: &str, mebibytes: u64) -> Result<()> {
@@ -183,23 +227,41 @@ impl Guest {
     }
 
     /// Destroys it with the disks that it owns, after a last look that the id is still its own.
-    pub(super) async fn destroy(&self, home: &Storage, cx: &Cx<'_>) -> Result<()> {
+    pub(super) async fn destroy<R: Resource>(&self, home: &Storage, cx: &Cx<'_>) -> Result<()> {
         let api = &cx.provider().api;
         let now = Self::read(api, &self.host, self.vmid, None).await?;
         if !now.is_some_and(|now| now.mark.names_same_as(&self.mark)) {
             return Ok(());
         }
         if self.is_running(api).await? {
-            api.post(&self.path("status/stop"), &Parameters::new())
-                .await?;
+            self.switch(api, "stop", &Parameters::new()).await?;
         }
         let _turn = home.turn_to_allocate(cx).await;
-        api.delete(
-            &self.path(""),
-            &[("purge", "1"), ("destroy-unreferenced-disks", "1")],
-        )
-        .await
+        // A successor has the same id, and so inherits its backup jobs. Proxmox does not let
+        // entries for HA or replication outlive a VM.
+        if cx.is_wanted(&Ref::<R>::new(cx.name())) {
+            match api.delete(&self.path(""), &[]).await {
+                Err(error)
+                    if ["HA resources", "replication job"]
+                        .iter()
+                        .any(|it| error.message().contains(it)) => {}
+                result => return result,
+            }
+        }
+        api.delete(&self.path(""), &[("purge", "1")]).await
     }
+}
+
+fn with_deletions(options: Parameters) -> Parameters {
+    let (gone, mut options): (Parameters, Parameters) =
+        options.into_iter().partition(|(_, it)| it.is_empty());
+    if !gone.is_empty() {
+        options.insert(
+            "delete".to_owned(),
+            Vec::from_iter(gone.into_keys()).join(","),
+        );
+    }
+    options
 }
 
 /// A VM that is being created or cloned has no mark yet, and may turn out to be ours.
@@ -213,7 +275,7 @@ async fn await_birth(api: &Api, host: &str, vmid: u32) -> Result<()> {
     };
     let what = format!("VM {vmid} to be unlocked");
     api.pace()
-        .wait_for(&what, BIRTH_INTERVAL, BIRTH_DEADLINE, probe)
+        .wait_for(&what, POLL_INTERVAL, BIRTH_DEADLINE, probe)
         .await
 }
 

@@ -98,6 +98,30 @@ pub(super) fn cards(blueprint: &Blueprint, node: &Node) -> Vec<Nic> {
     .collect()
 }
 
+/// Talos reads its seed at every boot, and keeps what that says beside its own configuration.
+fn links(blueprint: &Blueprint, node: &Node) -> Option<String> {
+    let interfaces = blueprint.lock.addresses.interfaces(&node.name);
+    let addresses = interfaces
+        .iter()
+        .flat_map(|it| &it.addresses)
+        .map(ToString::to_string);
+    let gateways = blueprint
+        .lock
+        .addresses
+        .gateways()
+        .iter()
+        .map(|it| format!("via {it}"));
+    let is_talos = !blueprint.cluster.distribution_kind().uses_ssh();
+    is_talos.then(|| Vec::from_iter(addresses.chain(gateways)).join(" "))
+}
+
+/// Talos never finishes booting while that extension waits for its port. What a ready-made
+/// schematic holds is not known, and a port that no agent answers on does no harm.
+fn may_run_guest_agent(node: &Node) -> bool {
+    let mut extensions = node.talos.extensions.iter();
+    node.talos.schematic.is_some() || extensions.any(|it| it.ends_with("qemu-guest-agent"))
+}
+
 pub(super) struct Layout<'a> {
     pub(super) blueprint: &'a Blueprint,
     pub(super) settings: &'a model::Proxmox,
@@ -179,6 +203,9 @@ impl Layout<'_> {
                 .to_owned(),
             networks: cards(blueprint, node),
             pci: node.machine.pci.to_vec(),
+            guest_agent: may_run_guest_agent(node),
+            links: links(blueprint, node),
+            recorded: true,
             volumes: self.add_volumes(graph, node)?,
             tags: node
                 .tags
@@ -264,7 +291,15 @@ impl Layout<'_> {
             .filter_map(|mark| mark.slot)
             .chain(occupied)
             .collect();
-        let mut free = (1..=LAST_SCSI_SLOT).filter(|slot| !taken.contains(slot));
+        let mut slots = Vec::from_iter(1..LAST_SCSI_SLOT);
+        // The CSI driver may take the lowest free slot of a running machine at any moment.
+        if machine.is_some() {
+            slots.reverse();
+        }
+        let mut free = slots
+            .into_iter()
+            .chain([LAST_SCSI_SLOT])
+            .filter(|slot| !taken.contains(slot));
         let mut volumes = BTreeSet::new();
         for volume in &node.volumes {
             let known = own

@@ -10,7 +10,8 @@ use super::api::{Parameters, parameters, segment};
 use super::drives::Drives;
 use super::files::{Download, Seed};
 use super::guest::Guest;
-use super::mark::{self, Mark};
+use super::hardware::{self, Bus};
+use super::mark::{self, Managed, Mark};
 use super::property::{self, Nic};
 use super::site::{Fields, Storage};
 use super::volume::{self, Volume};
@@ -19,7 +20,12 @@ use crate::common::after_putting_back;
 use crate::{Effect, Error, Found, Inventory, Ref, Resource, Result, kind, optional};
 
 pub(super) const BOOT_DRIVE: &str = "scsi0";
-const SEED_DRIVE: &str = "ide2";
+/// The one slot that the CSI driver never takes.
+const SEED_DRIVE: &str = "scsi30";
+/// For when a data disk has that slot. A guest on q35 may not see it in time.
+const IDE_SEED_DRIVE: &str = "ide2";
+const SLOT_TAKEN: &str = "someone has attached another disk in the volume's slot; \
+    if it is a claim's, drain the node so that the CSI driver detaches it";
 const DISPLACED: &str = "the volume's slot holds another disk, as after a move or a restore; \
     reassign that disk to the volume's own VM as scsi0, or remove it";
 const DRIVE_OPTIONS: &str = "discard=on";
@@ -40,6 +46,11 @@ pub(super) struct Machine {
     pub(super) cpu_type: String,
     pub(super) networks: Vec<Nic>,
     pub(super) pci: Vec<String>,
+    pub(super) guest_agent: bool,
+    /// Of a guest that reads its seed at every boot: the addresses and gateways in it.
+    pub(super) links: Option<String>,
+    /// Whether its mark says which of its cards, devices and tags are ours.
+    pub(super) recorded: bool,
     pub(super) volumes: BTreeSet<Ref<Volume>>,
     /// The drives that name a volume's disk which is gone. With one, the VM would not start.
     pub(super) lost_disks: BTreeSet<String>,
@@ -78,47 +89,38 @@ impl Machine {
     /// Disks that others attached, as the CSI driver does, are no part of the spec.
     pub(super) fn read(guest: Guest, around: Circumstances, inventory: &Inventory) -> Found<Self> {
         let (config, mark) = (&guest.config, &guest.mark);
-        let numbered = |prefix: &'static str| {
-            let slots: BTreeSet<_> = config.slots(prefix).collect();
-            slots
-                .into_iter()
-                .map(move |slot| config.text(&format!("{prefix}{slot}")))
-        };
-        let holds =
-            |drive: &str, volume: &str| property::head(&config.text(drive), "file") == volume;
+        let managed = mark.managed.as_ref();
+        let holds_seed = |drive: &&str| disk_in(config, drive) == around.seed.volume();
         let drives = Drives::of(&guest, inventory);
         let spec = Self {
             location: mark.location.clone(),
             storage: mark.storage.clone(),
             image: mark.image.clone(),
             boot_settings: mark.boot.clone(),
-            cores: config
-                .number("cores")
-                .unwrap_or(1)
-                .saturating_mul(config.number("sockets").unwrap_or(1)),
+            cores: hardware::cores(config),
             memory: property::head(&config.text("memory"), "current")
                 .parse()
                 .unwrap_or_default(),
             disk: property::mebibytes(&config.text(BOOT_DRIVE)).unwrap_or_default(),
             cpu_type: property::head(&config.text("cpu"), "cputype").to_owned(),
-            networks: numbered("net").map(|text| Nic::parse(&text)).collect(),
-            pci: numbered("hostpci")
-                .map(|text| {
-                    property::value(&text, "mapping")
-                        .unwrap_or(&text)
-                        .to_owned()
-                })
+            networks: Bus::cards(config, managed)
+                .ours()
+                .iter()
+                .map(|(_, it)| Nic::parse(it))
                 .collect(),
+            pci: Bus::pci(config, managed)
+                .ours()
+                .iter()
+                .map(|(_, it)| hardware::mapping(it))
+                .collect(),
+            links: managed.and_then(|it| it.links.clone()),
+            recorded: managed.is_some(),
             volumes: drives.attached,
+            guest_agent: property::is_enabled(&config.text("agent")),
             lost_disks: drives.lost,
-            tags: config
-                .text("tags")
-                .split(';')
-                .filter(|tag| !tag.is_empty())
-                .map(str::to_owned)
-                .collect(),
+            tags: tags(config, managed).0,
             pool: guest.pool.clone(),
-            seeded: around.has_seed && holds(SEED_DRIVE, &around.seed.volume()),
+            seeded: around.has_seed && [SEED_DRIVE, IDE_SEED_DRIVE].iter().any(holds_seed),
             running: around.running,
             source: None,
             displaced: drives.displaced,
@@ -149,40 +151,10 @@ impl Machine {
             )
         };
         hardware(self) != hardware(old)
+            || self.guest_agent && !old.guest_agent
+            || old.links.is_some() && self.links != old.links
             || self.disk > old.disk
             || !old.volumes.is_subset(&self.volumes)
-    }
-
-    /// What can be set only while it is off.
-    fn hardware(&self) -> Parameters {
-        let mut hardware = parameters([
-            ("cores", &self.cores),
-            ("sockets", &1),
-            ("memory", &self.memory),
-            // The kubelet counts on the memory that it saw at its start.
-            ("balloon", &0),
-            ("cpu", &self.cpu_type),
-            ("scsihw", &"virtio-scsi-pci"),
-            ("boot", &format!("order={BOOT_DRIVE}")),
-            // Debian's and Ubuntu's cloud images can panic without a serial port.
-            ("serial0", &"socket"),
-            ("ostype", &"l26"),
-            ("onboot", &1),
-        ]);
-        hardware.extend(
-            self.networks
-                .iter()
-                .enumerate()
-                .map(|(slot, nic)| (format!("net{slot}"), nic.property())),
-        );
-        for (slot, mapping) in self.pci.iter().enumerate() {
-            hardware.insert(
-                format!("hostpci{slot}"),
-                format!("mapping={mapping},pcie=1"),
-            );
-            hardware.insert("machine".to_owned(), "q35".to_owned());
-        }
-        hardware
     }
 
     async fn make(&self, vmid: u32, cx: &Cx<'_>) -> Result<()> {
@@ -200,7 +172,8 @@ impl Machine {
                     cx.output(image)?
                 );
                 body.extend(parameters([("vmid", &vmid), (BOOT_DRIVE, &drive)]));
-                body.extend(self.hardware());
+                body.extend(hardware::defaults());
+                body.extend(self.hardware(&Fields::default(), None));
                 format!("nodes/{}/qemu", segment(&self.location))
             }
             Source::Template {
@@ -221,47 +194,92 @@ impl Machine {
         cx.provider().api.post(&path, &body).await
     }
 
-    /// The one change of configuration that takes `found` to this spec.
-    fn settings(&self, found: &Found<Self>, is_off: bool, cx: &Cx<'_>) -> Result<Parameters> {
-        let (old, config) = (&found.spec, &found.output.config);
-        let mut settings = if is_off {
-            self.hardware()
-        } else {
-            Parameters::new()
+    /// The mark that says what it has been given.
+    fn final_mark(&self) -> Mark {
+        let managed = Managed {
+            cards: self.networks.iter().map(|it| it.mac.clone()).collect(),
+            pci: self.pci.clone(),
+            tags: self.tags.clone(),
+            links: self.links.clone(),
         };
-        let notes = config
-            .text("description")
+        Mark {
+            managed: Some(managed),
+            ..self.mark.clone()
+        }
+    }
+
+    /// The options that take `found`, as it is `now`, to this spec. An empty one is to be deleted.
+    fn settings(
+        &self,
+        found: &Found<Self>,
+        now: &Guest,
+        is_off: bool,
+        cx: &Cx<'_>,
+    ) -> Result<Parameters> {
+        let (config, managed) = (&now.config, now.mark.managed.as_ref());
+        let mut settings = self.volume_settings(found, config, cx)?;
+        if found.spec.is_unfinished() {
+            settings.extend(hardware::defaults());
+        }
+        if is_off {
+            settings.extend(self.hardware(config, managed));
+            settings.extend(cloud_init_drives(config).map(|key| (key.to_owned(), String::new())));
+        }
+        if is_off || !found.spec.seeded {
+            let (seed, present) = (self.seed.volume(), config.text(SEED_DRIVE));
+            let is_free = present.is_empty() || present.contains("media=cdrom");
+            let has_volume = settings.get(SEED_DRIVE).is_some_and(|it| !it.is_empty());
+            let is_on_ide = disk_in(config, IDE_SEED_DRIVE) == seed;
+            let drive = if is_free && !has_volume && (is_off || !is_on_ide) {
+                SEED_DRIVE
+            } else {
+                IDE_SEED_DRIVE
+            };
+            settings.extend(is_on_ide.then(|| (IDE_SEED_DRIVE.to_owned(), String::new())));
+            settings.insert(drive.to_owned(), format!("{seed},media=cdrom"));
+        }
+        let description = config.text("description");
+        let notes = description
             .lines()
             .skip(1)
             .fold(String::new(), |all, line| all + "\n" + line);
+        let tags = Vec::from_iter(tags(config, managed).1.union(&self.tags).cloned());
         settings.extend(parameters([
-            ("description", &(self.mark.text() + &notes)),
-            (
-                "tags",
-                &self.tags.iter().cloned().collect::<Vec<_>>().join(";"),
-            ),
-            (SEED_DRIVE, &format!("{},media=cdrom", self.seed.volume())),
+            ("description", &(self.final_mark().text() + &notes)),
+            ("tags", &tags.join(";")),
         ]));
-        for holder in cx.outputs(self.volumes.difference(&old.volumes))? {
-            settings.insert(
-                volume::drive(&holder),
-                format!("{},{DRIVE_OPTIONS}", volume::disk(&holder)),
-            );
-        }
-        let mut gone: Vec<_> = cx
-            .outputs(old.volumes.difference(&self.volumes))?
+        Ok(settings)
+    }
+
+    /// A slot whose disk has changed since the plan is no longer ours to write.
+    fn volume_settings(
+        &self,
+        found: &Found<Self>,
+        config: &Fields,
+        cx: &Cx<'_>,
+    ) -> Result<Parameters> {
+        let old = &found.spec;
+        let is_as_planned =
+            |drive: &String| disk_in(config, drive) == disk_in(&found.output.config, drive);
+        let gone = cx.outputs(old.volumes.difference(&self.volumes))?;
+        let gone = gone
             .iter()
             .map(volume::drive)
+            .chain(old.lost_disks.iter().cloned());
+        let mut settings: Parameters = gone
+            .filter(is_as_planned)
+            .map(|it| (it, String::new()))
             .collect();
-        gone.extend(old.lost_disks.iter().cloned());
-        if is_off {
-            for prefix in ["net", "hostpci"] {
-                gone.extend(config.slots(prefix).map(|slot| format!("{prefix}{slot}")));
+        for holder in cx.outputs(self.volumes.difference(&old.volumes))? {
+            let (drive, disk) = (volume::drive(&holder), volume::disk(&holder));
+            let present = disk_in(config, &drive);
+            if !is_as_planned(&drive) && !present.is_empty() && present != disk {
+                return Err(
+                    Error::permanent(format!("{drive} holds {present}")).with_fix(SLOT_TAKEN)
+                );
             }
-            gone.extend(cloud_init_drives(config).map(str::to_owned));
+            settings.insert(drive, format!("{disk},{DRIVE_OPTIONS}"));
         }
-        gone.retain(|key| !settings.contains_key(key));
-        settings.extend((!gone.is_empty()).then(|| ("delete".to_owned(), gone.join(","))));
         Ok(settings)
     }
 
@@ -276,7 +294,11 @@ impl Machine {
             guest.resize(api, BOOT_DRIVE, self.disk).await?;
         }
         guest.join(api, self.pool.as_ref()).await?;
-        api.put(&guest.path("config"), &self.settings(found, !running, cx)?)
+        // The CSI driver and people write to it too, so the write holds only against this reading.
+        let now = Guest::read(api, &guest.host, guest.vmid, None)
+            .await?
+            .ok_or_else(Error::vanished)?;
+        now.configure(api, self.settings(found, &now, !running, cx)?)
             .await?;
         if !running {
             guest.start(api).await?;
@@ -284,6 +306,20 @@ impl Machine {
         let current = Guest::read(api, &guest.host, guest.vmid, self.pool.as_ref()).await?;
         current.ok_or_else(|| Error::uncertain("it vanished as it started"))
     }
+}
+
+fn disk_in(config: &Fields, drive: &str) -> String {
+    property::head(&config.text(drive), "file").to_owned()
+}
+
+/// Our tags, and those of others.
+fn tags(config: &Fields, managed: Option<&Managed>) -> (BTreeSet<String>, BTreeSet<String>) {
+    let text = config.text("tags");
+    let all = text
+        .split(';')
+        .filter(|tag| !tag.is_empty())
+        .map(str::to_owned);
+    all.partition(|tag| managed.is_none_or(|it| it.tags.contains(tag)))
 }
 
 /// The keys of Proxmox's own cloud-init drives, which have the same label as our ISO.
@@ -311,17 +347,25 @@ impl Resource for Machine {
         };
         match field {
             "source" => Effect::Ignore,
+            "guestAgent" if !self.guest_agent => Effect::Ignore,
             "location" | "storage" | "image" | "bootSettings" => Effect::Replace,
             "disk (MiB)" if self.disk > old.disk => restart,
             // It is larger than was asked for because its image is, or because someone grew it.
             "disk (MiB)" if self.disk >= old.mark.disk_mib => Effect::Ignore,
             "disk (MiB)" => Effect::Replace,
-            "volumes" if old.displaced.keys().any(|it| self.volumes.contains(it)) => {
-                Effect::Refuse(DISPLACED)
+            "volumes"
+                if let Some(disk) = self.volumes.iter().find_map(|it| old.displaced.get(it)) =>
+            {
+                Effect::Refuse(if found.output.owns(disk) {
+                    DISPLACED
+                } else {
+                    SLOT_TAKEN
+                })
             }
+            "links" if old.links.is_none() => Effect::Ignore,
             "volumes" if self.volumes == old.volumes => Effect::Replace,
             "volumes" if old.volumes.is_subset(&self.volumes) => Effect::InPlace,
-            "lostDisks" | "tags" | "pool" | "seeded" | "running" => Effect::InPlace,
+            "lostDisks" | "recorded" | "tags" | "pool" | "seeded" | "running" => Effect::InPlace,
             _ => restart,
         }
     }
@@ -354,17 +398,23 @@ impl Resource for Machine {
     async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<Guest> {
         // The ISO must be on the host that the VM is on now.
         let seed = &found.spec.seed;
-        if !found.spec.seeded && !seed.exists(cx).await? {
+        let is_read_again =
+            self.links.is_some() && (self.needs_rest(&found.spec) || !found.spec.recorded);
+        if is_read_again || !found.spec.seeded && !seed.exists(cx).await? {
             seed.upload(cx.name(), cx).await?;
         }
         let (api, old) = (&cx.provider().api, &found.spec);
         let running = found.output.is_running(api).await?;
         match self.bring_up(found, running, cx).await {
             Err(error) if self.needs_rest(old) && !old.is_unfinished() => {
-                let keys = [self, old]
-                    .into_iter()
-                    .flat_map(|it| it.hardware().into_keys());
-                let keys = keys.collect();
+                let guest = &found.output;
+                let keys = self
+                    .hardware(&guest.config, guest.mark.managed.as_ref())
+                    .into_keys();
+                // The mark says which cards and tags are ours, so it goes back with them.
+                let keys = keys
+                    .chain(["description", "tags"].map(str::to_owned))
+                    .collect();
                 Err(after_putting_back(
                     error,
                     found.output.put_back(api, &keys).await,
@@ -376,12 +426,12 @@ impl Resource for Machine {
 
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
         // Such a disk is the VM's own and would go with it, though it holds a volume's data.
-        let own = format!("vm-{}-", found.output.vmid);
+
         if let Some((volume, disk)) = found
             .spec
             .displaced
             .iter()
-            .find(|(_, disk)| disk.contains(&own))
+            .find(|(_, disk)| found.output.owns(disk))
         {
             let loss = format!(
                 "that would delete {disk}, which stands in for {}",
@@ -389,7 +439,7 @@ impl Resource for Machine {
             );
             return Err(Error::permanent(loss).with_fix(DISPLACED));
         }
-        optional(found.output.destroy(&found.spec.home, cx).await)?;
+        optional(found.output.destroy::<Self>(&found.spec.home, cx).await)?;
         found.spec.seed.remove(cx).await
     }
 

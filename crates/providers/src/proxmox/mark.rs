@@ -1,5 +1,6 @@
 //! The ownership mark, and the VM ids and the tag that follow from it.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,22 @@ pub(super) struct Mark {
     pub(super) boot: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) addresses: Vec<IpAddr>,
+    /// Until a machine has been given this, all that it has is taken to be ours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) managed: Option<Managed>,
+}
+
+/// What a machine was last given, which tells what has left the file from what others have added.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Managed {
+    /// By MAC address.
+    pub(super) cards: Vec<String>,
+    pub(super) pci: Vec<String>,
+    pub(super) tags: BTreeSet<String>,
+    /// The addresses and gateways in a seed that is read at every boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) links: Option<String>,
 }
 
 impl Mark {

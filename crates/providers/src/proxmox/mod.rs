@@ -6,6 +6,7 @@ mod drives;
 mod failure;
 mod files;
 mod guest;
+mod hardware;
 mod hold;
 mod inventory;
 mod layout;

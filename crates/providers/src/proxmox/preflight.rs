@@ -7,15 +7,17 @@ use keelwright_model::{KeyPath, Node, Problem};
 use super::api::segment;
 use super::guest::Guest;
 use super::inventory::Listing;
-use super::machine::{BOOT_DRIVE, cloud_init_drives};
+use super::machine::{BOOT_DRIVE, Machine, cloud_init_drives};
 use super::privileges::Privileges;
 use super::site::Fields;
 use super::{Proxmox, capacity, layout, limits, property};
-use crate::common::distinct;
-use crate::{Action, Blueprint, Change, Image, Inventory, Preflight, Result};
+use crate::common::{distinct, protected_machines};
+use crate::{Action, Blueprint, Change, Image, Inventory, Preflight, Result, kind};
 
 /// The first release that imports a disk image with nothing but a token.
 const OLDEST_RELEASE: [u32; 2] = [8, 4];
+
+const USUAL_MTU: u64 = 1500;
 
 struct Checks<'a> {
     provider: &'a Proxmox,
@@ -57,6 +59,7 @@ pub(super) async fn run(
             .collect();
         checks.release().await?;
         checks.hosts(&nodes).await?;
+        checks.removals(inventory, changes);
         checks.problems.extend(capacity::check(
             &listing.site,
             &provider.settings,
@@ -106,6 +109,30 @@ fn one_of<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
 impl Checks<'_> {
     fn refuse(&mut self, path: impl Into<KeyPath>, cause: String, fix: impl Into<String>) {
         self.problems.push(Problem::error(path, cause, fix));
+    }
+
+    fn removals(&mut self, inventory: &Inventory, changes: &[Change]) {
+        let guest = |name: &str| inventory.get::<Machine>(name).map(|it| &it.output);
+        self.problems.extend(protected_machines(changes, |name| {
+            guest(name).is_some_and(|it| it.config.flag("protection"))
+        }));
+        for change in changes
+            .iter()
+            .filter(|it| it.kind == kind::MACHINE && it.action == Action::Replace)
+        {
+            let listed = guest(&change.name).and_then(|it| self.listing.site.vm(it.vmid));
+            if listed.is_some_and(|it| it.is_under_ha) {
+                let cause = format!(
+                    "{} is under HA, so Proxmox deletes it only together with its place there and in backup jobs",
+                    change.name
+                );
+                self.problems.push(Problem::warning(
+                    "provider.proxmox",
+                    cause,
+                    "add the new VM to them again",
+                ));
+            }
+        }
     }
 
     async fn release(&mut self) -> Result<()> {
@@ -193,6 +220,11 @@ impl Checks<'_> {
         let site = &self.listing.site;
         let takes = |contents: &[String]| contents.iter().any(|it| it == content);
         match site.storage(host, name) {
+            Some(storage) if !storage.is_available => self.refuse(
+                path,
+                format!("the storage {name} is not available on {host}"),
+                "bring it back, or choose another",
+            ),
             Some(storage) if takes(&storage.content) => {}
             Some(storage) => {
                 let fix = format!(
@@ -226,23 +258,45 @@ impl Checks<'_> {
             .api
             .get(&path, &[("type", "any_bridge")])
             .await?;
-        let bridges: BTreeSet<_> = bridges.iter().map(|bridge| bridge.text("iface")).collect();
+        let bridges: BTreeMap<_, _> = bridges
+            .iter()
+            .map(|it| (it.text("iface"), it.number("mtu")))
+            .collect();
         let cards: Vec<_> = nodes
             .iter()
             .flat_map(|node| layout::cards(self.blueprint, node))
             .collect();
-        for card in cards.iter().filter(|card| !bridges.contains(&card.bridge)) {
-            let is_primary = card.bridge == self.blueprint.cluster.network().bridge();
+        for card in &cards {
+            let (bridge, mtu) = (&card.bridge, card.mtu.map_or(0, u64::from));
+            let is_primary = bridge == self.blueprint.cluster.network().bridge();
             let path = if is_primary {
                 "network.bridge"
             } else {
                 "network.extra"
             };
-            self.refuse(
-                path,
-                format!("{host} has no bridge `{}`", card.bridge),
-                one_of(&bridges),
-            );
+            let fix = "raise the bridge's MTU, or lower `mtu`";
+            match bridges.get(bridge) {
+                None => self.refuse(
+                    path,
+                    format!("{host} has no bridge `{bridge}`"),
+                    one_of(bridges.keys()),
+                ),
+                Some(Some(most)) if mtu > *most => self.refuse(
+                    path,
+                    format!(
+                        "{bridge} on {host} has an MTU of {most}, and no VM starts there with {mtu}"
+                    ),
+                    fix,
+                ),
+                // It may have that of its ports, or of its SDN zone.
+                Some(None) if mtu > USUAL_MTU => {
+                    let cause = format!(
+                        "{bridge} on {host} states no MTU, and no VM starts there unless it has {mtu}"
+                    );
+                    self.problems.push(Problem::warning(path, cause, fix));
+                }
+                Some(_) => {}
+            }
         }
         Ok(())
     }

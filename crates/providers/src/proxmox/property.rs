@@ -4,6 +4,7 @@
 //! stores them, so they are compared by their parts.
 
 use serde::Serialize;
+use std::fmt::Display;
 
 /// The leading value that has no key, or the value of `default_key`.
 pub(super) fn head<'a>(text: &'a str, default_key: &str) -> &'a str {
@@ -16,6 +17,26 @@ pub(super) fn head<'a>(text: &'a str, default_key: &str) -> &'a str {
 pub(super) fn value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.split(',')
         .find_map(|part| part.strip_prefix(key)?.strip_prefix('='))
+}
+
+/// `text` with another leading value.
+pub(super) fn with_head(text: &str, default_key: &str, head: &str) -> String {
+    let rest = text
+        .split(',')
+        .filter(|part| part.contains('=') && value(part, default_key).is_none());
+    Vec::from_iter([head].into_iter().chain(rest)).join(",")
+}
+
+/// `text` with another value for `key`, or none.
+fn with(text: &str, key: &str, new: Option<impl Display>) -> String {
+    let new = new.map(|new| format!("{key}={new}"));
+    let rest = text.split(',').filter(|part| value(part, key).is_none());
+    Vec::from_iter(rest.chain(new.as_deref())).join(",")
+}
+
+/// Whether an option such as `agent` is on.
+pub(super) fn is_enabled(text: &str) -> bool {
+    matches!(head(text, "enabled"), "1" | "on" | "true" | "yes")
 }
 
 /// A drive's size in MiB.
@@ -32,6 +53,9 @@ pub(super) fn mebibytes(drive: &str) -> Option<u64> {
     Some((digits.parse::<f64>().ok()? * 2f64.powi(shift - 20)) as u64)
 }
 
+/// Stands for whatever the bridge has.
+const BRIDGES_MTU: u16 = 1;
+
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub(super) struct Nic {
     pub(super) mac: String,
@@ -44,30 +68,28 @@ impl Nic {
     pub(super) fn parse(text: &str) -> Self {
         let number = |key| value(text, key)?.parse().ok();
         Self {
-            mac: value(text, "virtio")
-                .or(value(text, "macaddr"))
+            // It follows the name of the model, or `macaddr`.
+            mac: text
+                .split([',', '='])
+                .find(|it| it.contains(':'))
                 .unwrap_or_default()
                 .to_lowercase(),
             bridge: value(text, "bridge").unwrap_or_default().to_owned(),
             vlan: number("tag"),
-            mtu: number("mtu"),
+            mtu: number("mtu").filter(|it| *it != BRIDGES_MTU),
         }
     }
 
-    pub(super) fn property(&self) -> String {
-        let tag = self
-            .vlan
-            .map(|vlan| format!(",tag={vlan}"))
-            .unwrap_or_default();
-        let mtu = self
-            .mtu
-            .map(|mtu| format!(",mtu={mtu}"))
-            .unwrap_or_default();
-        format!(
-            "virtio={},bridge={}{tag}{mtu}",
-            self.mac.to_uppercase(),
-            self.bridge
-        )
+    /// With the model and the options of the card that is there, if one is.
+    pub(super) fn property(&self, present: Option<&str>) -> String {
+        let new = format!("virtio={}", self.mac.to_uppercase());
+        let text = with(present.unwrap_or(&new), "bridge", Some(&self.bridge));
+        let text = with(&text, "tag", self.vlan);
+        if Self::parse(&text).mtu == self.mtu {
+            text
+        } else {
+            with(&text, "mtu", self.mtu)
+        }
     }
 }
 
@@ -85,7 +107,7 @@ mod tests {
             mtu: Some(9000),
         };
         assert_eq!(stored, wanted);
-        assert_eq!(Nic::parse(&wanted.property()), wanted);
+        assert_eq!(Nic::parse(&wanted.property(None)), wanted);
     }
 
     #[test]

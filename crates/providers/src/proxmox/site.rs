@@ -79,6 +79,7 @@ pub(super) struct Storage {
     pub(super) host: String,
     pub(super) name: String,
     pub(super) is_shared: bool,
+    pub(super) is_available: bool,
     pub(super) content: Vec<String>,
     /// The bytes that are left, if each disk takes all of its space at once.
     pub(super) room: Option<u64>,
@@ -93,6 +94,7 @@ pub(super) struct Listed {
     pub(super) tags: String,
     pub(super) pool: Option<String>,
     pub(super) is_template: bool,
+    pub(super) is_under_ha: bool,
 }
 
 impl Site {
@@ -103,6 +105,7 @@ impl Site {
             host: it.text("node"),
             name: it.text("storage"),
             is_shared: it.flag("shared"),
+            is_available: it.text("status") == "available",
             content: it.text("content").split(',').map(str::to_owned).collect(),
             room: (it.number("maxdisk").zip(it.number("disk")))
                 .filter(|_| it.text("plugintype") == "lvm")
@@ -121,6 +124,7 @@ impl Site {
                 tags: it.text("tags"),
                 pool: Some(it.text("pool")).filter(|pool| !pool.is_empty()),
                 is_template: it.flag("template"),
+                is_under_ha: !it.text("hastate").is_empty(),
             })
         };
         Ok(Self {

@@ -7,10 +7,12 @@ use serde_json::Value;
 
 use super::api::{Api, segment};
 use super::failure::classify;
+use super::site::Fields;
 use crate::{ErrorClass, Result};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
+const LINES_SHOWN: usize = 5;
 const DEADLINE: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Deserialize)]
@@ -62,14 +64,22 @@ impl Api {
     pub(super) async fn finish(&self, upid: &str) -> Result<()> {
         match self.exit_status(upid).await? {
             status if status == "OK" || status.starts_with("WARNINGS") => Ok(()),
-            failure => Err(classify(&failure, ErrorClass::Uncertain).with_code(upid)),
+            failure => {
+                let error = classify(&failure, ErrorClass::Uncertain).with_code(upid);
+                // The failure is worth reporting without its log too.
+                let log = self
+                    .get::<Vec<Fields>>(&path_of(upid, "log"), &[("limit", "10000")])
+                    .await;
+                Err(match last_words(&log.unwrap_or_default()) {
+                    words if words.is_empty() => error,
+                    words => error.about(&words),
+                })
+            }
         }
     }
 
     async fn exit_status(&self, upid: &str) -> Result<String> {
-        // It runs on the host that its id names, which for an upload is not the one asked.
-        let host = upid.split(':').nth(1).unwrap_or_default();
-        let path = format!("nodes/{}/tasks/{}/status", segment(host), segment(upid));
+        let path = path_of(upid, "status");
         let what = format!("the task {upid}");
         let patience = self
             .pace()
@@ -81,5 +91,42 @@ impl Api {
                 return Ok(task.exitstatus.unwrap_or_default());
             }
         }
+    }
+}
+
+/// A task runs on the host that its id names, which for an upload is not the one asked.
+fn path_of(upid: &str, rest: &str) -> String {
+    let host = upid.split(':').nth(1).unwrap_or_default();
+    format!("nodes/{}/tasks/{}/{rest}", segment(host), segment(upid))
+}
+
+/// The end of a log. A download's repeats its URL, in which a query may be a signature.
+fn last_words(log: &[Fields]) -> String {
+    let lines = log.iter().map(|line| line.text("t"));
+    let lines =
+        lines.filter(|it| !it.trim().is_empty() && !it.starts_with("TASK ") && !it.contains("://"));
+    let mut last: Vec<_> = lines
+        .rev()
+        .take(LINES_SHOWN)
+        .map(|it| it.trim().replace(char::is_control, " "))
+        .collect();
+    last.reverse();
+    last.join(" / ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_is_shown_without_its_urls() {
+        let lines = [
+            "downloading https://a.example/b?sig=secret to /b",
+            "",
+            "ERROR 403: Forbidden.",
+            "TASK ERROR: exit code 8",
+        ];
+        let log = lines.map(|it| serde_json::from_value(serde_json::json!({"t": it})).unwrap());
+        assert_eq!(last_words(&log), "ERROR 403: Forbidden.");
     }
 }

@@ -200,7 +200,7 @@ impl Resource for Volume {
     }
 
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
-        found.output.destroy(&found.spec.home, cx).await
+        found.output.destroy::<Self>(&found.spec.home, cx).await
     }
 
     async fn find(cx: &Cx<'_>) -> Result<Option<Found<Self>>> {

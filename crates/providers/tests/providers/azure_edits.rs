@@ -12,12 +12,6 @@ const NODE: &str = "prod-main-01";
 const SIZE: &str = "Standard_D2s_v5";
 const BASTION: &str = "/24], bastion: {dedicated: {machine: {type: Standard_B1ms}}}}";
 
-async fn running(yaml: &str) -> Trial {
-    let trial = Trial::new(yaml).await;
-    trial.reach(Goal::APPLY).await;
-    trial
-}
-
 fn without_volumes() -> String {
     SMALL.replace("    volumes: [{name: data, size: 10GiB}]\n", "")
 }
@@ -34,7 +28,7 @@ async fn open_ports(trial: &Trial) -> Value {
 
 #[tokio::test]
 async fn a_size_that_a_machine_cannot_change_to_replaces_it() {
-    let mut trial = running(&without_volumes()).await;
+    let mut trial = Trial::running(&without_volumes()).await;
     let steps = [
         // Linux machines may gain or lose a temporary disk.
         (
@@ -72,7 +66,7 @@ async fn a_size_that_a_machine_cannot_change_to_replaces_it() {
 
 #[tokio::test]
 async fn a_resize_that_finds_no_room_leaves_the_machine_as_it_was() {
-    let (mut trial, larger) = (running(SMALL).await, "Standard_D4s_v5");
+    let (mut trial, larger) = (Trial::running(SMALL).await, "Standard_D4s_v5");
     trial.edit(&SMALL.replace(SIZE, larger));
     trial
         .fault(|it| it.without_capacity = vec![larger.into()])
@@ -89,7 +83,7 @@ async fn a_resize_that_finds_no_room_leaves_the_machine_as_it_was() {
 
 #[tokio::test]
 async fn a_machine_is_not_given_up_for_a_size_or_quota_that_cannot_be_had() {
-    let mut trial = running(&with_worker(SMALL, "Standard_D4s_v5")).await;
+    let mut trial = Trial::running(&with_worker(SMALL, "Standard_D4s_v5")).await;
     trial.fault(|it| it.sold_out = vec![SIZE.into()]).await;
     trial.reconnect(way_to(&trial.sandbox));
     let refusal = trial.replacing(NODE).await.verdict().unwrap_err();
@@ -115,7 +109,7 @@ async fn a_machine_is_not_given_up_for_an_image_that_cannot_be_had() {
         format!("{compute}/images/node"),
         "/CommunityGalleries/theirs/Images/node/Versions/latest".to_owned(),
     ];
-    let mut trial = running(SMALL).await;
+    let mut trial = Trial::running(SMALL).await;
     for image in images {
         trial.edit(&format!("{SMALL}os: {{image: '{image}'}}"));
         let refusal = trial.refusal().await;

@@ -328,6 +328,14 @@ async fn what_cannot_be_ordered_is_refused_with_alternatives() {
 }
 
 #[test]
+fn an_ipv6_range_is_refused_offline() {
+    let lock = blueprint(SMALL, &lock(1), &Image::Stock).lock;
+    let yaml = format!("{SMALL}\nnetwork: {{cidr: [10.0.0.0/16, 'fd00::/64']}}");
+    let problems = check(&keelwright_model::Cluster::from_yaml(&yaml).unwrap(), &lock);
+    assert!(problems[0].cause.ends_with("IPv4 only"), "{problems:?}");
+}
+
+#[test]
 fn documented_limits_are_checked_offline() {
     let yaml = with_workers("count: 99, volumes: [{name: tiny, size: 1GiB}]");
     let blueprint = blueprint(&yaml, &lock(1), &Image::Stock);

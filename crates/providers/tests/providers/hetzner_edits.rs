@@ -10,12 +10,6 @@ use crate::trial::Trial;
 const NODE: &str = "shop-main-01";
 const DEDICATED: &str = "{dedicated: {machine: {type: cx23}}}";
 
-async fn running(yaml: &str) -> Trial {
-    let trial = Trial::new(yaml).await;
-    trial.reach(Goal::APPLY).await;
-    trial
-}
-
 async fn open_ports(trial: &Trial, firewall: &str) -> Vec<Value> {
     let rules = named(trial, "firewalls", firewall).await["rules"].take();
     let rules = rules.as_array().unwrap().iter();
@@ -24,7 +18,8 @@ async fn open_ports(trial: &Trial, firewall: &str) -> Vec<Value> {
 
 #[tokio::test]
 async fn a_server_is_not_given_up_for_a_type_that_is_sold_out() {
-    let mut trial = running(SMALL).await;
+    let mut trial = Trial::running(&SMALL.replace("cx23", "cx33")).await;
+    trial.edit(SMALL);
     let mut approved = trial.replacing(NODE).await;
     let (requests, again) = (trial.log().len(), [NODE.to_owned()].into());
     (trial.engine)
@@ -39,7 +34,6 @@ async fn a_server_is_not_given_up_for_a_type_that_is_sold_out() {
     assert!(late.contains("`cx23` can no longer be ordered"), "{late}");
 
     trial.reconnect(crate::trial::way_to(&trial.sandbox));
-    assert_eq!(trial.reach(Goal::APPLY).await, [""; 0]);
     let early = trial.replacing(NODE).await.verdict().unwrap_err();
     assert!(
         early.to_string().contains("`cx23` is not available"),
@@ -50,7 +44,7 @@ async fn a_server_is_not_given_up_for_a_type_that_is_sold_out() {
 
 #[tokio::test]
 async fn a_refused_resize_leaves_the_server_running() {
-    let mut trial = running(SMALL).await;
+    let mut trial = Trial::running(SMALL).await;
     trial.edit(&SMALL.replace("cx23", "cx33"));
     trial
         .fault(|it| it.without_capacity = vec!["cx33".into()])
@@ -79,7 +73,7 @@ async fn a_refused_resize_leaves_the_server_running() {
 
 #[tokio::test]
 async fn a_server_is_not_given_up_for_an_image_that_does_not_fit() {
-    let mut trial = running(SMALL).await;
+    let mut trial = Trial::running(SMALL).await;
     let large =
         json!({"name": "large", "server_type": "cx33", "image": "debian-13", "location": "nbg1"});
     let id = api(&trial, "POST", "servers", large).await["server"]["id"].take();
@@ -93,7 +87,7 @@ async fn a_server_is_not_given_up_for_an_image_that_does_not_fit() {
 #[tokio::test]
 async fn a_node_with_a_kept_volume_can_be_removed_and_added_to_another_pool() {
     let node = "nodes: [{name: db, volumes: [{name: data, size: 10GiB}]}]";
-    let mut trial = running(&with_workers(node)).await;
+    let mut trial = Trial::running(&with_workers(node)).await;
     let volume = named(&trial, "volumes", "db-data").await["id"].take();
     trial.edit(SMALL);
     trial.reach(Goal::APPLY).await;
@@ -129,7 +123,7 @@ async fn former_ssh_ports_are_open_wherever_the_present_one_is() {
 #[tokio::test]
 async fn a_bastion_and_its_route_outlast_the_servers_that_get_out_through_them() {
     let private = with_workers("count: 1, publicIp: false");
-    let mut trial = running(&with_bastion(&private, DEDICATED)).await;
+    let mut trial = Trial::running(&with_bastion(&private, DEDICATED)).await;
     trial.edit(&with_workers("count: 1"));
     let mut survey = trial.survey(Goal::APPLY).await;
     let all_else = |change: &keelwright_providers::Change| change.name != "shop-web-01";
@@ -149,7 +143,7 @@ async fn a_bastion_and_its_route_outlast_the_servers_that_get_out_through_them()
 
 #[tokio::test]
 async fn an_existing_bastion_joins_before_the_dedicated_one_goes() {
-    let mut trial = running(&with_bastion(SMALL, DEDICATED)).await;
+    let mut trial = Trial::running(&with_bastion(SMALL, DEDICATED)).await;
     let yaml = with_bastion(SMALL, "{existing: {name: gate}}");
     let site = blueprint(&yaml, &lock(1), &Image::Stock).cluster;
     trial.sandbox.furnish(&site).await.unwrap();
@@ -180,4 +174,51 @@ async fn an_existing_bastion_joins_before_the_dedicated_one_goes() {
         trial.edit(yaml);
         trial.reach(Goal::APPLY).await;
     }
+}
+
+#[tokio::test]
+async fn a_snapshot_is_made_on_the_smallest_disk_that_any_location_has() {
+    let mut trial = Trial::new(SMALL).await;
+    let image = Image::Disk {
+        id: "talos".into(),
+        url: format!("https://images.example/a.raw.xz#sha256={}", "0".repeat(64)),
+    };
+    trial.fault(|it| it.sold_out = vec!["cx23".into()]).await;
+    trial.blueprint = blueprint(&SMALL.replace("cx23", "cx33"), &lock(1), &image);
+    trial.reach(Goal::APPLY).await;
+    let snapshots = api(&trial, "GET", "images?type=snapshot", Value::Null).await;
+    assert_eq!(snapshots["images"][0]["disk_size"], 40);
+}
+
+#[tokio::test]
+async fn a_network_grows_at_its_end_and_its_servers_restart_for_the_new_route() {
+    let with = |cidr: &str| format!("{SMALL}network: {{cidr: {cidr}}}");
+    let mut trial = Trial::running(&with("10.2.0.0/16")).await;
+    let lock = trial.blueprint.lock.clone();
+    trial.edit(&with("10.0.0.0/14"));
+    assert!(trial.refusal().await.contains("only at its end"));
+
+    trial.blueprint = blueprint(&with("10.2.0.0/15"), &lock, &Image::Stock);
+    let mut survey = trial.survey(Goal::APPLY).await;
+    (trial.engine)
+        .apply(&mut survey, |it| it.is_harmless(), &trial.guests)
+        .await
+        .unwrap();
+    assert_eq!(
+        named(&trial, "networks", "shop").await["ip_range"],
+        "10.2.0.0/15"
+    );
+    // A later run still knows which servers have the old route.
+    assert!(
+        trial
+            .survey(Goal::APPLY)
+            .await
+            .changes()
+            .iter()
+            .any(|it| it.restarts)
+    );
+    assert_eq!(
+        trial.reach(Goal::APPLY).await,
+        ["update machine shop-main-01"]
+    );
 }

@@ -22,11 +22,21 @@ mod azure;
 mod azure_edits;
 #[cfg(feature = "azure")]
 mod azure_neighbours;
+#[cfg(feature = "azure")]
+mod azure_preflight;
+#[cfg(feature = "azure")]
+mod azure_sharing;
 mod engine;
+#[cfg(all(feature = "azure", feature = "hetzner"))]
+mod health_checks;
 #[cfg(feature = "hetzner")]
 mod hetzner;
 #[cfg(feature = "hetzner")]
 mod hetzner_edits;
+#[cfg(feature = "hetzner")]
+mod hetzner_rebuilds;
+#[cfg(feature = "hetzner")]
+mod hetzner_sharing;
 mod http;
 #[cfg(all(feature = "azure", feature = "hetzner", feature = "proxmox"))]
 mod images;
@@ -36,6 +46,8 @@ mod origins;
 mod proxmox;
 #[cfg(feature = "proxmox")]
 mod proxmox_edits;
+#[cfg(feature = "proxmox")]
+mod proxmox_sharing;
 #[cfg(feature = "proxmox")]
 mod proxmox_text;
 mod support;

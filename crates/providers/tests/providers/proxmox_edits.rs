@@ -3,6 +3,7 @@
 use keelwright_providers::{Goal, Image};
 use keelwright_sandbox::Cut;
 use serde_json::Value;
+use std::sync::atomic::Ordering;
 
 use crate::proxmox::{SMALL, api, config, vmid, with_provider};
 use crate::support::{blueprint, lock, summary};
@@ -10,12 +11,6 @@ use crate::trial::{EVERYTHING, Trial};
 
 const NODE: &str = "lab-main-01";
 const VOLUMES: &str = "volumes: [{name: data, size: 10GiB}]";
-
-async fn running(yaml: &str) -> Trial {
-    let trial = Trial::new(yaml).await;
-    trial.reach(Goal::APPLY).await;
-    trial
-}
 
 async fn status(trial: &Trial) -> Value {
     let path = format!("nodes/pve1/qemu/{}/status/current", vmid(trial, NODE).await);
@@ -28,6 +23,11 @@ async fn lose_disk(trial: &Trial) {
     trial.sandbox.remove("volume", disk).await.unwrap();
 }
 
+fn talos(settings: &str) -> String {
+    let distribution = format!("talos: {{version: v1.12.6, kubernetes: v1.34.3{settings}}}");
+    SMALL.replace("k3s: {version: v1.34.10+k3s1}", &distribution)
+}
+
 fn with_web(base: &str, count: u8) -> String {
     format!("{base}  - {{name: web, count: {count}, location: pve2, {VOLUMES}}}\n")
 }
@@ -35,7 +35,7 @@ fn with_web(base: &str, count: u8) -> String {
 #[tokio::test]
 async fn a_host_that_is_down_blocks_only_what_needs_it() {
     let base = with_provider("pool: k8s, imageStorage: nfs");
-    let mut trial = running(&with_web(&base, 1)).await;
+    let mut trial = Trial::running(&with_web(&base, 1)).await;
     let observed = trial.survey(Goal::APPLY).await.observed();
     trial.blueprint.lock.observed = observed.clone();
     trial
@@ -82,7 +82,7 @@ async fn a_host_that_is_down_blocks_only_what_needs_it() {
 
 #[tokio::test]
 async fn a_machine_on_a_host_that_is_down_is_seen_though_the_lock_has_never_heard_of_it() {
-    let mut trial = running(&with_web(SMALL, 1)).await;
+    let mut trial = Trial::running(&with_web(SMALL, 1)).await;
     let id = vmid(&trial, "lab-web-01").await;
     trial.blueprint = blueprint(SMALL, &lock(1), &Image::Stock);
     trial
@@ -99,7 +99,7 @@ async fn a_machine_on_a_host_that_is_down_is_seen_though_the_lock_has_never_hear
 #[tokio::test]
 async fn a_template_on_a_host_that_is_down_blocks_only_clones() {
     let yaml = with_web(&with_provider("template: 9000"), 1);
-    let mut trial = running(&yaml).await;
+    let mut trial = Trial::running(&yaml).await;
     trial
         .fault(|it| it.offline_hosts = vec!["pve1".into()])
         .await;
@@ -116,7 +116,7 @@ async fn a_template_on_a_host_that_is_down_blocks_only_clones() {
 
 #[tokio::test]
 async fn a_lost_disk_is_named_and_made_again() {
-    let mut trial = running(SMALL).await;
+    let mut trial = Trial::running(SMALL).await;
     let whole = trial.resources().await;
     lose_disk(&trial).await;
     let survey = trial.survey(Goal::APPLY).await;
@@ -156,7 +156,7 @@ async fn a_lost_disk_is_named_and_made_again() {
 
 #[tokio::test]
 async fn a_disk_that_went_with_its_own_vm_leaves_no_drive_behind() {
-    let trial = running(SMALL).await;
+    let trial = Trial::running(SMALL).await;
     let drive = config(&trial, NODE).await["scsi1"].take();
     let holder = drive.as_str().unwrap().split("vm-").nth(1).unwrap();
     let path = format!("nodes/pve1/qemu/{}", holder.split('-').next().unwrap());
@@ -164,7 +164,7 @@ async fn a_disk_that_went_with_its_own_vm_leaves_no_drive_behind() {
     trial.reach(Goal::APPLY).await;
     let config = config(&trial, NODE).await;
     assert!(
-        config["scsi1"].is_null() && config["scsi2"].is_string(),
+        config["scsi1"].is_null() && config["scsi29"].is_string(),
         "{config}"
     );
 }
@@ -176,7 +176,7 @@ async fn a_volume_does_not_pass_for_another_of_the_same_full_name() {
             "{SMALL}  - {{name: db, nodes: [{{name: {node}, volumes: [{{name: {volume}, size: 10GiB}}]}}]}}\n"
         )
     };
-    let mut trial = running(&pool("db-a", "data")).await;
+    let mut trial = Trial::running(&pool("db-a", "data")).await;
     trial.edit(&pool("db", "a-data"));
     let refusal = trial.refusal().await;
     assert!(
@@ -189,7 +189,7 @@ async fn a_volume_does_not_pass_for_another_of_the_same_full_name() {
 
 #[tokio::test]
 async fn a_machine_is_not_stopped_for_more_than_its_host_has() {
-    let mut trial = running(&with_provider("storage: thick")).await;
+    let mut trial = Trial::running(&with_provider("storage: thick")).await;
     let cases = [
         ("cores: 200", "pve1 has 128 processors"),
         ("cores: 2, memory: 2048GiB", "pve1 has 1024 GiB of memory"),
@@ -204,7 +204,7 @@ async fn a_machine_is_not_stopped_for_more_than_its_host_has() {
 
 #[tokio::test]
 async fn a_machine_that_does_not_start_with_new_hardware_runs_with_its_old() {
-    let mut trial = running(SMALL).await;
+    let mut trial = Trial::running(SMALL).await;
     // Without this privilege the size of a host is not known beforehand.
     trial
         .fault(|it| it.withheld_privileges = vec!["Sys.Audit".into()])
@@ -222,5 +222,80 @@ async fn a_machine_that_does_not_start_with_new_hardware_runs_with_its_old() {
         );
         trial.edit(SMALL);
         assert_eq!(trial.reach(Goal::APPLY).await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_guest_agent_gets_its_port_for_a_restart_and_keeps_it() {
+    let mut trial = Trial::running(&talos("")).await;
+    let before = trial.world().machines.remove(0);
+    assert!(!before.guest_agent);
+
+    trial.edit(&talos(", extensions: [siderolabs/qemu-guest-agent]"));
+    assert!(trial.survey(Goal::APPLY).await.changes()[0].restarts);
+    trial.reach(Goal::APPLY).await;
+    let after = trial.world().machines.remove(0);
+    assert!(after.guest_agent && after.running && after.id == before.id);
+    trial.apply(&mut trial.replacing(NODE).await).await.unwrap();
+    assert!(trial.world().machines[0].guest_agent);
+
+    trial.edit(&talos(""));
+    assert_eq!(trial.reach(Goal::APPLY).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn talos_and_a_guest_on_q35_find_their_seeds() {
+    for yaml in [
+        talos("").replace("cores: 2", "template: 9000"),
+        SMALL.replace("cores: 2", "pci: [gpu]"),
+    ] {
+        let trial = Trial::running(&yaml).await;
+        assert!(trial.world().machines[0].user_data.contains(NODE), "{yaml}");
+    }
+}
+
+#[tokio::test]
+async fn talos_restarts_with_a_new_seed_for_another_gateway() {
+    let mut trial = Trial::running(&talos("")).await;
+    let id = trial.world().machines.remove(0).id;
+    trial.edit(&talos("").replace("gateway: 192.168.10.1", "gateway: 192.168.10.254"));
+    trial.guests.edition.store(2, Ordering::SeqCst);
+    assert!(
+        trial
+            .survey(Goal::APPLY)
+            .await
+            .changes()
+            .iter()
+            .any(|it| it.restarts)
+    );
+    trial.reach(Goal::APPLY).await;
+    let machine = trial.world().machines.remove(0);
+    assert!(machine.id == id && machine.user_data.ends_with("# 2"));
+}
+
+#[tokio::test]
+async fn a_failed_task_is_explained_by_its_log() {
+    let trial = Trial::new(&SMALL.replace("cores: 2", "memory: 2048GiB")).await;
+    trial
+        .fault(|it| it.withheld_privileges = vec!["Sys.Audit".into()])
+        .await;
+    let error = trial.run(Goal::APPLY).await.unwrap_err().to_string();
+    assert!(error.contains("cannot set up guest memory"), "{error}");
+}
+
+#[tokio::test]
+async fn a_bridge_with_too_small_an_mtu_and_a_storage_that_is_offline_are_found_in_the_plan() {
+    let joined = SMALL.replace("count: 1", "count: 1\n    networks: [fast]");
+    let mut trial = Trial::new(&joined.replace("9000", "4000")).await;
+    trial.edit(&joined);
+    trial
+        .fault(|it| it.offline_storages = vec!["local-lvm".into()])
+        .await;
+    let refusal = trial.refusal().await;
+    for cause in [
+        "vmbr1 on pve1 has an MTU of 4000",
+        "local-lvm is not available on pve1",
+    ] {
+        assert!(refusal.contains(cause), "{refusal}");
     }
 }

@@ -118,7 +118,7 @@ async fn what_the_file_admits_arrives_as_one_value() {
         let values = [
             ("scsi0", storage),
             ("scsi1", bulk),
-            ("ide2", files),
+            ("scsi30", files),
             ("net0", bridge),
             ("cpu", cpu),
             ("hostpci0", pci),

@@ -1,7 +1,7 @@
 //! Blueprints, and machines with nobody inside.
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Mutex};
 
 use keelwright_model::Cluster;
@@ -45,13 +45,16 @@ pub(crate) struct Nobody {
     pub(crate) asked: Mutex<Vec<String>>,
     /// Set by a command that ends by powering its machine off.
     pub(crate) powered_off: Arc<AtomicBool>,
+    /// Ends the user data.
+    pub(crate) edition: AtomicU8,
 }
 
 #[async_trait]
 impl Guests for Nobody {
     async fn boot_data(&self, machine: &str, _: &Observed) -> Result<BootData> {
+        let edition = self.edition.load(Ordering::SeqCst);
         Ok(BootData::new(
-            format!("#cloud-config\nhostname: {machine}\n").into(),
+            format!("#cloud-config\nhostname: {machine}\n# {edition}").into(),
             None,
         ))
     }

@@ -1,8 +1,8 @@
 //! One cluster in a sandbox, and the lives that every provider must get through.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use keelwright_model::Attachments;
@@ -24,12 +24,14 @@ pub(crate) const EVERYTHING: Goal = {
 
 /// Machines that run nothing: these tests stop at the cloud's API.
 struct Hollow {
+    world: Arc<Mutex<World>>,
     powered_off: Arc<AtomicBool>,
 }
 
 #[async_trait]
 impl Backend for Hollow {
-    async fn reconcile(&self, _: &World) -> io::Result<()> {
+    async fn reconcile(&self, world: &World) -> io::Result<()> {
+        self.world.lock().unwrap().clone_from(world);
         Ok(())
     }
 
@@ -47,6 +49,7 @@ pub(crate) struct Trial {
     pub(crate) blueprint: Blueprint,
     pub(crate) engine: Engine,
     pub(crate) guests: Nobody,
+    world: Arc<Mutex<World>>,
     speed: f64,
     folder: tempfile::TempDir,
 }
@@ -67,6 +70,13 @@ fn engine(sandbox: &Sandbox, blueprint: &Blueprint, speed: f64, transport: Trans
 impl Trial {
     pub(crate) async fn new(yaml: &str) -> Self {
         Self::timed(yaml, 1000.0, Duration::ZERO).await
+    }
+
+    /// A cluster that has been built.
+    pub(crate) async fn running(yaml: &str) -> Self {
+        let trial = Self::new(yaml).await;
+        trial.reach(Goal::APPLY).await;
+        trial
     }
 
     /// `delay` is in simulated time, which runs `speed` times faster than the clock.
@@ -92,7 +102,11 @@ impl Trial {
         options.delay = delay.div_f64(speed);
         let guests = Nobody::default();
         let powered_off = Arc::clone(&guests.powered_off);
-        options.backend = Some(Arc::new(Hollow { powered_off }));
+        let world = Arc::<Mutex<World>>::default();
+        options.backend = Some(Arc::new(Hollow {
+            world: world.clone(),
+            powered_off,
+        }));
         let sandbox = Sandbox::open(folder.path(), options).await.unwrap();
         sandbox.furnish(&blueprint.cluster).await.unwrap();
         Self {
@@ -100,6 +114,7 @@ impl Trial {
             sandbox,
             blueprint,
             guests,
+            world,
             speed,
             folder,
         }
@@ -173,6 +188,11 @@ impl Trial {
         machines
             .map(|(name, it)| format!("{name} {:?}", it.role.unwrap()))
             .collect()
+    }
+
+    /// What the cloud last told its machines.
+    pub(crate) fn world(&self) -> World {
+        self.world.lock().unwrap().clone()
     }
 
     pub(crate) fn writes(&self) -> usize {

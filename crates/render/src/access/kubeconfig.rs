@@ -11,8 +11,19 @@ use crate::{Endpoints, Inputs, Result, yaml};
 /// If operators reach several control planes directly, each has a context too, for when one is down.
 /// Every name in it holds the cluster's, so that it can be merged with others.
 pub fn kubeconfig(inputs: Inputs<'_>, server: &str, admin: &CertifiedKey) -> Result<String> {
+    kubeconfig_of(inputs, server, None, admin)
+}
+
+/// The same for a user, whose contexts are named `USER@CLUSTER` so as not to displace the administrator's.
+pub fn kubeconfig_of(
+    inputs: Inputs<'_>,
+    server: &str,
+    user: Option<&str>,
+    credential: &CertifiedKey,
+) -> Result<String> {
     let cluster = inputs.cluster.name();
-    let user = format!("admin@{cluster}");
+    let prefix = user.map(|user| format!("{user}@")).unwrap_or_default();
+    let user = format!("{}@{cluster}", user.unwrap_or("admin"));
     let authority = STANDARD.encode(inputs.secrets.kubernetes_ca()?.pem());
     let mut servers = vec![(cluster.to_owned(), server.to_owned())];
     let each = Endpoints::of_each(inputs.cluster, inputs.lock);
@@ -22,17 +33,17 @@ pub fn kubeconfig(inputs: Inputs<'_>, server: &str, admin: &CertifiedKey) -> Res
                 .map(|(node, url)| (format!("{cluster}/{node}"), url)),
         );
     }
-    let context = |(name, _): &(String, String)| json!({"name": name, "context": {"cluster": name, "user": user}});
+    let context = |(name, _): &(String, String)| json!({"name": format!("{prefix}{name}"), "context": {"cluster": name, "user": user}});
     let endpoint = |(name, url): &(String, String)| json!({"name": name, "cluster": {"server": url, "certificate-authority-data": authority}});
     yaml::document(&json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "current-context": cluster,
+        "current-context": format!("{prefix}{cluster}"),
         "contexts": Vec::from_iter(servers.iter().map(context)),
         "clusters": Vec::from_iter(servers.iter().map(endpoint)),
         "users": [{"name": user, "user": {
-            "client-certificate-data": STANDARD.encode(admin.certificate.pem()),
-            "client-key-data": STANDARD.encode(admin.key.expose_pem()),
+            "client-certificate-data": STANDARD.encode(credential.certificate.pem()),
+            "client-key-data": STANDARD.encode(credential.key.expose_pem()),
         }}],
     }))
 }

@@ -1,11 +1,12 @@
 //! Azure's cloud controller and disk driver. They sign in with the machines' managed identity.
 
-use keelwright_model::{AzureNames, Version};
+use keelwright_model::AzureNames;
+use keelwright_model::releases::addons::azure_controller_tag;
 use serde_json::{Value, json};
 
 use super::helm::Release;
 use super::objects::{self, SYSTEM_NAMESPACE};
-use super::{CloudCredentials, Drivers, Pin, placement};
+use super::{CloudCredentials, Drivers, Pin, kubernetes_minor, pins, placement};
 use crate::inputs::comma_separated;
 use crate::settings::CONTROL_PLANE_ROLE;
 use crate::{Inputs, Result, azure};
@@ -68,20 +69,13 @@ fn release(inputs: Inputs<'_>, _: &CloudCredentials, pin: Pin) -> Result<Release
     })
 }
 
-fn kubernetes_minor(inputs: Inputs<'_>) -> Option<u32> {
-    let version = inputs.cluster.distribution().kubernetes_version();
-    version.map(Version::minor)
-}
-
-/// The chart knows the images for each Kubernetes up to its own minor version, and none for a later
-/// one. That gets the images of the chart's own release.
-fn missing_image_tag(inputs: Inputs<'_>) -> Option<String> {
-    let chart = DRIVERS
-        .controller
-        .version(inputs.lock)
-        .trim_start_matches('v');
+/// The chart knows the images for each Kubernetes up to its own minor version, and none for a later one.
+fn missing_image_tag(inputs: Inputs<'_>) -> Option<&'static str> {
+    let chart = pins::version(DRIVERS.controller, inputs.lock);
     let known: u32 = chart.split('.').nth(1)?.parse().ok()?;
-    (kubernetes_minor(inputs)? > known).then(|| format!("v{chart}"))
+    kubernetes_minor(inputs)
+        .filter(|minor| *minor > known)
+        .map(azure_controller_tag)
 }
 
 fn on_control_planes(inputs: Inputs<'_>) -> Value {

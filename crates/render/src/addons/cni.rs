@@ -5,11 +5,11 @@ use keelwright_model::{Cluster, Cni, DistributionKind, Links, Problem};
 use serde_json::{Value, json};
 
 use super::helm::Release;
-use super::{Pin, objects, placement};
+use super::{Pin, placement};
 use crate::Inputs;
 use crate::settings::ipv6_pods_on_ipv4_nodes;
 
-const FLANNEL_NAMESPACE: &str = "kube-flannel";
+pub(super) const FLANNEL_NAMESPACE: &str = "kube-flannel";
 
 /// Talos's own flannel stops where the chart's does. k3s and kubeadm say so in their own checks.
 pub(super) fn check(cluster: &Cluster) -> Option<Problem> {
@@ -38,7 +38,11 @@ pub(super) fn flannel(inputs: Inputs<'_>) -> Release {
     let values = json!({"podCidr": ipv4, "podCidrv6": ipv6, "flannel": {"args": arguments}});
     Release {
         namespace: FLANNEL_NAMESPACE.to_owned(),
-        prerequisites: vec![objects::privileged_namespace(FLANNEL_NAMESPACE)],
+        namespace_labels: [(
+            "pod-security.kubernetes.io/enforce".into(),
+            "privileged".into(),
+        )]
+        .into(),
         ..network_plugin(
             inputs,
             Pin::FLANNEL,
@@ -65,6 +69,10 @@ pub(super) fn cilium(inputs: Inputs<'_>) -> Release {
     });
     if ipv4.is_none() {
         values["underlayProtocol"] = json!("ipv6");
+    }
+    // By itself it may go by a link that its tunnels do not cross.
+    if let Some(mtu) = inputs.cluster.mtu() {
+        values["MTU"] = json!(mtu);
     }
     // Cilium serves a pod's `hostPort` only in kube-proxy's place, or through the portmap plugin.
     let own = match inputs.cluster.distribution_kind() {

@@ -4,9 +4,10 @@ use keelwright_model::Chart;
 use keelwright_netplan::Lock;
 use serde::Serialize;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 use super::objects::{self, SYSTEM_NAMESPACE};
-use super::{Pin, placement};
+use super::{Pin, pins, placement};
 use crate::settings::CONTROL_PLANE_ROLE;
 use crate::{Result, yaml};
 
@@ -20,12 +21,17 @@ const KEEP_FINISHED_JOB_SECONDS: u32 = 24 * 60 * 60;
 pub(super) struct Release {
     pub(super) name: String,
     pub(super) namespace: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) namespace_labels: BTreeMap<String, String>,
     /// `None` when `chart` is an `oci://` reference or a URL.
     pub(super) repository: Option<String>,
     pub(super) chart: String,
     pub(super) version: String,
     pub(super) values: Value,
-    /// Secrets and namespaces that must exist first.
+    /// Its values hold a secret value.
+    #[serde(skip)]
+    pub(super) holds_secrets: bool,
+    /// Secrets and the like that must exist first.
     pub(super) prerequisites: Vec<Value>,
     /// Merge patches for the chart's objects, where it has no value for a setting.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -46,14 +52,16 @@ impl Release {
         Self {
             name: pin.name.to_owned(),
             namespace: SYSTEM_NAMESPACE.to_owned(),
+            namespace_labels: BTreeMap::new(),
             repository: (!is_registry).then(|| repository.to_owned()),
             chart: if is_registry {
                 format!("{repository}/{}", pin.name)
             } else {
                 pin.name.to_owned()
             },
-            version: pin.version(lock).to_owned(),
+            version: pins::version(pin, lock).to_owned(),
             values,
+            holds_secrets: false,
             prerequisites: Vec::new(),
             patches: Vec::new(),
             kubernetes_minor: None,
@@ -62,14 +70,16 @@ impl Release {
         }
     }
 
-    pub(super) fn of_chart(chart: &Chart) -> Self {
+    pub(super) fn of_chart(chart: &Chart, values: Value, holds_secrets: bool) -> Self {
         Self {
             name: chart.name.clone(),
             namespace: chart.namespace().to_owned(),
+            namespace_labels: chart.namespace_labels.clone(),
             repository: chart.repository.clone(),
             chart: chart.chart().to_owned(),
             version: chart.version.clone(),
-            values: Value::Object(chart.values.clone()),
+            values,
+            holds_secrets,
             prerequisites: Vec::new(),
             patches: Vec::new(),
             kubernetes_minor: None,
@@ -80,20 +90,23 @@ impl Release {
 
     /// Takes the source and version of the user's chart of the same name, and merges its values
     /// into ours. The namespace stays, because the credentials are there.
-    pub(super) fn adjust(&mut self, chart: &Chart) {
+    pub(super) fn adjust(&mut self, chart: &Chart, own: &Self) {
         if chart.repository.is_some() || chart.chart.is_some() {
             self.repository.clone_from(&chart.repository);
             chart.chart().clone_into(&mut self.chart);
         }
         self.version.clone_from(&chart.version);
-        json_patch::merge(&mut self.values, &Value::Object(chart.values.clone()));
+        self.namespace_labels.extend(chart.namespace_labels.clone());
+        json_patch::merge(&mut self.values, &own.values);
+        self.holds_secrets = own.holds_secrets;
     }
 }
 
 pub(super) enum Installer {
     K3sController,
     Job {
-        image: String,
+        /// Helm's version.
+        helm: &'static str,
         /// Where a control plane reaches the API without a pod network.
         api_port: u16,
     },
@@ -111,10 +124,18 @@ impl Installer {
         let mut objects = release.prerequisites.clone();
         let job = match self {
             Self::K3sController => {
-                objects.push(helm_chart(release, &values));
+                if release.holds_secrets {
+                    let name = values_secret(&release.name);
+                    objects.push(objects::secret(
+                        SYSTEM_NAMESPACE,
+                        &name,
+                        &[(VALUES_KEY, &values)],
+                    ));
+                }
+                objects.push(helm_chart(release, &values, digest));
                 format!("helm-install-{}", release.name)
             }
-            Self::Job { image, api_port } => {
+            Self::Job { helm, api_port } => {
                 let name = job_name(&release.name, digest);
                 let secret = values_secret(&release.name);
                 objects.extend(account());
@@ -125,9 +146,9 @@ impl Installer {
                 ));
                 objects.push(job(
                     &name,
-                    image,
+                    helm,
                     *api_port,
-                    &upgrade_arguments(release),
+                    &upgrade_arguments(release, helm),
                     Some(&secret),
                 ));
                 name
@@ -136,9 +157,9 @@ impl Installer {
         Ok(Work { objects, job })
     }
 
-    /// The work that uninstalls a release, if deleting [`Self::record`] does not.
+    /// The work that uninstalls a release, if deleting [`Self::records`] does not.
     pub(super) fn uninstall(&self, name: &str, namespace: &str, digest: &str) -> Option<Work> {
-        let Self::Job { image, api_port } = self else {
+        let Self::Job { helm, api_port } = self else {
             return None;
         };
         let arguments = [
@@ -151,7 +172,7 @@ impl Installer {
         let job_name = job_name(name, digest);
         let job = job(
             &job_name,
-            image,
+            helm,
             *api_port,
             &arguments.map(str::to_owned),
             None,
@@ -162,20 +183,21 @@ impl Installer {
         })
     }
 
-    /// The object that stands for a release in the cluster.
-    pub(super) fn record(&self, name: &str) -> Value {
+    /// The objects that stand for a release in the cluster, in the order of their deletion.
+    pub(super) fn records(&self, name: &str) -> Vec<Value> {
+        let values = objects::head("v1", "Secret", SYSTEM_NAMESPACE, &values_secret(name));
         match self {
-            Self::K3sController => {
-                objects::head("helm.cattle.io/v1", "HelmChart", SYSTEM_NAMESPACE, name)
-            }
-            Self::Job { .. } => {
-                objects::head("v1", "Secret", SYSTEM_NAMESPACE, &values_secret(name))
-            }
+            Self::K3sController => vec![helm_chart_head(name), values],
+            Self::Job { .. } => vec![values],
         }
     }
 }
 
-fn helm_chart(release: &Release, values: &str) -> Value {
+fn helm_chart_head(name: &str) -> Value {
+    objects::head("helm.cattle.io/v1", "HelmChart", SYSTEM_NAMESPACE, name)
+}
+
+fn helm_chart(release: &Release, values: &str, digest: &str) -> Value {
     let mut spec = json!({
         "chart": release.chart,
         "version": release.version,
@@ -188,7 +210,13 @@ fn helm_chart(release: &Release, values: &str) -> Value {
     if let Some(repository) = &release.repository {
         spec["repo"] = json!(repository);
     }
-    let mut chart = Installer::K3sController.record(&release.name);
+    if release.holds_secrets {
+        // A HelmChart is no Secret. Nor may the controller watch ours: it would publish a plain hash
+        // of it. The comment is what makes it run Helm again.
+        spec["valuesContent"] = json!(format!("# {digest}\n"));
+        spec["valuesSecrets"] = json!([{"name": values_secret(&release.name), "keys": [VALUES_KEY], "ignoreUpdates": true}]);
+    }
+    let mut chart = helm_chart_head(&release.name);
     chart["spec"] = spec;
     chart
 }
@@ -203,7 +231,7 @@ fn values_secret(release: &str) -> String {
 }
 
 /// There is no `--wait`: a CNI's pods cannot be ready before the cloud controller that follows it.
-fn upgrade_arguments(release: &Release) -> Vec<String> {
+fn upgrade_arguments(release: &Release, helm: &str) -> Vec<String> {
     let mut arguments = vec![
         "upgrade".to_owned(),
         "--install".to_owned(),
@@ -212,6 +240,8 @@ fn upgrade_arguments(release: &Release) -> Vec<String> {
         format!("--version={}", release.version),
         format!("--values={VALUES_FOLDER}/{VALUES_KEY}"),
     ];
+    // From Helm 4 on, an upgrade would otherwise fail on a field that someone has edited by hand.
+    arguments.extend((!helm.starts_with("3.")).then(|| "--server-side=false".to_owned()));
     arguments.extend(release.repository.iter().map(|url| format!("--repo={url}")));
     arguments.extend(["--".to_owned(), release.name.clone(), release.chart.clone()]);
     arguments
@@ -233,13 +263,7 @@ fn account() -> [Value; 2] {
 
 /// Runs on a control plane's own network and DNS, and tolerates every taint, because the pod
 /// network may be the very thing that it installs.
-fn job(
-    name: &str,
-    image: &str,
-    api_port: u16,
-    arguments: &[String],
-    values: Option<&str>,
-) -> Value {
+fn job(name: &str, helm: &str, api_port: u16, arguments: &[String], values: Option<&str>) -> Value {
     // Kubernetes expands `$(NAME)` in arguments, and reads `$$` as one dollar sign.
     let arguments: Vec<String> = arguments
         .iter()
@@ -247,7 +271,7 @@ fn job(
         .collect();
     let mut container = json!({
         "name": "helm",
-        "image": image,
+        "image": format!("docker.io/alpine/helm:{helm}"),
         "command": ["helm"],
         "args": arguments,
         "env": [

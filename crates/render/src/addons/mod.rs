@@ -1,24 +1,30 @@
 //! What is installed into a cluster: the network plugin, the cloud's drivers, the user's charts.
 
+mod attached;
 mod azure;
 mod cni;
 mod helm;
 mod hetzner;
+pub(crate) mod manifests;
 mod objects;
-mod pins;
+pub(crate) mod pins;
 mod placement;
 mod proxmox;
+mod values;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use keelwright_model::{self as model, Chart, Cluster, Cni, Problem, Provider};
+use keelwright_model::Attachments;
+use keelwright_model::references::{self, Reference};
+use keelwright_model::releases::addons::{self as versions, Pin};
+use keelwright_model::{self as model, Chart, Cluster, Cni, KeyPath, Problem, Provider, Version};
 use keelwright_netplan::Lock;
 use keelwright_pki::Secret;
 use serde_json::Value;
 
 use self::helm::{Installer, Release, Work};
-pub(crate) use self::pins::Pin;
+
 use crate::{Error, Inputs, Result, digest};
 
 /// What the cloud's drivers sign in with, by the name of its environment variable.
@@ -70,29 +76,55 @@ pub struct AddonRemoval {
 /// The cluster's add-ons, in the order of their installation.
 pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<Addon>> {
     let cluster = inputs.cluster;
+    let mut charts = Vec::new();
+    for (chart, written) in values::of_charts(cluster, inputs.attachments) {
+        let mut written = written?;
+        if references::are_used(cluster.spec()) {
+            crate::references::fill(&mut written.values, inputs.secret_values)?;
+        }
+        charts.push(Release::of_chart(
+            chart,
+            written.values,
+            !written.references.is_empty(),
+        ));
+    }
     let mut releases = Vec::new();
     for pin in built_in(cluster) {
         let mut release = built_in_release(inputs, credentials, pin)?;
         if let Some(chart) = chart_named(cluster, pin.name) {
-            release.adjust(chart);
+            let own = charts.extract_if(.., |it| it.name == chart.name);
+            own.for_each(|own| release.adjust(chart, &own));
         }
         releases.push(release);
     }
-    let is_built_in = |chart: &Chart| built_in(cluster).iter().any(|pin| pin.name == chart.name);
-    releases.extend(
-        cluster
-            .charts()
-            .iter()
-            .filter(|chart| !is_built_in(chart))
-            .map(Release::of_chart),
-    );
+    releases.extend(charts);
 
+    // Each release that applies a namespace would otherwise take the others' labels off it.
+    let mut labels: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
+    for release in &releases {
+        labels
+            .entry(release.namespace.clone())
+            .or_default()
+            .extend(release.namespace_labels.clone());
+    }
     let installer = installer(inputs);
     let bootstraps = placement::bootstraps_everything(cluster);
     let addons = releases.into_iter().map(|mut release| {
         release.bootstrap |= bootstraps;
-        let digest = digest::of(&release)?;
-        let Work { objects, job } = installer.install(&release, &digest)?;
+        release.namespace_labels = labels.get(&release.namespace).cloned().unwrap_or_default();
+        let mut digest = digest::of(&release)?;
+        // It is shown in a ConfigMap and in the name of a Job.
+        if release.holds_secrets {
+            digest = inputs.secrets.keyed_digest(&digest);
+        }
+        let Work { mut objects, job } = installer.install(&release, &digest)?;
+        // Applied with no labels, it loses those that have left the file.
+        if !release.namespace_labels.is_empty() || chart_named(cluster, &release.name).is_some() {
+            objects.insert(
+                0,
+                objects::namespace(&release.namespace, &release.namespace_labels),
+            );
+        }
         let Release {
             name,
             namespace,
@@ -117,7 +149,7 @@ pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<
 pub fn addon_removal(inputs: Inputs<'_>, name: &str, namespace: &str) -> Result<AddonRemoval> {
     let installer = installer(inputs);
     let mut removal = AddonRemoval {
-        leftovers: vec![installer.record(name)],
+        leftovers: installer.records(name),
         ..AddonRemoval::default()
     };
     if let Some(work) = installer.uninstall(
@@ -144,23 +176,63 @@ pub fn addon_removal(inputs: Inputs<'_>, name: &str, namespace: &str) -> Result<
 pub(crate) fn check(cluster: &Cluster) -> Vec<Problem> {
     let mut problems: Vec<Problem> = placement::check(cluster).collect();
     problems.extend(cni::check(cluster));
+    problems.extend(clashing_labels(cluster));
     if let Provider::Proxmox(settings) = cluster.provider() {
         problems.extend(proxmox::check(cluster, settings));
     }
     problems
 }
 
+pub(crate) fn check_files(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
+    let of_values = values::of_charts(cluster, attachments).filter_map(|(_, it)| it.err());
+    of_values
+        .chain(manifests::Written::read(cluster, attachments).problems)
+        .collect()
+}
+
+pub(crate) fn references(cluster: &Cluster, attachments: &Attachments) -> Vec<Reference> {
+    let values = values::of_charts(cluster, attachments).filter_map(|(_, it)| it.ok());
+    let of_manifests = manifests::Written::read(cluster, attachments).references;
+    values
+        .flat_map(|it| it.references)
+        .chain(of_manifests)
+        .collect()
+}
+
+fn clashing_labels(cluster: &Cluster) -> Vec<Problem> {
+    let (mut stated, mut problems) = (BTreeMap::new(), Vec::new());
+    for (index, chart) in cluster.charts().iter().enumerate() {
+        let namespace = match built_in(cluster)
+            .into_iter()
+            .find(|pin| pin.name == chart.name)
+        {
+            Some(Pin::FLANNEL) => cni::FLANNEL_NAMESPACE,
+            Some(_) => objects::SYSTEM_NAMESPACE,
+            None => chart.namespace(),
+        };
+        for (key, value) in &chart.namespace_labels {
+            let (first, other) = *stated
+                .entry((namespace, key))
+                .or_insert((value, &chart.name));
+            if first != value {
+                problems.push(Problem::error(
+                    KeyPath::from("addons.charts").index(index).key("namespaceLabels").key(key),
+                    format!("the chart {other} gives the namespace {namespace} another value for this label"),
+                    "keep one of the two",
+                ));
+            }
+        }
+    }
+    problems
+}
+
 pub(crate) fn resolve(cluster: &Cluster, lock: &mut Lock) {
-    let pins = built_in(cluster);
-    let has_charts = !(pins.is_empty() && cluster.charts().is_empty());
-    if has_charts && !cluster.conventions().installs_charts {
-        Pin::HELM.record(lock, None);
-    }
     if cluster.distribution_kind().uses_ssh() && cluster.api().vip.is_some() {
-        Pin::KUBE_VIP.record(lock, None);
+        pins::record(Pin::KUBE_VIP, lock, None);
     }
-    for pin in pins {
-        pin.record(
+    for pin in built_in(cluster) {
+        pins::record(
+            pin,
             lock,
             chart_named(cluster, pin.name).map(|chart| chart.version.as_str()),
         );
@@ -222,13 +294,18 @@ fn chart_named<'a>(cluster: &'a Cluster, name: &str) -> Option<&'a Chart> {
     cluster.charts().iter().find(|chart| chart.name == name)
 }
 
+fn kubernetes_minor(inputs: Inputs<'_>) -> Option<u32> {
+    let version = inputs.cluster.distribution().kubernetes_version();
+    version.map(Version::minor)
+}
+
 fn installer(inputs: Inputs<'_>) -> Installer {
     let conventions = inputs.cluster.conventions();
     if conventions.installs_charts {
         return Installer::K3sController;
     }
     Installer::Job {
-        image: format!("docker.io/alpine/helm:{}", Pin::HELM.version(inputs.lock)),
+        helm: versions::helm(kubernetes_minor(inputs).unwrap_or_default()),
         api_port: conventions.local_api_port,
     }
 }

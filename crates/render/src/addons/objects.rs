@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
 
 use crate::{Result, digest};
 
@@ -32,10 +33,8 @@ pub(super) fn secret(namespace: &str, name: &str, entries: &[(&str, &str)]) -> V
     secret
 }
 
-/// A namespace whose pods may use the host.
-pub(super) fn privileged_namespace(name: &str) -> Value {
-    let mut labels = labels();
-    labels["pod-security.kubernetes.io/enforce"] = json!("privileged");
+/// It has no label of ours, since the namespace may be anyone's.
+pub(super) fn namespace(name: &str, labels: &BTreeMap<String, String>) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
 }
 

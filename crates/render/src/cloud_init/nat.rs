@@ -78,9 +78,10 @@ pub(super) fn find_way_out(
 
 fn route_through(config: &mut CloudConfig<'_>, gateway: IpAddr) {
     let route = format!("ip route replace default via {gateway}");
-    // The private link gets its lease while cloud-init is already running.
+    // The private link may come up only once `bootcmd` is over. The stages that download wait for it.
     config.bootcmd.push(format!(
-        "timeout 120 sh -c 'until {route}; do sleep 1; done'"
+        "systemd-run --no-block --property=Type=oneshot --property=Before=cloud-config.service \
+         --property=Before=cloud-final.service timeout 120 sh -c 'until {route}; do sleep 1; done'"
     ));
     // A restart of the network service, as after a package upgrade, drops the route.
     let service = format!(

@@ -48,6 +48,11 @@ pub fn resolvers(cluster: &Cluster, lock: &Lock, nameservers: &[IpAddr]) -> Node
     };
     let script = match resolvers {
         [] => "rm -f /etc/systemd/resolved.conf.d/keelwright.conf\nsystemctl try-restart --no-block systemd-resolved || true\n".to_owned(),
+        // The public link's own would still reach the kubelet, which takes the first three of all.
+        _ if platform.links == Links::PublicAndPrivate => {
+            let list = Vec::from_iter(resolvers.iter().map(IpAddr::to_string)).join(" ");
+            format!("resolvectl dns eth0 {list} || true\n{}", use_resolvers(resolvers))
+        }
         _ => use_resolvers(resolvers),
     };
     let path = "/var/lib/cloud/scripts/per-boot/keelwright-resolvers";

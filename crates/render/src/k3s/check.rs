@@ -1,10 +1,11 @@
 //! Options that would break a cluster.
 
-use keelwright_model::{Cluster, K3s, KeyPath, Node, Options, Problem, Role, Severity};
+use keelwright_model::releases::k3s::{FEWER_BACKENDS_MINOR, is_listed};
+use keelwright_model::{Cluster, K3s, KeyPath, Node, Options, Problem, Role};
 use serde_json::Value;
 
 use super::known::{self, Readers};
-use crate::settings::ipv6_pods_on_ipv4_nodes;
+use crate::settings::{ipv6_pods_on_ipv4_nodes, refused_unless};
 
 /// Options that Keelwright must set itself, each with what to do instead.
 const MANAGED: &[(&str, &str)] = &[
@@ -135,7 +136,7 @@ pub(crate) fn check(cluster: &Cluster, k3s: &K3s) -> Vec<Problem> {
 /// Options that the release lacks. A server skips them, so a cluster that runs is only warned.
 pub(crate) fn unknown_options(cluster: &Cluster, k3s: &K3s, is_founded: bool) -> Vec<Problem> {
     let (version, mut problems) = (&k3s.version, Vec::new());
-    let is_listed = known::is_listed(version);
+    let is_listed = is_listed(version);
     for block in blocks(cluster, k3s) {
         for key in block.options.keys() {
             let fix = match (known::find(key), known::comes_with(key, version)) {
@@ -143,7 +144,7 @@ pub(crate) fn unknown_options(cluster: &Cluster, k3s: &K3s, is_founded: bool) ->
                 (_, Some(first)) => format!("remove it, or use k3s {first} or later"),
                 (None, None) => instead_of(key),
             };
-            let mut problem = Problem::error(
+            let problem = Problem::error(
                 block.path.key(key),
                 match is_listed {
                     true => format!("k3s {version} has no option `{key}`"),
@@ -151,10 +152,7 @@ pub(crate) fn unknown_options(cluster: &Cluster, k3s: &K3s, is_founded: bool) ->
                 },
                 fix,
             );
-            if is_founded || !is_listed {
-                problem.severity = Severity::Warning;
-            }
-            problems.push(problem);
+            problems.push(refused_unless(is_founded || !is_listed, problem));
         }
     }
     problems
@@ -192,8 +190,6 @@ fn wrong_value(
     key: &str,
     value: &Value,
 ) -> Option<Problem> {
-    /// The first minor release with neither of flannel's `wireguard` and `ipsec` backends.
-    const FEWER_BACKENDS: u32 = 27;
     let (readers, kind) = known::find(key).filter(|(_, kind)| !kind.takes(value))?;
     let is_backend = key == "flannel-backend";
     let is_read = |node: &Node| {
@@ -206,7 +202,7 @@ fn wrong_value(
         let is_overruled = is_backend && options.contains_key("flannel-conf");
         readers != skipped && options.get(key) == Some(value) && !is_overruled
     };
-    let is_old = is_backend && k3s.version.minor() < FEWER_BACKENDS;
+    let is_old = is_backend && k3s.version.minor() < FEWER_BACKENDS_MINOR;
     let is_absent = known::comes_with(key, &k3s.version).is_some();
     if is_old || is_absent || !cluster.distinct_nodes().any(is_read) {
         return None;
@@ -227,13 +223,15 @@ fn wrong_value(
 }
 
 fn managed_options(path: &KeyPath, options: &Options) -> Vec<Problem> {
-    let found = MANAGED.iter().filter(|(key, _)| options.contains_key(*key));
+    let found = options
+        .keys()
+        .filter_map(|key| Some((key, MANAGED.iter().find(|it| it.0 == known::name(key))?.1)));
     found
         .map(|(key, fix)| {
             Problem::error(
-                path.key(*key),
+                path.key(key),
                 format!("Keelwright sets the k3s option `{key}` itself"),
-                *fix,
+                fix,
             )
         })
         .collect()

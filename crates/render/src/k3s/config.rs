@@ -12,7 +12,13 @@ use crate::settings::{changed_keys, registration_taints, sort_names};
 use crate::{Endpoints, Entry, Error, Inputs, Result, yaml};
 
 /// Options to whose value the user's is added. Any other of the user's replaces ours.
-const ADDITIVE: &[&str] = &["tls-san", "disable", "kubelet-arg", "node-taint"];
+const ADDITIVE: &[&str] = &[
+    "tls-san",
+    "disable",
+    "kubelet-arg",
+    "kube-apiserver-arg",
+    "node-taint",
+];
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -54,6 +60,8 @@ struct ServerConfig<'a> {
     disable_network_policy: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     secrets_encryption: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kube_apiserver_arg: Vec<String>,
 }
 
 pub(super) fn options(inputs: Inputs<'_>, node: &Node, entry: Entry<'_>) -> Result<Options> {
@@ -132,6 +140,9 @@ fn server_config<'a>(
         flannel_ipv6_masq: uses_flannel && plan.pods().iter().any(|range| range.addr().is_ipv6()),
         disable_network_policy: !uses_flannel,
         secrets_encryption: inputs.lock.encryption != Encryption::Off,
+        kube_apiserver_arg: (crate::oidc::arguments(cluster).iter())
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect(),
     })
 }
 

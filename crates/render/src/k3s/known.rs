@@ -1,10 +1,7 @@
 //! The options that `k3s server` and `k3s agent` have, and the values that they take.
 
-use keelwright_model::Version;
+use keelwright_model::{Version, releases};
 use serde_json::Value;
-
-/// The last patch release of each minor release whose options are all listed here.
-const LISTED: &[(u32, u32)] = &[(31, 14), (32, 13), (33, 13), (34, 10), (35, 7), (36, 3)];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Readers {
@@ -90,25 +87,10 @@ const OPTIONS: &[(Readers, Kind, &str)] = &[
          kube-cloud-controller-arg kube-cloud-controller-manager-arg kube-controller-arg
          kube-controller-manager-arg kube-scheduler-arg service-cidr service-node-port-range
          servicelb-namespace system-default-registry tls-san write-kubeconfig
-         write-kubeconfig-group write-kubeconfig-mode",
+         write-kubeconfig-group write-kubeconfig-mode
+         write-kubeconfig-name",
     ),
 ];
-
-/// The first patch release of each minor release that has the option. Later minor releases all do.
-fn added(name: &str) -> &'static [(u32, u32)] {
-    match name {
-        "nonroot-devices" => &[(31, 3)],
-        "apiserver-bind-address" | "apiserver-port" | "supervisor-port" => &[(31, 4)],
-        "node-external-dns" | "node-internal-dns" => &[(31, 5)],
-        "etcd-s3-session-token" => &[(31, 6), (32, 2)],
-        "etcd-snapshot-reconcile-interval" => &[(31, 7), (32, 3)],
-        "secrets-encryption-provider" => &[(31, 8), (32, 4)],
-        "etcd-s3-bucket-lookup-type" => &[(31, 9), (32, 5), (33, 1)],
-        "etcd-s3-retention" => &[(31, 12), (32, 8), (33, 4)],
-        "helm-controller-arg" => &[(33, 13), (34, 10), (35, 7), (36, 3)],
-        _ => &[],
-    }
-}
 
 fn all() -> impl Iterator<Item = (&'static str, Readers, Kind)> {
     OPTIONS.iter().flat_map(|&(readers, kind, names)| {
@@ -135,24 +117,16 @@ pub(super) fn nearest(key: &str) -> Option<&'static str> {
     near.min().map(|(_, known)| known)
 }
 
-/// Whether this release has no options but those listed here.
-pub(super) fn is_listed(version: &Version) -> bool {
-    (LISTED.iter()).any(|&(minor, last)| version.minor() == minor && version.patch() <= last)
-}
-
 /// The next release that has the option, if `version` is too old for it.
 pub(super) fn comes_with(key: &str, version: &Version) -> Option<Version> {
-    let mut firsts = added(name(key)).iter();
-    let &(minor, patch) = firsts.find(|first| version.minor() <= first.0)?;
-    let is_too_old = (version.minor(), version.patch()) < (minor, patch);
-    (is_too_old && is_listed(version)).then(|| Version::new(1, minor, patch))
+    releases::k3s::comes_with(name(key), version)
 }
 
 /// Whether a worker is given this key. An agent does not start with one that it lacks.
 pub(super) fn is_for_agents(key: &str, version: &Version) -> bool {
     match find(key) {
         Some((readers, _)) => readers != Readers::Servers && comes_with(key, version).is_none(),
-        None if is_listed(version) => false,
+        None if releases::k3s::is_listed(version) => false,
         // An option of another release goes with those that begin like it, such as `etcd-`.
         None => {
             let word = key.split('-').next();

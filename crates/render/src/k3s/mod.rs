@@ -22,7 +22,8 @@ pub const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
 pub const OPTIONAL_FILES: &[&str] = &[REGISTRIES, KUBE_VIP, service::INTERFACE_SCRIPT];
 
 const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
-const KUBE_VIP: &str = "/var/lib/rancher/k3s/agent/pod-manifests/kube-vip.yaml";
+/// kube-vip's static pod.
+pub const KUBE_VIP: &str = "/var/lib/rancher/k3s/agent/pod-manifests/kube-vip.yaml";
 const ADMIN_KUBECONFIG: &str = "/etc/rancher/k3s/k3s.yaml";
 const TLS_FOLDER: &str = "/var/lib/rancher/k3s/server/tls/";
 const RELEASES: &str = "https://github.com/k3s-io/k3s/releases/download";

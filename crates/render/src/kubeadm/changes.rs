@@ -3,6 +3,7 @@
 use keelwright_model::Options;
 use serde_json::Value;
 
+use super::config::SHUTDOWN_DELAY;
 use super::encryption::{ARGUMENT, READING, WRITING};
 use crate::settings::{changed_keys, sort_names};
 
@@ -146,6 +147,8 @@ fn watched_values(settings: &str) -> Options {
             let arguments = value.as_array().into_iter().flatten();
             value = arguments
                 .filter(|it| is_ours(it) == (*field == ENCRYPTION))
+                // It is worth no restart, and comes with the next one.
+                .filter(|it| it["name"] != SHUTDOWN_DELAY.0 || it["value"] != SHUTDOWN_DELAY.1)
                 .cloned()
                 .collect();
         }

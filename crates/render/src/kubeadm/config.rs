@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use keelwright_model::ApiFront;
 use keelwright_model::{API_PORT, Node, TaintEffect, Version};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,6 +19,9 @@ pub(super) const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 /// A worker has the CA's certificate without its key. Every phase of `kubeadm init` takes that for
 /// an external CA and demands a control plane's certificates, unless it looks elsewhere.
 const NO_CERTIFICATES: &str = "/etc/keelwright/no-certificates";
+/// A stopping API server fails its health check and serves on, until the load balancer has noticed.
+/// The kubelet gives it 30 seconds in all.
+pub(super) const SHUTDOWN_DELAY: (&str, &str) = ("shutdown-delay-duration", "20s");
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -185,10 +189,17 @@ fn cluster_configuration<'a>(inputs: Inputs<'a>, node: &Node) -> Result<ClusterC
         extra_args: arguments(own.clone()),
     };
     let mut api_server = kubeadm.api_server_args.clone();
+    api_server.extend(crate::oidc::arguments(inputs.cluster));
     if let Some(file) = encryption::file_in_use(inputs) {
         api_server
             .entry(encryption::ARGUMENT.to_owned())
             .or_insert(file.to_owned());
+    }
+    if matches!(inputs.cluster.api_front(), ApiFront::LoadBalancer(_)) {
+        let (name, value) = SHUTDOWN_DELAY;
+        api_server
+            .entry(name.to_owned())
+            .or_insert(value.to_owned());
     }
     // A worker's settings lack the controller manager's masks, so kubeadm measures by the usual ones.
     let states_pods = node.is_control_plane() || plan.pods().iter().all(|it| fits_usual_mask(*it));

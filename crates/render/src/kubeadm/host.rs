@@ -1,9 +1,10 @@
 //! Packages, containerd and kernel settings of a Debian or Ubuntu host.
 
 use ipnet::IpNet;
-use keelwright_model::{Kubeadm, Node, Version};
+use keelwright_model::{Kubeadm, Node};
 use serde_json::Value;
 
+use crate::settings::has_path;
 use crate::{Endpoints, Error, Inputs, NodeFile, Result};
 
 /// The kernel settings, for `sysctl -p`.
@@ -11,12 +12,16 @@ pub const SYSCTL: &str = "/etc/sysctl.d/90-kubernetes.conf";
 /// The name of [`loopback_unit`].
 pub const LOOPBACK_UNIT: &str = "keelwright-api-loopback.service";
 /// Where containerd looks up each registry's mirrors, at every pull.
-const MIRRORS_FOLDER: &str = "/etc/containerd/certs.d";
+pub const MIRRORS_FOLDER: &str = "/etc/containerd/certs.d";
+/// Where containerd reads its configuration.
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
 /// The apt repository of one Kubernetes minor release.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PackageSource {
+    /// Its URL.
+    pub url: String,
     /// The URL of its signing key.
     pub key_url: String,
     /// Where that key belongs.
@@ -28,10 +33,12 @@ pub struct PackageSource {
 }
 
 impl PackageSource {
-    /// The repository that holds `version`.
-    pub fn of(version: &Version) -> Self {
+    /// The repository that holds the cluster's version.
+    pub fn of(kubeadm: &Kubeadm) -> Self {
+        let version = &kubeadm.version;
+
         let (major, minor, patch) = (version.major(), version.minor(), version.patch());
-        let url = format!("https://pkgs.k8s.io/core:/stable:/v{major}.{minor}/deb/");
+        let url = kubeadm.package_url();
         let key_path = "/etc/apt/keyrings/kubernetes.asc";
         Self {
             key_url: format!("{url}Release.key"),
@@ -41,17 +48,14 @@ impl PackageSource {
                 format!("deb [signed-by={key_path}] {url} /\n"),
             ),
             version_pattern: format!("{major}.{minor}.{patch}-*"),
+            url,
         }
     }
 }
 
 /// containerd's configuration, for a host that has none fit for Kubernetes.
-pub fn containerd_config(kubeadm: &Kubeadm) -> NodeFile {
-    let repository = kubeadm
-        .image_repository
-        .as_deref()
-        .unwrap_or("registry.k8s.io");
-    let pause = toml_string(&format!("{repository}/pause:3.10"));
+pub fn containerd_config(pause_image: &str) -> NodeFile {
+    let pause = toml_string(pause_image);
     let text = format!(
         r#"version = 2
 
@@ -71,7 +75,16 @@ runtime_type = "io.containerd.runc.v2"
 SystemdCgroup = true
 "#
     );
-    NodeFile::public("/etc/containerd/config.toml", text)
+    NodeFile::public(CONTAINERD_CONFIG, text)
+}
+
+/// Whether a text is [`containerd_config`], with any pause image.
+pub fn is_our_containerd_config(text: &str) -> bool {
+    let is_fixed = |line: &&str| !line.trim_start().starts_with("sandbox_image");
+    let ours = containerd_config("").content;
+    text.lines()
+        .filter(is_fixed)
+        .eq(ours.lines().filter(is_fixed))
 }
 
 /// The files that every node has and that take effect without a restart.
@@ -159,8 +172,13 @@ fn mirror_file(registry: &str, endpoints: &[String]) -> Result<NodeFile> {
         registry
     };
     let hosts = endpoints.iter().map(|endpoint| {
+        let as_written = if has_path(endpoint) {
+            "override_path = true\n"
+        } else {
+            ""
+        };
         format!(
-            "[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n",
+            "[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{as_written}",
             toml_string(endpoint)
         )
     });

@@ -9,6 +9,7 @@ mod joining;
 
 use std::net::Ipv6Addr;
 
+use keelwright_model::releases::OLDEST_KUBEADM_MINOR;
 use keelwright_model::{
     Cluster, Cni, Distribution, DistributionKind, KeyPath, Kubeadm, Node, Problem,
 };
@@ -18,8 +19,8 @@ pub use self::changes::{Change, Part, changes};
 pub use self::config::settings;
 pub use self::endpoint::{endpoint, endpoint_addresses, hosts_with};
 pub use self::host::{
-    LOOPBACK_UNIT, PackageSource, SYSCTL, containerd_config, host_files, loopback_removal,
-    loopback_unit,
+    CONTAINERD_CONFIG, LOOPBACK_UNIT, MIRRORS_FOLDER, PackageSource, SYSCTL, containerd_config,
+    host_files, is_our_containerd_config, loopback_removal, loopback_unit,
 };
 pub use self::joining::{join_config, token_secret};
 use crate::files::{Files, node_path, per_node, pki};
@@ -34,8 +35,6 @@ pub const JOIN_CONFIG: &str = "/etc/keelwright/join.yaml";
 pub const KUBE_VIP: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 
 const PKI_FOLDER: &str = "/etc/kubernetes/pki/";
-/// The first minor release that reads version `v1beta4` of the configuration.
-const OLDEST_MINOR: u32 = 31;
 
 /// The authorities and the other keys, which every control plane needs.
 pub fn authority_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
@@ -105,7 +104,7 @@ fn section(cluster: &Cluster) -> Result<&Kubeadm> {
 }
 
 pub(crate) fn check(cluster: &Cluster, kubeadm: &Kubeadm) -> Vec<Problem> {
-    let too_old = (kubeadm.version.major(), kubeadm.version.minor()) < (1, OLDEST_MINOR);
+    let too_old = (kubeadm.version.major(), kubeadm.version.minor()) < (1, OLDEST_KUBEADM_MINOR);
     let problem = too_old.then(|| {
         Problem::error(
             KeyPath::from("distribution.kubeadm.version"),
@@ -113,7 +112,7 @@ pub(crate) fn check(cluster: &Cluster, kubeadm: &Kubeadm) -> Vec<Problem> {
                 "kubeadm {} cannot read the configuration that Keelwright writes",
                 kubeadm.version
             ),
-            format!("use v1.{OLDEST_MINOR}.0 or later"),
+            format!("use v1.{OLDEST_KUBEADM_MINOR}.0 or later"),
         )
     });
     let families = ipv6_pods_on_ipv4_nodes(cluster).filter(|_| cluster.cni() == Cni::Flannel);

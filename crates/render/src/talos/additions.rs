@@ -10,6 +10,7 @@ use super::document::{Document, non_empty, without_nulls};
 use super::groups::{self, GPU};
 use super::network;
 use crate::endpoints::api_url;
+use crate::settings::has_path;
 use crate::{Endpoints, Result, yaml};
 
 /// The URL by which nodes know the cluster. In Azure's private zone, one name has every region.
@@ -48,6 +49,8 @@ pub(super) fn of_role(cluster: &Cluster, role: Role) -> Result<Value> {
         let has_gpu = cluster.nodes().iter().any(|node| node.has_tag(GPU));
         section["inlineManifests"] = json!(has_gpu.then_some([runtime_class]));
         section["proxy"] = json!((cluster.cni() == Cni::Cilium).then(|| json!({"disabled": true})));
+        let oidc = crate::oidc::arguments(cluster);
+        section["apiServer"] = json!((!oidc.is_empty()).then(|| json!({"extraArgs": oidc})));
         section["allowSchedulingOnControlPlanes"] =
             json!(cluster.control_planes_take_workloads().then_some(true));
     }
@@ -67,6 +70,11 @@ pub(super) fn of_node(cluster: &Cluster, lock: &Lock, node: &Node) -> Value {
     // A worker may taint its Node only as it registers.
     let taints = non_empty(node.taints.iter().map(taint).collect());
     let has_gpu = node.has_tag(GPU);
+    let mut labels = own_labels(node);
+    // Talos keeps a node's labels as its configuration has them, so that is where this is decided.
+    if is_beyond_load_balancers(cluster, lock, node) {
+        labels.entry(super::stock::NO_LOAD_BALANCERS).or_default();
+    }
     without_nulls(json!({
         "machine": {
             "kubelet": {
@@ -74,7 +82,7 @@ pub(super) fn of_node(cluster: &Cluster, lock: &Lock, node: &Node) -> Value {
                 "clusterDNS": non_empty(cluster.network().cluster_dns.to_vec()),
                 "extraConfig": taints.map(|taints| json!({"registerWithTaints": taints})),
             },
-            "nodeLabels": Some(own_labels(node)).filter(|labels| !labels.is_empty()),
+            "nodeLabels": Some(labels).filter(|labels| !labels.is_empty()),
             "kernel": has_gpu.then(|| json!({"modules": groups::GPU_MODULES.map(|name| json!({"name": name}))})),
             "sysctls": has_gpu.then(|| json!({"net.core.bpf_jit_harden": "1"})),
         },
@@ -82,8 +90,14 @@ pub(super) fn of_node(cluster: &Cluster, lock: &Lock, node: &Node) -> Value {
     }))
 }
 
+/// Whether the node is in a region that the cloud controller's load balancers do not serve.
+fn is_beyond_load_balancers(cluster: &Cluster, lock: &Lock, node: &Node) -> bool {
+    let is_away = lock.location_of(node) != cluster.provider().location();
+    is_away && cluster.platform().balancers_serve_one_region && cluster.cloud_controller()
+}
+
 /// The labels that the node may put on itself. One refused label would keep all the others off.
-fn own_labels(node: &Node) -> BTreeMap<&String, &String> {
+fn own_labels(node: &Node) -> BTreeMap<&str, &str> {
     let is_allowed = |key: &str| {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
         let within = |zone: &str| {
@@ -102,22 +116,38 @@ fn own_labels(node: &Node) -> BTreeMap<&String, &String> {
     node.labels
         .iter()
         .filter(|(key, _)| node.is_control_plane() || is_allowed(key))
+        .map(|(key, value)| (key.as_str(), value.as_str()))
         .collect()
 }
 
 /// The registry mirrors, as a part of the main document.
 pub(super) fn mirrors(cluster: &Cluster) -> Option<Value> {
     let mirrors = cluster.registry_mirrors().iter();
-    let mirrors: BTreeMap<_, _> = mirrors
-        .map(|(name, urls)| (name, json!({"endpoints": urls.to_vec()})))
-        .collect();
+    let mirror = |urls: &[String]| {
+        // This form has one switch for all endpoints, so the others get the path that it takes away.
+        let is_overridden = urls.iter().any(|url| has_path(url));
+        let whole = |url: &String| match is_overridden && !has_path(url) {
+            true => format!("{}/v2", url.trim_end_matches('/')),
+            false => url.clone(),
+        };
+        let endpoints = Vec::from_iter(urls.iter().map(whole));
+        without_nulls(
+            json!({"endpoints": endpoints, "overridePath": is_overridden.then_some(true)}),
+        )
+    };
+    let mirrors: BTreeMap<_, _> = mirrors.map(|(name, urls)| (name, mirror(urls))).collect();
     (!mirrors.is_empty()).then(|| json!({"machine": {"registries": {"mirrors": mirrors}}}))
 }
 
 /// The registry mirrors, as documents of their own.
 pub(super) fn mirror_documents(cluster: &Cluster) -> impl Iterator<Item = Document> {
     cluster.registry_mirrors().iter().map(|(name, urls)| {
-        let endpoints: Vec<Value> = urls.iter().map(|url| json!({"url": url})).collect();
+        let endpoints: Vec<Value> = urls
+            .iter()
+            .map(|url| {
+                without_nulls(json!({"url": url, "overridePath": has_path(url).then_some(true)}))
+            })
+            .collect();
         Document::extra(
             "RegistryMirrorConfig",
             json!({"name": name, "endpoints": endpoints}),

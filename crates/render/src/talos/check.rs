@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use keelwright_model::releases::talos::{Release, Shape};
 use keelwright_model::{Attachments, Cluster, KeyPath, Links, Node, Problem, Severity, Talos};
 use keelwright_netplan::{ClusterId, Lock};
-use serde_json::Value;
 
 use super::groups::{GPU, STORAGE};
 use super::patches::Patches;
-use super::release::{Release, Shape};
+
 use super::validity::{self, Flaw};
 use super::{Generator, MachineConfig, disks, schematic};
 use crate::Error;
@@ -19,8 +19,8 @@ const LONGEST_VOLUME_NAME: usize = 34;
 pub(crate) fn check(cluster: &Cluster, talos: &Talos, attachments: &Attachments) -> Vec<Problem> {
     let mut problems = match super::release(talos) {
         Ok(release) => {
-            let mut problems = Patches::read(cluster, attachments, release).1;
-            problems.extend(trial(cluster, attachments, release));
+            let mut problems = Patches::read(cluster, attachments, &talos.version).1;
+            problems.extend(trial(cluster, talos, attachments, release));
             problems.extend(kubernetes(talos, release));
             problems
         }
@@ -42,9 +42,11 @@ pub(crate) fn check(cluster: &Cluster, talos: &Talos, attachments: &Attachments)
     problems
 }
 
+/// What a release runs that is newer than the known ones is for its nodes to say.
 fn kubernetes(talos: &Talos, release: &Release) -> Option<Problem> {
     let (oldest, newest) = (release.kubernetes.start(), release.kubernetes.end());
-    (!release.runs_kubernetes(talos.kubernetes.major(), talos.kubernetes.minor())).then(|| {
+    let is_known = release.minor == talos.version.minor();
+    (is_known && !super::runs_kubernetes(&talos.version, &talos.kubernetes)).then(|| {
         Problem::error(
             "distribution.talos.kubernetes",
             format!(
@@ -71,7 +73,12 @@ fn cluster_dns(cluster: &Cluster) -> Option<Problem> {
 
 /// Applies the patches to one node of each sort. The lock, which knows the cluster's shape, is not
 /// at hand, so they pass if they fit any shape that the cluster may have been founded in.
-fn trial(cluster: &Cluster, attachments: &Attachments, release: &Release) -> Vec<Problem> {
+fn trial(
+    cluster: &Cluster,
+    talos: &Talos,
+    attachments: &Attachments,
+    release: &Release,
+) -> Vec<Problem> {
     let sorts = cluster.distinct_nodes();
     let nodes: Vec<&Node> = sorts.filter(|node| !node.patches.is_empty()).collect();
     if nodes.is_empty() {
@@ -83,7 +90,7 @@ fn trial(cluster: &Cluster, attachments: &Attachments, release: &Release) -> Vec
         return Vec::new();
     };
     let in_shape = |shape: Shape| {
-        let patches = Patches::read(cluster, attachments, release).0;
+        let patches = Patches::read(cluster, attachments, &talos.version).0;
         let Ok(generator) = Generator::assemble(cluster, &lock, shape, patches, None) else {
             return Vec::new();
         };
@@ -128,22 +135,6 @@ fn install_disk(cluster: &Cluster, node: &Node) -> Option<Problem> {
     node.patches
         .is_empty()
         .then(|| refusal(&node.path, node, flaw))
-}
-
-/// The first control plane's `cluster` section, after its patches and without secrets.
-pub(crate) fn cluster_section(
-    cluster: &Cluster,
-    lock: &Lock,
-    attachments: &Attachments,
-) -> Option<Value> {
-    let release = super::release(super::settings(cluster).ok()?).ok()?;
-    let shape = super::recorded_shape(lock, release).ok()?;
-    let patches = Patches::read(cluster, attachments, release).0;
-    let generator = Generator::assemble(cluster, lock, shape, patches, None).ok()?;
-    let config = generator
-        .machine_config(cluster.control_planes().next()?)
-        .ok()?;
-    config.main()?.at("/cluster").cloned()
 }
 
 fn pinned_version(talos: &Talos, node: &Node, config: &MachineConfig) -> Option<Problem> {

@@ -99,16 +99,17 @@ fn talosconfig(inputs: Inputs<'_>, admin: &CertifiedKey) -> Result<File> {
             .copied()
             .filter(|_| is_public)
     };
-    let endpoint = |node: &Node| {
-        node.reach_at
-            .or(public(node))
-            .map_or_else(|| inputs.address(&node.name), Ok)
+    // A node may give up its `reachAt` once it is configured, and talosctl uses whichever answers.
+    let endpoints = |node: &Node| {
+        let own = public(node).map_or_else(|| inputs.address(&node.name), Ok);
+        let first = node.reach_at.filter(|it| own.as_ref().ok() != Some(it));
+        first.map(Ok).into_iter().chain([own])
     };
     let context = Context {
         endpoints: inputs
             .cluster
             .control_planes()
-            .map(endpoint)
+            .flat_map(endpoints)
             .collect::<Result<_>>()?,
         ca: STANDARD.encode(inputs.secrets.talos()?.os_ca.certificate.pem()),
         crt: STANDARD.encode(admin.certificate.pem()),

@@ -1,6 +1,7 @@
 //! Puts a node's machine configuration together: stock settings, the cluster file's, then patches.
 
 use json_patch::merge;
+use keelwright_model::releases::talos::Shape;
 use keelwright_model::{Cluster, Links, Node, Role, Talos};
 use keelwright_netplan::Lock;
 use keelwright_pki::TalosSecrets;
@@ -10,7 +11,7 @@ use super::disks::{self, InstallDisk};
 use super::document::{Document, non_empty, without_nulls};
 use super::network::Networking;
 use super::patches::Patches;
-use super::release::Shape;
+
 use super::validity::{HOSTNAME, RESOLVER, is_set};
 use super::{Image, MachineConfig, additions, issuer, stock};
 use crate::endpoints::awaits_public_address;
@@ -37,14 +38,16 @@ pub struct Generator<'a> {
 }
 
 impl<'a> Generator<'a> {
-    /// Fails if the cluster does not run a known release of Talos, or a patch cannot be read.
+    /// Fails if the cluster runs no Talos that can be rendered, or a patch cannot be read.
     pub fn new(inputs: Inputs<'a>) -> Result<Self> {
         let talos = super::settings(inputs.cluster)?;
         let release = super::release(talos)?;
-        let (patches, problems) = Patches::read(inputs.cluster, inputs.attachments, release);
+        let (mut patches, problems) =
+            Patches::read(inputs.cluster, inputs.attachments, &talos.version);
         if let Some(problem) = problems.into_iter().next() {
             return Err(problem.into());
         }
+        patches.fill(inputs.cluster, inputs.attachments, inputs.secret_values)?;
         let shape = super::recorded_shape(inputs.lock, release)?;
         Self::assemble(
             inputs.cluster,
@@ -81,7 +84,7 @@ impl<'a> Generator<'a> {
             for part in [&identity, &additions::of_role(cluster, role)?, &secrets] {
                 merge(&mut main, part);
             }
-            if cluster.control_planes_take_workloads() && cluster.cloud_controller() {
+            if cluster.control_planes_take_workloads() {
                 // Otherwise a service's load balancer would have no node to send to.
                 merge(
                     &mut main,

@@ -36,7 +36,8 @@ impl Image {
             .map(Schematic::id)
             .or(given)
             .unwrap_or_default();
-        let platform = provider.platform().talos_platform;
+        let platform = node.talos.platform.as_deref();
+        let platform = platform.unwrap_or(provider.platform().talos_platform);
         let (factory, version) = (factory_url(talos), &talos.version);
         let registry = factory.split_once("://").map_or(factory, |(_, host)| host);
         let architecture = node.machine.architecture().as_str();

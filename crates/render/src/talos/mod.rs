@@ -10,30 +10,35 @@ mod files;
 mod generator;
 mod groups;
 mod image;
+mod interim;
 mod issuer;
 mod link;
 mod network;
 mod patch;
 mod patches;
-mod release;
+mod planned;
 mod schematic;
+mod shape;
 mod stock;
 mod talhelper;
 #[cfg(test)]
 mod tests;
 mod validity;
 
+use keelwright_model::releases::talos::{Release, Shape, kubernetes_minors};
 use keelwright_model::{Cluster, Distribution, DistributionKind, Links, Problem, Talos, Version};
 use keelwright_netplan::Lock;
 
-pub(crate) use self::check::{check, cluster_section};
+pub(crate) use self::check::check;
 pub use self::config::MachineConfig;
 pub use self::disks::{InstallDisk, UserVolume, size_matches};
 pub(crate) use self::files::files;
 pub use self::generator::Generator;
 pub use self::image::{Image, factory_url};
 pub use self::issuer::adopt_issuer;
-use self::release::{Release, Shape};
+pub(crate) use self::patches::references;
+pub(crate) use self::planned::{check_planned, cluster_sections};
+
 use crate::files::node_path;
 use crate::{Error, File, Result, digest, endpoints};
 
@@ -48,10 +53,10 @@ pub fn settings(cluster: &Cluster) -> Result<&Talos> {
     }
 }
 
-/// Whether a version of Talos is known to run a version of Kubernetes.
+/// Whether a version of Talos runs a version of Kubernetes.
 pub fn runs_kubernetes(talos: &Version, kubernetes: &Version) -> bool {
-    Release::find(talos.major(), talos.minor())
-        .is_some_and(|release| release.runs_kubernetes(kubernetes.major(), kubernetes.minor()))
+    kubernetes.major() == 1
+        && kubernetes_minors(talos).is_some_and(|minors| minors.contains(&kubernetes.minor()))
 }
 
 /// Records the shape of a new cluster. Until it has machines, it may still go back to an earlier one.
@@ -73,7 +78,7 @@ pub(crate) fn resolve(talos: &Talos, lock: &mut Lock) {
 /// call this after [`resolve`](crate::resolve), for every node that answers.
 pub fn adopt_shape(running: &MachineConfig, lock: &mut Lock) {
     let Some(main) = running.main() else { return };
-    let fits = |release: &&Release| release.shape.fits(main);
+    let fits = |release: &&Release| shape::fits(release.shape, main);
     let recorded = lock
         .resolved
         .get(SHAPE_KEY)
@@ -121,7 +126,7 @@ pub(crate) fn boot_digest() -> Result<String> {
 }
 
 fn release(talos: &Talos) -> Result<&'static Release, Problem> {
-    Release::find(talos.version.major(), talos.version.minor()).ok_or_else(|| {
+    Release::of(&talos.version).ok_or_else(|| {
         Problem::error(
             "distribution.talos.version",
             format!(

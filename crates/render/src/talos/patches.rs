@@ -2,11 +2,16 @@
 
 use std::collections::HashMap;
 
-use keelwright_model::{self as model, Attachments, Cluster, KeyPath, Node, NodePatch, Problem};
+use keelwright_model::references::{self, Reference};
+use keelwright_model::releases::talos::{Release, reads};
+use keelwright_model::{
+    self as model, Attachments, Cluster, KeyPath, Node, NodePatch, Problem, Version,
+};
+use serde_json::Value;
 
 use super::document::Document;
-use super::patch::Patch;
-use super::release::Release;
+use super::patch::{Patch, read_documents};
+use crate::SecretValues;
 
 pub(super) struct Patches<'a>(HashMap<&'a KeyPath, Patch>);
 
@@ -15,13 +20,13 @@ impl<'a> Patches<'a> {
     pub(super) fn read(
         cluster: &'a Cluster,
         attachments: &Attachments,
-        release: &Release,
+        talos: &Version,
     ) -> (Self, Vec<Problem>) {
         let mut read = HashMap::new();
         let mut problems = Vec::new();
         for declared in cluster.distinct_nodes().flat_map(|node| &node.patches) {
             read.entry(&declared.path).or_insert_with(|| {
-                parse(declared, attachments, release)
+                parse(declared, attachments, talos)
                     .map_err(|problem| problems.push(problem))
                     .ok()
             });
@@ -34,6 +39,29 @@ impl<'a> Patches<'a> {
             ),
             problems,
         )
+    }
+
+    /// Puts the secret values into the patches that refer to any.
+    pub(super) fn fill(
+        &mut self,
+        cluster: &'a Cluster,
+        attachments: &Attachments,
+        values: &SecretValues,
+    ) -> crate::Result<()> {
+        for declared in may_refer(cluster) {
+            if let Some(text) = filled(declared, attachments, values)? {
+                // The reader's own words could quote a value.
+                let patch = Patch::parse(&text).map_err(|_| {
+                    let cause = format!(
+                        "{} cannot be used with its secret values",
+                        subject(declared)
+                    );
+                    Problem::error(&declared.path, cause, "check those values")
+                })?;
+                self.0.insert(&declared.path, patch);
+            }
+        }
+        Ok(())
     }
 
     fn of<'s>(&'s self, node: &'s Node) -> impl Iterator<Item = (&'s NodePatch, &'s Patch)> {
@@ -84,7 +112,7 @@ impl<'a> Patches<'a> {
 fn parse(
     declared: &NodePatch,
     attachments: &Attachments,
-    release: &Release,
+    talos: &Version,
 ) -> Result<Patch, Problem> {
     let parsed = match &declared.patch {
         model::Patch::Inline(value) => Patch::from_value(value.clone()),
@@ -106,7 +134,7 @@ fn parse(
     if let Some(kind) = patch
         .merged()
         .filter_map(Document::kind)
-        .find(|kind| !release.reads(kind))
+        .find(|kind| !reads(talos, kind))
     {
         let fix = match Release::introducing(kind) {
             Some(first) => format!("upgrade to Talos {} first", first.name()),
@@ -115,11 +143,59 @@ fn parse(
             }
         };
         return Err(unusable(
-            format!("Talos {} has no document `{kind}`", release.name()),
+            format!("Talos {talos} has no document `{kind}`"),
             fix,
         ));
     }
     Ok(patch)
+}
+
+fn distinct(cluster: &Cluster) -> impl Iterator<Item = &NodePatch> {
+    let mut seen = std::collections::HashSet::new();
+    let all = cluster.distinct_nodes().flat_map(|node| &node.patches);
+    all.map(|it| &**it).filter(move |it| seen.insert(&it.path))
+}
+
+fn may_refer(cluster: &Cluster) -> impl Iterator<Item = &NodePatch> {
+    distinct(cluster).filter(|_| references::are_used(cluster.spec()))
+}
+
+/// The documents of a patch that may hold references. What cannot be read is reported elsewhere.
+fn with_references(declared: &NodePatch, attachments: &Attachments) -> Option<Vec<Value>> {
+    let text = text(declared, attachments).ok()?;
+    read_documents(text.contains(references::OPENING).then_some(&text)?).ok()
+}
+
+pub(crate) fn references(cluster: &Cluster, attachments: &Attachments) -> Vec<Reference> {
+    let mut found = Vec::new();
+    for declared in may_refer(cluster) {
+        for document in with_references(declared, attachments).unwrap_or_default() {
+            for mut reference in references::within(&document, &declared.path) {
+                // Plans name a document by this, as they name a setting by its key.
+                reference.is_in_key |= reference.path == declared.path.key("name");
+                found.push(reference);
+            }
+        }
+    }
+    found
+}
+
+/// A patch as YAML with its secret values, if it refers to any.
+pub(super) fn filled(
+    declared: &NodePatch,
+    attachments: &Attachments,
+    values: &SecretValues,
+) -> crate::Result<Option<String>> {
+    let Some(documents) = with_references(declared, attachments) else {
+        return Ok(None);
+    };
+    let texts = documents.into_iter().map(|mut document| {
+        crate::references::fill(&mut document, values)?;
+        crate::yaml::document(&document)
+    });
+    Ok(Some(crate::yaml::stream(
+        texts.collect::<crate::Result<Vec<_>>>()?,
+    )))
 }
 
 /// A patch as YAML, however the cluster file gives it.

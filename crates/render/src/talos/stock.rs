@@ -2,12 +2,12 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use keelwright_model::releases::talos::Shape;
 use keelwright_model::{Role, Version};
 use keelwright_pki::{CertifiedKey, Secret, TalosSecrets};
 use serde_json::{Value, json};
 
 use super::document::without_nulls;
-use super::release::Shape;
 
 pub(super) const NO_LOAD_BALANCERS: &str =
     "node.kubernetes.io/exclude-from-external-load-balancers";

@@ -146,10 +146,12 @@ fn node_patches(inputs: Inputs<'_>, generator: &Generator<'_>, node: &Node) -> R
         }
     }
     let volumes = generator.user_volumes(node);
-    let own = node
-        .patches
-        .iter()
-        .map(|patch| Ok(patches::text(patch, inputs.attachments)?));
+    let own = node.patches.iter().map(|patch| {
+        match patches::filled(patch, inputs.attachments, inputs.secret_values)? {
+            Some(text) => Ok(text),
+            None => Ok(patches::text(patch, inputs.attachments)?),
+        }
+    });
     std::iter::once(yaml::document(&ours))
         .chain(volumes.iter().map(yaml::document))
         .chain(own)

@@ -184,16 +184,11 @@ fn an_upgrade_keeps_the_shape() {
 }
 
 #[test]
-fn an_unknown_release_is_a_warning_until_it_is_rendered() {
-    let case = Case::new(PROXMOX, "v1.14.0", "", "");
-    case.assert_problem("Warning", "knows v1.10 to v1.13");
-    assert!(
-        Generator::new(case.inputs())
-            .err()
-            .unwrap()
-            .to_string()
-            .contains("Talos v1.14.0 cannot be rendered")
-    );
+fn too_old_a_release_is_a_warning_until_it_is_rendered() {
+    let case = Case::new(PROXMOX, "v1.9.5", "", "");
+    case.assert_problem("Warning", "knows v1.10 to v1.14");
+    let error = Generator::new(case.inputs()).err().unwrap().to_string();
+    assert!(error.contains("Talos v1.9.5 cannot be rendered"));
 }
 
 #[test]
@@ -477,7 +472,7 @@ fn check_knows_the_sections_that_only_secrets_fill() {
 
 #[test]
 fn a_lost_lock_takes_the_shape_that_the_nodes_run_with() {
-    let versions = ["v1.10.9", "v1.11.6", "v1.12.6", "v1.13.0"];
+    let versions = ["v1.10.9", "v1.11.6", "v1.12.6", "v1.13.0", "v1.14.2"];
     let patches = [
         "",
         "talos: {patches: [{machine: {network: {hostname: c}}}]}",
@@ -508,4 +503,19 @@ fn a_lost_lock_takes_the_shape_that_the_nodes_run_with() {
             }
         }
     }
+}
+
+#[test]
+fn a_release_after_the_known_ones_gets_the_newest_shape() {
+    let newest = Case::new(PROXMOX, "v1.14.2", "", "");
+    let later = Case::new(PROXMOX, "v1.15.0", "", "");
+    assert_eq!(later.lock, newest.lock);
+    assert_eq!(
+        later.config("c").differences(&newest.config("c")),
+        ["machine.install.image"]
+    );
+
+    let patch = "talos: {patches: [{apiVersion: v1alpha1, kind: FutureConfig}]}";
+    assert_eq!(Case::new(PROXMOX, "v1.15.0", "", patch).problems(), [""; 0]);
+    Case::new(PROXMOX, "v1.14.2", "", patch).assert_problem("Error", "no document `FutureConfig`");
 }

@@ -38,6 +38,61 @@ const TIME: (&str, &[&str]) = (
     ],
 );
 
+/// Documents that rule out a key of the main document, in which Keelwright may have settings.
+const SUCCESSORS: &[(&str, &str)] = &[
+    (
+        "CRIBaseRuntimeSpecConfig",
+        "/machine/baseRuntimeSpecOverrides",
+    ),
+    ("DiscoveryIdentityConfig", "/cluster/id"),
+    ("DiscoveryServiceConfig", "/cluster/discovery"),
+    ("ImageCacheConfig", "/machine/features/imageCache"),
+    ("KubeAPIServerCAConfig", "/cluster/ca"),
+    ("KubeAPIServerConfig", "/cluster/apiServer"),
+    (
+        "KubeAdmissionControlConfig",
+        "/cluster/apiServer/admissionControl",
+    ),
+    ("KubeAggregatorCAConfig", "/cluster/aggregatorCA"),
+    ("KubeAuditPolicyConfig", "/cluster/apiServer/auditPolicy"),
+    (
+        "KubeAuthorizerConfig",
+        "/cluster/apiServer/admissionControl",
+    ),
+    ("KubeClusterConfig", "/cluster/clusterName"),
+    ("KubeControllerManagerConfig", "/cluster/controllerManager"),
+    ("KubeCoreDNSConfig", "/cluster/coreDNS"),
+    ("KubeCredentialProviderConfig", "/machine/kubelet"),
+    (
+        "KubeEtcdEncryptionConfig",
+        "/cluster/secretboxEncryptionSecret",
+    ),
+    ("KubeFlannelCNIConfig", "/cluster/network"),
+    ("KubeNetworkConfig", "/cluster/network"),
+    ("KubeNodeConfig", "/cluster/allowSchedulingOnControlPlanes"),
+    ("KubeNodeConfig", "/machine/kubelet/nodeIP"),
+    ("KubeNodeConfig", "/machine/nodeAnnotations"),
+    ("KubeNodeConfig", "/machine/nodeLabels"),
+    ("KubeNodeConfig", "/machine/nodeTaints"),
+    ("KubePrismConfig", "/machine/features/kubePrism"),
+    ("KubeProxyConfig", "/cluster/proxy"),
+    ("KubeSchedulerConfig", "/cluster/scheduler"),
+    ("KubeServiceAccountConfig", "/cluster/serviceAccount"),
+    ("KubeSpanConfig", "/machine/network/kubespan"),
+    (
+        "KubeTalosAPIAccessConfig",
+        "/machine/features/kubernetesTalosAPIAccess",
+    ),
+    ("KubeletConfig", "/machine/kubelet"),
+    ("UnattendedInstallConfig", "/machine/install"),
+];
+
+const CONTROL_PLANE_KINDS: &str =
+    "KubeAPIServerConfig KubeAdmissionControlConfig KubeAggregatorCAConfig
+    KubeAuditPolicyConfig KubeAuthenticationConfig KubeAuthorizerConfig KubeControllerManagerConfig
+    KubeCoreDNSConfig KubeEtcdEncryptionConfig KubeFlannelCNIConfig KubeProxyConfig
+    KubeSchedulerConfig KubeServiceAccountConfig KubeTalosAPIAccessConfig";
+
 const ON_CONTROL_PLANES: &str =
     "move it to `controlPlanePatches`, or to the patches of a control plane's pool";
 
@@ -62,7 +117,7 @@ impl Flaw {
 
 pub(super) fn flaw(platform: &Platform, node: &Node, config: &MachineConfig) -> Option<Flaw> {
     let main = config.main()?;
-    let on_worker = || worker(main).filter(|_| !node.is_control_plane());
+    let on_worker = || worker(config, main).filter(|_| !node.is_control_plane());
     let on_control_plane = || cni(main).filter(|_| node.is_control_plane());
     installation(platform, config, main)
         .or_else(on_worker)
@@ -120,13 +175,15 @@ fn installation(platform: &Platform, config: &MachineConfig, main: &Document) ->
     }
 }
 
-fn worker(main: &Document) -> Option<Flaw> {
+fn worker(config: &MachineConfig, main: &Document) -> Option<Flaw> {
     const INTERFACES: &str = "/machine/network/interfaces";
     let keys = [
         "/cluster/etcd",
         "/machine/features/kubernetesTalosAPIAccess/enabled",
     ];
-    if let Some(key) = keys.into_iter().find(|key| is_set(main, key)) {
+    let mut kinds = config.documents.iter().filter_map(Document::kind);
+    let kind = kinds.find(|kind| CONTROL_PLANE_KINDS.split_whitespace().any(|it| it == *kind));
+    if let Some(key) = keys.into_iter().find(|key| is_set(main, key)).or(kind) {
         return Some(Flaw::new(
             key,
             "is for control planes only",
@@ -161,6 +218,15 @@ fn both_forms(config: &MachineConfig, main: &Document) -> Option<Flaw> {
             let name = document.text("/name")?.to_lowercase();
             let key = format!("/machine/systemDiskEncryption/{name}");
             return is_set(main, &key).then(|| clash(&key));
+        }
+        let host_dns = (document.at("/hostDNS")).map(|_| (RESOLVER.0, "/machine/features/hostDNS"));
+        let mut older = SUCCESSORS.iter().chain(&host_dns);
+        if let Some((_, key)) = older.find(|it| it.0 == kind && main.at(it.1).is_some()) {
+            return Some(Flaw {
+                place: kind.to_owned(),
+                fix: "patch that key of the main document instead",
+                ..clash(key)
+            });
         }
         let is_automatic = document.text("/auto").is_some_and(|auto| auto != "off");
         if kind == HOSTNAME.0 && is_automatic && is_set(document, "/hostname") {

@@ -104,7 +104,7 @@ fn the_lock_keeps_a_version_until_the_file_names_another() {
 
     let chosen = "addons: {cni: cilium, charts: [{name: cilium, repository: 'https://helm.cilium.io', version: 1.20.0, values: {operator: {replicas: 2}}}]}";
     let addons = addons_with(&Site::new(&[PROXMOX, chosen]), "");
-    let spec = &addons[0].objects[0]["spec"];
+    let spec = &addons[0].objects[1]["spec"];
     let values: Value = serde_saphyr::from_str(spec["valuesContent"].as_str().unwrap()).unwrap();
     assert_eq!(
         (addons.len(), spec["version"].as_str()),
@@ -335,7 +335,7 @@ fn azures_cloud_controller_follows_kubernetes_and_always_has_images() {
     assert_ne!(older.digest, known.digest);
     for part in ["cloudControllerManager", "cloudNodeManager"] {
         assert_eq!(values(&known)[part]["imageTag"], Value::Null);
-        assert_eq!(values(&unknown)[part]["imageTag"], "v1.36.0");
+        assert_eq!(values(&unknown)[part]["imageTag"], "v1.37.0");
     }
 }
 
@@ -363,4 +363,80 @@ fn k3s_installs_from_a_control_plane_where_an_ordinary_job_could_not_run() {
     let site = Site::new(&[HETZNER, &own_network, &closed]);
     let problems = keelwright_render::check(&site.cluster, &site.attachments);
     assert!(problems.iter().any(|it| it.cause.contains("by hand")));
+}
+
+#[test]
+fn helm_follows_kubernetes_and_no_release_is_run_again_for_it() {
+    let [old, new] = [34, 35].map(|minor| {
+        let distribution = format!("distribution: {{kubeadm: {{version: v1.{minor}.0}}}}");
+        addon(&[PROXMOX, &distribution], "flannel")
+    });
+    assert_eq!(old.digest, new.digest);
+    for (addon, version, has_flag) in [(old, "3.19.0", false), (new, "4.2.0", true)] {
+        let helm = &addon.objects.last().unwrap()["spec"]["template"]["spec"]["containers"][0];
+        assert_eq!(helm["image"], format!("docker.io/alpine/helm:{version}"));
+        assert_eq!(
+            helm["args"].to_string().contains("--server-side=false"),
+            has_flag
+        );
+    }
+}
+
+#[test]
+fn cilium_is_told_the_mtu_of_the_nodes_network() {
+    let mtu =
+        |parts: &[&str]| values(&addon(&[parts, &[CILIUM]].concat(), "cilium"))["MTU"].clone();
+    assert_eq!(mtu(&[HETZNER]), 1450);
+    assert_eq!(mtu(&[HETZNER, "network: {mtu: 1400}"]), 1400);
+    assert_eq!(mtu(&[HETZNER, "network: {mtu: 9000}"]), 1450);
+    assert_eq!(mtu(&[PROXMOX]), Value::Null);
+}
+
+#[test]
+fn a_namespace_gets_the_labels_of_all_its_charts_before_any_is_installed() {
+    let chart = |name: &str, labels: &str| {
+        format!(
+            "{{name: {name}, namespace: storage, repository: 'https://a.example', version: 1.0.0, namespaceLabels: {{{labels}}}}}"
+        )
+    };
+    let charts = |one, other| {
+        format!(
+            "addons: {{charts: [{}, {}]}}",
+            chart("one", one),
+            chart("other", other)
+        )
+    };
+    let privileged = "pod-security.kubernetes.io/enforce: privileged";
+    for distribution in ["{}", KUBEADM, TALOS] {
+        let of = |charts: String| addon(&[PROXMOX, distribution, &charts], "one");
+        let (labelled, bare) = (of(charts("team: ops", privileged)), of(charts("", "")));
+        assert_eq!(labelled.objects[0]["kind"], "Namespace");
+        assert_eq!(
+            labelled.objects[0]["metadata"],
+            json!({"name": "storage", "labels": {"pod-security.kubernetes.io/enforce": "privileged", "team": "ops"}})
+        );
+        // Applied without them, it loses them.
+        assert_eq!(
+            bare.objects[0]["metadata"],
+            json!({"name": "storage", "labels": {}})
+        );
+        assert_ne!(labelled.digest, bare.digest);
+    }
+    let refused = Site::new(&[PROXMOX, &charts("team: ops", "team: dev")]).refused_keys();
+    assert_eq!(refused, ["addons.charts[1].namespaceLabels.team"]);
+    assert!(Site::try_cluster(&[PROXMOX, &charts("'a b': c", "")]).is_err());
+}
+
+/// Services' public addresses are named after the cluster, and would be given up with that name.
+#[test]
+fn azures_cloud_controller_is_told_our_load_balancer_and_keeps_the_clusters_name() {
+    let parts = [HETZNER, AZURE, KUBEADM];
+    assert_eq!(
+        Site::new(&parts).yaml("azure-westus2.json")["loadBalancerName"],
+        "shop-westus2"
+    );
+    assert_eq!(
+        values(&addon(&parts, "cloud-provider-azure"))["infra"]["clusterName"],
+        "shop"
+    );
 }

@@ -116,3 +116,18 @@ fn only_first_boot_settings_change_the_boot_digest() {
     let differences = boot_differences(&digest("{}"), &digest("os: {commands: [uptime]}"));
     assert_eq!(differences, ["os.commands"]);
 }
+
+/// Hetzner's images bring the private link up after `network-online.target`, which waits for `bootcmd`.
+#[test]
+fn the_way_out_is_awaited_after_the_early_stage_and_before_any_download() {
+    let config = Site::new(&[HETZNER]).yaml("nodes/shop-data-store-01/user-data");
+    let command = config["bootcmd"][0].as_str().unwrap();
+    assert!(command.starts_with("systemd-run --no-block "), "{command}");
+    for word in [
+        "Type=oneshot",
+        "Before=cloud-config.service",
+        "Before=cloud-final.service",
+    ] {
+        assert!(command.contains(word), "{word}");
+    }
+}

@@ -188,3 +188,14 @@ fn public_addresses_are_named_only_without_a_public_load_balancer() {
         );
     }
 }
+
+#[test]
+fn operators_are_sent_to_the_home_region_whichever_was_seen_first() {
+    let pools = "pools: [{name: c, role: controlPlane, location: [eastus, westus2], count: 3, machine: {type: Standard_D2s_v5}}]";
+    let mut site = Site::new(&[HETZNER, AZURE, pools]);
+    let name = |region| format!("k8s-1.{region}.cloudapp.azure.com");
+    site.lock.observed.api_names = vec![name("eastus"), name("westus2")];
+    site.lock.observed.api_addresses = vec![[198, 51, 100, 1].into(), [198, 51, 100, 2].into()];
+    let endpoints = Endpoints::of(&site.cluster, &site.lock).unwrap();
+    assert_eq!(endpoints.operator, name("westus2"));
+}

@@ -133,3 +133,38 @@ fn sharing_images_takes_both_the_option_and_a_listed_registry() {
     );
     assert_eq!(warned(site), [""; 0]);
 }
+
+#[test]
+fn a_kubelet_that_may_not_tune_the_kernel_finds_it_tuned() {
+    for (distribution, is_tuned) in [
+        (
+            "k3s: {version: v1.37.1+k3s1, options: {protect-kernel-defaults: true}}",
+            true,
+        ),
+        (
+            "k3s: {version: v1.37.1+k3s1, options: {kubelet-arg: [protect-kernel-defaults=true]}}",
+            true,
+        ),
+        (
+            "kubeadm: {version: v1.37.1, kubeletArgs: {protect-kernel-defaults: 'true'}}",
+            true,
+        ),
+        (
+            "k3s: {version: v1.37.1+k3s1, options: {protect-kernel-defaults: false}}",
+            false,
+        ),
+    ] {
+        let distribution = format!("distribution: {{{distribution}}}");
+        let site = Site::new(&[PROXMOX, &distribution]);
+        let files = keelwright_render::os::files(&site.cluster.os_of("lab-worker-01"));
+        let has = |line| files.iter().any(|file| file.content.contains(line));
+        assert_eq!(
+            ["vm.overcommit_memory = 1\n", "kernel.panic = 10\n"].map(has),
+            [is_tuned; 2]
+        );
+
+        let other =
+            Site::try_cluster(&[PROXMOX, &distribution, "os: {sysctls: {kernel.panic: '5'}}"]);
+        assert_eq!(other.is_err(), is_tuned);
+    }
+}

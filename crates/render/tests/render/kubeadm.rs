@@ -126,3 +126,19 @@ fn the_address_on_the_loopback_link_can_be_taken_off() {
         None
     );
 }
+
+#[test]
+fn a_mirrors_path_is_used_as_written() {
+    let mirrors =
+        "registryMirrors: {docker.io: ['https://a.example/v2/hub', 'https://b.example/']}";
+    let site = Site::new(&[PROXMOX, KUBEADM, mirrors]);
+    let hosts = kubeadm::host_files(site.inputs())
+        .unwrap()
+        .pop()
+        .unwrap()
+        .content;
+    let is_overridden = hosts
+        .split("\n\n")
+        .map(|host| host.contains("override_path = true"));
+    assert_eq!(Vec::from_iter(is_overridden), [true, false], "{hosts}");
+}

@@ -5,19 +5,19 @@ use serde_json::json;
 
 use crate::site::{HETZNER, PROXMOX, Site};
 
-const KUBEADM: &str = "kubeadm: {version: v1.34.3";
-const K3S: &str = "k3s: {version: v1.34.10+k3s1";
+pub(crate) const KUBEADM: &str = "kubeadm: {version: v1.34.3";
+pub(crate) const K3S: &str = "k3s: {version: v1.34.10+k3s1";
 const OLDER_K3S: &str = "k3s: {version: v1.33.3+k3s1";
-const TALOS: &str = "talos: {version: v1.12.6, kubernetes: v1.33.6";
-const IPV4: &str = "cidr: 192.168.10.0/24";
-const DUAL: &str = "cidr: [192.168.10.0/24, 'fd00:1::/64']";
-const EXISTING: &str = "provider: {existing: {}}
+pub(crate) const TALOS: &str = "talos: {version: v1.12.6, kubernetes: v1.33.6";
+pub(crate) const IPV4: &str = "cidr: 192.168.10.0/24";
+pub(crate) const DUAL: &str = "cidr: [192.168.10.0/24, 'fd00:1::/64']";
+pub(crate) const EXISTING: &str = "provider: {existing: {}}
 pools:
-  - {name: control, role: controlPlane, nodes: [{name: c, addresses: [192.168.10.5]}]}
+  - {name: control, role: controlPlane, nodes: [{name: c, interface: eth0, addresses: [192.168.10.5]}]}
   - {name: worker, nodes: [{name: w, addresses: [192.168.10.6]}]}";
 
 /// A cluster on Proxmox with more `settings` in the block that `distribution` opens.
-fn site(distribution: &str, settings: &str, network: &str) -> Site {
+pub(crate) fn site(distribution: &str, settings: &str, network: &str) -> Site {
     let own = format!(
         "distribution: {{{distribution}, {settings}}}}}\nnetwork: {{{network}}}
 pools: [{{name: control, role: controlPlane, count: 1}}, {{name: worker, count: 1}}]"
@@ -25,7 +25,7 @@ pools: [{{name: control, role: controlPlane, count: 1}}, {{name: worker, count: 
     Site::new(&[PROXMOX, &own])
 }
 
-fn problems(site: &Site) -> Vec<Problem> {
+pub(crate) fn problems(site: &Site) -> Vec<Problem> {
     let Site {
         cluster,
         lock,
@@ -37,7 +37,7 @@ fn problems(site: &Site) -> Vec<Problem> {
 
 /// With no `words`, nothing may be refused. Otherwise one error has them.
 #[track_caller]
-fn assert_refused(site: &Site, words: &str) {
+pub(crate) fn assert_refused(site: &Site, words: &str) {
     let errors = problems(site).into_iter().filter(Problem::is_error);
     let errors = Vec::from_iter(errors.map(|it| it.to_string()));
     match words {
@@ -45,6 +45,21 @@ fn assert_refused(site: &Site, words: &str) {
         _ => assert!(
             matches!(&errors[..], [it] if it.contains(words)),
             "{words}: {errors:?}"
+        ),
+    }
+}
+
+/// With no `words`, nothing may be said at all. Otherwise one warning has them, and nothing is refused.
+#[track_caller]
+pub(crate) fn assert_warned(site: &Site, words: &str) {
+    assert_refused(site, "");
+    let said = Vec::from_iter(problems(site).iter().map(Problem::to_string));
+    match words {
+        "" => assert_eq!(said, [""; 0]),
+        _ => assert_eq!(
+            said.iter().filter(|it| it.contains(words)).count(),
+            1,
+            "{words}: {said:?}"
         ),
     }
 }
@@ -205,7 +220,7 @@ fn a_worker_gets_only_what_an_agent_knows() {
     );
 }
 
-fn talos(place: &[&str], settings: &str) -> Site {
+pub(crate) fn talos(place: &[&str], settings: &str) -> Site {
     let distribution = format!("distribution: {{{TALOS}, {settings}}}}}");
     Site::new(&[place, &[distribution.as_str()]].concat())
 }
@@ -222,7 +237,7 @@ fn an_install_disk_selector_is_one_that_talos_reads() {
             format!("installDiskSelector: {{{selector}}}"),
             format!("patches: [{{machine: {{install: {{diskSelector: {{{selector}}}}}}}}}]"),
         ] {
-            let pools = "pools: [{name: c, role: controlPlane, nodes: [{name: c, addresses: [192.168.10.5]}]}]";
+            let pools = "pools: [{name: c, role: controlPlane, nodes: [{name: c, interface: eth0, addresses: [192.168.10.5]}]}]";
             assert_refused(&talos(&[PROXMOX, EXISTING, pools], &settings), words);
         }
     }

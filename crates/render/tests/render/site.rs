@@ -73,12 +73,16 @@ impl Site {
         Self::planned(parts, &self.lock)
     }
 
-    fn planned(parts: &[&str], previous: &Lock) -> Self {
+    pub(crate) fn try_cluster(parts: &[&str]) -> Result<Cluster, keelwright_model::Problems> {
         let keys: BTreeMap<String, Value> = parts
             .iter()
             .flat_map(|part| serde_saphyr::from_str::<BTreeMap<String, Value>>(part).unwrap())
             .collect();
-        let cluster = Cluster::from_yaml(&serde_json::to_string(&keys).unwrap()).unwrap();
+        Cluster::from_yaml(&serde_json::to_string(&keys).unwrap())
+    }
+
+    fn planned(parts: &[&str], previous: &Lock) -> Self {
+        let cluster = Self::try_cluster(parts).unwrap();
         let mut lock = keelwright_netplan::plan(&cluster, previous).unwrap();
         keelwright_render::resolve(&cluster, &mut lock);
         Self {

@@ -13,9 +13,11 @@ impl Tenant {
     pub(super) fn check_preconditions(&self, call: &Call<'_, '_>, current: &Value) -> Result<()> {
         let matches =
             |etag: &str| !current.is_null() && (etag == "*" || etag == current.text("etag"));
+        // Nothing says that this type honours the header, so no client may count on it.
+        let ignores_absence = current.text("type").ends_with("/applicationSecurityGroups");
         let request = call.request;
         if request.header("if-match").is_none_or(matches)
-            && !request.header("if-none-match").is_some_and(matches)
+            && (ignores_absence || !request.header("if-none-match").is_some_and(matches))
         {
             return Ok(());
         }
@@ -28,6 +30,14 @@ impl Tenant {
 
     pub(super) fn check_writable(&self, call: &Call<'_, '_>, id: &Id) -> Result<()> {
         let namespace = id.kind.namespace();
+        let action = format!("{}/write", id.kind.name);
+        if !call.context.is_owner && !call.context.faults.grants(&action) {
+            return Err(ArmError::new(
+                403,
+                "AuthorizationFailed",
+                format!("The client may not perform the action '{action}'."),
+            ));
+        }
         let is_registered = call.context.is_owner || self.is_registered(namespace);
         ensure(
             is_registered,

@@ -21,6 +21,7 @@ const THREE_FAULT_DOMAINS: &str = "canadacentral centralus eastus eastus2 northc
 
 const FAMILY_QUOTA: u64 = 1000;
 const REGION_QUOTA: u64 = 2000;
+const ADDRESS_QUOTA: u64 = 1000;
 const ALL_CORES: &str = "cores";
 
 pub(super) struct Size {
@@ -212,6 +213,15 @@ impl Tenant {
             }
         }
         usage
+    }
+
+    /// Public addresses in use and allowed.
+    pub(super) fn address_usage(&self, region: &str, faults: &Injector) -> (u64, u64) {
+        let used = self
+            .all(kinds::ADDRESS)
+            .filter(|it| it.body.is("location", region))
+            .count();
+        (used as u64, faults.address_quota().unwrap_or(ADDRESS_QUOTA))
     }
 
     pub(super) fn has_quota_for(&self, vm: &Value, size: &Size, faults: &Injector) -> bool {

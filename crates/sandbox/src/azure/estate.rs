@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
 use keelwright_model::{Azure, AzureNetwork, Cluster, Outbound};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -107,13 +108,27 @@ impl Estate {
             .pools()
             .iter()
             .filter(|pool| pool.locations.contains(location));
-        let subnets: BTreeMap<_, _> = pools
-            .filter_map(|pool| Some((pool.existing_subnet.as_ref()?, &pool.subnet)))
-            .collect();
+        // Pools may each have a part of one subnet.
+        let mut subnets = BTreeMap::<_, BTreeMap<bool, IpNet>>::new();
+        for pool in pools {
+            let Some(name) = &pool.existing_subnet else {
+                continue;
+            };
+            for part in pool.subnet.iter().map(|it| it.net()) {
+                let whole = subnets
+                    .entry(name)
+                    .or_default()
+                    .entry(part.addr().is_ipv6())
+                    .or_insert(part);
+                while let Some(wider) = whole.supernet().filter(|_| !whole.contains(&part)) {
+                    *whole = wider;
+                }
+            }
+        }
         let mut document = json!({"location": location});
         for (subnet, ranges) in subnets {
             let mut properties = common.clone();
-            for range in ranges {
+            for range in ranges.values() {
                 properties.push("addressPrefixes", range.to_string().into());
                 document.push(
                     "properties/addressSpace/addressPrefixes",

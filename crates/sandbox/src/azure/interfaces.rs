@@ -81,6 +81,14 @@ pub(super) fn prepare(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> Result<
 }
 
 impl Tenant {
+    pub(super) fn is_address_free(&self, network: &Id, address: &str) -> bool {
+        let subnets = self.find(&network.text).items("properties/subnets");
+        let mut users = subnets
+            .iter()
+            .flat_map(|subnet| self.users(subnet.text("id")));
+        users.all(|(_, user)| !self.find(user).is(PRIVATE_ADDRESS, address))
+    }
+
     /// A pool's members are in one network, and of one family.
     fn check_pools(&self, configuration: &Value) -> Result<()> {
         let network = |configuration: &Value| {

@@ -193,6 +193,13 @@ impl Tenant {
 
 pub(super) fn prepare_address(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> Result<()> {
     write.keep(&["properties/publicIPAddressVersion", "sku/name", "zones"])?;
+    let (used, limit) =
+        tenant.address_usage(write.entry.body.text("location"), write.call.context.faults);
+    require(
+        used < limit || !write.old.is_null(),
+        "PublicIPCountLimitReached",
+        format!("Cannot create more than {limit} public IP addresses in this region."),
+    )?;
     let body = &mut write.entry.body;
     require(
         body.text("sku/name").starts_with("Standard"),

@@ -94,6 +94,11 @@ impl Tenant {
             ("GET", []) => ok(&json!({"subscriptionId": subscription, "tenantId": TENANT_ID, "state": "Enabled"})),
             ("GET", ["providers", _, "operations", number]) => self.operation_status(number),
             ("GET", ["providers", _, "operationresults", number]) => self.operation_result(call, number),
+            ("GET", [.., "providers", "microsoft.authorization", "permissions"]) => ok(&json!({"value": [{"actions": ["*"], "notActions": call.context.faults.withheld()}]})),
+            ("GET", ["providers", "microsoft.network", "locations", region, "usages"]) => {
+                let (used, limit) = self.address_usage(region, call.context.faults);
+                ok(&json!({"value": [{"name": {"value": "PublicIPAddresses"}, "currentValue": used, "limit": limit, "unit": "Count"}]}))
+            }
             ("GET", ["providers", "microsoft.compute", "skus"]) => ok(&json!({"value": catalogue::skus(request.parameter("$filter").unwrap_or_default(), call.context.faults)})),
             ("GET", ["providers", "microsoft.compute", "locations", region, "usages"]) => ok(&json!({"value": self.usages(region, call.context.faults)})),
             ("GET", ["providers", "microsoft.compute", "locations", region, "publishers", .., "versions"]) => {
@@ -166,6 +171,12 @@ impl Tenant {
                     ("GET", "dnsZone", "all" | "recordsets") => self
                         .get(&id)
                         .and_then(|_| page(request, self.record_sets(&id))),
+                    ("GET", "network", "checkipaddressavailability") => {
+                        self.get(&id)?;
+                        ok(
+                            &json!({"available": self.is_address_free(&id, request.parameter("ipAddress").unwrap_or_default())}),
+                        )
+                    }
                     ("GET", "machine", "instanceview") => ok(&vms::instance_view(self.get(&id)?)),
                     ("POST", "machine", _) => self.vm_action(call, &id, &action),
                     ("POST", "storageAccount", "listservicesas") => {

@@ -88,6 +88,17 @@ fn check(rule: &Value) -> Result<()> {
         "SecurityRuleInvalidPortRange",
         "A rule has an invalid port range.",
     )?;
+    for field in [SOURCES, DESTINATIONS] {
+        let mut ranges: Vec<_> = values(rule, field).filter_map(range).collect();
+        ranges.sort();
+        require(
+            ranges
+                .windows(2)
+                .all(|pair| !matches!(pair, [a, b] if a.contains(b))),
+            "OverlappingSubnetsNotPermittedInSecurityRule",
+            format!("{} has overlapping subnets.", field[0]),
+        )?;
+    }
     let families = values(rule, SOURCES)
         .chain(values(rule, DESTINATIONS))
         .filter(|text| !TAGS.contains(text))

@@ -27,6 +27,8 @@ const LARGEST_CUSTOM_DATA: usize = 65_535;
 /// The size of the marketplace's Linux images, in GiB.
 const IMAGE_SIZE: u64 = 30;
 
+/// How many VMs can be made at once from a managed image, or from one replica in a gallery.
+const DEPLOYMENTS_PER_IMAGE: usize = 20;
 const PROPERTIES: &str = "additionalCapabilities availabilitySet billingProfile diagnosticsProfile evictionPolicy hardwareProfile \
     licenseType networkProfile osProfile priority proximityPlacementGroup securityProfile storageProfile userData vmId";
 const FORBIDDEN_USERS: [&str; 8] = [
@@ -57,6 +59,17 @@ pub(super) fn prepare(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> Result<
     if write.entry.body.is("identity/type", "None") {
         write.entry.body.set("identity", json!({"type": "None"}));
     }
+    // A null takes one identity away.
+    if let Some(Value::Object(identities)) = write
+        .entry
+        .body
+        .pointer_mut("/identity/userAssignedIdentities")
+    {
+        identities.retain(|_, it| !it.is_null());
+    }
+    if write.entry.body.is("identity/type", "SystemAssigned") {
+        write.entry.body.unset("identity/userAssignedIdentities");
+    }
     tenant.check_attachments(write, size)?;
     take_secrets(write)?;
     // After a failed resize the VM runs as before, and its record shows the size that was asked for.
@@ -69,6 +82,13 @@ pub(super) fn prepare(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> Result<
     }
     if write.old.is_null() {
         write.entry.image = tenant.resolve_image(&write.entry.body, size)?;
+        if tenant.is_image_overloaded(&write.entry.body) {
+            write.failure = Some(ArmError::new(
+                409,
+                "OSProvisioningTimedOut",
+                "OS provisioning did not finish in the allotted time.",
+            ));
+        }
         tenant.make_system_disk(write)?;
         write
             .entry
@@ -317,6 +337,14 @@ impl Tenant {
             "InvalidParameter",
             "The size does not support premium disks.",
         )
+    }
+
+    fn is_image_overloaded(&self, vm: &Value) -> bool {
+        let image = vm.at(IMAGE).text("id");
+        let readers = self
+            .all(kinds::VM)
+            .filter(|other| other.state() == "Creating" && other.body.at(IMAGE).is("id", image));
+        !image.is_empty() && readers.count() >= DEPLOYMENTS_PER_IMAGE
     }
 
     fn resolve_image(&self, vm: &Value, size: &Size) -> Result<Image> {

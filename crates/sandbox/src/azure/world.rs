@@ -1,6 +1,7 @@
 //! The subscription as its machines experience it.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -15,8 +16,11 @@ use super::vms::{DATA_DISKS, INTERFACES, OS_DISK, PUBLIC_KEYS};
 use super::{Tenant, kinds, security};
 use crate::json::Document;
 use crate::machines::{
-    Disk, FirewallRule, Interface, Listener, LoadBalancer, Machine, Network, WayOut, World,
+    Disk, FirewallRule, HealthCheck, Interface, Listener, LoadBalancer, Machine, Network, WayOut,
+    World,
 };
+
+const LONGEST_PROBE: Duration = Duration::from_secs(30);
 
 fn global(entry: &Entry) -> String {
     format!("azure-{}", entry.uid)
@@ -216,6 +220,7 @@ impl Tenant {
                     port: port("frontendPort")?,
                     target_port: port("backendPort")?,
                     targets,
+                    health_check: health_check(self.follow(rule, "probe").at("properties")),
                 })
             });
         LoadBalancer {
@@ -228,6 +233,22 @@ impl Tenant {
             passthrough: true,
         }
     }
+}
+
+fn health_check(probe: &Value) -> Option<HealthCheck> {
+    let interval = Duration::from_secs(probe.number("intervalInSeconds")?);
+    Some(HealthCheck {
+        port: probe.number("port")?.try_into().ok()?,
+        path: probe.at("requestPath").as_str().map(str::to_owned),
+        tls: probe.is("protocol", "Https"),
+        interval,
+        timeout: interval.min(LONGEST_PROBE),
+        retries: probe
+            .number("probeThreshold")
+            .unwrap_or(1)
+            .try_into()
+            .ok()?,
+    })
 }
 
 fn interface(nic: &Value) -> Option<Interface> {

@@ -204,9 +204,10 @@ impl Network {
 
     fn grow(&mut self, range: Ipv4Net) -> Result<()> {
         require(
-            Self::new(range)?.ip_range.contains(&self.ip_range),
+            Self::new(range)?.ip_range.contains(&self.ip_range)
+                && range.addr() == self.ip_range.addr(),
             "ip_range",
-            "can only be extended",
+            "can only be extended at its end",
         )?;
         self.ip_range = range;
         Ok(())

@@ -18,6 +18,12 @@ struct TypeChange {
     upgrade_disk: bool,
 }
 
+#[derive(Deserialize)]
+struct Rebuild {
+    image: String,
+    user_data: Option<String>,
+}
+
 impl Project {
     pub(super) fn server_action(
         &mut self,
@@ -34,6 +40,10 @@ impl Project {
             "shutdown" => "shutdown_server",
             "reboot" => "reboot_server",
             "reset" => "reset_server",
+            "rebuild" => {
+                self.servers.get(id)?.check_unprotected()?;
+                "rebuild_server"
+            }
             "change_type" => {
                 let kind = ServerType::named(&body::<TypeChange>(request)?.server_type)?;
                 kind.check_room(call.context.faults)?;
@@ -55,6 +65,7 @@ impl Project {
         })?;
         let reply = match name {
             "enable_rescue" => json!({"action": action, "root_password": ROOT_PASSWORD}),
+            "rebuild" => json!({"action": action, "root_password": null}),
             _ => json!({"action": action}),
         };
         Ok(Response::json(201, &reply))
@@ -85,6 +96,11 @@ impl Project {
                 return Ok(Some(Status::Off));
             }
             "change_type" => return change_type(server, request).and_then(|()| start(server)),
+            "rebuild" => {
+                return self
+                    .rebuild(server, body(request)?)
+                    .and_then(|()| start(server));
+            }
             "attach_to_network" => self.attach_server(server, body(request)?)?,
             "detach_from_network" => {
                 let network = body::<AttachRequest>(request)?.network;
@@ -119,6 +135,23 @@ impl Project {
             _ => return Err(ApiError::not_found("action")),
         }
         Ok(None)
+    }
+
+    /// All but the disk's contents stays, and the user data too unless there is new.
+    fn rebuild(&self, server: &mut Server, order: Rebuild) -> Result<()> {
+        let image = self.bootable_image(&order.image.into(), server.is_arm(), server.disk)?;
+        if let Some(user_data) = order.user_data {
+            require(
+                user_data.len() <= super::servers::LARGEST_USER_DATA,
+                "user_data",
+                "is longer than 32 KiB",
+            )?;
+            server.user_data = user_data;
+        }
+        (server.image, server.contents, server.written) = (image.id, image.contents.clone(), None);
+        server.powered = false;
+        server.rebuilds += 1;
+        Ok(())
     }
 
     fn attach_server(&self, server: &mut Server, wanted: AttachRequest) -> Result<()> {

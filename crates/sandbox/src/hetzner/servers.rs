@@ -17,7 +17,7 @@ use super::{Call, Project, firewalls};
 use crate::machines;
 use crate::wire::Response;
 
-const LARGEST_USER_DATA: usize = 32 << 10;
+pub(super) const LARGEST_USER_DATA: usize = 32 << 10;
 pub(super) const MOST_NETWORKS: usize = 3;
 pub(super) const ROOT_PASSWORD: &str = "no-password-opens-a-simulated-server";
 
@@ -27,6 +27,9 @@ pub(super) struct Server {
     /// Whether the guest runs, which it still does while it is stopped or deleted.
     pub(super) powered: bool,
     pub(super) reboots: u32,
+    /// Each one makes another machine of it.
+    #[serde(default)]
+    pub(super) rebuilds: u32,
     pub(super) server_type: String,
     pub(super) location: String,
     pub(super) disk: u32,

@@ -1,11 +1,13 @@
 //! The ports of a load balancer and their health checks.
 
 use std::num::NonZeroU16;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::{ApiError, Result, require};
+use crate::machines::{self, Listener};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Services(Vec<Service>);
@@ -90,6 +92,26 @@ impl Services {
         self.0
             .iter()
             .map(|service| (service.listen_port.get(), service.destination_port.get()))
+    }
+
+    pub(super) fn listeners(&self, targets: &[String]) -> impl Iterator<Item = Listener> {
+        self.0.iter().map(|service| {
+            let check = &service.health_check;
+            let http = check.http.as_ref().filter(|_| check.protocol == "http");
+            Listener {
+                port: service.listen_port.get(),
+                target_port: service.destination_port.get(),
+                targets: targets.to_vec(),
+                health_check: Some(machines::HealthCheck {
+                    port: check.port.get(),
+                    path: http.map(|it| it.path.clone()),
+                    tls: http.is_some_and(|it| it.tls),
+                    interval: Duration::from_secs(check.interval.into()),
+                    timeout: Duration::from_secs(check.timeout.into()),
+                    retries: check.retries.into(),
+                }),
+            }
+        })
     }
 
     pub(super) fn add(&mut self, fields: Value) -> Result<()> {

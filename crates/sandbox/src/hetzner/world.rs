@@ -6,10 +6,19 @@ use super::Project;
 use super::load_balancers::LoadBalancer;
 use super::servers::{Server, Status, mac_address};
 use super::table::{Entry, Id};
-use crate::machines::{self, Backend, Image, Interface, Listener, Machine, Network, WayOut, World};
+use crate::machines::{self, Backend, Image, Interface, Machine, Network, WayOut, World};
 
 fn global(id: Id) -> String {
     format!("hetzner-{id}")
+}
+
+impl Entry<Server> {
+    fn machine_id(&self) -> String {
+        match self.rebuilds {
+            0 => global(self.id),
+            rebuilds => format!("{}-{rebuilds}", global(self.id)),
+        }
+    }
 }
 
 impl Project {
@@ -42,14 +51,14 @@ impl Project {
         is_downloadable: impl Fn(&str) -> bool,
     ) {
         for server in self.servers.iter_mut() {
-            if let Some(url) = backend.written_image(&global(server.id)) {
+            if let Some(url) = backend.written_image(&server.machine_id()) {
                 server.written = Some(if is_downloadable(&url) {
                     Image::Url(url)
                 } else {
                     Image::Blank
                 });
             }
-            if server.rescue.is_some() && backend.has_powered_off(&global(server.id)) {
+            if server.rescue.is_some() && backend.has_powered_off(&server.machine_id()) {
                 server.power(Status::Off);
             }
         }
@@ -64,12 +73,13 @@ impl Project {
             addresses: vec![at.ip.into()],
         });
         Machine {
-            id: global(server.id),
+            id: server.machine_id(),
             name: server.name.clone(),
             provider_id: format!("hcloud://{}", server.id),
             running: server.powered,
             reboots: server.reboots,
             arm: server.is_arm(),
+            guest_agent: true,
             image: server.contents.clone(),
             rescue: server.rescue.clone(),
             user_data: server.user_data.clone(),
@@ -117,18 +127,11 @@ impl Project {
     fn forwarder(&self, balancer: &LoadBalancer) -> machines::LoadBalancer {
         let targets: Vec<_> = self
             .servers
-            .ids_where(|server| balancer.reaches(server))
-            .into_iter()
-            .map(global)
+            .iter()
+            .filter(|server| balancer.reaches(server))
+            .map(Entry::machine_id)
             .collect();
-        let listeners = balancer
-            .services
-            .ports()
-            .map(|(port, target_port)| Listener {
-                port,
-                target_port,
-                targets: targets.clone(),
-            });
+        let listeners = balancer.services.listeners(&targets);
         let (ipv4, ipv6) = balancer.addresses;
         machines::LoadBalancer {
             public_addresses: if balancer.public {

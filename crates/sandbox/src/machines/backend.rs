@@ -76,6 +76,8 @@ pub enum ViolationKind {
     StrangerAdmitted,
     /// An API server took another issuer or audience than the pods' tokens have.
     TokensRefused,
+    /// A control plane was taken out of etcd while it held the API's virtual address.
+    AddressDropped,
 }
 
 impl fmt::Display for Violation {
@@ -86,6 +88,7 @@ impl fmt::Display for Violation {
             ViolationKind::UndrainedDelete => "was removed without being drained",
             ViolationKind::DataLoss => "overwrote a disk that held data, or lost one in use",
             ViolationKind::TokensRefused => "refuses the tokens that pods already have",
+            ViolationKind::AddressDropped => "left etcd while it held the API's address",
             ViolationKind::VersionSkew => "was downgraded or skipped a minor version",
             ViolationKind::StrangerAdmitted => {
                 "is not one of the cluster's machines, but was let in"

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::ViolationKind;
+use super::guest::Guest;
 use super::kube::{self, Stored};
 use super::state::State;
 use super::text::short_digest;
@@ -226,6 +227,20 @@ impl State {
             1 => return Err(EtcdError::LastMember),
             size if live_after * 2 < size => return Err(EtcdError::Unhealthy),
             _ => {}
+        }
+        let announces = |guest: &&Guest| {
+            !guest.running.vips.is_empty()
+                && guest.api().is_some_and(|api| api.cluster == cluster_id)
+        };
+        let holder = self.guests.values().find(announces);
+        let holder = holder.filter(|it| {
+            it.running
+                .etcd
+                .as_ref()
+                .is_some_and(|it| it.member == member)
+        });
+        if let Some(id) = holder.map(|it| it.spec.id.clone()) {
+            self.report(ViolationKind::AddressDropped, &id, Some(cluster_id));
         }
         if let Some(cluster) = self.clusters.get_mut(cluster_id) {
             cluster.members.retain(|other| other.id != member);

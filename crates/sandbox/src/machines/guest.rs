@@ -73,6 +73,12 @@ pub(super) struct Running {
     pub(super) etcd: Option<Seat>,
     pub(super) api: Option<ApiServer>,
     pub(super) kubelet: Option<Kubelet>,
+    /// The control plane's static pods.
+    #[serde(default)]
+    pub(super) pods: Vec<serde_json::Value>,
+    /// When the kubelet gets round to replacing them.
+    #[serde(default)]
+    pub(super) pods_due: Option<u64>,
     /// Addresses that it announces if it is elected.
     pub(super) vips: Vec<IpAddr>,
 }
@@ -161,6 +167,12 @@ impl Guest {
             let own = || self.static_addresses.get(&interface.mac.to_lowercase());
             let addresses = match interface.addresses.as_slice() {
                 [] => own().map_or(&[][..], Vec::as_slice),
+                // A link that has been given its address for good lets any leased one go.
+                [first, ..]
+                    if self.talos().is_some() && own().is_some_and(|it| it.contains(first)) =>
+                {
+                    own().map_or(&[][..], Vec::as_slice)
+                }
                 assigned => assigned,
             };
             addresses

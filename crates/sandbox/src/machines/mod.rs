@@ -31,5 +31,6 @@ pub use openshift::write_installer_files;
 pub use simulated::Simulated;
 pub use talos::Drive;
 pub use world::{
-    Disk, FirewallRule, Image, Interface, Listener, LoadBalancer, Machine, Network, WayOut, World,
+    Disk, FirewallRule, HealthCheck, Image, Interface, Listener, LoadBalancer, Machine, Network,
+    WayOut, World,
 };

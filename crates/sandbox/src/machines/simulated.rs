@@ -118,6 +118,19 @@ impl Simulated {
         })?
     }
 
+    /// The kernel arguments that the Talos machine with this name was last installed with.
+    pub fn kernel_arguments(&self, name: &str) -> io::Result<Vec<String>> {
+        self.step(|state| {
+            let talos = state
+                .guests
+                .get(&id_of(state, name)?)
+                .and_then(Guest::talos);
+            Ok(talos
+                .map(|it| it.kernel_arguments.clone())
+                .unwrap_or_default())
+        })?
+    }
+
     /// Runs a command line as root on the Linux machine with this name, and returns its output.
     pub fn run(&self, name: &str, command: &str) -> io::Result<String> {
         let outcome = self.step(|state| {

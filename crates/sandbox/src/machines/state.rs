@@ -205,6 +205,13 @@ impl State {
         {
             self.finish_boot(id);
         }
+        let kubelet = self
+            .guests
+            .get(id)
+            .and_then(|guest| guest.running.kubelet.as_ref());
+        if let Some(time) = kubelet.and_then(kube::Kubelet::missed_at) {
+            self.is_due(time);
+        }
         match self
             .guests
             .get(id)

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,8 @@ pub struct Machine {
     pub reboots: u32,
     /// Whether its processor is arm64 and not amd64.
     pub arm: bool,
+    /// Whether the hypervisor offers the port that QEMU's guest agent waits for.
+    pub guest_agent: bool,
     /// What was on the boot disk at creation.
     pub image: Image,
     /// Set while it boots the rescue system: the OpenSSH public keys that may log in as root.
@@ -189,4 +192,25 @@ pub struct Listener {
     pub target_port: u16,
     /// The ids of the target machines. Those that do not listen are passed over.
     pub targets: Vec<String>,
+    /// How it tells which targets are fit to serve.
+    pub health_check: Option<HealthCheck>,
+}
+
+/// A load balancer's probe of each target.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HealthCheck {
+    /// The port on the targets.
+    pub port: u16,
+    /// What is asked for over HTTP, with no credentials. Without a path, connecting is enough.
+    pub path: Option<String>,
+    /// Whether that is HTTPS. No certificate is verified.
+    pub tls: bool,
+    /// The time from one probe to the next.
+    pub interval: Duration,
+    /// How long an answer may take.
+    pub timeout: Duration,
+    /// How many probes in a row take a target out, or bring it back.
+    pub retries: u32,
 }

@@ -5,11 +5,19 @@ use super::config::{is_cdrom, volid};
 use super::error::{Result, ensure};
 use super::options::NIC_MODELS;
 use super::params::Properties;
+use super::storage::Volume;
 use super::vms::Vm;
 use crate::machines::{Disk, Image, Interface, Machine, Network, World};
 
 pub(super) const HOST_CPUS: u64 = 128;
 pub(super) const HOST_MEMORY: u64 = 1 << 40;
+pub(super) const USUAL_MTU: u16 = 1500;
+/// Talos 1.12.0 looks for no file system on a smaller disc.
+const SMALLEST_DISC: u64 = 64 << 10;
+
+fn is_talos(image: &Image) -> bool {
+    matches!(image, Image::Url(url) if url.contains("/image/") && url.contains("/nocloud-"))
+}
 
 impl Vm {
     /// The slot of the first disk in the boot order.
@@ -26,11 +34,15 @@ impl Vm {
             .map(str::to_owned)
     }
 
+    fn is_q35(&self) -> bool {
+        self.option("machine")
+            .is_some_and(|machine| machine.contains("q35"))
+    }
+
     /// The default processor lacks instructions that Talos needs.
     fn can_run(&self, image: &Image) -> bool {
         let cpu = Properties::parse(self.option("cpu").unwrap_or("kvm64"), "cputype");
-        let is_talos = matches!(image, Image::Url(url) if url.contains("/image/") && url.contains("/nocloud-"));
-        !is_talos || !matches!(cpu.get("cputype"), Some("kvm64" | "qemu64"))
+        !is_talos(image) || !matches!(cpu.get("cputype"), Some("kvm64" | "qemu64"))
     }
 }
 
@@ -43,9 +55,16 @@ impl Datacenter {
         vm.config = vm.with_pending();
         vm.pending.clear();
         self.check_hardware(&vm)?;
-        let discs = vm.config.values().filter(|drive| is_cdrom(drive));
+        let is_talos = self.boot_disk(&vm).is_some_and(|it| is_talos(&it.image));
+        // On q35 an IDE drive may turn up too late, or lack its driver. Here it always does.
+        let is_seen = |key: &str| !(vm.is_q35() && key.starts_with("ide"));
+        let discs = vm
+            .config
+            .iter()
+            .filter(|(key, drive)| is_cdrom(drive) && is_seen(key));
         let seed = discs
-            .filter_map(|drive| self.volume(&vm.node, &volid(drive)).ok())
+            .filter_map(|(_, drive)| self.volume(&vm.node, &volid(drive)).ok())
+            .filter(|volume| volume.size >= SMALLEST_DISC || !is_talos)
             .find_map(|volume| volume.seed.clone());
         vm.seed = Some(seed.or(vm.seed).unwrap_or_default());
         vm.running = true;
@@ -68,10 +87,18 @@ impl Datacenter {
             number("memory") <= HOST_MEMORY >> 20,
             "start failed: QEMU exited with code 1",
         )?;
-        for (_, nic) in vm.numbered("net") {
-            let bridge = Properties::parse(nic, "model")
-                .take("bridge")
-                .unwrap_or_default();
+        for (key, nic) in vm.numbered("net") {
+            let mut nic = Properties::parse(nic, "model");
+            let bridge = nic.take("bridge").unwrap_or_default();
+            let most = self.mtus.get(&bridge).copied().unwrap_or(USUAL_MTU);
+            let mtu: u16 = nic
+                .get("mtu")
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(most);
+            ensure(
+                mtu <= most,
+                format!("netdev {key}: MTU '{mtu}' is bigger than the bridge MTU '{most}'"),
+            )?;
             ensure(
                 self.bridges.contains(&bridge),
                 format!("bridge '{bridge}' does not exist"),
@@ -84,11 +111,8 @@ impl Datacenter {
                 self.mappings.contains(mapping),
                 format!("PCI device mapping not found for '{mapping}'"),
             )?;
-            let is_q35 = vm
-                .option("machine")
-                .is_some_and(|machine| machine.contains("q35"));
             ensure(
-                is_q35 || device.get("pcie") != Some("1"),
+                vm.is_q35() || device.get("pcie") != Some("1"),
                 "q35 machine model is not enabled",
             )?;
         }
@@ -139,12 +163,15 @@ impl Datacenter {
         }
     }
 
+    fn boot_disk(&self, vm: &Vm) -> Option<&Volume> {
+        self.volume(&vm.node, &volid(vm.option(&vm.boot_slot()?)?))
+            .ok()
+    }
+
     fn machine(&self, vmid: u32, vm: &Vm) -> Option<Machine> {
         let seed = vm.seed.clone()?;
         let boot_slot = vm.boot_slot();
-        let boot_disk = boot_slot
-            .as_ref()
-            .and_then(|slot| self.volume(&vm.node, &volid(vm.option(slot)?)).ok());
+        let boot_disk = self.boot_disk(vm);
         let data_disks = vm.disks().filter(|(slot, _)| {
             Some(*slot) != boot_slot.as_ref() && *slot != "efidisk0" && *slot != "tpmstate0"
         });
@@ -154,6 +181,9 @@ impl Datacenter {
             provider_id: format!("proxmox://sandbox/{vmid}"),
             running: vm.running,
             reboots: vm.reboots,
+            guest_agent: vm.option("agent").is_some_and(|agent| {
+                Properties::parse(agent, "enabled").get("enabled") == Some("1")
+            }),
             image: boot_disk
                 .map(|volume| volume.image.clone())
                 .filter(|image| vm.can_run(image))

@@ -4,6 +4,7 @@ mod config;
 mod error;
 mod files;
 mod guests;
+mod high_availability;
 mod iso;
 mod options;
 mod params;
@@ -39,6 +40,10 @@ pub(crate) struct Datacenter {
     endpoints: BTreeSet<(String, u16)>,
     nodes: BTreeSet<String>,
     bridges: BTreeSet<String>,
+    /// Of the bridges that do not have the usual one.
+    mtus: BTreeMap<String, u16>,
+    /// The VMs that backup jobs name.
+    backed_up: BTreeSet<u32>,
     mappings: BTreeSet<String>,
     pools: BTreeMap<String, Pool>,
     storages: BTreeMap<String, storage::Storage>,
@@ -170,7 +175,7 @@ impl Cloud for Datacenter {
     }
 
     fn advance(&mut self, now: Time) -> bool {
-        self.finish_tasks(now)
+        self.finish_tasks(now) | self.follow_ha_requests(now)
     }
 
     /// Proxmox has no rate limit; its trouble is locks, and the proxy between its nodes.

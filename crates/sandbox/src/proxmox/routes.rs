@@ -34,6 +34,17 @@ impl Datacenter {
             ("GET", ["cluster", "nextid"]) => self.next_vmid(call.params),
             ("GET", ["cluster", "resources"]) => self.cluster_resources(call),
             ("GET", ["cluster", "tasks"]) => Ok(self.all_tasks()),
+            ("POST", ["cluster", "ha", "resources"]) => self.add_ha_resource(call),
+            ("POST", ["cluster", "backup"]) => {
+                call.needs("/", "Sys.Modify")?;
+                self.backed_up.insert(call.params.required("vmid")?);
+                Ok(Value::Null)
+            }
+            ("GET", ["cluster", "backup"]) => Ok(self
+                .backed_up
+                .iter()
+                .map(|vmid| json!({"id": format!("backup-{vmid}"), "vmid": vmid.to_string()}))
+                .collect()),
             ("GET", ["cluster", "options"]) => Ok(json!({})),
             ("GET", ["cluster", "status"]) => {
                 let cluster = json!({"id": "cluster", "type": "cluster", "name": "sandbox", "quorate": 1, "nodes": self.nodes.len()});
@@ -70,7 +81,14 @@ impl Datacenter {
         match (call.request.method.as_str(), rest) {
             ("GET", ["network"]) => {
                 call.params.verify(&[&[("type", Text)]])?;
-                Ok(self.bridges.iter().map(|bridge| json!({"iface": bridge, "type": "bridge", "active": 1, "bridge_vlan_aware": 1})).collect())
+                let row = |bridge: &String| {
+                    let mut row = json!({"iface": bridge, "type": "bridge", "active": 1, "bridge_vlan_aware": 1});
+                    if let Some(mtu) = self.mtus.get(bridge) {
+                        row["mtu"] = mtu.to_string().into();
+                    }
+                    row
+                };
+                Ok(self.bridges.iter().map(row).collect())
             }
             ("GET", ["tasks"]) => self.list_tasks(node, call.params),
             ("GET", ["tasks", upid, "status"]) => self.task_status(node, upid),
@@ -137,7 +155,7 @@ impl Datacenter {
         let storages = self.nodes.iter().filter(|_| is_asked("storage")).flat_map(|node| {
             self.storages.iter().map(move |(name, storage)| {
                 let view = storage.view(name);
-                let status = if call.context.faults.is_offline(node) { "unknown" } else { "available" };
+                let status = if call.context.faults.is_offline(node) || call.context.faults.is_storage_offline(name) { "unknown" } else { "available" };
                 json!({
                     "id": format!("storage/{node}/{name}"), "type": "storage", "node": node, "storage": name, "status": status,
                     "content": view["content"], "shared": view["shared"], "plugintype": view["type"], "maxdisk": view["total"], "disk": self.used(node, name),
@@ -272,6 +290,9 @@ fn vm_row(call: &Call<'_, '_>, vmid: u32, vm: &Vm) -> Value {
     );
     if let Some(pool) = &vm.pool {
         row["pool"] = pool.as_str().into();
+    }
+    if vm.is_under_ha {
+        row["hastate"] = if vm.running { "started" } else { "stopped" }.into();
     }
     let is_new = call.context.now.since(vm.created) < call.context.real(STATISTICS_LAG);
     if (is_new || call.context.faults.is_offline(&vm.node))

@@ -25,6 +25,7 @@ pub(crate) struct Site {
     disk_storage: String,
     storages: BTreeMap<String, Storage>,
     bridges: BTreeSet<String>,
+    mtus: Vec<(String, u16)>,
     mappings: BTreeSet<String>,
     pool: Option<String>,
     templates: BTreeSet<u32>,
@@ -41,6 +42,7 @@ impl Default for Site {
             disk_storage: "local-lvm".to_owned(),
             storages: BTreeMap::new(),
             bridges: ["vmbr0".to_owned()].into(),
+            mtus: Vec::new(),
             mappings: BTreeSet::new(),
             pool: None,
             templates: BTreeSet::new(),
@@ -59,6 +61,11 @@ impl Site {
             .extra
             .iter()
             .filter_map(|extra| extra.bridge.clone());
+        let mtus = network
+            .extra
+            .iter()
+            .map(|it| (it.bridge.as_deref(), it.mtu))
+            .chain([(None, network.mtu)]);
         let mut site = Self {
             endpoint: proxmox.endpoint.parse().ok(),
             home: proxmox.location.clone(),
@@ -71,6 +78,11 @@ impl Site {
             disk_storage: proxmox.storage().to_owned(),
             storages: BTreeMap::new(),
             bridges: extra_bridges.chain([network.bridge().to_owned()]).collect(),
+            mtus: mtus
+                .filter_map(|(bridge, mtu)| {
+                    Some((bridge.unwrap_or(network.bridge()).to_owned(), mtu?))
+                })
+                .collect(),
             mappings: nodes
                 .iter()
                 .flat_map(|node| node.machine.pci.iter().cloned())
@@ -120,6 +132,10 @@ impl Datacenter {
         self.endpoints.extend(endpoint);
         self.nodes.extend(site.nodes);
         self.bridges.extend(site.bridges);
+        for (bridge, mtu) in site.mtus {
+            let known = self.mtus.entry(bridge).or_insert(super::guests::USUAL_MTU);
+            *known = mtu.max(*known);
+        }
         self.mappings.extend(site.mappings);
         for (name, storage) in site.storages {
             self.storages.entry(name).or_insert(storage);

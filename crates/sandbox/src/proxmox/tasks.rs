@@ -198,6 +198,8 @@ impl Datacenter {
                 .vm_mut(*vmid)
                 .map(|vm| drop(vm.config.insert("template".into(), "1".into()))),
             Work::Destroy(vmid, params) => {
+                self.backed_up
+                    .retain(|it| it != vmid || !params.flag("purge"));
                 self.destroy(*vmid, params.flag("destroy-unreferenced-disks"))
             }
             Work::Download(volume, params) => self.finish_download(volume, params),
@@ -229,12 +231,22 @@ impl Datacenter {
     }
 
     pub(super) fn task_log(&self, node: &str, upid: &str) -> Result<Value> {
-        let line = match self.task(node, upid)?.outcome() {
+        let task = self.task(node, upid)?;
+        let last = match task.outcome() {
             None => "no content".to_owned(),
             Some("OK") => "TASK OK".to_owned(),
             Some(failure) => format!("TASK ERROR: {failure}"),
         };
-        Ok(json!([{"n": 1, "t": line}]))
+        // Only the log has QEMU's own words.
+        let cause = last
+            .contains("QEMU exited")
+            .then(|| "kvm: cannot set up guest memory 'pc.ram': Cannot allocate memory".to_owned());
+        Ok(cause
+            .into_iter()
+            .chain([last])
+            .zip(1..)
+            .map(|(line, number)| json!({"n": number, "t": line}))
+            .collect())
     }
 
     pub(super) fn list_tasks(&self, node: &str, params: &Params) -> Result<Value> {

@@ -29,6 +29,9 @@ pub(super) struct Vm {
     pub(super) pool: Option<String>,
     pub(super) running: bool,
     pub(super) reboots: u32,
+    pub(super) is_under_ha: bool,
+    /// Whether HA is to start or to stop it, and when.
+    pub(super) ha_request: Option<(bool, Time)>,
     /// What the guest found on its NoCloud disk; `None` until it has been started.
     pub(super) seed: Option<Seed>,
     pub(super) fixture: bool,
@@ -293,7 +296,11 @@ impl Datacenter {
                     .map(|()| vm.config_view(params.flag("current")));
             }
             ("GET", ["pending"]) => return Ok(vm.pending_view()),
-            ("GET", ["status", "current"]) => return Ok(vm.summary(vmid)),
+            ("GET", ["status", "current"]) => {
+                let mut status = vm.summary(vmid);
+                status["ha"] = json!({"managed": u8::from(vm.is_under_ha)});
+                return Ok(status);
+            }
             (_, ["agent", ..]) => return Err(Failure::died("QEMU guest agent is not running")),
             ("POST", ["clone"]) => return self.clone_vm(call, node, vmid),
             (method @ ("PUT" | "POST"), ["config"]) => {
@@ -332,7 +339,15 @@ impl Datacenter {
                 )?;
                 Job::new("qmtemplate", vmid, Work::Template(vmid))
             }
-            ("POST", ["status", command]) => power_job(call, vmid, command)?,
+            ("POST", ["status", command]) => {
+                let job = power_job(call, vmid, command)?;
+                match job.work {
+                    Work::Start(_) | Work::Stop(_) if vm.is_under_ha => {
+                        self.request_of_ha(call, vmid, *command == "start")?
+                    }
+                    _ => job,
+                }
+            }
             ("DELETE", []) => {
                 params.verify(&[&[("destroy-unreferenced-disks purge", Flag)]])?;
                 call.needs(&path, "VM.Allocate")?;
@@ -345,7 +360,21 @@ impl Datacenter {
                     !vm.running,
                     format!("VM {vmid} is running - destroy failed"),
                 )?;
-                Job::new("qmdestroy", vmid, Work::Destroy(vmid, params.clone()))
+                ensure(
+                    !vm.is_under_ha || params.flag("purge"),
+                    format!(
+                        "unable to remove VM {vmid} - used in HA resources and purge parameter not set."
+                    ),
+                )?;
+                // Looking for strays lists every storage.
+                let offline = self.storages.keys().find(|it| {
+                    params.flag("destroy-unreferenced-disks")
+                        && call.context.faults.is_storage_offline(it)
+                });
+                Job {
+                    failure: offline.map(|it| format!("storage '{it}' is not online")),
+                    ..Job::new("qmdestroy", vmid, Work::Destroy(vmid, params.clone()))
+                }
             }
             _ => return Err(call.not_implemented()),
         };

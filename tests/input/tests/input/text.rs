@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 const MARK: &str = "zqxjzqxj";
 
 /// The keys whose text may hold anything. None goes into a URL or a Proxmox property string.
-const FREE_TEXT: [&str; 21] = [
+const FREE_TEXT: [&str; 22] = [
     "agentOptions",
     "apiServerArgs",
     "caFile",
@@ -30,6 +30,7 @@ const FREE_TEXT: [&str; 21] = [
     "kernelArgs",
     "knownHostsFile",
     "kubeletArgs",
+    "manifests",
     "options",
     "patches",
     "schedulerArgs",
@@ -154,12 +155,14 @@ fn every_key_that_takes_text_is_tried() {
         .iter()
         .filter_map(|place| place.key.as_deref())
         .collect();
-    // These take hexadecimal digits or an age key alone, or need the installer's files.
+    // These take hexadecimal digits or an age key alone, or need files beside the cluster file.
     let exempt = [
         "fingerprint",
         "schematic",
         "recipients",
         "assets",
+        "extends",
+        "valuesFiles",
         "existingResourceGroup",
     ];
     let blocks = schema["definitions"]

@@ -3,7 +3,7 @@ hetzner_k3s:
   version: 1
   name: demo
   provider: {hetzner: {location: nbg1}}
-  distribution: {k3s: {version: v1.33.3+k3s1}}
+  distribution: {k3s: {version: v1.33.9+k3s1}}
   access:
     allow: [203.0.113.0/24]
     bastion: {dedicated: {machine: {type: cx23}}}
@@ -93,7 +93,7 @@ existing_k3s:
   version: 1
   name: demo
   provider: {existing: {}}
-  distribution: {k3s: {version: v1.33.3+k3s1}}
+  distribution: {k3s: {version: v1.33.9+k3s1}}
   network: {cidr: 192.168.10.0/24}
   api: {vip: 192.168.10.5}
   pools:

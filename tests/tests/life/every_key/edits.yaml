@@ -49,6 +49,7 @@ samples:
   controlPlanePatches: *patch
   workerPatches: *patch
   imageRepository: mirror.example.com/k8s
+  packageRepository: "https://mirror.example.com/core:/stable:"
   apiServerArgs: &verbose {v: "3"}
   controllerManagerArgs: *verbose
   schedulerArgs: *verbose
@@ -76,6 +77,7 @@ samples:
   host: other.example.com
   vip: 192.168.10.6
   sans: [kube.example.com]
+  oidc: {issuer: "https://id.example.com", clientId: kubernetes, groupsClaim: groups}
   private: true
   open: true
   allow: [198.51.100.0/24]
@@ -107,7 +109,11 @@ samples:
   repository: "https://other.example.com"
   chart: other
   namespace: other
+  namespaceLabels: {team: ops}
   values: {replicas: 2}
+  valuesFiles: [missing.yaml]
+  manifests: [{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {a: b}}]
+  secrets.values: {unused: {env: UNUSED}}
 
   role: controlPlane
   count: {on-proxmox: 4, on-others: 3}
@@ -118,6 +124,7 @@ samples:
   taints: ["example.com/web=true:NoSchedule"]
   tags: [storage]
   maxUnavailable: 2
+  schedulable: true
   addresses: {on-hetzner: 10.0.2.99, on-azure: 10.0.2.99, on-others: 192.168.10.99}
   reachAt: 192.168.10.22
   interface: eth0
@@ -153,6 +160,7 @@ samples:
 # Keys that no edit of these clusters can reach, and why.
 untried:
   version: there is only one
+  extends: is gone once the file has been read
   existingNetworks[].name: &borrowed needs a network that someone else has made
   existingNetworks[].resourceGroup: *borrowed
   existingNetworks[].location: *borrowed
@@ -163,6 +171,7 @@ untried:
   dedicated.machine.pci: *for-proxmox
   dedicated.machine.storage: *for-proxmox
   dedicated.machine.template: *for-proxmox
+  platform: is for Talos on existing machines
   nextHop: needs a firewall that someone else has made
   openshift.assets: &installer needs what OpenShift's installer writes
   openshift.image: *installer
@@ -171,6 +180,8 @@ untried:
 local:
   protect: true
   recipients: true
+  # Nothing refers to it, which `check` says.
+  secrets.values: true
   maxUnavailable: true
   # How Keelwright itself connects.
   internal: true
@@ -191,6 +202,7 @@ local:
   extra[].gateway: true
   network.cidr: [azure_kubeadm, existing_k3s]
   downloadUrl: true
+  packageRepository: true
   # They group nodes in exports, or matter to nodes that these clusters lack.
   pools[].tags: [hetzner_k3s, azure_kubeadm, existing_k3s]
   nodes[].tags: [hetzner_k3s, azure_kubeadm, existing_k3s]
@@ -208,6 +220,7 @@ local:
   mac: *described
   device: *described
   # The edit says what is so already.
+  schedulable: [hetzner_talos]
   open: [azure_kubeadm, hetzner_talos]
   cloudController: [existing_k3s]
   addons.storage: [existing_k3s]

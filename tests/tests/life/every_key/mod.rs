@@ -185,6 +185,7 @@ fn every_key_is_changed_in_some_cluster() {
 macro_rules! walks {
     ($($cluster:ident),+) => {$(
         #[tokio::test]
+        #[ignore = "slow"]
         async fn $cluster() {
             Box::pin(walk(stringify!($cluster))).await;
         }

@@ -5,6 +5,7 @@ use keelwright_planner::{Cause, Drift, Effect};
 use keelwright_render::k3s::{self as render, CONFIG};
 
 use super::config::{node_files, running_entry, unwanted};
+use super::shared;
 use super::{encryption, install, service};
 use crate::Result;
 use crate::nodes::stopped_service;
@@ -33,11 +34,12 @@ pub(super) async fn find(
     );
     let mut options = cx.render(|inputs| render::changed_options(inputs, node, &config))?;
     options.retain(|it| it != encryption::OPTION);
-    drift.extend(
-        options
-            .iter()
-            .map(|option| restart(format!("k3s option {option}"))),
-    );
+    for option in options {
+        let cause = shared::cause(cx, machine, &option, &config).await;
+        drift.push(restart(format!("k3s option {option}")).caused_by(cause));
+    }
+    let inherited = shared::outdated(cx, machine, host).await?.into_iter();
+    drift.extend(inherited.map(|it| restart(format!("the servers' option {it}"))));
     drift.extend(encryption::drift(cx, machine, host).await?);
 
     let mut files = node_files(cx, machine, running_entry(cx, machine))?;

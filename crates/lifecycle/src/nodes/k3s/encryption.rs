@@ -1,7 +1,7 @@
 //! Turning the encryption of Secrets on in a running cluster, by k3s's own procedure: `enable` on
 //! one server, restart all with the option, `rotate-keys` on one, and restart all again.
 
-use keelwright_model::Version;
+use keelwright_model::releases::k3s_can_begin_encryption;
 use keelwright_netplan::Encryption;
 use keelwright_planner::{Cause, Drift, Effect};
 use keelwright_render::k3s::{BINARY, CONFIG, stated_encryption};
@@ -50,17 +50,6 @@ async fn has_option(host: &Host) -> Result<bool> {
     Ok(serde_saphyr::from_slice(&config).is_ok_and(|config: Config| config.encrypts))
 }
 
-/// Whether this release has the procedure.
-fn can_begin(version: &Version) -> bool {
-    match version.minor() {
-        ..33 => false,
-        33 => version.patch() >= 10,
-        34 => version.patch() >= 6,
-        35 => version.patch() >= 3,
-        _ => true,
-    }
-}
-
 pub(super) async fn state(
     cx: &Context,
     servers: &[Machine],
@@ -76,7 +65,7 @@ pub(super) async fn state(
         let version = install::version(&host).await?;
         is_able &= version
             .and_then(|it| it.parse().ok())
-            .is_some_and(|it| can_begin(&it));
+            .is_some_and(|it| k3s_can_begin_encryption(&it));
     }
     Ok(if is_done {
         Encryption::On

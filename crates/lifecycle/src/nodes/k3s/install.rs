@@ -5,12 +5,12 @@ use keelwright_render::k3s::{BINARY, Download};
 
 use super::Phase;
 use super::service::{unit, unit_file};
+use crate::nodes::download::fetch;
 use crate::nodes::marker::Marker;
 use crate::reach::Host;
 use crate::reach::Machine;
 use crate::{Error, Refusal, Result};
 
-const CURL: [&str; 6] = ["curl", "-fsSL", "--retry", "5", "--connect-timeout", "30"];
 /// The names under which the one program is also its tools.
 const TOOLS: [&str; 3] = [
     "/usr/local/bin/kubectl",
@@ -34,9 +34,7 @@ pub(super) async fn binary(settings: &K3s, node: &Machine, host: &Host) -> Resul
         return Ok(());
     }
     let download = Download::of(settings, architecture(node, host).await?);
-    let list = host
-        .run(&[&CURL[..], &[download.checksums_url.as_str()]].concat())
-        .await?;
+    let list = fetch(host, &[&download.checksums_url]).await?;
     let Some(expected) = checksum(&list, download.binary_name) else {
         return Err(Error::unexpected(
             &download.checksums_url,
@@ -44,8 +42,7 @@ pub(super) async fn binary(settings: &K3s, node: &Machine, host: &Host) -> Resul
         ));
     };
     let partial = format!("{BINARY}.partial");
-    host.run(&[&CURL[..], &["-o", &partial, &download.binary_url]].concat())
-        .await?;
+    fetch(host, &["-o", &partial, &download.binary_url]).await?;
     if host
         .digests(&[&partial])
         .await?

@@ -6,6 +6,7 @@ mod encryption;
 mod etcd;
 mod install;
 mod service;
+mod shared;
 
 use async_trait::async_trait;
 use keelwright_model::K3s as Settings;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::config::{configure, could_found_again, running_entry};
 use self::service::{disable, start};
+use super::kube_vip;
 use crate::Result;
 use crate::nodes::marker::Marker;
 use crate::nodes::{Distribution, Member, NodeControl};
@@ -56,6 +58,7 @@ impl NodeControl for K3s {
             workers_join_early: true,
             reimages_a_pair: true,
             restore_keeps_disks: true,
+            upgrades_by_joining: true,
         }
     }
 
@@ -129,7 +132,35 @@ impl NodeControl for K3s {
         Phase::Changing.record(cx, &host).await?;
         encryption::advance(cx, node, &host).await?;
         install::binary(&self.0, node, &host).await?;
-        start(cx, node, &host, running_entry(cx, node)).await
+        start(cx, node, &host, running_entry(cx, node)).await?;
+        kube_vip::restart(cx, &host).await
+    }
+
+    async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String> {
+        Ok(cx.host(node).await?.journal(service::unit(node)).await)
+    }
+
+    /// k3s renews these only as it starts.
+    fn certificates(&self, node: &Machine) -> Vec<String> {
+        let of_servers = [
+            "server/tls/client-admin",
+            "server/tls/client-controller",
+            "server/tls/client-kube-apiserver",
+            "server/tls/client-scheduler",
+            "server/tls/serving-kube-apiserver",
+            "server/tls/etcd/peer-server-client",
+            "server/tls/etcd/server-client",
+        ];
+        let of_servers = of_servers.into_iter().filter(|_| node.is_control_plane());
+        let names = of_servers.chain(["agent/client-kubelet", "agent/serving-kubelet"]);
+        Vec::from_iter(names.map(|name| format!("/var/lib/rancher/k3s/{name}.crt")))
+    }
+
+    async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()> {
+        let host = Phase::own_host(cx, node).await?;
+        Phase::Changing.record(cx, &host).await?;
+        service::let_lapse(node, &host).await?;
+        kube_vip::remove(cx, &host, render::KUBE_VIP).await
     }
 
     async fn members(&self, cx: &Context, via: &Machine) -> Result<Vec<Member>> {

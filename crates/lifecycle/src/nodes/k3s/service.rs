@@ -6,12 +6,15 @@ use keelwright_render::k3s as render;
 
 use super::Phase;
 use super::config::configure;
+use super::shared;
+use crate::Result;
 use crate::kube::Api;
 use crate::nodes::marker::Marker;
 use crate::reach::Host;
 use crate::reach::{Context, Machine};
 use crate::wait::{Poll, minutes};
-use crate::{Error, Result};
+
+const LAPSE: &str = "/run/systemd/system/k3s.service.d/keelwright-leaving.conf";
 
 /// Writes the node's files, restarts k3s and waits until it says that it is ready.
 pub(super) async fn start(
@@ -20,6 +23,7 @@ pub(super) async fn start(
     host: &Host,
     entry: Entry<'_>,
 ) -> Result<()> {
+    host.run(&["rm", "-f", LAPSE]).await?;
     configure(cx, node, host, entry).await?;
     let unit = unit(node);
     host.run_all(
@@ -41,22 +45,11 @@ pub(super) async fn start(
             },
         )
     };
-    match cx
-        .waiter
-        .until(
-            &format!("k3s to start on {}", node.name),
-            minutes(10),
-            active,
-        )
-        .await
-    {
-        Ok(()) => Phase::Running.record(cx, &cx.host(node).await?).await,
-        Err(Error::TimedOut { what, last_seen }) => Err(Error::TimedOut {
-            what,
-            last_seen: format!("{last_seen}; its log ends:\n{}", host.journal(unit).await),
-        }),
-        Err(error) => Err(error),
-    }
+    let what = format!("k3s to start on {}", node.name);
+    cx.waiter.until(&what, minutes(10), active).await?;
+    let host = cx.host(node).await?;
+    shared::note(cx, node, &host).await?;
+    Phase::Running.record(cx, &host).await
 }
 
 /// An agent reports itself ready only once its Node is initialized, which the add-ons do later.
@@ -66,6 +59,17 @@ async fn awaits_the_cloud_controller(cx: &Context, node: &Machine) -> Result<boo
     }
     let object = Api::probe(cx, None).await?.node(&node.name).await?;
     Ok(object.is_some_and(|object| object.is_uninitialized()))
+}
+
+/// A server that is taken out of etcd exits, and joins as a new member if it is started again.
+/// It cannot be stopped beforehand: one of two would take the quorum with it.
+pub(super) async fn let_lapse(node: &Machine, host: &Host) -> Result<()> {
+    host.write(LAPSE, 0o644, b"[Service]\nRestart=no\n").await?;
+    let commands: [&[&str]; 2] = [
+        &["systemctl", "daemon-reload"],
+        &["systemctl", "disable", unit(node)],
+    ];
+    host.run_all(&commands, &[]).await.map(drop)
 }
 
 pub(super) async fn disable(node: &Machine, host: &Host) -> Result<()> {

@@ -1,12 +1,17 @@
 //! How a joined node differs from the cluster file.
 
+use keelwright_model::{Kubeadm as Settings, Version};
 use keelwright_planner::{Cause, Drift, Effect};
 use keelwright_render::kubeadm::{self as render, Change, Part, SETTINGS};
+use serde_json::Value;
 
+use super::endpoint::KUBE_PROXY;
 use super::progress::APPLIED;
 use super::{Target, packages};
 use crate::Result;
+use crate::kube::Kube;
 use crate::nodes::stopped_service;
+use crate::reach::Host;
 
 const VERSION_FIELD: &str = "distribution.kubeadm.version";
 
@@ -18,6 +23,9 @@ impl Target<'_> {
         }
         let kubelet = self.host.service_state("kubelet").await?;
         drift.extend(stopped_service("kubelet", &kubelet));
+        if self.has_detour().await? {
+            drift.push(Drift::new("an unfinished change of etcd", Effect::Restart));
+        }
         let lasting = self.lasting_files()?;
         let obsolete = self.obsolete(&lasting).await?;
         let outdated = self
@@ -26,6 +34,12 @@ impl Target<'_> {
             .await?
             .into_iter()
             .map(|file| file.path);
+        if outdated
+            .clone()
+            .any(|path| path.starts_with(render::MIRRORS_FOLDER))
+        {
+            self.check_mirrors().await?;
+        }
         drift.extend(outdated.chain(obsolete).map(|path| {
             // While kube-vip restarts on one node, another must be there to take the address.
             let effect = if path == render::KUBE_VIP {
@@ -56,15 +70,7 @@ impl Target<'_> {
 
     async fn drift_of(&self, change: Change) -> Result<Drift> {
         match change.part {
-            Part::Version => {
-                let wanted = self.settings.version.to_string();
-                let running = packages::installed_version(&self.host, "kubelet").await?;
-                let running =
-                    running.map_or_else(|| "none".to_owned(), |version| version.to_string());
-                let version =
-                    Drift::new(VERSION_FIELD, Effect::Reboot).caused_by(Cause::Kubernetes);
-                Ok(version.with_values(running, wanted))
-            }
+            Part::Version => version(&self.host, self.settings).await,
             Part::Fixed => Ok(Drift::new(change.field, Effect::Restart).caused_by(Cause::Fixed)),
             Part::Endpoint => {
                 Ok(Drift::new(change.field, Effect::Restart).caused_by(Cause::Endpoint))
@@ -74,4 +80,21 @@ impl Target<'_> {
             _ => Ok(Drift::new(change.field, Effect::Restart)),
         }
     }
+}
+
+pub(super) async fn version(host: &Host, settings: &Settings) -> Result<Drift> {
+    let running = packages::installed_version(host, "kubelet").await?;
+    let running = running.map_or_else(|| "none".to_owned(), |version| version.to_string());
+    let version = Drift::new(VERSION_FIELD, Effect::Reboot).caused_by(Cause::Kubernetes);
+    Ok(version.with_values(running, &settings.version))
+}
+
+/// kubeadm upgrades kube-proxy and CoreDNS with the last control plane, and so never if that leaves.
+pub(super) async fn of_add_ons(api: &Kube<'_>, settings: &Settings) -> Result<Option<Drift>> {
+    let set: Value = api.get(KUBE_PROXY).await?.unwrap_or_default();
+    let image = set["spec"]["template"]["spec"]["containers"][0]["image"].as_str();
+    let running = image.and_then(|it| it.rsplit(':').next()?.parse::<Version>().ok());
+    let drift =
+        |running| Drift::new("kube-proxy", Effect::Live).with_values(running, &settings.version);
+    Ok(running.filter(|it| *it < settings.version).map(drift))
 }

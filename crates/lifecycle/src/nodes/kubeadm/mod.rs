@@ -10,6 +10,8 @@ mod packages;
 mod progress;
 mod reconfigure;
 mod restore;
+mod runtime;
+mod static_pods;
 
 use async_trait::async_trait;
 use keelwright_model::{Kubeadm as Settings, Node};
@@ -19,6 +21,7 @@ use keelwright_render::kubeadm as render;
 use serde_json::Value;
 
 use self::progress::{APPLIED, Attempt};
+use super::kube_vip;
 use crate::Result;
 use crate::kube::object_path;
 use crate::nodes::marker::Marker;
@@ -74,6 +77,7 @@ impl NodeControl for Kubeadm {
             workers_join_early: false,
             reimages_a_pair: true,
             restore_keeps_disks: true,
+            upgrades_by_joining: false,
         }
     }
 
@@ -90,6 +94,10 @@ impl NodeControl for Kubeadm {
             state.joined = true;
             if !cx.is_retired(node) {
                 state.drift = self.target(cx, node).await?.drift().await?;
+            } else if node.is_control_plane() {
+                let version = drift::version(&host, &self.settings).await?;
+                let differs = |it: &Drift| it.values.as_ref().is_some_and(|(from, to)| from != to);
+                state.drift.extend(Some(version).filter(differs));
             }
             return Ok(state);
         }
@@ -127,6 +135,32 @@ impl NodeControl for Kubeadm {
         self.target(cx, node).await?.reconfigure(drift).await
     }
 
+    async fn lag(&self, cx: &Context, node: &Machine) -> Result<Option<String>> {
+        static_pods::lag(cx, node).await
+    }
+
+    async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String> {
+        Ok(cx.host(node).await?.journal("kubelet").await)
+    }
+
+    /// Only an upgrade renews these, and with them those in the components' kubeconfigs.
+    fn certificates(&self, node: &Machine) -> Vec<String> {
+        let names = [
+            "apiserver-etcd-client",
+            "apiserver-kubelet-client",
+            "front-proxy-client",
+            "etcd/peer",
+            "etcd/server",
+        ];
+        let names = names.into_iter().filter(|_| node.is_control_plane());
+        Vec::from_iter(names.map(|name| format!("/etc/kubernetes/pki/{name}.crt")))
+    }
+
+    async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()> {
+        let host = Attempt::own_host(cx, node).await?;
+        kube_vip::remove(cx, &host, keelwright_render::kubeadm::KUBE_VIP).await
+    }
+
     async fn cluster_drift(&self, cx: &Context, via: &Machine) -> Result<Vec<Drift>> {
         let api = cx.kube(via)?;
         let mut drift = Vec::from_iter(encryption::drift(cx, &api).await?);
@@ -136,6 +170,7 @@ impl NodeControl for Kubeadm {
             drift.push(Drift::new("network.clusterDns", Effect::Live));
         }
         drift.extend(endpoint::proxy_drift(cx, &api).await?);
+        drift.extend(drift::of_add_ons(&api, &self.settings).await?);
         Ok(drift)
     }
 
@@ -143,6 +178,9 @@ impl NodeControl for Kubeadm {
         let api = cx.kube(via)?;
         if let Some(service) = dns_service(cx)? {
             api.apply(&service).await?;
+        }
+        if drift::of_add_ons(&api, &self.settings).await?.is_some() {
+            self.target(cx, via).await?.phase(&["addon", "all"]).await?;
         }
         endpoint::restart_proxy(cx, &api).await?;
         encryption::rewrite(cx, &api).await

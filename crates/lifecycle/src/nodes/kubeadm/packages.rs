@@ -1,4 +1,4 @@
-//! containerd and the Kubernetes packages. What an image already has in the right version stays.
+//! The Kubernetes packages. What an image already has in the right version stays.
 
 use keelwright_model::Version;
 use keelwright_render::kubeadm::{self as render, PackageSource};
@@ -6,7 +6,9 @@ use keelwright_render::kubeadm::{self as render, PackageSource};
 use super::Target;
 use crate::Result;
 use crate::nodes::apt;
+use crate::nodes::download::fetch;
 use crate::reach::Host;
+use crate::{Error, Refusal};
 
 /// The version of `kubeadm` or `kubelet` on a host, if it is installed.
 pub(super) async fn installed_version(host: &Host, program: &str) -> Result<Option<Version>> {
@@ -29,6 +31,8 @@ impl Target<'_> {
     pub(super) async fn prepare(&self) -> Result<()> {
         self.install_containerd().await?;
         self.install("kubeadm", &[]).await?;
+        self.configure_containerd().await?;
+        self.check_mirrors().await?;
         self.install("kubelet", &["kubectl"]).await?;
         self.sync(self.cx.render(render::host_files)?).await?;
         // The modules may be built in or beyond our reach; kubeadm's preflight judges the outcome.
@@ -47,30 +51,6 @@ impl Target<'_> {
             .map(drop)
     }
 
-    async fn install_containerd(&self) -> Result<()> {
-        if !self
-            .host
-            .attempt(&["containerd", "--version"])
-            .await?
-            .succeeded()
-        {
-            self.apt_install(&["containerd"]).await?;
-        }
-        // Distributions ship a configuration that suits Docker, not a kubelet under systemd.
-        let config = render::containerd_config(self.settings);
-        let present = self.host.read(&config.path).await?.unwrap_or_default();
-        let is_ours = present == config.content.as_bytes();
-        if is_ours || !String::from_utf8_lossy(&present).contains("SystemdCgroup = true") {
-            self.host.write_all(&[config]).await?;
-            let commands: [&[&str]; 2] = [
-                &["systemctl", "enable", "containerd"],
-                &["systemctl", "restart", "containerd"],
-            ];
-            self.host.run_all(&commands, &[]).await?;
-        }
-        Ok(())
-    }
-
     /// Brings `program` and its companions to the cluster's version, and holds them there.
     pub(super) async fn install(&self, program: &str, companions: &[&str]) -> Result<()> {
         let version = &self.settings.version;
@@ -81,36 +61,40 @@ impl Target<'_> {
             "installing {program} {version} on {}",
             self.node.name
         ));
-        let source = PackageSource::of(version);
-        let fetch_key: [&[&str]; 3] = [
-            &["mkdir", "-p", "/etc/apt/keyrings"],
-            &[
-                "curl",
-                "-fsSL",
-                "--retry",
-                "5",
-                "-o",
-                source.key_path,
-                &source.key_url,
-            ],
-            &["chmod", "0644", source.key_path],
-        ];
-        self.host.run_all(&fetch_key, &[]).await?;
+        let source = PackageSource::of(self.settings);
+        self.host.run(&["mkdir", "-p", "/etc/apt/keyrings"]).await?;
+        fetch(&self.host, &["-o", source.key_path, &source.key_url]).await?;
+        self.host.run(&["chmod", "0644", source.key_path]).await?;
         self.host.write_all(&[source.list]).await?;
         let names = [&[program], companions].concat();
         let pinned: Vec<String> = names
             .iter()
             .map(|name| format!("{name}={}", source.version_pattern))
             .collect();
-        self.apt_install(&pinned.iter().map(String::as_str).collect::<Vec<_>>())
-            .await?;
+        match self
+            .apt_install(&Vec::from_iter(pinned.iter().map(String::as_str)))
+            .await
+        {
+            // As gpgv says it, and as sqv does.
+            Err(Error::Command { stderr, .. })
+                if stderr.contains("EXPKEYSIG") || stderr.contains("Expired on") =>
+            {
+                let (machine, repository) = (self.node.name.clone(), source.url);
+                return Err(Refusal::PackagesExpired {
+                    machine,
+                    repository,
+                }
+                .into());
+            }
+            outcome => outcome?,
+        }
         self.host
             .run(&[&["apt-mark", "hold"], names.as_slice()].concat())
             .await
             .map(drop)
     }
 
-    async fn apt_install(&self, packages: &[&str]) -> Result<()> {
+    pub(super) async fn apt_install(&self, packages: &[&str]) -> Result<()> {
         let options = ["--allow-change-held-packages", "--allow-downgrades"];
         apt::install(&self.host, &options, packages).await
     }

@@ -9,16 +9,9 @@ use serde::Deserialize;
 
 use super::Target;
 use super::progress::APPLIED;
-use crate::kube::{Condition, Metadata, met};
-use crate::wait::{Poll, minutes};
+use crate::nodes::kube_vip;
+use crate::wait::minutes;
 use crate::{Error, Result};
-
-const STATIC_PODS: [&str; 4] = [
-    "etcd",
-    "kube-apiserver",
-    "kube-controller-manager",
-    "kube-scheduler",
-];
 
 #[derive(Deserialize)]
 struct ConfigMap {
@@ -29,26 +22,6 @@ struct ConfigMap {
 #[serde(rename_all = "camelCase")]
 struct StoredConfiguration {
     kubernetes_version: Version,
-}
-
-/// The API's copy of a static pod.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct MirrorPod {
-    metadata: Metadata,
-    status: PodStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodStatus {
-    conditions: Vec<Condition>,
-}
-
-impl MirrorPod {
-    fn manifest_hash(&self) -> Option<&String> {
-        self.metadata.annotations.get("kubernetes.io/config.hash")
-    }
 }
 
 impl Target<'_> {
@@ -79,10 +52,19 @@ impl Target<'_> {
                 Part::ControlPlane | Part::Pods if is_control_plane => {
                     self.renew_static_pods(&["control-plane", "all"]).await?
                 }
-                Part::Etcd => self.renew_static_pods(&["etcd", "local"]).await?,
+                Part::Etcd => {
+                    self.detour().await?;
+                    self.renew_static_pods(&["etcd", "local"]).await?;
+                }
                 Part::Kubelet => self.phase(&["kubelet-start"]).await?,
                 _ => {}
             }
+        }
+        if self.has_detour().await? {
+            self.renew_static_pods(&["control-plane", "all"]).await?;
+        }
+        if is_control_plane && (parts.contains(&Part::Version) || parts.contains(&Part::Endpoint)) {
+            kube_vip::restart(self.cx, &self.host).await?;
         }
         if is_control_plane && drift.iter().any(|it| it.cause == Cause::Registration) {
             // A kubelet may not give itself the role's label.
@@ -136,56 +118,7 @@ impl Target<'_> {
         self.host.run_all(&commands, &[]).await.map(drop)
     }
 
-    /// Rewrites manifests and waits for their pods. The kubelet replaces them in its own time, and
-    /// until it has, the old ones would pass the health gate.
-    pub(super) async fn renew_static_pods(&self, phase: &[&str]) -> Result<()> {
-        let manifests = STATIC_PODS.map(|name| format!("/etc/kubernetes/manifests/{name}.yaml"));
-        let paths = manifests.each_ref().map(String::as_str);
-        self.await_api().await?;
-        let mut old_pods = Vec::new();
-        for name in STATIC_PODS {
-            old_pods.push(self.mirror_pod(name).await?);
-        }
-        let before = self.host.digests(&paths).await?;
-        self.phase(phase).await?;
-        let after = self.host.digests(&paths).await?;
-        for ((name, path), old) in STATIC_PODS.into_iter().zip(paths).zip(old_pods) {
-            if let Some(old) = old.filter(|_| before.get(path) != after.get(path)) {
-                self.await_successor(name, &old).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn await_successor(&self, name: &str, old: &MirrorPod) -> Result<()> {
-        let look = || async {
-            Ok(match self.mirror_pod(name).await? {
-                Some(new) if new.manifest_hash() == old.manifest_hash() => {
-                    Poll::Pending("the old pod still runs".to_owned())
-                }
-                Some(new) if met(&new.status.conditions, "Ready").is_some() => Poll::Done(()),
-                _ => Poll::Pending("the new pod is not ready".to_owned()),
-            })
-        };
-        self.cx
-            .waiter
-            .until(
-                &format!("{name} to restart on {}", self.node.name),
-                minutes(5),
-                look,
-            )
-            .await
-    }
-
-    async fn mirror_pod(&self, name: &str) -> Result<Option<MirrorPod>> {
-        let path = format!(
-            "/api/v1/namespaces/kube-system/pods/{name}-{}",
-            self.node.name
-        );
-        self.cx.kube(self.machine)?.get(&path).await
-    }
-
-    async fn await_api(&self) -> Result<()> {
+    pub(super) async fn await_api(&self) -> Result<()> {
         let kube = self.cx.kube(self.machine)?;
         self.cx
             .waiter
@@ -199,21 +132,24 @@ impl Target<'_> {
 
     /// kubeadm first, which upgrades the static pods; the kubelet must never be ahead of them.
     async fn upgrade(&self) -> Result<()> {
+        self.install_containerd().await?;
         self.install("kubeadm", &[]).await?;
+        self.detour().await?;
         if self.node.is_control_plane() && self.cluster_version().await? < self.settings.version {
+            // That check gives a pod 15 seconds, which a slow registry or a full cluster exceeds.
+            let (version, lenient) = (
+                self.settings.version.to_string(),
+                "--ignore-preflight-errors=CreateJob",
+            );
             self.host
-                .run(&[
-                    "kubeadm",
-                    "upgrade",
-                    "apply",
-                    &self.settings.version.to_string(),
-                    "--yes",
-                ])
+                .run(&["kubeadm", "upgrade", "apply", &version, "--yes", lenient])
                 .await?;
         } else {
             self.host.run(&["kubeadm", "upgrade", "node"]).await?;
         }
+        self.configure_containerd().await?;
         self.install("kubelet", &["kubectl"]).await?;
+        self.stop_api_server().await?;
         self.restart_kubelet().await
     }
 

@@ -2,11 +2,9 @@
 
 use std::net::SocketAddr;
 
-use keelwright_render::kubeadm::SETTINGS;
-
 use super::Target;
 use super::progress::{self, Attempt};
-use crate::{Error, Result};
+use crate::Result;
 
 const UPLOAD_FOLDER: &str = "/var/lib/keelwright";
 const SNAPSHOT: &str = "/var/lib/keelwright/snapshot.db";
@@ -34,13 +32,7 @@ impl Target<'_> {
 
     /// Runs `etcdutl` from the image of the etcd that will serve the data.
     async fn unpack_snapshot(&self) -> Result<()> {
-        let images = self
-            .host
-            .run(&["kubeadm", "config", "images", "list", "--config", SETTINGS])
-            .await?;
-        let image = images.lines().find(|image| image.contains("/etcd:"));
-        let image = image
-            .ok_or_else(|| Error::unexpected("kubeadm's list of images", "it has none for etcd"))?;
+        let image = &self.image("etcd").await?;
         let peer = format!(
             "https://{}",
             SocketAddr::new(self.machine.address, PEER_PORT)

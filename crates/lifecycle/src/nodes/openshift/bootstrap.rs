@@ -81,21 +81,54 @@ async fn progress(cx: &Context) -> Result<Poll<()>> {
                 .to_owned(),
         ));
     }
-    // Removing the machine while it is still a member could cost etcd its quorum. Releases that
-    // do not have the condition report only after it has left.
+    // It reports before it has left etcd, and removing it until then could cost the quorum.
     let conditions = kube
         .get::<Etcd>(ETCD)
         .await?
         .unwrap_or_default()
         .status
         .conditions;
-    let is_member = conditions
-        .iter()
-        .any(|condition| condition.kind == MEMBER_REMOVED)
-        && met(&conditions, MEMBER_REMOVED).is_none();
-    Ok(if is_member {
+    Ok(if !has_left(&conditions) {
         Poll::Pending("the bootstrap machine is still a member of etcd".to_owned())
     } else {
         Poll::Done(())
     })
+}
+
+/// The condition is absent until the member is gone. A cluster that was upgraded from a release
+/// without it has only the other.
+fn has_left(conditions: &[Condition]) -> bool {
+    let running = met(conditions, "EtcdRunningInCluster");
+    met(conditions, MEMBER_REMOVED).is_some()
+        || running.is_some_and(|it| it.reason == "BootstrapAlreadyRemoved")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_word_on_the_bootstrap_member_means_that_it_is_still_there() {
+        let has_left = |kind: &str, status: &str, reason: &str| {
+            let (kind, status, reason) = (kind.into(), status.into(), reason.into());
+            has_left(&[Condition {
+                kind,
+                status,
+                reason,
+                ..Condition::default()
+            }])
+        };
+        assert!(!has_left(
+            "EtcdRunningInCluster",
+            "True",
+            "EnoughEtcdMembers"
+        ));
+        assert!(!has_left(MEMBER_REMOVED, "False", ""));
+        assert!(has_left(MEMBER_REMOVED, "True", ""));
+        assert!(has_left(
+            "EtcdRunningInCluster",
+            "True",
+            "BootstrapAlreadyRemoved"
+        ));
+    }
 }

@@ -35,6 +35,35 @@ const UNDISTURBING: [&str; 14] = [
     "UserVolumeConfig",
 ];
 
+/// What Talos follows under `machine` while it runs. It reads the rest only as it boots.
+const FOLLOWED: [&str; 23] = [
+    "acceptedCAs",
+    "ca",
+    "certSANs",
+    "controlPlane",
+    "install",
+    "kernel",
+    "kubelet",
+    "logging",
+    "network",
+    "nodeAnnotations",
+    "nodeLabels",
+    "nodeTaints",
+    "pods",
+    "registries",
+    "seccompProfiles",
+    "sysctls",
+    "sysfs",
+    "time",
+    "features.hostDNS",
+    "features.imageCache",
+    "features.kubePrism",
+    "features.kubernetesTalosAPIAccess",
+    "features.nodeAddressSortAlgorithm",
+];
+/// What it accepts at once elsewhere, and uses from its next boot.
+const READ_AT_BOOT: [&str; 2] = ["cluster.etcd", "EnvironmentConfig"];
+
 /// What a node says of itself.
 pub(super) struct Running {
     pub version: String,
@@ -92,23 +121,24 @@ impl Divergence {
         }
     }
 
-    /// Talos accepts new settings for etcd at once, and uses them from its next boot.
-    pub(super) fn changes_etcd(&self) -> bool {
+    /// Whether the new settings take a reboot. From 1.14 on a node no longer says so itself.
+    pub(super) fn reboots(&self) -> bool {
+        let is_under = |setting: &str, key: &&str| {
+            setting
+                .strip_prefix(key)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' ']))
+        };
         self.settings
             .iter()
-            .any(|setting| setting.starts_with("cluster.etcd"))
+            .any(|setting| match setting.strip_prefix("machine.") {
+                Some(setting) => !FOLLOWED.iter().any(|key| is_under(setting, key)),
+                None => READ_AT_BOOT.iter().any(|key| is_under(setting, key)),
+            })
     }
 
-    /// The version that the node's API server moves to, if it has one that follows the kubelet.
-    pub(super) fn new_api_server(&self) -> Option<&str> {
-        let (_, version) = self.kubernetes.as_ref()?;
-        let follows = self.settings.iter().any(|setting| setting == API_SERVER);
-        follows.then_some(version.as_str())
-    }
-
-    /// For the plan. `reboots` is the node's own verdict on the new configuration.
-    pub(super) fn into_drift(self, reboots: bool) -> Vec<Drift> {
-        let reboots = reboots || self.changes_etcd();
+    /// For the plan.
+    pub(super) fn into_drift(self) -> Vec<Drift> {
+        let reboots = self.reboots();
         let effect = |setting: &str| {
             if reboots {
                 Effect::Reboot
@@ -170,9 +200,9 @@ mod tests {
         Divergence::find(&running, &config(talos, kubernetes, more), false)
     }
 
-    fn plan(divergence: Divergence, reboots: bool) -> Vec<(String, Effect)> {
+    fn plan(divergence: Divergence) -> Vec<(String, Effect)> {
         divergence
-            .into_drift(reboots)
+            .into_drift()
             .into_iter()
             .map(|it| (it.field, it.effect))
             .collect()
@@ -180,7 +210,7 @@ mod tests {
 
     #[test]
     fn an_unchanged_node_has_no_drift() {
-        assert_eq!(plan(towards("v1.11.6", "v1.29.9", ""), false), []);
+        assert_eq!(plan(towards("v1.11.6", "v1.29.9", "")), []);
     }
 
     #[test]
@@ -189,15 +219,16 @@ mod tests {
             ("distribution.talos.version".to_owned(), Effect::Reboot),
             ("distribution.talos.kubernetes".to_owned(), Effect::Restart),
         ];
-        assert_eq!(plan(towards("v1.12.6", "v1.30.1", ""), false), expected);
+        assert_eq!(plan(towards("v1.12.6", "v1.30.1", "")), expected);
     }
 
     #[test]
-    fn the_node_decides_what_reboots() {
-        let effect = |more, reboots| plan(towards("v1.11.6", "v1.29.9", more), reboots)[0].1;
-        assert_eq!(effect("nodeLabels: {a: b}", false), Effect::Live);
-        assert_eq!(effect("sysctls: {a: b}", false), Effect::Restart);
-        assert_eq!(effect("env: {A: b}", true), Effect::Reboot);
+    fn what_talos_reads_only_at_boot_takes_a_reboot() {
+        let effect = |more| plan(towards("v1.11.6", "v1.29.9", more))[0].1;
+        assert_eq!(effect("nodeLabels: {a: b}"), Effect::Live);
+        assert_eq!(effect("sysctls: {a: b}"), Effect::Restart);
+        assert_eq!(effect("env: {A: b}"), Effect::Reboot);
+        assert_eq!(effect("files: [a]"), Effect::Reboot);
     }
 
     #[test]
@@ -208,7 +239,7 @@ mod tests {
 
     #[test]
     fn both_versions_are_given_to_the_planner_to_check() {
-        let drift = towards("v1.13.0", "v1.31.0", "").into_drift(false);
+        let drift = towards("v1.13.0", "v1.31.0", "").into_drift();
         let told = drift.into_iter().map(|it| (it.cause, it.values.unwrap()));
         let versions = |from: &str, to: &str| (from.to_owned(), to.to_owned());
         let expected = [

@@ -3,7 +3,7 @@
 use keelwright_planner::{Cause, Destination, Drift, Effect, NodeState, Refusal};
 use keelwright_render::talos::{self, MachineConfig};
 
-use super::api::{Client, Contact, Mode};
+use super::api::{Client, Contact};
 use super::install;
 use super::node::Node;
 use crate::Result;
@@ -71,8 +71,11 @@ impl Node<'_> {
         )?;
         // A node that is to be upgraded cannot judge a configuration for the next release.
         let can_judge = divergence.image.is_empty() && !divergence.settings.is_empty();
-        let reboots = can_judge && client.dry_run(&wanted.to_yaml()?).await? == Mode::Reboot;
-        Ok([divergence.into_drift(reboots), volumes.drift(wanted)].concat())
+        if can_judge {
+            client.dry_run(&wanted.to_yaml()?).await?;
+        }
+        let stalls = self.stalls(client).await?;
+        Ok([divergence.into_drift(), volumes.drift(wanted), stalls].concat())
     }
 
     /// Takes into the lock what the cluster was founded with, where it does not know.

@@ -4,6 +4,7 @@ mod api;
 mod configs;
 mod drift;
 mod factory;
+mod health;
 mod inspect;
 mod install;
 mod node;
@@ -92,6 +93,7 @@ impl NodeControl for Talos {
             workers_join_early: true,
             reimages_a_pair: false,
             restore_keeps_disks: false,
+            upgrades_by_joining: true,
         }
     }
 
@@ -107,15 +109,34 @@ impl NodeControl for Talos {
     async fn found(&self, cx: &Context, node: &Machine) -> Result<()> {
         let node = self.node(cx, node)?;
         node.configure().await?;
-        node.bootstrap(false).await
+        node.bootstrap(false).await?;
+        node.await_running().await
     }
 
     async fn join(&self, cx: &Context, node: &Machine, _via: &Machine) -> Result<()> {
-        self.node(cx, node)?.configure().await
+        let node = self.node(cx, node)?;
+        node.configure().await?;
+        node.await_running().await
     }
 
     async fn reconfigure(&self, cx: &Context, node: &Machine, drift: &[Drift]) -> Result<()> {
         self.node(cx, node)?.reconfigure(drift).await
+    }
+
+    async fn unmount(&self, cx: &Context, node: &Machine) -> Result<()> {
+        self.node(cx, node)?.unmount().await
+    }
+
+    async fn lag(&self, cx: &Context, node: &Machine) -> Result<Option<String>> {
+        self.node(cx, node)?.lag().await
+    }
+
+    async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String> {
+        self.node(cx, node)?.last_words().await
+    }
+
+    async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()> {
+        self.node(cx, node)?.give_up_vip().await
     }
 
     async fn cluster_drift(&self, cx: &Context, via: &Machine) -> Result<Vec<Drift>> {

@@ -2,11 +2,11 @@
 
 use keelwright_planner::{Cause, Drift, Effect};
 use keelwright_render::talos::MachineConfig;
-use serde::Deserialize;
 
 use super::api::{Client, Connectors, Contact, Mode, Wipe};
 use super::configs::Configs;
 use super::drift::{Divergence, Running};
+use super::health::STALLED;
 use crate::reach::{Context, Machine};
 use crate::wait::{Poll, minutes};
 use crate::{Error, Refusal, Result};
@@ -92,13 +92,41 @@ impl Node<'_> {
     pub(super) async fn configure(&self) -> Result<()> {
         let config = || Ok::<_, Error>(self.wanted()?.to_yaml()?);
         match self.await_contact().await? {
-            Contact::Configured(client) => self.apply(&client, &config()?, Mode::Auto).await?,
+            Contact::Configured(client) => {
+                let reboots = self.divergence(&client, &self.wanted()?).await?.reboots();
+                self.apply(&client, &config()?, reboots).await?;
+            }
             Contact::Maintenance(client) => {
                 self.confirm_disk(&client).await?;
-                client.apply(&config()?, Mode::Auto).await?;
+                if let Err(error) = client.apply(&config()?, Mode::Auto).await {
+                    return Err(self.blame_the_image(&client, error).await);
+                }
             }
         }
         self.await_boot(None).await.map(drop)
+    }
+
+    /// A machine judges its first configuration by the release that it has booted, such as an old ISO's.
+    async fn blame_the_image(&self, client: &Client, error: Error) -> Error {
+        let running = client.booted_version().await.ok().flatten();
+        let wanted = self
+            .wanted()
+            .ok()
+            .and_then(|it| it.talos_version().map(str::to_owned));
+        let release = |version: &str| version.rsplit_once('.').map(|it| it.0.to_owned());
+        match (error, running.zip(wanted)) {
+            (
+                Error::Refused(Refusal::ConfigurationRejected { node, cause }),
+                Some((running, wanted)),
+            ) if release(&running) != release(&wanted) => Refusal::OtherTalosBooted {
+                node,
+                running,
+                wanted,
+                cause,
+            }
+            .into(),
+            (error, _) => error,
+        }
     }
 
     pub(super) async fn bootstrap(&self, from_snapshot: bool) -> Result<()> {
@@ -119,13 +147,6 @@ impl Node<'_> {
     /// Looks at the node again instead of trusting `planned`, which says only what it was drained for.
     pub(super) async fn reconfigure(&self, planned: &[Drift]) -> Result<()> {
         let wanted = self.wanted()?;
-        let is_unmount = |drift: &Drift| drift.cause == Cause::Release;
-        if planned.iter().any(is_unmount) {
-            self.unmount(&wanted).await?;
-            if planned.iter().all(is_unmount) {
-                return Ok(());
-            }
-        }
         let divergence = self.divergence(&self.client().await?, &wanted).await?;
         let is_drained = planned.iter().any(|drift| drift.effect == Effect::Reboot);
         let upgrades = is_drained && !divergence.image.is_empty();
@@ -134,18 +155,12 @@ impl Node<'_> {
             self.upgrade(&wanted).await?;
         }
         if !divergence.settings.is_empty() {
-            let mode = match (is_drained, divergence.changes_etcd()) {
-                (false, _) => Mode::NoReboot,
-                (true, false) => Mode::Auto,
-                (true, true) => Mode::Reboot,
-            };
-            self.apply(&self.client().await?, &wanted.to_yaml()?, mode)
+            let reboots = is_drained && divergence.reboots();
+            self.apply(&self.client().await?, &wanted.to_yaml()?, reboots)
                 .await?;
         }
-        if let Some(version) = divergence.new_api_server() {
-            self.await_api_server(version).await?;
-        }
         if upgrades && divergence.settings_first {
+            self.await_running().await?;
             self.upgrade(&wanted).await?;
         }
         if is_drained {
@@ -157,15 +172,45 @@ impl Node<'_> {
         {
             self.client().await?.restart_service("kubelet").await?;
         }
+        if planned.iter().any(|drift| drift.field.starts_with(STALLED)) {
+            self.await_running().await?;
+        }
         Ok(())
     }
 
-    async fn apply(&self, client: &Client, config: &str, mode: Mode) -> Result<()> {
-        let boot = client.boot_id().await?;
-        if client.apply(config, mode).await? == Mode::Reboot {
-            self.await_boot(Some(&boot)).await?;
+    /// From 1.14 on Talos never reboots for a configuration by itself.
+    async fn apply(&self, client: &Client, config: &str, reboots: bool) -> Result<()> {
+        if !reboots {
+            return client.apply(config, Mode::NoReboot).await;
         }
-        Ok(())
+        client.apply(config, Mode::Staged).await?;
+        self.reboot(client).await
+    }
+
+    pub(super) async fn reboot(&self, client: &Client) -> Result<()> {
+        let boot = client.boot_id().await?;
+        client.reboot().await?;
+        self.await_boot(Some(&boot)).await.map(drop)
+    }
+
+    /// The election is held in etcd, so a node that has left cannot resign from it.
+    pub(super) async fn give_up_vip(&self) -> Result<()> {
+        let client = self.client().await?;
+        let mut config = MachineConfig::from_yaml(&client.configuration().await?)?;
+        if config.remove_vips() {
+            client.apply(&config.to_yaml()?, Mode::NoReboot).await?;
+        }
+        let Some(vip) = self.cx.lock().addresses.vip() else {
+            return Ok(());
+        };
+        let look = || async {
+            Ok(match client.has_address(vip).await? {
+                true => Poll::Pending("it still holds it".to_owned()),
+                false => Poll::Done(()),
+            })
+        };
+        let what = format!("{} to give up {vip}", self.name());
+        self.cx.waiter.until(&what, minutes(1), look).await
     }
 
     async fn upgrade(&self, wanted: &MachineConfig) -> Result<()> {
@@ -173,6 +218,12 @@ impl Node<'_> {
         self.cx
             .step(format!("upgrading {} to {installer}", self.name()));
         let client = self.client().await?;
+        // The installer takes its kernel arguments from the configuration in force. The rest of the
+        // wanted one may be beyond the running release.
+        let mut config = MachineConfig::from_yaml(&client.configuration().await?)?;
+        if config.take_install_of(wanted) {
+            client.apply(&config.to_yaml()?, Mode::NoReboot).await?;
+        }
         let boot = client.boot_id().await?;
         client.upgrade(installer).await?;
         let client = self.await_boot(Some(&boot)).await?;
@@ -200,38 +251,6 @@ impl Node<'_> {
         self.cx
             .waiter
             .until(&format!("{} to boot", self.name()), minutes(20), look)
-            .await
-    }
-
-    /// The old API server stays healthy for a while after the change, and would pass the gate.
-    async fn await_api_server(&self, version: &str) -> Result<()> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Build {
-            git_version: String,
-        }
-        let kube = self.cx.kube(self.machine)?;
-        let look = || async {
-            let running = kube
-                .get::<Build>("/version")
-                .await?
-                .map(|build| build.git_version)
-                .unwrap_or_default();
-            // A kubelet's tag may have a suffix such as `-slim`.
-            let is_current = running.split('-').next() == version.split('-').next();
-            Ok(if is_current {
-                Poll::Done(())
-            } else {
-                Poll::Pending(format!("it runs {running}"))
-            })
-        };
-        self.cx
-            .waiter
-            .until(
-                &format!("Kubernetes {version} on {}", self.name()),
-                minutes(10),
-                look,
-            )
             .await
     }
 

@@ -91,9 +91,9 @@ impl Node<'_> {
         Ok(volumes)
     }
 
-    /// Changes nothing else: the rest of `wanted` may be for disks that are not attached yet.
-    pub(super) async fn unmount(&self, wanted: &MachineConfig) -> Result<()> {
-        let client = self.client().await?;
+    /// Changes nothing else: the rest of the wanted configuration may be for disks that are not attached yet.
+    pub(super) async fn unmount(&self) -> Result<()> {
+        let (client, wanted) = (self.client().await?, &self.wanted()?);
         let mut config = MachineConfig::from_yaml(&client.configuration().await?)?;
         if config.keep_volumes_of(wanted) {
             client.apply(&config.to_yaml()?, Mode::NoReboot).await?;
@@ -116,9 +116,7 @@ impl Node<'_> {
         if volumes.growth(wanted).is_empty() {
             return Ok(());
         }
-        let boot = client.boot_id().await?;
-        client.reboot().await?;
-        self.await_boot(Some(&boot)).await.map(drop)
+        self.reboot(&client).await
     }
 }
 

@@ -10,7 +10,7 @@ use crate::kube::object_path;
 /// Talos's ids for them. Users' own manifests may since have been taken over by other tools.
 const BUILT_IN: [&str; 3] = ["05-flannel", "10-kube-proxy", "11-core-dns"];
 
-/// A workload that runs other images than its control plane would give it today.
+/// A workload that runs other images or settings than its control plane would give it today.
 pub(super) struct Outdated {
     pub drift: Drift,
     /// The workload, and the roles and settings that belong to its version.
@@ -31,8 +31,13 @@ pub(super) async fn outdated(via: Node<'_>) -> Result<Vec<Outdated>> {
             continue;
         };
         let (from, to) = (images(&running), images(wanted));
-        if from != to {
-            let drift = Drift::new(name, Effect::Live).with_values(from, to);
+        if from != to || settings(&running) != settings(wanted) {
+            let drift = Drift::new(name, Effect::Live);
+            let drift = if from == to {
+                drift
+            } else {
+                drift.with_values(from, to)
+            };
             found.push(Outdated { drift, objects });
         }
     }
@@ -66,4 +71,13 @@ fn images(workload: &Value) -> String {
         .filter_map(|it| it["image"].as_str())
         .collect();
     images.join(", ")
+}
+
+/// The command lines, and the ConfigMaps that are mounted: Talos names those after their content.
+fn settings(workload: &Value) -> Vec<&Value> {
+    let pod = &workload["spec"]["template"]["spec"];
+    let items = |key: &str| pod[key].as_array().into_iter().flatten();
+    let commands = items("containers").flat_map(|it| [&it["command"], &it["args"]]);
+    let maps = items("volumes").map(|it| &it["configMap"]["name"]);
+    commands.chain(maps).filter(|it| !it.is_null()).collect()
 }

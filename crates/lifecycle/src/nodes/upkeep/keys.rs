@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::excerpt::quote;
 use crate::reach::{Context, Machine};
 use crate::reach::{Host, lasting_generation};
 use crate::{Error, Refusal, Result};
@@ -46,8 +47,14 @@ async fn await_cloud_init(machine: &Machine, host: &Host) -> Result<()> {
             "its user may not use sudo yet",
         ));
     }
+    let status = host.attempt(&["cloud-init", "status", "--long"]).await?;
+    let log = host
+        .answer(&["cat", "/var/log/cloud-init-output.log"])
+        .await?;
+    let said =
+        quote("its status", &status.text()) + &quote("its output ends", &log.unwrap_or_default());
     let machine = machine.name.clone();
-    Err(Refusal::CloudInitFailed { machine }.into())
+    Err(Refusal::CloudInitFailed { machine, said }.into())
 }
 
 /// Whether the machine shows a lasting host key, which is then pinned in the lock. It may be a

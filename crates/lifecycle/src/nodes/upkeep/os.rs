@@ -61,8 +61,19 @@ impl Note {
     }
 }
 
+/// Hetzner's images also name IPv6 resolvers, which pods there have no route to.
+fn wanted(cx: &Context, machine: &Machine) -> PoolOs {
+    let mut os = cx.cluster().os_of(&machine.name);
+    if os.nameservers.is_empty() && !cx.is_retired(machine) {
+        os.nameservers
+            .0
+            .extend(cx.cluster().platform().nat_resolvers);
+    }
+    os
+}
+
 pub(super) async fn drift(cx: &Context, machine: &Machine, host: &Host) -> Result<Vec<Drift>> {
-    let (os, noted) = (cx.cluster().os_of(&machine.name), Note::read(host).await?);
+    let (os, noted) = (wanted(cx, machine), Note::read(host).await?);
     let note = noted.clone().unwrap_or_default();
     let mut drift = Vec::new();
     let shown = |value: &Option<String>| value.clone().unwrap_or_else(|| "unset".to_owned());
@@ -105,7 +116,7 @@ fn sorted(packages: &[String]) -> std::collections::BTreeSet<&str> {
 }
 
 pub(super) async fn converge(cx: &Context, machine: &Machine, host: &Host) -> Result<()> {
-    let (os, noted) = (cx.cluster().os_of(&machine.name), Note::read(host).await?);
+    let (os, noted) = (wanted(cx, machine), Note::read(host).await?);
     let mut note = noted.clone().unwrap_or_default();
     // First, since a package may not be had without them.
     if note.nameservers != *os.nameservers {

@@ -3,9 +3,9 @@
 use ipnet::IpNet;
 use keelwright_model::{Cluster, DistributionKind, Pool, Provider, Role};
 
-use super::{nets, node};
+use super::{nets, node, spans};
 use crate::cluster::{Lock, PRIMARY_NETWORK, names};
-use crate::span::Family;
+use crate::span::{Family, Span};
 use crate::{BlockRequest, HostRequest, NetworkRequest, Rules};
 
 const USUAL_SUBNET: u8 = 24;
@@ -83,7 +83,10 @@ pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet], lock: &Lock) -> Networ
         let subnets = layout
             .subnets
             .extract_if(.., |subnet| subnet.region == region);
-        let subnets = subnets.map(|subnet| subnet.request((ipv4 + SUBNET_BITS).max(USUAL_SUBNET)));
+        let subnets = subnets.map(|subnet| {
+            let is_shared = subnet.is_borrowed() || subnet.has_come_to_hold_reserved(cluster, lock);
+            subnet.request((ipv4 + SUBNET_BITS).max(USUAL_SUBNET), is_shared)
+        });
         if is_borrowed(cluster, region) {
             blocks.extend(subnets);
             continue;
@@ -213,10 +216,27 @@ impl Subnet<'_> {
             .is_some_and(|pool| pool.role == Role::ControlPlane)
     }
 
-    fn request(self, usual_prefix: u8) -> BlockRequest {
+    fn is_borrowed(&self) -> bool {
+        self.pool.is_none_or(|pool| pool.existing_subnet.is_some())
+    }
+
+    /// Azure gives the frontends of internal Services any free address, which new nodes must then be kept from.
+    fn has_come_to_hold_reserved(&self, cluster: &Cluster, lock: &Lock) -> bool {
+        let held = lock
+            .addresses
+            .primary()
+            .and_then(|it| it.blocks.get(&self.name));
+        let mut ranges = held
+            .into_iter()
+            .flat_map(|it| &it.cidrs)
+            .map(|it| Span::from(*it));
+        ranges.any(|range| spans(&cluster.network().reserved).any(|it| range.contains(it)))
+    }
+
+    fn request(self, usual_prefix: u8, is_shared: bool) -> BlockRequest {
         let room_to_double =
             Family::V4.prefix_holding(2 * self.hosts.len() as u128 + FIRST_NODE_OFFSET);
-        let subnet = if self.pool.is_none_or(|pool| pool.existing_subnet.is_some()) {
+        let subnet = if is_shared {
             BlockRequest::shared_subnet(self.name, self.hosts)
         } else {
             BlockRequest::subnet(self.name, self.hosts)

@@ -162,3 +162,12 @@ fn five_thousand_nodes_fit_the_default_network() {
         lock
     );
 }
+
+#[test]
+fn two_pools_that_claim_all_of_one_borrowed_subnet_are_told_to_share_it_out() {
+    let borrowed = ", existingNetworks: [{name: hub, resourceGroup: net}]";
+    let pools = [CONTROL, "name: w, count: 1"]
+        .map(|it| format!("{it}, existingSubnet: nodes, subnet: 172.20.4.0/24"));
+    let problem = refusal(&file(borrowed, "", &[&pools[0], &pools[1]]), &empty());
+    assert!(problem.fix.contains("a part of it"), "{problem}");
+}

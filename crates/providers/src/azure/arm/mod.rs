@@ -77,12 +77,14 @@ impl Arm {
     }
 
     pub(super) async fn get(&self, id: &Id, api: Api) -> Result<Option<Value>> {
-        optional(
-            self.send(&Request::new(Method::GET, self.url(id, api)), |reply| {
-                reply.json()
-            })
-            .await,
-        )
+        optional(self.ask(id, api, &[]).await)
+    }
+
+    pub(super) async fn ask(&self, id: &Id, api: Api, query: &[(&str, &str)]) -> Result<Value> {
+        let mut url = self.url(id, api);
+        url.query_pairs_mut().extend_pairs(query);
+        self.send(&Request::new(Method::GET, url), |reply| reply.json())
+            .await
     }
 
     /// Everything in a collection; nothing if its parent does not exist.

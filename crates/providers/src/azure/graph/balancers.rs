@@ -2,7 +2,8 @@
 //! one, so the API, the pools and the way out are all frontends of these.
 
 use keelwright_model::{
-    API_PORT, AzureNames, Cluster, HealthCheck, HealthProtocol, Outbound, Pool, Protocol, Service,
+    API_PORT, AzureNames, Cluster, Distribution, HealthCheck, HealthProtocol, Outbound, Pool,
+    Protocol, Service,
 };
 use keelwright_netplan::MachineRole;
 
@@ -26,6 +27,23 @@ fn own(what: &str, ipv6: bool) -> String {
 
 fn pool_name(pool: &str, ipv6: bool) -> String {
     own(&format!("pool-{pool}"), ipv6)
+}
+
+/// A probe has no credentials, and takes nothing but a 200 for health. k3s's `/ping` would give it
+/// one, but as soon as the port is open.
+fn answers_strangers(cluster: &Cluster) -> bool {
+    match cluster.distribution() {
+        Distribution::OpenShift(_) => true,
+        Distribution::Kubeadm(kubeadm) => {
+            let arguments = &kubeadm.api_server_args;
+            // That file can turn anonymous requests off too.
+            !arguments.contains_key("authentication-config")
+                && arguments
+                    .get("anonymous-auth")
+                    .is_none_or(|it| it == "true")
+        }
+        _ => false,
+    }
 }
 
 /// What the machine that has this interface is for. No tag says so: its name and its place behind
@@ -171,14 +189,13 @@ impl Builder<'_> {
                 ipv6,
             }
         };
-        // Only OpenShift answers /readyz to a probe, which has no credentials.
+        let readiness = answers_strangers(layout.cluster).then_some("/readyz");
         let services: &[_] = match (layout.cluster.installation(), public) {
-            (None, _) => &[(API_PORT, None)],
-            (Some(_), true) => &[(API_PORT, Some("/readyz"))],
             (Some(_), false) => &[
-                (API_PORT, Some("/readyz")),
+                (API_PORT, readiness),
                 (MACHINE_CONFIG_PORT, Some("/healthz")),
             ],
+            _ => &[(API_PORT, readiness)],
         };
         let services = services.iter().map(|&(port, path)| {
             let mut check = HealthCheck::default();

@@ -127,9 +127,18 @@ impl Builder<'_> {
     }
 }
 
-/// A rule cannot mix address families.
+/// A rule cannot mix address families, nor hold a range that lies in another.
 fn of_family(ranges: &[Cidr], ipv6: bool) -> Vec<String> {
-    texts(ranges.iter().filter(|range| range.is_ipv4() != ipv6))
+    let is_covered = |range: &Cidr| {
+        ranges
+            .iter()
+            .any(|it| it.net() != range.net() && it.net().contains(&range.net()))
+    };
+    texts(
+        ranges
+            .iter()
+            .filter(|range| range.is_ipv4() != ipv6 && !is_covered(range)),
+    )
 }
 
 fn open(

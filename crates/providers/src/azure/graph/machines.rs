@@ -60,6 +60,7 @@ impl Builder<'_> {
                 image,
                 agent: host.stage == Stage::Network || cluster.distribution_kind().uses_ssh(),
                 boot_container: boot_container.clone(),
+                is_worker: host.stage == Stage::Workers,
             }),
         };
         let mut entry = self.add_to(host, &self.layout.link(&host.name), machine);
@@ -97,7 +98,7 @@ impl Builder<'_> {
                 .borrowed_network(host.region)
                 .map(|_| layout.security_group(host.region)),
         };
-        let link = layout.link(&format!("{}-nic", host.name));
+        let link = layout.interface(&host.name);
         self.add_to(host, &link, interface);
         link
     }

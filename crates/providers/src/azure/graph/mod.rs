@@ -54,16 +54,27 @@ pub(super) fn build(blueprint: &Blueprint, inventory: &Inventory) -> Result<Grap
 /// The user's tags, and the one by which OpenShift knows its own.
 pub(super) fn tags(layout: &Layout<'_>) -> Tags {
     let mut tags = layout.names.settings().tags.clone();
-    tags.extend(
-        layout
-            .cluster
-            .installation()
-            .map(|it| (super::leftover::openshift_tag(it), "owned".to_owned())),
-    );
+    tags.extend(layout.cluster.installation().map(|it| {
+        (
+            super::leftover::openshift_tag(&it.infra_id),
+            "owned".to_owned(),
+        )
+    }));
     tags
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    /// The resource as it is now, if it exists and is ours.
+    fn found<S: Spec>(&self, link: &Link<S>) -> Option<&'a S> {
+        Some(
+            &self
+                .inventory
+                .get::<Managed<S>>(&S::label(&link.id))?
+                .spec
+                .spec,
+        )
+    }
+
     fn add<S: Spec>(
         &mut self,
         link: &Link<S>,

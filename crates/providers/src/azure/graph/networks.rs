@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use ipnet::IpNet;
 use keelwright_model::Outbound;
 
 use super::{Builder, suffix, texts};
 use crate::azure::document::OWN_PREFIX;
 use crate::azure::spec::{
-    Link, NatGateway, Network, Peering, PublicIp, Purpose, RouteTable, Subnet,
+    Link, NatGateway, Network, Peering, PublicIp, Purpose, RouteTable, Spec, Subnet,
 };
 
 impl Builder<'_> {
@@ -18,14 +19,19 @@ impl Builder<'_> {
         }
         let network = layout.network(region);
         let nameservers = texts(layout.cluster.network().nameservers.iter());
-        self.add(
-            &network,
-            region,
-            Network {
-                cidr: sorted(texts(addresses.region(region))),
-                nameservers,
-            },
-        );
+        // Others add ranges for subnets of their own.
+        let (planned, found) = (addresses.region(region), self.found(&network));
+        let found = found
+            .iter()
+            .flat_map(|it| &it.cidr)
+            .filter_map(|it| it.parse::<IpNet>().ok());
+        let others = found.filter(|range| {
+            !planned
+                .iter()
+                .any(|it| it.contains(range) || range.contains(it))
+        });
+        let cidr = sorted(texts(planned.iter().copied().chain(others)));
+        self.add(&network, region, Network { cidr, nameservers });
 
         let (nat_gateway, route_table) = (self.nat_gateway(region), self.route_table(region));
         // The API's frontend and the bastion keep a subnet alive after its pool has left the file.
@@ -45,14 +51,20 @@ impl Builder<'_> {
             .chain(frontend)
             .collect();
         for pool in pools {
+            let link = layout.subnet(region, pool);
+            let found = self.found(&link);
             let subnet = Subnet {
                 network: network.clone(),
                 cidr: sorted(texts(layout.subnet_ranges(region, pool))),
                 security_group: Some(layout.security_group(region)),
-                nat_gateway: nat_gateway.clone(),
-                route_table: route_table.clone(),
+                nat_gateway: nat_gateway
+                    .clone()
+                    .or_else(|| self.of_others(&found?.nat_gateway)),
+                route_table: route_table
+                    .clone()
+                    .or_else(|| self.of_others(&found?.route_table)),
             };
-            self.add(&layout.subnet(region, pool), region, subnet);
+            self.add(&link, region, subnet);
         }
         for other in layout
             .regions()
@@ -74,6 +86,10 @@ impl Builder<'_> {
                 },
             );
         }
+    }
+
+    fn of_others<S: Spec>(&self, link: &Option<Link<S>>) -> Option<Link<S>> {
+        link.clone().filter(|it| self.found(it).is_none())
     }
 
     fn nat_gateway(&mut self, region: &str) -> Option<Link<NatGateway>> {

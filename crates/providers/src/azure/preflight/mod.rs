@@ -3,6 +3,8 @@
 mod borrowed;
 mod image;
 mod moves;
+mod network;
+mod permissions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +16,7 @@ use super::layout::{Host, Layout, STANDARD_DISK};
 use super::os_image::Source;
 use super::spec::{Machine, Managed};
 use crate::common::distinct;
-use crate::{Action, Blueprint, Change, Inventory, Preflight, Result, kind};
+use crate::{Action, Blueprint, Change, ErrorClass, Inventory, Preflight, Result, kind};
 
 const ALL_CORES: &str = "cores";
 const MOST_ALTERNATIVES: usize = 5;
@@ -41,13 +43,16 @@ pub(super) async fn run(
             .iter()
             .filter(|change| change.action != Action::Delete)
     };
-    if !changes.is_empty() && !blueprint.needs.machines.is_empty() {
+    if !changes.is_empty() && !blueprint.is_for_destroy() {
         inspection.moves().await?;
     }
     if planned().next().is_none() {
         return Ok(inspection.findings);
     }
     inspection.borrowed_things().await?;
+    let writes: Vec<_> = planned().collect();
+    inspection.permissions(&writes).await?;
+    inspection.networking(blueprint, inventory, &writes).await?;
     let changed: BTreeSet<&str> = planned()
         .filter(|change| change.kind == kind::MACHINE)
         .map(|change| &*change.name)
@@ -77,6 +82,16 @@ pub(super) async fn run(
         problems: distinct(inspection.findings.problems),
         ..inspection.findings
     })
+}
+
+/// The answer to a question that the run can do without, unless Azure declines to give one.
+fn if_told<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(error) if matches!(error.class(), ErrorClass::Permanent | ErrorClass::NotFound) => {
+            Ok(None)
+        }
+        answer => answer.map(Some),
+    }
 }
 
 fn machine_key(host: &Host<'_>, key: &str) -> KeyPath {

@@ -127,7 +127,7 @@ impl Spec for LoadBalancer {
                 "backendAddressPools": pools.iter().map(|pool| json!({"name": pool})).collect::<Vec<_>>(),
                 "probes": named(&self.rules, |_, rule| json!(rule.health_check)),
                 "loadBalancingRules": named(&self.rules, |name, rule| rule.properties(id, name)),
-                "outboundRules": self.outbound.iter().map(|name| outbound_rule(id, name)).collect::<Vec<_>>(),
+                "outboundRules": self.outbound.iter().map(|name| outbound_rule(id, name, found)).collect::<Vec<_>>(),
             },
         })
     }
@@ -210,13 +210,17 @@ impl Balancing {
     }
 }
 
-fn outbound_rule(balancer: &Id, name: &str) -> Value {
+fn outbound_rule(balancer: &Id, name: &str, found: &Value) -> Value {
+    let present = list(found, "/properties/outboundRules")
+        .iter()
+        .find(|it| entry_name(it) == name);
+    // Unless someone has set a number, Azure shares the ports out by the size of the pool.
+    let ports: u32 = present.map_or(0, |it| number(it, "/properties/allocatedOutboundPorts"));
     json!({"name": name, "properties": {
         "protocol": "All",
         "frontendIPConfigurations": [{"id": balancer.child("frontendIPConfigurations", name)}],
         "backendAddressPool": {"id": balancer.child("backendAddressPools", name)},
-        // Azure then shares the ports out by the size of the pool, so that growing never fails.
-        "allocatedOutboundPorts": 0,
+        "allocatedOutboundPorts": ports,
         "enableTcpReset": true,
     }})
 }

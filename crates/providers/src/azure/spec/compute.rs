@@ -35,6 +35,10 @@ impl Spec for AvailabilitySet {
         })
     }
 
+    fn patch(&self) -> Option<Value> {
+        Some(json!({}))
+    }
+
     async fn write(wanted: &Managed<Self>, found: &Value, cx: &Cx<'_>) -> Result<Value> {
         let mut body = wanted.body(found, cx);
         if found.is_null() {
@@ -74,6 +78,10 @@ impl Spec for Disk {
             "zones": self.zone.as_ref().map(|zone| [zone]),
             "properties": {"creationData": {"createOption": "Empty"}, "diskSizeGB": self.gibibytes},
         })
+    }
+
+    fn patch(&self) -> Option<Value> {
+        Some(json!({"properties": {"diskSizeGB": self.gibibytes}}))
     }
 
     fn effect(&self, field: &str, found: &Self) -> Option<Effect> {

@@ -49,6 +49,10 @@ impl Spec for ZoneLink {
         json!({"properties": {"virtualNetwork": self.network.to_json(), "registrationEnabled": false}})
     }
 
+    fn patch(&self) -> Option<Value> {
+        Some(json!({}))
+    }
+
     fn effect(&self, field: &str, _found: &Self) -> Option<Effect> {
         (field == "network").then_some(Effect::Replace)
     }

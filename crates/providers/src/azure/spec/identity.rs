@@ -99,7 +99,11 @@ impl Role {
     }
 
     pub(in crate::azure) fn label(&self) -> String {
-        format!("{}/{}", self.scope.collection(), self.scope.name()).to_lowercase()
+        Self::label_on(&self.scope)
+    }
+
+    pub(in crate::azure) fn label_on(scope: &Id) -> String {
+        format!("{}/{}", scope.collection(), scope.name()).to_lowercase()
     }
 }
 

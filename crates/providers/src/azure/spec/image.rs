@@ -54,6 +54,10 @@ impl Spec for StorageAccount {
             },
         })
     }
+
+    fn patch(&self) -> Option<Value> {
+        Some(json!({"properties": self.document(&Id::default(), &Value::Null)["properties"]}))
+    }
 }
 
 /// The storage account that OpenShift made for its image registry. It holds users' data.

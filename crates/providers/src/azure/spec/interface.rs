@@ -5,10 +5,13 @@ use std::net::IpAddr;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Link, LoadBalancer, PublicIp, SecurityGroup, Spec, Subnet, family, sorted_by_key};
+use super::{Link, LoadBalancer, PublicIp, SecurityGroup, Spec, Subnet, family};
 use crate::Effect;
 use crate::azure::arm::{Api, Id};
-use crate::azure::document::{Ours, list, text};
+use crate::azure::document::{Ours, entry_name, list, text};
+
+/// Our IP configurations, for IPv4 and IPv6. OpenShift's machine API expects these names.
+const NAMES: [&str; 2] = ["pipConfig", "pipConfig-v6"];
 
 /// A place in a load balancer's backend pool.
 #[derive(Clone, Serialize)]
@@ -46,10 +49,12 @@ impl Spec for Interface {
         let is_ipv6 = |configuration: &Value| {
             text(configuration, "/properties/privateIPAddress").contains(':')
         };
-        let configurations = sorted_by_key(
-            list(document, "/properties/ipConfigurations"),
-            |configuration| is_ipv6(configuration),
-        );
+        let all = list(document, "/properties/ipConfigurations");
+        let named = |name: &&str| {
+            all.iter()
+                .find(|it| entry_name(it).eq_ignore_ascii_case(name))
+        };
+        let configurations: Vec<_> = NAMES.iter().filter_map(named).collect();
         let pools = configurations.iter().flat_map(|configuration| {
             let pools = list(configuration, "/properties/loadBalancerBackendAddressPools")
                 .iter()
@@ -77,12 +82,15 @@ impl Spec for Interface {
         }
     }
 
-    fn document(&self, _id: &Id, _found: &Value) -> Value {
+    fn document(&self, _id: &Id, found: &Value) -> Value {
+        let group = self
+            .security_group
+            .clone()
+            .or_else(|| Link::at(found, "/properties/networkSecurityGroup"));
         let configurations = self.addresses.iter().enumerate().map(|(index, address)| {
             let pools = self.pools.iter().filter(|pool| pool.ipv6 == address.is_ipv6());
             json!({
-                // OpenShift's machine API expects these names.
-                "name": if address.is_ipv4() { "pipConfig" } else { "pipConfig-v6" },
+                "name": NAMES[usize::from(address.is_ipv6())],
                 "properties": {
                     "primary": address.is_ipv4(),
                     "subnet": self.subnet.as_ref().map(Link::to_json),
@@ -96,7 +104,7 @@ impl Spec for Interface {
         });
         json!({"properties": {
             "ipConfigurations": configurations.collect::<Vec<_>>(),
-            "networkSecurityGroup": self.security_group.as_ref().map(Link::to_json),
+            "networkSecurityGroup": group.as_ref().map(Link::to_json),
         }})
     }
 
@@ -106,6 +114,7 @@ impl Spec for Interface {
         };
         match field {
             "subnet" | "addresses" => Some(Effect::Replace),
+            "securityGroup" if self.security_group.is_none() => Some(Effect::Ignore),
             // The cloud controller puts nodes into pools of its own.
             "pools" => {
                 let joined = self.pools.iter().all(|pool| within(pool, &found.pools));

@@ -18,7 +18,7 @@ use crate::azure::document::{Ours, entry_name, list, number, text};
 use crate::azure::mark::{self, tag};
 use crate::azure::os_image::OsImage;
 use crate::azure::resize::Hardware;
-use crate::azure::{ignition, power};
+use crate::azure::{ignition, leftover, power};
 use crate::common::after_putting_back;
 use crate::http::Method;
 use crate::{Effect, Error, InventoryEntry, Result, kind};
@@ -27,6 +27,9 @@ const BOOT: &str = "keelwright-boot";
 const IMAGE: &str = "keelwright-image";
 const DATA_DISKS: &str = "/properties/storageProfile/dataDisks";
 const MOST_CUSTOM_DATA: usize = 65_535;
+/// One image serves 20 new machines at a time. Workers must not take the places of the machines that they may wait for.
+const WORKERS_AT_ONCE: usize = 14;
+const OTHERS_AT_ONCE: usize = 6;
 /// Azure insists on an administrator. The user data decides who can really log in.
 const ADMINISTRATOR: &str = "keelwright";
 
@@ -66,6 +69,7 @@ pub(in crate::azure) struct Launch {
     pub(in crate::azure) image: OsImage,
     /// Whether the image runs Azure's guest agent.
     pub(in crate::azure) agent: bool,
+    pub(in crate::azure) is_worker: bool,
     /// Where to put boot data that is too large and too secret for the machine's own record.
     pub(in crate::azure) boot_container: Option<Link<Container>>,
 }
@@ -89,12 +93,56 @@ impl Machine {
         json!({"dataDisks": disks.collect::<Vec<_>>()})
     }
 
+    /// What gives `found` our identity or takes it away, and leaves it those that others gave it.
+    fn identity_patch(&self, found: &Value) -> Option<Value> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            identities(found).partition(|it| is_clusters(it, found));
+        let (id, value) = match (&self.identity, own.first()) {
+            (Some(new), None) => (&new.id, json!({})),
+            (None, Some(old)) => (old, Value::Null),
+            _ => return None,
+        };
+        let has_its_own = text(found, "/identity/type").contains("SystemAssigned");
+        if value.is_null() && others.is_empty() {
+            return Some(json!({"type": if has_its_own { "SystemAssigned" } else { "None" }}));
+        }
+        let mut assigned: Value = others
+            .iter()
+            .map(|it| (it.to_string(), json!({})))
+            .collect();
+        assigned[id.to_string()] = value;
+        let kind = if has_its_own {
+            "SystemAssigned, UserAssigned"
+        } else {
+            "UserAssigned"
+        };
+        Some(json!({"type": kind, "userAssignedIdentities": assigned}))
+    }
+
     fn identity_document(&self) -> Option<Value> {
         let identity = self.identity.as_ref()?;
         Some(
             json!({"type": "UserAssigned", "userAssignedIdentities": {identity.id.to_string(): {}}}),
         )
     }
+}
+
+fn identities(machine: &Value) -> impl Iterator<Item = Id> {
+    let all = machine["identity"]["userAssignedIdentities"].as_object();
+    all.into_iter().flat_map(|all| all.keys()).map(Id::new)
+}
+
+/// The cluster's identity is named after the cluster, or after OpenShift's installation.
+fn is_clusters(identity: &Id, machine: &Value) -> bool {
+    let is_prefix = |prefix: &str| {
+        mark::owner_of(machine).is_some_and(|it| it.name == prefix)
+            || tag(machine, &leftover::openshift_tag(prefix)).is_some()
+    };
+    identity.group() == Id::of(machine).group()
+        && identity
+            .label()
+            .strip_suffix("-identity")
+            .is_some_and(is_prefix)
 }
 
 #[async_trait]
@@ -108,11 +156,10 @@ impl Spec for Machine {
         let volumes = Ours(&prefix)
             .among(document, DATA_DISKS)
             .filter_map(|disk| Link::<Disk>::at(disk, "/managedDisk"));
-        let identities = document["identity"]["userAssignedIdentities"]
-            .as_object()
-            .into_iter()
-            .flat_map(|all| all.keys());
-        let is_ours = |identity: &Id| identity.group() == id.group();
+        let interfaces = list(document, "/properties/networkProfile/networkInterfaces")
+            .iter()
+            .map(Id::of);
+        let interface = interfaces.min_by_key(|it| it.label() != format!("{}-nic", id.label()));
         Self {
             size: text(document, "/properties/hardwareProfile/vmSize").to_owned(),
             hardware: None,
@@ -126,9 +173,11 @@ impl Spec for Machine {
             .to_owned(),
             image: tag(document, IMAGE).unwrap_or_default().to_owned(),
             boot_settings: tag(document, BOOT).unwrap_or_default().to_owned(),
-            interface: Link::at(document, "/properties/networkProfile/networkInterfaces/0"),
+            interface: interface.map(Link::new),
             availability_set: Link::at(document, "/properties/availabilitySet"),
-            identity: identities.map(Id::new).find(is_ours).map(Link::new),
+            identity: identities(document)
+                .find(|it| is_clusters(it, document))
+                .map(Link::new),
             volumes: sorted_by_key(volumes, |disk| disk.id.label()),
             // The document says neither, so a write looks for itself.
             system_disk_tagged: false,
@@ -238,6 +287,21 @@ impl Spec for Machine {
 
 impl Managed<Machine> {
     async fn launch(&self, launch: &Launch, cx: &Cx<'_>) -> Result<Value> {
+        let places = if launch.is_worker {
+            WORKERS_AT_ONCE
+        } else {
+            OTHERS_AT_ONCE
+        };
+        let _turn = match &launch.image {
+            OsImage::Marketplace(_) => None,
+            image => Some(
+                cx.turn_among(
+                    places,
+                    &format!("{places} of {}", image.reference(&cx.blueprint().lock)),
+                )
+                .await,
+            ),
+        };
         self.clear_stray_disk(cx).await?;
         // The user data mounts the volumes, so it is told where they are going to be.
         let (body, mut observed) = (self.body(&Value::Null, cx), cx.observed());
@@ -323,10 +387,8 @@ impl Managed<Machine> {
             "tags": self.body(found, cx)["tags"],
             "properties": {"hardwareProfile": {"vmSize": spec.size}, "storageProfile": Ours(&prefix).merge(&spec.data_disks(), &attached)},
         });
-        if spec.identity.is_some() || Machine::read(found).identity.is_some() {
-            body["identity"] = spec
-                .identity_document()
-                .unwrap_or_else(|| json!({"type": "None"}));
+        if let Some(identity) = spec.identity_patch(found) {
+            body["identity"] = identity;
         }
         cx.provider()
             .arm

@@ -112,9 +112,18 @@ impl<S: Spec> Managed<S> {
             Value::Null => Condition::Absent,
             found => Condition::Unchanged(found),
         };
+        let is_whole = !found.is_null() && State::of(found) == State::Ready;
+        let patch = self
+            .spec
+            .patch()
+            .filter(|_| is_whole)
+            .map(|it| Ours::SHARED.merge(&it, &json!({"tags": body["tags"]})));
+        let (method, body) = patch
+            .as_ref()
+            .map_or((Method::PUT, body), |it| (Method::PATCH, it));
         cx.provider()
             .arm
-            .write(Method::PUT, &self.id, S::API, body, condition)
+            .write(method, &self.id, S::API, body, condition)
             .await
     }
 

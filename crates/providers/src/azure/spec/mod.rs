@@ -52,6 +52,11 @@ pub(super) trait Spec: Serialize + Clone + Send + Sync + 'static {
     /// What to merge into `found`, which is `null` for a new resource.
     fn document(&self, id: &Id, found: &Value) -> Value;
 
+    /// For a type whose PUT would reset what others have set: what a PATCH sends beside the tags.
+    fn patch(&self) -> Option<Value> {
+        None
+    }
+
     /// What it takes to change `field`, if not the usual: a new location replaces, all else updates.
     fn effect(&self, _field: &str, _found: &Self) -> Option<Effect> {
         None

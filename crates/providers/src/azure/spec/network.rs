@@ -132,17 +132,32 @@ impl Spec for NatGateway {
     const API: Api = Api::network("natGateways");
 
     fn read(document: &Value) -> Self {
+        // Others add addresses for more ports. Ours are named after the gateway.
+        let own = |pointer, suffix| {
+            let name = format!("{}-{suffix}", Id::of(document).label());
+            let mut addresses = list(document, pointer).iter().map(Id::of);
+            addresses.find(|it| it.label() == name).map(Link::new)
+        };
         Self {
-            ipv4: Link::at(document, "/properties/publicIpAddresses/0"),
-            ipv6: Link::at(document, "/properties/publicIpAddressesV6/0"),
+            ipv4: own("/properties/publicIpAddresses", "v4"),
+            ipv6: own("/properties/publicIpAddressesV6", "v6"),
         }
     }
 
-    fn document(&self, _id: &Id, _found: &Value) -> Value {
-        let addresses = |link: &Option<Link<PublicIp>>| link.as_ref().map(|link| [link.to_json()]);
+    fn document(&self, _id: &Id, found: &Value) -> Value {
+        let addresses = |link: &Option<Link<PublicIp>>, key: &str| {
+            let link = link.as_ref()?;
+            let others = list(&found["properties"][key], "")
+                .iter()
+                .filter(|it| Id::of(it) != link.id);
+            Some(Vec::from_iter(
+                [link.to_json()].into_iter().chain(others.cloned()),
+            ))
+        };
+        let [ipv4, ipv6] = ["publicIpAddresses", "publicIpAddressesV6"];
         json!({
             "sku": {"name": if self.ipv6.is_some() { "StandardV2" } else { "Standard" }},
-            "properties": {"publicIpAddresses": addresses(&self.ipv4), "publicIpAddressesV6": addresses(&self.ipv6)},
+            "properties": {ipv4: addresses(&self.ipv4, ipv4), ipv6: addresses(&self.ipv6, ipv6)},
         })
     }
 }

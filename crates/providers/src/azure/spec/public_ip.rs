@@ -84,19 +84,26 @@ impl Spec for PublicIp {
     }
 
     fn document(&self, _id: &Id, _found: &Value) -> Value {
-        json!({
+        let mut document = json!({
             "tags": {PURPOSE: self.purpose},
             "sku": {"name": self.sku},
             "properties": {
                 "publicIPAllocationMethod": "Static",
                 "publicIPAddressVersion": family(self.ipv6),
-                "dnsSettings": self.dns_label.as_ref().map(|label| json!({"domainNameLabel": label})),
             },
-        })
+        });
+        if let Some(label) = &self.dns_label {
+            document["properties"]["dnsSettings"] = json!({"domainNameLabel": label});
+        }
+        document
     }
 
     fn effect(&self, field: &str, _found: &Self) -> Option<Effect> {
-        matches!(field, "ipv6" | "sku").then_some(Effect::Replace)
+        match field {
+            "ipv6" | "sku" => Some(Effect::Replace),
+            "dnsLabel" if self.dns_label.is_none() => Some(Effect::Ignore),
+            _ => None,
+        }
     }
 
     fn observe(&self, document: &Value, observed: &mut Observed) {

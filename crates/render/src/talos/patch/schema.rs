@@ -29,7 +29,11 @@ pub(super) fn rule(kind: Option<&str>, path: &[&str]) -> Rule {
             ["cluster", "network", "podSubnets" | "serviceSubnets"]
             | ["cluster", "apiServer", "auditPolicy"],
         )
-        | (Some("NetworkRuleConfig"), ["ingress"] | ["portSelector", "ports"]) => Rule::Replace,
+        | (Some("NetworkRuleConfig"), ["ingress"] | ["portSelector", "ports"])
+        | (Some("BGPInstanceConfig"), ["advertise" | "importRoutes" | "neighbors"])
+        | (Some("CRIBaseRuntimeSpecConfig"), ["overrides"])
+        | (Some("KubeAuthenticationConfig"), ["configuration"])
+        | (Some("KubeStaticPodConfig"), ["pod"]) => Rule::Replace,
         _ => Rule::Merge,
     }
 }
@@ -63,7 +67,7 @@ pub(super) fn is_text_map(path: &[&str]) -> bool {
             | ["machine", "logging", "destinations", "extraTags"]
             | ["cluster", _, "extraArgs" | "env"]
             | ["cluster", "extraManifestHeaders"]
-            | ["variables"]
+            | ["variables" | "params"]
     )
 }
 

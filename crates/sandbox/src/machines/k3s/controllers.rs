@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use super::PASSWORD_SUFFIX;
 use super::server::node_of;
 use crate::machines::cluster::{EtcdError, Flavor, Member};
+use crate::machines::guest::Guest;
 use crate::machines::kube::{self, NODES, SYSTEM, name_of};
+use crate::machines::linux;
 use crate::machines::state::State;
 use crate::machines::text::{Loose, yaml_documents};
 
@@ -118,7 +120,24 @@ fn remove_on_request(state: &mut State, cluster: &str, node: &Value) {
             node.unset(&["metadata", "annotations", MEMBER_NAME]);
             node.unset(&["metadata", "annotations", MEMBER_ADDRESS]);
         });
+        bury(state, id);
     }
+}
+
+/// A server whose member is removed leaves a tombstone and exits.
+fn bury(state: &mut State, member: u64) -> Option<()> {
+    let is_its = |guest: &&Guest| guest.etcd_data().is_some_and(|seat| seat.member == member);
+    let guest = state.guests.values().find(is_its);
+    let id = guest
+        .filter(|it| it.is_sound() && it.running.kubelet.is_some())?
+        .spec
+        .id
+        .clone();
+    state
+        .linux_mut(&id)?
+        .files
+        .put(super::TOMBSTONE, b"", 0o600);
+    linux::exit(state, &id, "k3s.service").ok()
 }
 
 fn manifests(state: &State, id: &str, directory: &str) -> Vec<Value> {

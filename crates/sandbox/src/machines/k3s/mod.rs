@@ -19,6 +19,7 @@ use super::text::{random_uuid, sha256};
 
 pub(super) const DATABASE: &str = "/var/lib/rancher/k3s/server/db/etcd/member/snap/db";
 pub(super) const KUBELET_CERTIFICATE: &str = "/var/lib/rancher/k3s/agent/client-kubelet.crt";
+const TOMBSTONE: &str = "/var/lib/rancher/k3s/server/db/etcd/tombstone";
 const NODE_PASSWORD: &str = "/etc/rancher/node/password";
 const PASSWORD_SUFFIX: &str = ".node-password.k3s";
 const SNAPSHOTS: &str = "/var/lib/rancher/k3s/server/db/snapshots";
@@ -166,6 +167,18 @@ fn start_kubelet(process: &mut Process<'_>, cluster: &str, mut kubelet: Kubelet)
         .and_then(|cluster| cluster.shared.get("flannel-backend"));
     kubelet.own_cni = backend.is_none_or(|backend| backend != "none");
     kubelet.cluster = cluster.to_owned();
+    if !kubelet.external_cloud {
+        kubelet
+            .provider_id
+            .get_or_insert(format!("k3s://{}", kubelet.name));
+    }
+    // A node is told the servers' options once, as it starts.
+    let shared = process.state.clusters.get(cluster).map(|it| &it.shared);
+    let embeds = shared
+        .and_then(|it| it.get("embedded-registry"))
+        .cloned()
+        .unwrap_or_default();
+    (process.linux_mut()?.files).put("/run/k3s/embedded-registry", embeds.as_bytes(), 0o644);
     process
         .linux_mut()?
         .files
@@ -182,7 +195,10 @@ fn save_snapshot(process: &mut Process<'_>, config: &Config) -> Exit {
     let snapshot = api
         .and_then(|api| process.state.snapshot(&api.cluster))
         .ok_or("etcd is not available on this server")?;
-    let directory = config.value("dir").unwrap_or_else(|| SNAPSHOTS.to_owned());
+    let directory = config
+        .value("dir")
+        .or(config.value("etcd-snapshot-dir"))
+        .unwrap_or_else(|| SNAPSHOTS.to_owned());
     let prefix = config
         .value("name")
         .unwrap_or_else(|| "on-demand".to_owned());
@@ -191,6 +207,10 @@ fn save_snapshot(process: &mut Process<'_>, config: &Config) -> Exit {
         process.linux()?.hostname,
         process.state.now / 1000
     );
+    let (path, snapshot) = match config.is_set("etcd-snapshot-compress") {
+        true => (path + ".zip", [b"PK", &snapshot[..]].concat()),
+        false => (path, snapshot),
+    };
     process.linux_mut()?.files.put(&path, &snapshot, 0o600);
     Ok(())
 }

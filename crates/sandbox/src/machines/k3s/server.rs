@@ -10,10 +10,22 @@ use crate::machines::linux::{Exit, Process};
 use crate::machines::text::random_uuid;
 use crate::machines::tls::{Authority, Clients, Serving};
 
+const BACKENDS: [&str; 4] = ["none", "vxlan", "host-gw", "wireguard-native"];
 const COREDNS: &str = "rancher/mirrored-coredns-coredns:1.12.3";
 
 pub(super) fn start(process: &mut Process<'_>, config: &Config, version: &str) -> Exit {
     let mut kubelet = kubelet(process, config, version)?;
+    let backend = config.value("flannel-backend");
+    if let Some(backend) = backend.filter(|it| !BACKENDS.contains(&it.as_str())) {
+        return Err(format!("unsupported flannel backend '{backend}' for Linux").into());
+    }
+    // It then starts afresh, and joins as a new member.
+    if process.linux()?.files.get(super::TOMBSTONE).is_some() {
+        process
+            .linux_mut()?
+            .files
+            .remove("/var/lib/rancher/k3s/server/db/etcd");
+    }
     let seat = match (process.linux()?.etcd_data(), config.value("server")) {
         (Some(seat), _) => resume(process, config, seat)?,
         (None, Some(server)) => join(process, config, &server, &kubelet)?,

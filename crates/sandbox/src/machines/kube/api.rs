@@ -124,6 +124,11 @@ fn route(state: &mut State, server: &ApiServer, request: &Request) -> Answer {
         }
         (_, true) => {}
     }
+    if let Some(reply) =
+        super::kubelets::read(state, cluster, &segments).filter(|_| request.method == "GET")
+    {
+        return Ok(reply);
+    }
     let resources = catalogue::resources(state.store(cluster), flavor);
     let (api_version, rest) = match &segments[..] {
         ["api"] => {

@@ -5,6 +5,7 @@ mod catalogue;
 mod charts;
 mod eviction;
 mod http;
+mod kubelets;
 mod nodes;
 mod objects;
 mod patch;
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 
 pub(super) use self::api::{Request, answer};
 pub(super) use self::http::serve;
+pub(super) use self::kubelets::{UNKNOWN_FLAG, crashes, static_pod};
 pub(super) use self::nodes::{Kubelet, NODES, Taint, awaits_cloud_controller};
 pub(super) use self::pods::has_work;
 pub(super) use self::store::{Store, Stored, has_condition, name_of, secret_value, set_condition};

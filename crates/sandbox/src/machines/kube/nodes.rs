@@ -21,6 +21,7 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
+const GRACE_MILLISECONDS: u64 = 400;
 /// The labels under Kubernetes' own domains that a kubelet may give itself, by prefix.
 const SELF_LABELS: &[&str] = &[
     "kubernetes.io/arch",
@@ -47,6 +48,12 @@ pub(in crate::machines) struct Kubelet {
     pub(in crate::machines) own_cni: bool,
     /// A kubelet registers once for each start, so a deleted Node stays away.
     pub(in crate::machines) registered: bool,
+    /// It has a flag that it does not know, and exits as it starts.
+    #[serde(default)]
+    pub(in crate::machines) fails: bool,
+    /// When it did so, in milliseconds since 1970.
+    #[serde(default)]
+    pub(in crate::machines) exited: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -101,6 +108,7 @@ impl Kubelet {
         match name.trim_start_matches('-') {
             "cloud-provider" => self.external_cloud = value == "external",
             "provider-id" => self.provider_id = Some(value.to_owned()),
+            super::UNKNOWN_FLAG => self.fails = true,
             "hostname-override" => value.clone_into(&mut self.name),
             "register-with-taints" => self
                 .taints
@@ -123,6 +131,11 @@ impl Kubelet {
             _ => {}
         }
         Ok(())
+    }
+
+    /// When the node controller notices that it has exited. Until then its Node stays Ready.
+    pub(in crate::machines) fn missed_at(&self) -> Option<u64> {
+        self.exited.map(|time| time + GRACE_MILLISECONDS)
     }
 
     pub(in crate::machines) fn may_set_label(key: &str) -> bool {
@@ -156,7 +169,8 @@ impl Kubelet {
 }
 
 impl State {
-    pub(in crate::machines) fn start_kubelet(&mut self, id: &str, kubelet: Kubelet) {
+    pub(in crate::machines) fn start_kubelet(&mut self, id: &str, mut kubelet: Kubelet) {
+        kubelet.exited = kubelet.fails.then_some(self.now);
         let Some(guest) = self.guests.get_mut(id) else {
             return;
         };
@@ -182,7 +196,7 @@ impl State {
     }
 }
 
-fn kubelet_in<'a>(guest: &'a Guest, cluster: &str) -> Option<&'a Kubelet> {
+pub(super) fn kubelet_in<'a>(guest: &'a Guest, cluster: &str) -> Option<&'a Kubelet> {
     guest
         .running
         .kubelet
@@ -237,7 +251,10 @@ fn node(kubelet: &Kubelet, architecture: &str) -> Value {
 /// The running kubelets, by the name of their Node.
 pub(super) fn reports(state: &State, cluster: &str) -> BTreeMap<String, Report> {
     let report = |guest: &Guest| {
-        let kubelet = kubelet_in(guest, cluster)?.clone();
+        let is_missed = |it: &Kubelet| it.missed_at().is_some_and(|time| time <= state.now);
+        let kubelet = kubelet_in(guest, cluster)
+            .filter(|it| !is_missed(it))?
+            .clone();
         let report = Report {
             boot_id: guest.boot_id.clone(),
             cloud_id: guest.spec.provider_id.clone(),
@@ -281,7 +298,9 @@ pub(super) fn update(store: &mut Store, reports: &BTreeMap<String, Report>) {
         set_taint(&mut node, UNSCHEDULABLE, cordoned);
         if let Some(report) = report {
             describe(&mut node, report);
-            if has_cloud_controller && report.kubelet.external_cloud {
+            // It takes on a Node once, and knows it by the taint.
+            let mut taints = node["spec"]["taints"].items().iter();
+            if has_cloud_controller && taints.any(|taint| taint["key"] == UNINITIALIZED) {
                 set_taint(&mut node, UNINITIALIZED, false);
                 let id = charts::provider_id(store, &report.cloud_id);
                 node.set(&["spec", "providerID"], id.as_str());

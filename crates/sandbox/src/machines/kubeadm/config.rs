@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -37,6 +38,65 @@ impl Config {
             *place = document;
         }
         Ok(config)
+    }
+
+    /// What `kubeadm config validate` says of the ranges and the repository.
+    pub(super) fn validate(&self) -> Result<(), String> {
+        let ranges = |key: &str| {
+            let ranges = self.cluster["networking"][key].text().split(',');
+            ranges.filter_map(|it| it.parse::<IpNet>().ok())
+        };
+        for range in ranges("serviceSubnet") {
+            match range.max_prefix_len() - range.prefix_len() {
+                ..4 => {
+                    return Err(
+                        "networking.serviceSubnet: subnet with at least 10 addresses is required"
+                            .into(),
+                    );
+                }
+                21.. => {
+                    return Err(
+                        "networking.serviceSubnet: specified service subnet is too large".into(),
+                    );
+                }
+                _ => {}
+            }
+        }
+        for range in ranges("podSubnet") {
+            let (family, usual) = if range.addr().is_ipv4() {
+                ("ipv4", 24)
+            } else {
+                ("ipv6", 64)
+            };
+            let names = [
+                "node-cidr-mask-size".to_owned(),
+                format!("node-cidr-mask-size-{family}"),
+            ];
+            let mut arguments = self.cluster["controllerManager"]["extraArgs"]
+                .items()
+                .iter();
+            let stated = arguments.find(|it| names.iter().any(|name| it["name"] == *name));
+            let block: u8 = stated
+                .and_then(|it| it["value"].text().parse().ok())
+                .unwrap_or(usual);
+            if block
+                .checked_sub(range.prefix_len())
+                .is_none_or(|bits| bits > 16)
+            {
+                return Err(format!(
+                    "networking.podSubnet: {range} does not fit node blocks of /{block}"
+                ));
+            }
+        }
+        let repository = self.cluster["imageRepository"].text();
+        let path = repository.split_once('/').map_or("", |(_, path)| path);
+        if repository.ends_with('/')
+            || path.contains(|it: char| it.is_uppercase() || ":@ ".contains(it))
+            || path.starts_with('/')
+        {
+            return Err("imageRepository: invalid image repository format".into());
+        }
+        Ok(())
     }
 
     /// This node's part, with the cluster's part as it was last uploaded.

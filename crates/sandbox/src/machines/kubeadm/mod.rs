@@ -13,6 +13,7 @@ use self::config::Config;
 pub(super) use self::etcd::{ctr, gateway};
 pub(super) use self::node::{kubelet, run_static_pods};
 use super::linux::{Arguments, Exit, Failure, Process};
+use serde_json::json;
 
 pub(super) const DATABASE: &str = "/var/lib/etcd/member/snap/db";
 pub(super) const KUBELET_CREDENTIALS: &str = "/etc/kubernetes/kubelet.conf";
@@ -28,6 +29,8 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
             "ignore-preflight-errors",
             "skip-phases",
             "cri-socket",
+            "kubernetes-version",
+            "image-repository",
         ],
     );
     if arguments.operands == ["version"] {
@@ -37,8 +40,15 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
     process.require_root()?;
     let config = match arguments.value(&["config"]) {
         Some(path) => Config::parse(&process.read_text(path)?)?,
-        None => Config::default(),
+        None => Config {
+            cluster: json!({
+                "kubernetesVersion": arguments.value(&["kubernetes-version"]),
+                "imageRepository": arguments.value(&["image-repository"]),
+            }),
+            ..Config::default()
+        },
     };
+    config.validate()?;
     let ignored = arguments
         .value(&["ignore-preflight-errors"])
         .unwrap_or_default();
@@ -57,7 +67,7 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
         ["init", "phase", "control-plane", "all"] => phases::control_plane(process, &config),
         ["init", "phase", "etcd", "local"] => phases::etcd(process, &config),
         ["init", "phase", "upload-config", "all"] => phases::upload(process, &config),
-        ["init", "phase", "addon", "kube-proxy"] => phases::add_ons(process, &config),
+        ["init", "phase", "addon", "kube-proxy" | "all"] => phases::add_ons(process, &config),
         ["init", "phase", "mark-control-plane"] => phases::reach_cluster(process).map(drop),
         ["init", "phase", "kubelet-start"] => phases::start_kubelet(process, &config),
         ["upgrade", "apply", target] if arguments.has(&["y", "yes"]) => {

@@ -8,12 +8,15 @@ use crate::machines::guest::ApiServer;
 use crate::machines::kube::{self, Kubelet};
 use crate::machines::linux::{Exit, Failure, Files, Process};
 use crate::machines::state::State;
+use crate::machines::text::image_tag;
 use crate::machines::text::{Loose, sha256, yaml};
 use crate::machines::tls::{Authority, Clients, Serving};
 
 pub(super) const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub(super) const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 pub(super) const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+/// Stands for kube-vip's memory: the kubeconfig that it read when it started.
+const VIP_CREDENTIALS: &str = "/run/kube-vip/admin.conf";
 /// Holds the certificate's names, one on each line.
 pub(super) const API_CERTIFICATE: &str = "/etc/kubernetes/pki/apiserver.crt";
 
@@ -45,6 +48,12 @@ fn start(process: &mut Process<'_>, version: &str) -> Exit {
         .next()
         .is_some();
     kubelet.bind(process.guest()?)?;
+    if kubelet.fails {
+        process.print_line(format!(
+            "failed to parse kubelet flag: unknown flag: --{}",
+            kube::UNKNOWN_FLAG
+        ));
+    }
     process.state.start_kubelet(process.id, kubelet);
     run_static_pods(process.state, process.id);
     Ok(())
@@ -88,9 +97,29 @@ pub(in crate::machines) fn run_static_pods(state: &mut State, id: &str) {
     let vips = pods
         .flat_map(|(_, text)| kube::announced_addresses(&yaml(text).unwrap_or_default()))
         .collect();
+    let manifests = files
+        .texts_in(MANIFESTS)
+        .filter(|(name, _)| name.ends_with(".yaml"));
+    let pods: Vec<Value> = manifests.filter_map(|(_, text)| yaml(text).ok()).collect();
+    let has_pod = |name, test: fn(&Value) -> bool| {
+        pods.iter().any(|it| kube::name_of(it) == name && test(it))
+    };
+    let serves = !has_pod("kube-apiserver", kube::crashes);
+    let api = api.filter(|_| serves);
+    let unread = has_pod("kube-vip", |_| true) && files.get(VIP_CREDENTIALS).is_none();
+    let unread = files
+        .text(super::phases::ADMIN_CREDENTIALS)
+        .filter(|_| unread)
+        .map(str::to_owned);
+    if let Some((credentials, linux)) = unread.and_then(|it| Some((it, state.linux_mut(id)?))) {
+        linux
+            .files
+            .put(VIP_CREDENTIALS, credentials.as_bytes(), 0o600);
+    }
     state.edit_running(id, |running| {
+        running.pods = pods;
         // A running server keeps the certificate that it has loaded while the file is away.
-        let kept = running.api.take().filter(|_| etcd.is_some());
+        let kept = running.api.take().filter(|_| serves && etcd.is_some());
         (running.api, running.etcd, running.vips) = (api.or(kept), etcd, vips);
     });
 }
@@ -101,8 +130,7 @@ fn api_server(files: &Files, cluster: &str, boot_id: &str) -> Option<ApiServer> 
     let clients = Clients::Optional(authority.certificate.clone());
     Some(ApiServer {
         cluster: cluster.to_owned(),
-        version: serde_json::from_str::<Value>(manifest).ok()?["version"]
-            .text()
+        version: image_tag(yaml::<Value>(manifest).ok()?["spec"]["containers"][0]["image"].text())
             .to_owned(),
         tls: Serving {
             authority,

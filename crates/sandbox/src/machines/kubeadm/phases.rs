@@ -1,5 +1,6 @@
 //! The phases of `kubeadm init` that can be run alone, and upgrades.
 
+use serde_json::Value;
 use serde_json::json;
 
 use super::config::{CONFIG_MAP, Config};
@@ -107,18 +108,39 @@ pub(super) fn control_plane(process: &mut Process<'_>, config: &Config) -> Exit 
             process.read(argument["value"].text())?;
         }
     }
-    put(
-        process,
-        API_MANIFEST,
-        &json!({"version": config.version(), "args": config.cluster["apiServer"]["extraArgs"]})
-            .to_string(),
-    )
+    let components = [
+        ("kube-apiserver", "apiServer"),
+        ("kube-controller-manager", "controllerManager"),
+        ("kube-scheduler", "scheduler"),
+    ];
+    for (name, section) in components {
+        let own =
+            (section == "apiServer").then(|| "--etcd-servers=https://127.0.0.1:2379".to_owned());
+        let flags = own.into_iter().chain(flags(&config.cluster[section]));
+        let pod = kube::static_pod(name, &config.image(name), flags);
+        put(
+            process,
+            &format!("{}/{name}.yaml", super::MANIFESTS),
+            &pod.to_string(),
+        )?;
+    }
+    Ok(())
+}
+
+fn flags(component: &Value) -> impl Iterator<Item = String> {
+    let arguments = component["extraArgs"].items().iter();
+    arguments.map(|it| format!("--{}={}", it["name"].text(), it["value"].text()))
 }
 
 /// A changed manifest restarts etcd.
 pub(super) fn etcd(process: &mut Process<'_>, config: &Config) -> Exit {
+    let image = format!(
+        "{}-for-1.{}",
+        config.image("etcd"),
+        minor(config.version()).unwrap_or_default()
+    );
     let manifest =
-        json!({"release": minor(config.version()), "settings": config.cluster["etcd"]}).to_string();
+        kube::static_pod("etcd", &image, flags(&config.cluster["etcd"]["local"])).to_string();
     if process.linux()?.files.text(ETCD_MANIFEST) != Some(&manifest) {
         process
             .state
@@ -214,6 +236,13 @@ pub(super) fn upgrade_node(process: &mut Process<'_>, kubeadm: &str) -> Exit {
 
 fn upgrade_static_pods(process: &mut Process<'_>, config: &Config) -> Exit {
     pull_images(process)?;
+    etcd(process, config)?;
     control_plane(process, config)?;
-    etcd(process, config)
+    // Its certificate is renewed with the others.
+    let credentials = process.read_text(ADMIN_CREDENTIALS)?;
+    put(
+        process,
+        ADMIN_CREDENTIALS,
+        &format!("{credentials}# renewed for {}\n", config.version()),
+    )
 }

@@ -21,7 +21,7 @@ pub(super) use self::programs::links;
 pub(super) use self::ssh::serve as serve_ssh;
 use self::sshd::Sshd;
 use self::systemd::Unit;
-pub(super) use self::systemd::advance;
+pub(super) use self::systemd::{advance, exit};
 use super::cluster::Seat;
 use super::state::State;
 use super::{k3s, kubeadm};

@@ -50,7 +50,13 @@ impl Definition {
         let text = UNIT_DIRECTORIES
             .iter()
             .find_map(|directory| linux.files.text(&format!("{directory}/{name}")))?;
-        let text = text.replace("\\\n", " ");
+        let folder = format!("/run/systemd/system/{name}.d");
+        let drop_ins = linux
+            .files
+            .texts_in(&folder)
+            .filter(|(name, _)| name.ends_with(".conf"));
+        let texts = Vec::from_iter([text].into_iter().chain(drop_ins.map(|(_, text)| text)));
+        let text = texts.join("\n").replace("\\\n", " ");
         let settings = text.lines().filter_map(|line| line.split_once('='));
         Some(Self(
             settings
@@ -215,6 +221,17 @@ fn stop(process: &mut Process<'_>, name: &str) -> Exit {
         _ => {}
     }
     update(process, name, |unit| unit.status = Status::Inactive)
+}
+
+/// A unit's program has ended by itself.
+pub(in crate::machines) fn exit(state: &mut State, id: &str, name: &str) -> Exit {
+    let process = &mut Process::new(state, id, ROOT);
+    let definition = Definition::read(process.linux()?, name);
+    stop(process, name)?;
+    if definition.is_some_and(|it| it.is("Restart", &["always"])) {
+        update(process, name, |unit| unit.status = Status::Restarting)?;
+    }
+    Ok(())
 }
 
 fn not_found(name: &str) -> Failure {

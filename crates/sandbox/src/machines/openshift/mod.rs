@@ -22,6 +22,7 @@ use super::tls::{Clients, Serving};
 pub(super) const CONFIG_PORT: u16 = 22623;
 const KUBERNETES_VERSION: &str = "v1.33.5";
 const BOOTSTRAP_MEMBER: &str = "etcd-bootstrap";
+const LEAVING_MILLISECONDS: u64 = 300;
 const MASTER_ROLE: &str = "node-role.kubernetes.io/master";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub(super) struct CoreOs {
     /// `None` while Ignition still waits for its configuration.
     provisioned: Option<Provisioned>,
     pub(super) etcd_data: Option<Seat>,
+    /// When a bootstrap machine that has reported leaves etcd.
+    #[serde(default)]
+    leaves_at: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -230,7 +234,7 @@ fn start_kubelet(state: &mut State, id: &str, provisioned: &Provisioned) -> Opti
     Some(())
 }
 
-/// Once all masters are members, the bootstrap machine leaves etcd and says so.
+/// Once all masters are members the bootstrap machine reports, and only later leaves etcd.
 fn complete_bootstrap(state: &mut State, id: &str, provisioned: &Provisioned) -> Option<()> {
     let Provisioned {
         cluster,
@@ -244,12 +248,18 @@ fn complete_bootstrap(state: &mut State, id: &str, provisioned: &Provisioned) ->
         .etcd
         .clone()
         .filter(|_| state.live_members(cluster).len() > installation.masters)?;
-    state.remove_member(cluster, seat.member).ok()?;
-    let store = state.store(cluster);
-    store.put(json!({
+    state.store(cluster).create(json!({
         "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "bootstrap", "namespace": SYSTEM},
         "data": {"status": "complete"},
     }));
+    let noted = system(state.guests.get(id)?)?.leaves_at;
+    let due = noted.unwrap_or(state.now + state.delay + LEAVING_MILLISECONDS);
+    if noted.is_none() {
+        edit(state, id, |system| system.leaves_at = Some(due));
+    }
+    state.is_due(due).then_some(())?;
+    state.remove_member(cluster, seat.member).ok()?;
+    let store = state.store(cluster);
     store.put(json!({
         "apiVersion": "operator.openshift.io/v1", "kind": "Etcd", "metadata": {"name": "cluster"},
         "status": {"conditions": [{"type": "EtcdBootstrapMemberRemoved", "status": "True"}]},

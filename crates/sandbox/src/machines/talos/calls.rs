@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tonic::Status;
 
 use super::messages::{
-    Data, Features, FileInfo, MachineConfigSpec, Member, MemberList, PathRequest, Platform,
-    Resource, ResourceMetadata, ResourceReply, ResourceRequest, Service, ServiceHealth,
+    Data, Event, Events, Features, FileInfo, MachineConfigSpec, Member, MemberList, PathRequest,
+    Platform, Resource, ResourceMetadata, ResourceReply, ResourceRequest, Service, ServiceHealth,
     ServiceList, Spec, Version, VersionInfo,
 };
 use super::{Talos, drives, operations, volumes};
@@ -139,7 +139,7 @@ fn services(state: &State, guest: &Guest, talos: &Talos) -> ServiceList {
     let service = |id: &str, runs: bool, healthy: bool| Service {
         id: id.to_owned(),
         state: if runs { "Running" } else { "Preparing" }.to_owned(),
-        events: Some(()),
+        events: Some(Events::default()),
         health: Some(ServiceHealth {
             unknown: !runs,
             healthy: runs && healthy,
@@ -166,6 +166,17 @@ fn services(state: &State, guest: &Guest, talos: &Talos) -> ServiceList {
             seat.is_some(),
             guest.is_sound() && seat.is_some_and(|seat| state.has_quorum(&seat.cluster)),
         ));
+    }
+    if super::services::lacks_agent_port(guest) {
+        let msg =
+            "Waiting for file \"/dev/virtio-ports/org.qemu.guest_agent.0\" to exist".to_owned();
+        services.push(Service {
+            state: "Waiting".to_owned(),
+            events: Some(Events {
+                events: vec![Event { msg }],
+            }),
+            ..service("ext-qemu-guest-agent", false, false)
+        });
     }
     ServiceList { services }
 }
@@ -303,6 +314,20 @@ fn resources(state: &State, guest: &Guest, request: &ResourceRequest) -> Vec<Res
         let reply = |(id, spec): (String, Value)| resource(&id, Vec::new(), spec.to_string());
         return found.into_iter().map(reply).collect();
     }
+    let only = |id, spec: Value| vec![resource(id, Vec::new(), spec.to_string())];
+    match (
+        request.namespace.as_str(),
+        request.kind.as_str(),
+        guest.talos(),
+    ) {
+        ("runtime", "Versions.runtime.talos.dev", Some(talos)) => {
+            return only("version", json!({"version": talos.version}));
+        }
+        ("runtime", "MachineStatuses.runtime.talos.dev", _) => {
+            return only("machine", json!({"stage": super::services::stage(guest)}));
+        }
+        _ => {}
+    }
     let Some((talos, config)) = guest.talos().and_then(|it| Some((it, it.config.as_ref()?))) else {
         return Vec::new();
     };
@@ -323,6 +348,16 @@ fn resources(state: &State, guest: &Guest, request: &ResourceRequest) -> Vec<Res
                 Vec::new(),
                 json!({"metadata": {"name": "schematic", "version": talos.schematic}}).to_string(),
             )]
+        }
+        ("k8s", "StaticPods.kubernetes.talos.dev") => {
+            let pods = config.control_plane.iter().flat_map(|it| &it.pods);
+            pods.flat_map(|pod| {
+                only(
+                    pod["metadata"]["name"].as_str().unwrap_or_default(),
+                    pod.clone(),
+                )
+            })
+            .collect()
         }
         ("controlplane", "Manifests.kubernetes.talos.dev") => {
             let groups = config

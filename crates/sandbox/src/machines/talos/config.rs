@@ -44,6 +44,21 @@ const NEWER_KINDS: &[(u32, &[&str])] = &[
     ),
     (13, &["KubeSpanConfig", "EnvironmentConfig"]),
 ];
+const PROTECTED_KUBELET_FIELDS: &[&str] = &[
+    "apiVersion",
+    "authentication",
+    "authorization",
+    "cgroupRoot",
+    "kind",
+    "kubeletCgroups",
+    "port",
+    "protectKernelDefaults",
+    "resolvConf",
+    "rotateCertificates",
+    "systemCgroups",
+    "staticPodPath",
+    "seccompDefault",
+];
 const TOP_LEVEL_KEYS: &[&str] = &["version", "debug", "persist", "machine", "cluster"];
 /// What may change under `machine`, and under `machine.features`, without a reboot.
 const LIVE_SETTINGS: &[&str] = &[
@@ -115,6 +130,8 @@ pub(super) struct ControlPlane {
     #[serde(default)]
     pub(super) tokens: String,
     pub(super) manifests: Vec<(String, Vec<Value>)>,
+    #[serde(default)]
+    pub(super) pods: Vec<Value>,
 }
 
 impl Config {
@@ -156,6 +173,13 @@ impl Config {
                 .then(|| control_plane(cluster, endpoint_host))
                 .transpose()?,
         };
+        let protected = |key: &&&str| !machine["kubelet"]["extraConfig"][**key].is_null();
+        if let Some(key) = PROTECTED_KUBELET_FIELDS.iter().find(protected) {
+            return Err(format!("field {key:?} can't be overridden"));
+        }
+        if !is_control_plane && !cluster["etcd"].is_null() {
+            return Err("etcd config is only allowed on control plane machines".into());
+        }
         config.check(release).map(|()| config)
     }
 
@@ -306,6 +330,7 @@ fn control_plane(cluster: &Value, endpoint_host: String) -> Result<ControlPlane,
         etcd_secrets: sha256(etcd.certificate + cluster["secretboxEncryptionSecret"].text()),
         etcd_subnets: cluster["etcd"]["advertisedSubnets"].strings(),
         manifests: manifests::of(cluster)?,
+        pods: manifests::static_pods(cluster),
     })
 }
 

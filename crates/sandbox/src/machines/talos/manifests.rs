@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
+use crate::machines::kube::static_pod;
 use crate::machines::kube::{SYSTEM, coredns, daemon_set};
+use crate::machines::text::short_digest;
 use crate::machines::text::{Loose, yaml_documents};
 
 const FLANNEL: &str = "ghcr.io/siderolabs/flannel:v0.27.4";
@@ -22,10 +24,17 @@ pub(super) fn of(cluster: &Value) -> Result<Vec<(String, Vec<Value>)>, String> {
         _ => {}
     }
     if cluster["proxy"]["disabled"] != true {
-        add(
-            "10-kube-proxy",
-            daemon_set(SYSTEM, "kube-proxy", cluster["proxy"]["image"].text()),
+        let (proxy, image) = (&cluster["proxy"], cluster["proxy"]["image"].text());
+        let mode = proxy["mode"]
+            .as_str()
+            .map(|mode| format!("--proxy-mode={mode}"));
+        let pod = static_pod("kube-proxy", image, mode.into_iter().chain(flags(proxy)));
+        let mut set = daemon_set(SYSTEM, "kube-proxy", image);
+        set.set(
+            &["spec", "template", "spec", "containers"],
+            pod["spec"]["containers"].clone(),
         );
+        add("10-kube-proxy", set);
     }
     if cluster["coreDNS"]["disabled"] != true {
         add(
@@ -40,4 +49,29 @@ pub(super) fn of(cluster: &Value) -> Result<Vec<(String, Vec<Value>)>, String> {
         ));
     }
     Ok(groups)
+}
+
+/// The static pods, each marked with the version of its part of the configuration.
+pub(super) fn static_pods(cluster: &Value) -> Vec<Value> {
+    let components = [
+        ("kube-apiserver", "apiServer"),
+        ("kube-controller-manager", "controllerManager"),
+        ("kube-scheduler", "scheduler"),
+    ];
+    let pod = |(name, section): (&str, &str)| {
+        let section = &cluster[section];
+        let mut pod = static_pod(name, section["image"].text(), flags(section));
+        let version = short_digest(section.to_string());
+        pod.set(
+            &["metadata", "annotations", "talos.dev/config-version"],
+            version,
+        );
+        pod
+    };
+    components.map(pod).into()
+}
+
+fn flags(component: &Value) -> impl Iterator<Item = String> {
+    let arguments = component["extraArgs"].entries();
+    arguments.map(|(name, value)| format!("--{name}={}", value.strings().join(",")))
 }

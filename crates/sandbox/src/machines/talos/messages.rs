@@ -59,6 +59,7 @@ message!(Partition {
 });
 message!(UpgradeRequest {
     "1" image(string): String,
+    "2" preserve(bool): bool,
     "4" force(bool): bool,
 });
 message!(Acknowledgement { "2" text(string): String, });
@@ -79,9 +80,11 @@ message!(ServiceList { "2" services(message, repeated): Vec<Service>, });
 message!(Service {
     "1" id(string): String,
     "2" state(string): String,
-    "3" events(message, optional): Option<()>,
+    "3" events(message, optional): Option<Events>,
     "4" health(message, optional): Option<ServiceHealth>,
 });
+message!(Events { "1" events(message, repeated): Vec<Event>, });
+message!(Event { "1" msg(string): String, });
 message!(ServiceHealth {
     "1" unknown(bool): bool,
     "2" healthy(bool): bool,

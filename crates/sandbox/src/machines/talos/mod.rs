@@ -39,6 +39,9 @@ pub(super) struct Talos {
     staged: Option<Config>,
     /// The member whose data is in `/var/lib/etcd`.
     pub(super) etcd_data: Option<Seat>,
+    /// What the last installer added to the kernel's command line.
+    #[serde(default)]
+    pub(super) kernel_arguments: Vec<String>,
     /// An uploaded snapshot, in base64.
     recovery: Option<String>,
     /// It has left etcd, and does not join again before a reboot.

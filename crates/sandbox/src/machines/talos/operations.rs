@@ -1,5 +1,6 @@
 //! The methods of the Talos API that change a machine.
 
+use serde_json::Value;
 use tonic::Status;
 
 use super::calls::{local_etcd, machine};
@@ -13,12 +14,16 @@ use super::{Drive, Talos, drives, set_addresses};
 use crate::machines::ViolationKind;
 use crate::machines::cluster::{EtcdError, Snapshot};
 use crate::machines::state::State;
+use crate::machines::text::Loose;
 use crate::machines::text::{decode_base64, encode_base64, image_tag, minor};
 
 const REBOOT: i32 = 0;
 const AUTO: i32 = 1;
 const NO_REBOOT: i32 = 2;
 const STAGED: i32 = 3;
+const TRY: i32 = 4;
+/// From this minor release on, no configuration makes a machine reboot.
+const NEVER_REBOOTS: u32 = 14;
 /// An installer takes over from a release at most this many minor versions older.
 const WIDEST_UPGRADE: u32 = 2;
 
@@ -80,7 +85,9 @@ pub(super) fn configure(
             None => return Err(Status::unknown(format!("lstat {device}: no such file"))),
         }
         edit(state, id, |talos| talos.drives = Some(own));
-        edit(state, id, |talos| install(talos, &config.installer));
+        edit(state, id, |talos| {
+            install(talos, &config.installer, &config.install)
+        });
         state.reboot(id);
     }
     edit(state, id, |talos| {
@@ -101,7 +108,19 @@ pub(super) fn reconfigure(
         .config
         .clone()
         .ok_or_else(|| Status::unavailable("the machine has no configuration"))?;
-    let mode = match (request.mode, old.boot_settings == new.boot_settings) {
+    let never_reboots = minor(&talos.version) >= Some(NEVER_REBOOTS);
+    if request.mode == TRY && !request.dry_run {
+        return Err(Status::unimplemented(
+            "the sandbox takes the try mode only in a dry run",
+        ));
+    }
+    let mode = match (
+        request.mode,
+        never_reboots || old.boot_settings == new.boot_settings,
+    ) {
+        (REBOOT, _) if never_reboots => {
+            return Err(Status::unimplemented("the REBOOT mode is not supported"));
+        }
         (REBOOT | STAGED, _) => request.mode,
         (AUTO, false) => REBOOT,
         (_, false) => {
@@ -150,7 +169,8 @@ fn wipe_data_disk(state: &mut State, id: &str, device: &str) {
 }
 
 /// Takes the version and the schematic from `HOST/PLATFORM-installer/SCHEMATIC:VERSION`.
-fn install(talos: &mut Talos, installer: &str) {
+fn install(talos: &mut Talos, installer: &str, settings: &Value) {
+    talos.kernel_arguments = settings["extraKernelArgs"].strings();
     if let Some((name, version)) = installer
         .rsplit('/')
         .next()
@@ -331,7 +351,9 @@ pub(super) fn upgrade(
             talos.version
         )));
     }
-    if !request.force
+    // From 1.13 on `preserve` turns the check off too.
+    let is_unchecked = request.force || (request.preserve && from >= 13);
+    if !is_unchecked
         && talos
             .config
             .as_ref()
@@ -339,7 +361,12 @@ pub(super) fn upgrade(
     {
         check_etcd_for_upgrade(state, &local_etcd(state, id)?)?;
     }
-    edit(state, id, |talos| install(talos, &request.image));
+    let settings = talos
+        .config
+        .as_ref()
+        .map(|it| it.install.clone())
+        .unwrap_or_default();
+    edit(state, id, |talos| install(talos, &request.image, &settings));
     state.reboot(id);
     Ok(Acknowledgement {
         text: "Upgrade request received".into(),

@@ -8,12 +8,17 @@ use super::{Apid, PORT, hostname, volumes};
 use crate::machines::ViolationKind;
 use crate::machines::cluster::{Cluster, Flavor, Member, Seat};
 use crate::machines::guest::{ApiServer, Guest};
+use crate::machines::kube;
 use crate::machines::kube::{Kubelet, NODES};
 use crate::machines::network::Origin;
 use crate::machines::state::State;
 use crate::machines::text::{Loose, random_uuid};
 use crate::machines::tls::{Clients, Serving};
 
+const KUBELET_MILLISECONDS: u64 = 100;
+/// The schematic with `qemu-guest-agent` and nothing else.
+const GUEST_AGENT_SCHEMATIC: &str =
+    "ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515";
 const BOOTSTRAP_TOKEN: &str = "bootstrap-token";
 const ETCD_SECRETS: &str = "etcd-secrets";
 const TOKENS: &str = "service-account-tokens";
@@ -27,6 +32,7 @@ pub(in crate::machines) fn advance(state: &mut State, id: &str) {
     volumes::advance(state, id);
     start_apid(state, id);
     start_etcd(state, id);
+    replace_static_pods(state, id);
     start_api_server(state, id);
     watch_tokens(state, id);
     start_kubelet(state, id);
@@ -155,6 +161,48 @@ fn start_etcd(state: &mut State, id: &str) -> Option<()> {
     Some(())
 }
 
+/// The kubelet takes a moment, during which the old pods run on and look well.
+fn replace_static_pods(state: &mut State, id: &str) -> Option<()> {
+    let (guest, config) = configured(state, id)?;
+    let (old, new) = (&guest.running.pods, &config.control_plane.as_ref()?.pods);
+    let new = (old != new).then(|| new.clone())?;
+    let restarts_api = old.first() != new.first();
+    let due = match guest.running.pods_due {
+        _ if old.is_empty() => 0,
+        Some(due) => due,
+        None => {
+            let due = state.now + state.delay + KUBELET_MILLISECONDS;
+            state.edit_running(id, |running| running.pods_due = Some(due));
+            due
+        }
+    };
+    if state.is_due(due) {
+        state.edit_running(id, |running| {
+            (running.pods, running.pods_due) = (new, None);
+            running.api.take_if(|_| restarts_api);
+        });
+    }
+    Some(())
+}
+
+/// The guest agent's service waits for a port that only the hypervisor can add.
+pub(super) fn lacks_agent_port(guest: &Guest) -> bool {
+    !guest.spec.guest_agent
+        && guest
+            .talos()
+            .is_some_and(|it| it.schematic == GUEST_AGENT_SCHEMATIC)
+}
+
+/// The boot ends only when every service is up.
+pub(super) fn stage(guest: &Guest) -> &'static str {
+    match guest.talos().and_then(|it| it.config.as_ref()) {
+        None => "maintenance",
+        Some(config) if config.control_plane.is_some() && guest.running.etcd.is_none() => "booting",
+        Some(_) if lacks_agent_port(guest) => "booting",
+        Some(_) => "running",
+    }
+}
+
 /// Also restarts an API server whose version or names have changed.
 fn start_api_server(state: &mut State, id: &str) -> Option<()> {
     let (guest, config) = configured(state, id)?;
@@ -162,6 +210,9 @@ fn start_api_server(state: &mut State, id: &str) -> Option<()> {
         .control_plane
         .as_ref()
         .zip(guest.running.etcd.as_ref())?;
+    if guest.running.pods.first().is_some_and(kube::crashes) {
+        return None;
+    }
     let own = guest
         .addresses()
         .into_iter()

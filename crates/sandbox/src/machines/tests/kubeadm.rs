@@ -207,3 +207,32 @@ async fn a_snapshot_restores_objects_on_a_new_machine() {
         "Namespace"
     );
 }
+
+#[tokio::test]
+async fn ranges_and_repositories_are_refused_as_kubeadm_does() {
+    let cluster = Kubeadm::founded().await;
+    for (setting, refused) in [
+        ("networking: {serviceSubnet: 10.64.0.0/10}", "too large"),
+        ("networking: {serviceSubnet: 10.96.0.0/29}", "at least 10"),
+        (
+            "networking: {serviceSubnet: '10.96.0.0/16,fd00:2::/64'}",
+            "too large",
+        ),
+        (
+            "networking: {podSubnet: '10.244.0.0/16,fd00:2::/40'}",
+            "node blocks",
+        ),
+        (
+            "imageRepository: https://mirror.example.com",
+            "repository format",
+        ),
+    ] {
+        let file =
+            format!("apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n{setting}");
+        cluster.bench.write("n1", "/tmp/bad.yaml", file);
+        let said = cluster
+            .bench
+            .refusal("n1", "kubeadm config images list --config /tmp/bad.yaml");
+        assert!(said.contains(refused), "{setting}: {said}");
+    }
+}

@@ -41,6 +41,7 @@ async fn a_load_balancer_passes_over_targets_that_do_not_listen() {
         .await;
     bench.add(machine(2)).await;
     let listener = Listener {
+        health_check: None,
         port: 2222,
         target_port: 22,
         targets: vec![bench.id("n1").into(), bench.id("n2").into()],

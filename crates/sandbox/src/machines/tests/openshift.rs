@@ -71,6 +71,7 @@ async fn masters_need_the_config_server_and_workers_need_approval() {
                         port,
                         target_port: port,
                         targets: targets.clone(),
+                        health_check: None,
                     })
                     .into(),
                 passthrough: true,
@@ -79,6 +80,11 @@ async fn masters_need_the_config_server_and_workers_need_approval() {
         })
         .await;
     assert_eq!(bench.get(report)["data"]["status"], "complete");
+    // It reports before it has left etcd.
+    let operator = "/apis/operator.openshift.io/v1/etcds/cluster";
+    while bench.call("GET", operator, serde_json::Value::Null).0 != 200 {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
     bench.destroy("n9").await;
     bench
         .add(Machine {

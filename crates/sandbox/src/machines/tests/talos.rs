@@ -52,11 +52,12 @@ impl Talos {
         };
         let ca =
             json!({"crt": encode_base64(&self.authority.certificate), "key": encode_base64(key)});
+        let etcd = (role != "worker").then(|| json!({"ca": ca}));
         json!({
             "version": "v1alpha1",
             "machine": {"type": role, "token": "m", "ca": ca, "kubelet": {"image": "kubelet:v1.34.3"}},
             "cluster": {
-                "token": "k", "ca": ca, "etcd": {"ca": ca}, "apiServer": {"image": "kube-apiserver:v1.34.3"},
+                "token": "k", "ca": ca, "etcd": etcd, "apiServer": {"image": "kube-apiserver:v1.34.3"},
                 "controlPlane": {"endpoint": "https://10.0.0.1:6443"},
             },
         })
@@ -158,7 +159,9 @@ async fn a_configuration_is_judged_before_it_takes_effect() {
         ]
         .concat()
     };
-    let wrong: [(&[&str], &str); 4] = [
+    let wrong: [(&[&str], &str); 6] = [
+        (&["machine", "kubelet", "extraConfig", "cgroupRoot"], "/own"),
+        (&["cluster", "etcd", "image"], "not for workers"),
         (&["machine", "kubelet", "image"], "kubelet:v1.40.0"),
         (&["machine", "ca", "key"], "a2V5"),
         (&["machine", "env", "A"], "needs a reboot"),

@@ -107,7 +107,7 @@ impl Client {
     }
 }
 
-pub(super) fn is_transport(code: Code) -> bool {
+fn is_transport(code: Code) -> bool {
     matches!(
         code,
         Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled
@@ -115,10 +115,10 @@ pub(super) fn is_transport(code: Code) -> bool {
 }
 
 /// Talos gives no code to errors from etcd, and says "yet" of what a booting node cannot do.
-fn may_pass(status: &Status) -> bool {
+pub(super) fn may_pass(status: &Status) -> bool {
     let says = |words: &[&str]| words.iter().any(|word| status.message().contains(word));
     match status.code() {
-        Code::FailedPrecondition => says(&["yet"]),
+        Code::FailedPrecondition => says(&["yet", "in progress", "is rebooting"]),
         Code::Unknown => says(&["etcd", "deadline", "leader", "mutex"]),
         code => is_transport(code),
     }

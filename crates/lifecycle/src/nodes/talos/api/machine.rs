@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tonic::Code;
 
-use super::client::{BRIEF, Client, Failure, is_transport};
+use super::client::{BRIEF, Client, Failure, may_pass};
 use super::messages::{
-    Applied, ApplyRequest, BootstrapRequest, Data, FileInfo, MemberList, MemberListRequest,
-    Partition, PathRequest, RemoveMemberRequest, ResetRequest, ServiceList, ServiceRequest,
-    UpgradeRequest, Version,
+    ApplyRequest, BootstrapRequest, Data, FileInfo, LogsRequest, MemberList, MemberListRequest,
+    Partition, PathRequest, RemoveMemberRequest, ResetRequest, Service, ServiceList,
+    ServiceRequest, UpgradeRequest, Version,
 };
 use crate::nodes::Member;
 use crate::wait::minutes;
@@ -27,10 +27,13 @@ macro_rules! machine {
 /// How a configuration takes effect. The numbers are Talos's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::nodes::talos) enum Mode {
-    Reboot = 0,
-    /// The node reboots only if it must. Also the mode of a first configuration.
+    /// The mode of a first configuration.
     Auto = 1,
     NoReboot = 2,
+    /// At the next boot.
+    Staged = 3,
+    /// For a while. Any other mode, even in a dry run, makes such a trial of someone else's final.
+    Try = 4,
 }
 
 /// What a reset erases. Data volumes are never among it.
@@ -56,12 +59,24 @@ impl Client {
 
     /// The state of a system service, once the node's boot has come far enough to have one.
     pub(in crate::nodes::talos) async fn service_state(&self, id: &str) -> Result<Option<String>> {
+        let service = self.services().await?.into_iter().find(|it| it.id == id);
+        Ok(service.map(|service| service.state))
+    }
+
+    pub(in crate::nodes::talos) async fn services(&self) -> Result<Vec<Service>> {
         let reply: ServiceList = self.call(machine!("ServiceList"), ()).await?;
-        Ok(reply
-            .services
-            .into_iter()
-            .find(|service| service.id == id)
-            .map(|service| service.state))
+        Ok(reply.services)
+    }
+
+    /// The end of a service's log.
+    pub(in crate::nodes::talos) async fn log(&self, id: &str) -> Result<String> {
+        let request = LogsRequest {
+            namespace: "system".into(),
+            id: id.into(),
+            tail_lines: 100,
+        };
+        let log = self.download(machine!("Logs"), request, BRIEF).await?;
+        Ok(String::from_utf8_lossy(&log).into_owned())
     }
 
     pub(in crate::nodes::talos) async fn restart_service(&self, id: &str) -> Result<()> {
@@ -96,29 +111,35 @@ impl Client {
         }
     }
 
-    /// Returns how the configuration took effect.
-    pub(in crate::nodes::talos) async fn apply(&self, config: &str, mode: Mode) -> Result<Mode> {
+    pub(in crate::nodes::talos) async fn apply(&self, config: &str, mode: Mode) -> Result<()> {
         self.submit(config, mode, false).await
     }
 
-    /// Returns how the configuration would take effect.
-    pub(in crate::nodes::talos) async fn dry_run(&self, config: &str) -> Result<Mode> {
-        self.submit(config, Mode::Auto, true).await
+    /// Fails if the node would refuse the configuration.
+    pub(in crate::nodes::talos) async fn dry_run(&self, config: &str) -> Result<()> {
+        match self.submit(config, Mode::Try, true).await {
+            // It is valid, and takes a reboot.
+            Err(error) if error.to_string().contains("in immediate mode") => Ok(()),
+            verdict => verdict,
+        }
     }
 
-    async fn submit(&self, config: &str, mode: Mode, dry_run: bool) -> Result<Mode> {
+    async fn submit(&self, config: &str, mode: Mode, dry_run: bool) -> Result<()> {
         let request = ApplyRequest {
             data: config.into(),
             mode: mode as i32,
             dry_run,
         };
+        // The reply is not read: it holds a diff with secrets in it.
         match self
-            .unary::<_, Applied>(machine!("ApplyConfiguration"), request, BRIEF)
+            .unary(machine!("ApplyConfiguration"), request, BRIEF)
             .await
         {
-            Ok(applied) if applied.mode == Mode::Reboot as i32 => Ok(Mode::Reboot),
-            Ok(_) => Ok(Mode::NoReboot),
-            Err(failure) if is_transport(failure.status.code()) => Err(self.error(&failure)),
+            Ok(()) => Ok(()),
+            // Maintenance mode gives no code to a refusal, which may well name etcd.
+            Err(failure) if failure.status.code() != Code::Unknown && may_pass(&failure.status) => {
+                Err(self.error(&failure))
+            }
             Err(Failure { status, .. }) => Err(Refusal::ConfigurationRejected {
                 node: self.node.clone(),
                 cause: without_values(status.message()),
@@ -196,7 +217,6 @@ impl Client {
     pub(in crate::nodes::talos) async fn upgrade(&self, installer: &str) -> Result<()> {
         let request = UpgradeRequest {
             image: installer.into(),
-            preserve: true,
         };
         self.tolerate(self.unary(machine!("Upgrade"), request, LENGTHY).await, &[])
     }

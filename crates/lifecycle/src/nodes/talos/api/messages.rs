@@ -51,11 +51,50 @@ pub(super) struct ServiceList {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Service {
+pub(in crate::nodes::talos) struct Service {
     #[prost(string, tag = "1")]
     pub id: String,
     #[prost(string, tag = "2")]
     pub state: String,
+    #[prost(message, optional, tag = "3")]
+    events: Option<Events>,
+    #[prost(message, optional, tag = "4")]
+    health: Option<Health>,
+}
+
+impl Service {
+    pub(in crate::nodes::talos) fn is_unwell(&self) -> bool {
+        let fails = self
+            .health
+            .as_ref()
+            .is_some_and(|it| !it.unknown && !it.healthy);
+        fails || !matches!(self.state.as_str(), "Running" | "Finished" | "Skipped")
+    }
+
+    pub(in crate::nodes::talos) fn last_event(&self) -> &str {
+        let last = self.events.as_ref().and_then(|it| it.events.last());
+        last.map_or("", |it| &it.message)
+    }
+}
+
+#[derive(Clone, Message)]
+struct Events {
+    #[prost(message, repeated, tag = "1")]
+    events: Vec<Event>,
+}
+
+#[derive(Clone, Message)]
+struct Event {
+    #[prost(string, tag = "1")]
+    message: String,
+}
+
+#[derive(Clone, Message)]
+struct Health {
+    #[prost(bool, tag = "1")]
+    unknown: bool,
+    #[prost(bool, tag = "2")]
+    healthy: bool,
 }
 
 #[derive(Clone, Message)]
@@ -75,11 +114,14 @@ pub(super) struct ApplyRequest {
     pub dry_run: bool,
 }
 
-/// Leaves out `mode_details`, which holds a diff with secrets in it.
 #[derive(Clone, Message)]
-pub(super) struct Applied {
-    #[prost(int32, tag = "3")]
-    pub mode: i32,
+pub(super) struct LogsRequest {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub id: String,
+    #[prost(int32, tag = "5")]
+    pub tail_lines: i32,
 }
 
 #[derive(Clone, Message)]
@@ -136,8 +178,6 @@ pub(super) struct Partition {
 pub(super) struct UpgradeRequest {
     #[prost(string, tag = "1")]
     pub image: String,
-    #[prost(bool, tag = "2")]
-    pub preserve: bool,
 }
 
 /// The request of both `Read` and `List`.

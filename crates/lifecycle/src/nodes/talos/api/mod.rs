@@ -9,8 +9,11 @@ mod resources;
 mod tls;
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::{Either, select};
 use rustls::{AlertDescription, CertificateError};
 use tokio::io::AsyncReadExt;
 use tokio_rustls::TlsConnector;
@@ -19,6 +22,7 @@ pub(super) use self::block::{Disk, Partition, VolumeStatus};
 use self::channel::Channel;
 pub(super) use self::client::Client;
 pub(super) use self::machine::{Mode, Wipe};
+pub(super) use self::messages::Service;
 pub(super) use self::tls::Connectors;
 use crate::reach::{Context, Machine};
 use crate::{Error, Refusal, Result};
@@ -40,13 +44,36 @@ impl Contact {
         connectors: &Connectors,
         node: &Machine,
     ) -> Result<Self> {
-        let stranger = match open(cx, &connectors.mutual, node).await? {
+        let (first, later) = cx.whereabouts(node);
+        let at_first = Self::make_at(cx, connectors, node, first).boxed();
+        let Some(later) = later else {
+            return at_first.await;
+        };
+        // Once the node has moved, whatever has its first address now is another machine.
+        let moved = async { open(cx, &connectors.mutual, node, later).await.ok()?.ok() };
+        match select(at_first, moved.boxed()).await {
+            Either::Left((Ok(found @ Self::Configured(_)), _)) => Ok(found),
+            Either::Left((found, moved)) => {
+                moved.await.map_or(found, |it| Ok(Self::Configured(it)))
+            }
+            Either::Right((Some(client), _)) => Ok(Self::Configured(client)),
+            Either::Right((None, at_first)) => at_first.await,
+        }
+    }
+
+    async fn make_at(
+        cx: &Context,
+        connectors: &Connectors,
+        node: &Machine,
+        address: IpAddr,
+    ) -> Result<Self> {
+        let stranger = match open(cx, &connectors.mutual, node, address).await? {
             Ok(client) => return Ok(Self::Configured(client)),
             Err(error) if is_untrusted(&error) => error,
             Err(error) => return Err(Error::unreachable(&node.name, error)),
         };
         let greeted = async {
-            let opened = open(cx, &connectors.anonymous, node).await?;
+            let opened = open(cx, &connectors.anonymous, node, address).await?;
             let client = opened.map_err(|error| Error::unreachable(&node.name, error))?;
             client.greet().await?;
             Ok::<_, Error>(client)
@@ -88,7 +115,7 @@ async fn is_foreign(cx: &Context, connectors: &Connectors, node: &Machine) -> Re
     {
         return Ok(false);
     }
-    let again = open(cx, &connectors.mutual, node).await?;
+    let again = open(cx, &connectors.mutual, node, cx.whereabouts(node).0).await?;
     // A wrong date says nothing of the issuer. One with the same name and another key fails by its signature.
     Ok(matches!(
         again.as_ref().err().and_then(tls_cause),
@@ -103,8 +130,9 @@ async fn open(
     cx: &Context,
     connector: &TlsConnector,
     node: &Machine,
+    address: IpAddr,
 ) -> Result<io::Result<Client>> {
-    let stream = cx.dial(node, PORT).await?;
+    let stream = cx.dial_at(node, address, PORT).await?;
     let handshake = async {
         // By whichever way it was reached, a node's certificate names its own address.
         let secured = connector.connect(node.address.into(), stream).await?;

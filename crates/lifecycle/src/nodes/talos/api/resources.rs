@@ -1,6 +1,7 @@
 //! What is read through Talos's resource API, the one behind `talosctl get`.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +21,10 @@ pub(super) type Kind = (&'static str, &'static str);
 const CONFIGS: Kind = ("config", "MachineConfigs.config.talos.dev");
 const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
 const MANIFESTS: Kind = ("controlplane", "Manifests.kubernetes.talos.dev");
+const STATIC_PODS: Kind = ("k8s", "StaticPods.kubernetes.talos.dev");
+const STATUS: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
+const VERSIONS: Kind = ("runtime", "Versions.runtime.talos.dev");
+const ADDRESSES: Kind = ("network", "AddressStatuses.net.talos.dev");
 
 impl Client {
     /// The machine configuration in force, as it was submitted.
@@ -60,6 +65,44 @@ impl Client {
     pub(in crate::nodes::talos) async fn manifests(&self, ids: &[&str]) -> Result<Vec<Vec<Value>>> {
         let manifests = self.list(MANIFESTS, |id| ids.contains(&id)).await?;
         Ok(manifests.into_values().collect())
+    }
+
+    /// Those of these static pods that the node's kubelet is to run.
+    pub(in crate::nodes::talos) async fn static_pods(&self, ids: &[&str]) -> Result<Vec<Value>> {
+        let pods = self.list(STATIC_PODS, |id| ids.contains(&id)).await?;
+        Ok(pods.into_values().collect())
+    }
+
+    /// How far it has come, such as `booting` or `running`.
+    pub(in crate::nodes::talos) async fn stage(&self) -> Result<String> {
+        Ok(self
+            .field(STATUS, "stage")
+            .await?
+            .unwrap_or_else(|| "unknown".to_owned()))
+    }
+
+    /// As [`version`](Self::version), which maintenance mode may refuse.
+    pub(in crate::nodes::talos) async fn booted_version(&self) -> Result<Option<String>> {
+        self.field(VERSIONS, "version").await
+    }
+
+    pub(in crate::nodes::talos) async fn has_address(&self, address: IpAddr) -> Result<bool> {
+        // Their ids are `LINK/ADDRESS/LENGTH`.
+        let part = format!("/{address}/");
+        Ok(!self
+            .list::<Value>(ADDRESSES, |id| id.contains(&part))
+            .await?
+            .is_empty())
+    }
+
+    /// A field of a kind's only resource.
+    async fn field(&self, kind: Kind, name: &str) -> Result<Option<String>> {
+        let resource = self
+            .list::<Value>(kind, |_| true)
+            .await?
+            .into_values()
+            .next();
+        Ok(resource.and_then(|it| it[name].as_str().map(str::to_owned)))
     }
 
     /// The resources of a kind, by id.

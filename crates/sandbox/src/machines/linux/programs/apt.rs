@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use super::binary;
 use crate::machines::linux::{Arguments, Exit, Failure, Process};
+use crate::machines::text::minor;
 
 const APT_ERROR: u8 = 100;
-const KUBERNETES_REPOSITORY: &str = "https://pkgs.k8s.io/core:/stable:/";
+/// While it has content, another apt holds it. That one has ended by the next try.
+const LISTS_LOCK: &str = "/var/lib/apt/lists/lock";
+/// The keys at pkgs.k8s.io of the minor releases before this one have expired.
+const OLDEST_SIGNED: u32 = 32;
 const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
-const CONTAINERD_VERSION: &str = "1.7.28";
 
 fn failure(message: String) -> Failure {
     Failure::with_status(APT_ERROR, format!("E: {message}"))
@@ -57,12 +60,32 @@ fn require_way_out(process: &Process<'_>) -> Exit {
 
 fn update(process: &mut Process<'_>) -> Exit {
     require_way_out(process)?;
+    if process
+        .linux()?
+        .files
+        .text(LISTS_LOCK)
+        .is_some_and(|it| !it.is_empty())
+    {
+        process.write(LISTS_LOCK, b"")?;
+        return Err(failure(format!(
+            "Could not get lock {LISTS_LOCK}. It is held by process 812 (apt-get)"
+        )));
+    }
     let files = &process.linux()?.files;
     let mut indexes = BTreeSet::new();
     for (_, source) in files.texts_in("/etc/apt/sources.list.d") {
-        let Some((_, path)) = source.split_once(KUBERNETES_REPOSITORY) else {
+        // Any host serves them, since a mirror may stand in for pkgs.k8s.io.
+        let Some((base, release)) = source
+            .split_once("/deb/")
+            .and_then(|it| it.0.rsplit_once('/'))
+        else {
             continue;
         };
+        if base.contains("pkgs.k8s.io") && minor(release) < Some(OLDEST_SIGNED) {
+            return Err(failure(
+                "The following signatures were invalid: EXPKEYSIG 234654DA9A296436".into(),
+            ));
+        }
         let key = source
             .split_once("signed-by=")
             .and_then(|(_, rest)| rest.split([']', ' ']).next());
@@ -71,7 +94,7 @@ fn update(process: &mut Process<'_>) -> Exit {
                 "The repository 'https://pkgs.k8s.io' is not signed.".into(),
             ));
         }
-        indexes.extend(path.split('/').next().map(str::to_owned));
+        indexes.insert(release.to_owned());
     }
     process.linux_mut()?.apt_indexes = Some(indexes);
     Ok(())
@@ -83,7 +106,8 @@ fn install(process: &mut Process<'_>, package: &str) -> Exit {
     let indexes = process.linux()?.apt_indexes.as_ref();
     let indexes = indexes.ok_or_else(|| failure(format!("Unable to locate package {name}")))?;
     let version = match name {
-        "containerd" => CONTAINERD_VERSION.to_owned(),
+        "containerd" if process.linux()?.default_user == "debian" => "1.7.24".to_owned(),
+        "containerd" => "2.1.5".to_owned(),
         "kubeadm" | "kubelet" | "kubectl" => {
             let version = format!("v{}", wanted.split('-').next().unwrap_or(wanted));
             if !version

@@ -27,6 +27,8 @@ const CURL_VALUES: &[&str] = &[
     "speed-time",
 ];
 const LOCAL_ETCD: &str = "https://127.0.0.1:2379";
+/// A file that breaks the next transfer.
+const CUT: &str = "/tmp/fail-in-the-sandbox";
 const CANNOT_RESOLVE: u8 = 6;
 const HTTP_ERROR: u8 = 22;
 /// Marks a stream as compressed.
@@ -37,6 +39,13 @@ pub(super) fn curl(process: &mut Process<'_>, words: &[String]) -> Exit {
     let [url] = arguments.operands[..] else {
         return Err(Failure::unsupported(words));
     };
+    if process.linux()?.files.get(CUT).is_some() {
+        process.linux_mut()?.files.remove(CUT);
+        return Err(Failure::with_status(
+            56,
+            "(56) Recv failure: Connection reset by peer",
+        ));
+    }
     let body = match url.strip_prefix(LOCAL_ETCD) {
         Some(path) => kubeadm::gateway(process, path, &arguments)?,
         None => download(process, url)?,
@@ -87,9 +96,7 @@ fn download(process: &Process<'_>, url: &str) -> Exit<String> {
         [.., version, file] if version.starts_with("v1.") && version.contains("+k3s") => {
             k3s_release(version, file)
         }
-        ["pkgs.k8s.io", "core:", "stable:", _, "deb", "Release.key"] => {
-            Some("simulated signing key\n".to_owned())
-        }
+        [_, .., "deb", "Release.key"] => Some("simulated signing key\n".to_owned()),
         [_, "image", _, _, file] if file.ends_with(".raw.xz") => {
             Some(format!("{XZ}{}{url}", disks::DISK_IMAGE))
         }

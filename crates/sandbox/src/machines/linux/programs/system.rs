@@ -38,6 +38,11 @@ pub(super) fn timeout(process: &mut Process<'_>, words: &[String]) -> Exit {
     ))
 }
 
+/// The unit's order among others is not simulated: it runs at once.
+pub(super) fn systemd_run(process: &mut Process<'_>, words: &[String]) -> Exit {
+    pass_on(run(process, &after_options(words)))
+}
+
 pub(super) fn command(process: &mut Process<'_>, words: &[String]) -> Exit {
     let [flag, name] = words else {
         return Err(Failure::unsupported(words));
@@ -157,6 +162,9 @@ pub(super) fn cloud_init(process: &mut Process<'_>, words: &[String]) -> Exit {
     } else {
         "status: error"
     });
+    if arguments.has(&["long"]) {
+        errors.iter().for_each(|error| process.print_line(error));
+    }
     if errors.is_empty() {
         Ok(())
     } else {
@@ -219,5 +227,18 @@ pub(super) fn reboot(process: &mut Process<'_>) -> Exit {
 pub(super) fn poweroff(process: &mut Process<'_>) -> Exit {
     process.require_root()?;
     process.state.power_off(process.id);
+    Ok(())
+}
+
+/// A kubelet that runs starts either of these again.
+pub(super) fn pkill(process: &mut Process<'_>, words: &[String]) -> Exit {
+    process.require_root()?;
+    match Arguments::parse(words, &[]).operands[..] {
+        ["kube-vip"] => drop(process.linux_mut()?.files.remove("/run/kube-vip")),
+        ["kube-apiserver"] => process
+            .state
+            .edit_running(process.id, |running| running.api = None),
+        _ => return Err(Failure::unsupported(words)),
+    }
     Ok(())
 }

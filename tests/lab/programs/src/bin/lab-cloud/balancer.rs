@@ -1,4 +1,4 @@
-//! Load balancers: each port forwards, from the balancer's private address, to its targets in turn.
+//! Load balancers: each port forwards, from the balancer's private address, to its healthy targets in turn.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,6 +11,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::health::monitor;
 use crate::network::{ipv4, private_address};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -18,41 +19,51 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 struct Forwarding {
     source: IpAddr,
-    targets: Vec<SocketAddr>,
+    targets: Vec<(SocketAddr, watch::Receiver<bool>)>,
 }
 
 /// A port is served until its sender is dropped.
 #[derive(Default)]
-pub(crate) struct Balancers(BTreeMap<SocketAddr, watch::Sender<Forwarding>>);
+pub(crate) struct Balancers {
+    ports: BTreeMap<SocketAddr, watch::Sender<Forwarding>>,
+    /// By the balancer's address and the target's.
+    health: Health,
+}
+
+type Health = BTreeMap<(IpAddr, SocketAddr), watch::Receiver<bool>>;
 
 impl Balancers {
     pub(crate) async fn follow(&mut self, world: &World) -> io::Result<()> {
-        let wanted = ports(world);
-        self.0.retain(|port, _| wanted.contains_key(port));
+        let wanted = ports(world, &mut self.health);
+        self.ports.retain(|port, _| wanted.contains_key(port));
         for (port, forwarding) in wanted {
-            if let Some(serving) = self.0.get(&port) {
+            if let Some(serving) = self.ports.get(&port) {
                 serving.send_replace(forwarding);
             } else {
                 let (sender, receiver) = watch::channel(forwarding);
                 tokio::spawn(serve(TcpListener::bind(port).await?, receiver));
-                self.0.insert(port, sender);
+                self.ports.insert(port, sender);
             }
         }
         Ok(())
     }
 }
 
-fn ports(world: &World) -> BTreeMap<SocketAddr, Forwarding> {
-    let mut ports = BTreeMap::new();
+fn ports(world: &World, health: &mut Health) -> BTreeMap<SocketAddr, Forwarding> {
+    let (mut ports, mut known) = (BTreeMap::new(), std::mem::take(health));
     for balancer in &world.load_balancers {
         let Some(source) = ipv4(&balancer.private_addresses) else {
             continue;
         };
         for listener in &balancer.listeners {
-            let forwarding = Forwarding {
-                source,
-                targets: targets(world, listener),
+            let watched = |target: SocketAddr| {
+                let begin = || monitor(listener.health_check.clone(), source, target.ip());
+                let verdict = known.remove(&(source, target)).unwrap_or_else(begin);
+                health.insert((source, target), verdict.clone());
+                (target, verdict)
             };
+            let targets = targets(world, listener).into_iter().map(watched).collect();
+            let forwarding = Forwarding { source, targets };
             for address in ipv4(&balancer.public_addresses).into_iter().chain([source]) {
                 ports.insert(SocketAddr::new(address, listener.port), forwarding.clone());
             }
@@ -86,6 +97,7 @@ async fn forward(
     Forwarding { source, targets }: Forwarding,
     turn: usize,
 ) -> io::Result<()> {
+    let targets = Vec::from_iter(targets.iter().filter(|it| *it.1.borrow()).map(|it| it.0));
     for target in targets
         .iter()
         .cycle()

@@ -4,6 +4,7 @@
 
 mod backend;
 mod balancer;
+mod health;
 mod machine;
 mod network;
 

@@ -1,0 +1,124 @@
+//! References to secret values, written `${secrets.NAME}`. With a second `$` before it, one is text.
+
+use serde_json::Value;
+
+use crate::{ClusterSpec, KeyPath, Problem};
+
+/// How every reference begins.
+pub const OPENING: &str = "${secrets.";
+
+/// Whether the cluster file has references at all. One that declares no value may be older than
+/// they are, and its text stays text.
+pub fn are_used(spec: &ClusterSpec) -> bool {
+    !spec.secrets.values.is_empty()
+}
+
+/// A part of a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Piece<'a> {
+    /// What stands for itself.
+    Text(&'a str),
+    /// The name of a secret value.
+    Reference(&'a str),
+}
+
+/// Splits a text at its references.
+pub fn pieces(mut text: &str) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    while let Some((before, rest)) = text.split_once(OPENING) {
+        text = if let Some(before) = before.strip_suffix('$') {
+            pieces.extend([Piece::Text(before), Piece::Text(OPENING)]);
+            rest
+        } else {
+            // One that is left open is a slip, and is reported as a name that nothing declares.
+            let (name, after) = rest.split_once('}').unwrap_or(("", ""));
+            pieces.extend([Piece::Text(before), Piece::Reference(name)]);
+            after
+        };
+    }
+    pieces.push(Piece::Text(text));
+    pieces
+}
+
+/// A reference within a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reference {
+    /// The secret value's name.
+    pub name: String,
+    /// Where it stands.
+    pub path: KeyPath,
+    /// Whether it stands in a key, where none is filled in.
+    pub is_in_key: bool,
+}
+
+impl Reference {
+    /// Why it cannot be filled in, if it cannot.
+    pub fn problem(&self, spec: &ClusterSpec) -> Option<Problem> {
+        let (cause, fix) = if self.is_in_key {
+            (
+                "a secret cannot stand in a key".to_owned(),
+                "use it in a value",
+            )
+        } else if spec.secrets.values.contains_key(&self.name) {
+            return None;
+        } else {
+            (
+                format!(
+                    "`secrets.values` has no {}",
+                    crate::value::quoted(&self.name)
+                ),
+                "declare it there and write `${secrets.NAME}`, or write `$${secrets.` for the text itself",
+            )
+        };
+        Some(Problem::error(&self.path, cause, fix))
+    }
+}
+
+/// The references within a value that lies at `path`.
+pub fn within(value: &Value, path: &KeyPath) -> Vec<Reference> {
+    let of = |text: &str, path: &KeyPath, is_in_key| {
+        Vec::from_iter(pieces(text).into_iter().filter_map(|piece| match piece {
+            Piece::Text(_) => None,
+            Piece::Reference(name) => Some(Reference {
+                name: name.to_owned(),
+                path: path.clone(),
+                is_in_key,
+            }),
+        }))
+    };
+    match value {
+        Value::String(text) => of(text, path, false),
+        Value::Array(items) => (items.iter().enumerate())
+            .flat_map(|(index, item)| within(item, &path.index(index)))
+            .collect(),
+        Value::Object(entries) => (entries.iter())
+            .flat_map(|(key, value)| {
+                let path = path.key(key);
+                [of(key, &path, true), within(value, &path)].concat()
+            })
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Piece::{Reference, Text};
+    use super::*;
+
+    #[test]
+    fn only_our_own_syntax_is_a_reference() {
+        assert_eq!(
+            pieces("a${secrets.b}c"),
+            [Text("a"), Reference("b"), Text("c")]
+        );
+        assert_eq!(
+            pieces("$${secrets.b}"),
+            [Text(""), Text(OPENING), Text("b}")]
+        );
+        for text in ["${env:HOME}", "${{ secrets.b }}", "$$", "${secrets}"] {
+            assert_eq!(pieces(text), [Text(text)]);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! VMs under HA, which start and stop some time after the task that asks for it has ended.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::error::{Failure, Result};
+use super::params::Type::Text;
+use super::tasks::{Job, Work};
+use super::{Call, Datacenter};
+use crate::clock::Time;
+
+/// A round of the cluster's manager, one of the host's, and the guest's own time.
+const REACTION: Duration = Duration::from_secs(60);
+
+impl Datacenter {
+    pub(super) fn add_ha_resource(&mut self, call: &Call<'_, '_>) -> Result<Value> {
+        call.params.verify(&[&[("sid", Text)]])?;
+        call.needs("/", "Sys.Console")?;
+        let sid: String = call.params.required("sid")?;
+        let vmid = sid.trim_start_matches("vm:").parse();
+        self.vm_mut(vmid.map_err(|error| Failure::parameter("sid", error))?)?
+            .is_under_ha = true;
+        Ok(Value::Null)
+    }
+
+    /// A stop that is queued overrules a start that is asked for meanwhile.
+    pub(super) fn request_of_ha(
+        &mut self,
+        call: &Call<'_, '_>,
+        vmid: u32,
+        start: bool,
+    ) -> Result<Job<'static>> {
+        let due = call.context.due() + call.context.real(REACTION);
+        let request = &mut self.vm_mut(vmid)?.ha_request;
+        if !matches!(request, Some((false, _))) {
+            *request = Some((start, due));
+        }
+        Ok(Job::new(
+            if start { "hastart" } else { "hastop" },
+            vmid,
+            Work::Nothing,
+        ))
+    }
+
+    pub(super) fn follow_ha_requests(&mut self, now: Time) -> bool {
+        let due = self.vms.iter_mut().filter_map(|(vmid, vm)| {
+            Some((*vmid, vm.ha_request.take_if(|(_, due)| *due <= now)?.0))
+        });
+        let due: Vec<_> = due.collect();
+        for &(vmid, start) in &due {
+            // Nobody who asked hears of a failure.
+            drop(if start {
+                self.boot(vmid)
+            } else {
+                self.halt(vmid)
+            });
+        }
+        !due.is_empty()
+    }
+}
