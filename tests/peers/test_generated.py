@@ -42,6 +42,16 @@ TAINTS = [
     "node-role.kubernetes.io/control-plane:NoSchedule",
 ]
 ARGUMENTS = {"v": "2", "profiling": "false", "feature-gates": "A=true,B=false", "bind-address": "::", "vmodule": ""}
+AUDIT = {
+    "apiServerArgs": {"audit-policy-file": "/etc/audit/policy.yaml", "audit-log-path": "/var/log/audit/api.log"},
+    "files": [{"path": "/etc/audit/policy.yaml", "content": "rules: []"}],
+    "volumes": [{"path": "/var/log/audit"}],
+}
+WALLS = {
+    "proxy": [{"url": "http://proxy.example.com:3128", "except": [".example.org", "10.9.0.0/16"]}],
+    "registryAuth": [{host: {"username": "deploy", "password": 'a"b: #c'}} for host in ("docker.io", "a.example:5000")],
+    "trustedAuthorities": ["/etc/ssl/certs/ISRG_Root_X1.pem"],
+}
 SELECTORS = [
     *({"size": size} for size in ["<= 1TB", "4GB", ">= 1.5 TiB", "== 100", "big", "=> 1TB", "1TB-2TB", "10 GBs"]),
     *({"type": kind} for kind in ["ssd", "nvme", "hdd", "sd", "SSD", "disk"]),
@@ -178,7 +188,11 @@ def cluster(distribution, number):
         {"docker.io": ["http://192.168.0.4:5000"]},
         {"*": ["https://example.com/v2/all"], "a.example:5000": ["https://b"]},
     ]
-    return found | draw.maybe(0.25, addons=[{"cni": "cilium"}, {"cni": "none"}], registryMirrors=mirrors)
+    found |= draw.maybe(0.25, addons=[{"cni": "cilium"}, {"cni": "none"}], registryMirrors=mirrors)
+    found["api"] |= draw.maybe(0.2, oidc=[{"issuer": "https://id.example.com", "clientId": "kube"}])
+    if distribution == "kubeadm" and draw.random() < 0.2:
+        found["distribution"]["kubeadm"] |= AUDIT
+    return found | draw.maybe(0.3, **WALLS)
 
 
 JUDGES = {

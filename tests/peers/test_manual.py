@@ -35,3 +35,8 @@ def test_every_command_line_in_the_manual_exists():
     for command, rest in lines:
         assert command in commands()
         assert set(FLAG.findall(rest)) <= set(FLAG.findall(help_of(command))), command + rest
+
+
+def test_the_workflow_passes_actionlint(tool):
+    [workflow] = re.findall(r"```yml\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)
+    run(tool("actionlint"), "-shellcheck", tool("shellcheck"), "-", input=workflow)

@@ -59,6 +59,8 @@ fn every_cluster_file_passes_check() {
     fs::create_dir(scratch.path().join("manifests")).unwrap();
     fs::write(scratch.path().join("base.yaml"), whole_file("{}")).unwrap();
     fs::write(scratch.path().join("grafana.yaml"), "replicas: 2").unwrap();
+    let authority = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
+    fs::write(scratch.path().join("company-ca.pem"), authority).unwrap();
 
     let (mut checked, mut refused) = (0, Vec::new());
     for (page, text) in pages() {

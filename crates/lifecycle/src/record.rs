@@ -114,6 +114,7 @@ impl Record for Lock {
         (self.founded, self.bootstrapped, self.destroying) = (false, false, false);
         (self.way_in, self.families_unconfirmed) = (None, false);
         self.encryption = Encryption::On;
+        self.admins_bound = false;
         self.machines
             .values_mut()
             .for_each(|it| it.former_boot = None);

@@ -173,7 +173,7 @@ pub enum Refusal {
     )]
     CloudInitFailed { machine: String, said: String },
     #[error(
-        "on {machine}, apt refuses {repository}, whose signing key has expired. That of a Kubernetes release is not renewed after its end of life\n  fix: choose a supported version, or name a copy that is signed anew in `distribution.kubeadm.packageRepository`"
+        "on {machine}, apt refuses {repository}, whose signing key has expired\n  fix: use a newer Keelwright, which takes the key from a newer release; or name a copy that is signed anew in `distribution.kubeadm.packageRepository`"
     )]
     PackagesExpired { machine: String, repository: String },
     #[error(

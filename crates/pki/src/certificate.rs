@@ -47,6 +47,15 @@ impl Certificate {
         })
     }
 
+    /// Reads every certificate of a PEM text, and passes over all else in it.
+    pub fn all_from_pem(text: &str) -> Result<Vec<Self>, Error> {
+        let blocks = pem::parse_many(text).map_err(|_| Error::InvalidCertificate)?;
+        let certificates = blocks.iter().filter(|block| block.tag() == LABEL);
+        certificates
+            .map(|it| Self::from_der(it.contents()))
+            .collect()
+    }
+
     /// Reads a certificate as a TLS peer presents it.
     pub fn from_der(der: &[u8]) -> Result<Self, Error> {
         Self::from_pem(encode_pem(LABEL, der))

@@ -225,6 +225,12 @@ impl Secrets {
         authority.issue(Some(user), group, now, lifetime)
     }
 
+    /// The group of the administrators' credentials. Unlike `system:masters`, it has its rights from
+    /// a binding, and can lose them.
+    pub fn admin_group(&self) -> String {
+        "keelwright:admins".to_owned()
+    }
+
     /// Signs a Talos API credential with the role `os:admin`, valid for a year.
     pub fn issue_talos_admin(&self, now: SystemTime) -> Result<CertifiedKey, Error> {
         self.talos()?

@@ -20,6 +20,7 @@ pub fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
     };
     problems.extend(addons::check(cluster));
     problems.extend(addons::check_files(cluster, attachments));
+    problems.extend(crate::outbound::check(cluster, attachments));
     problems.extend(crate::references::check(cluster, attachments));
     problems
 }
@@ -30,6 +31,9 @@ pub fn check_planned(cluster: &Cluster, lock: &Lock, attachments: &Attachments) 
     let mut problems = ranges::check(cluster, lock, attachments);
     if let Distribution::K3s(settings) = cluster.distribution() {
         problems.extend(k3s::unknown_options(cluster, settings, lock.founded));
+    }
+    if let Distribution::Kubeadm(settings) = cluster.distribution() {
+        problems.extend(kubeadm::check_planned(cluster, settings, lock.founded));
     }
     problems.extend(resolvers::check(cluster, lock));
     problems.extend(crate::oidc::check(cluster, lock, attachments));

@@ -105,6 +105,15 @@ impl NodeFile {
     }
 }
 
+impl From<&keelwright_model::OsFile> for NodeFile {
+    fn from(file: &keelwright_model::OsFile) -> Self {
+        Self {
+            mode: file.mode().unwrap_or(Self::PRIVATE),
+            ..Self::public(&file.path, &file.content)
+        }
+    }
+}
+
 impl fmt::Debug for NodeFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NodeFile")

@@ -18,6 +18,7 @@ mod kube_vip;
 pub mod kubeadm;
 mod oidc;
 pub mod openshift;
+pub mod outbound;
 mod ranges;
 mod references;
 mod resolvers;
@@ -25,9 +26,11 @@ mod settings;
 pub mod talos;
 mod yaml;
 
-pub use access::{kubeconfig, kubeconfig_of};
+pub use access::{admin_binding, kubeconfig, kubeconfig_of};
 pub use addons::manifests::{Object, ObjectName, manifests};
-pub use addons::{Addon, AddonRemoval, CloudCredentials, addon_removal, addons};
+pub use addons::{
+    Addon, AddonRemoval, CloudCredentials, addon_removal, addons, authorities_object,
+};
 pub use cloud_init::first_boot::{boot_differences, former_boot_digest};
 pub use cloud_init::{Mount, authorized_keys, mounts, network_config, os};
 pub use distribution::{

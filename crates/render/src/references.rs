@@ -19,7 +19,9 @@ pub fn secrets_used(cluster: &Cluster, attachments: &Attachments) -> BTreeSet<St
 
 fn all(cluster: &Cluster, attachments: &Attachments) -> impl Iterator<Item = Reference> {
     let of_addons = addons::references(cluster, attachments).into_iter();
-    of_addons.chain(talos::references(cluster, attachments))
+    of_addons
+        .chain(talos::references(cluster, attachments))
+        .chain(crate::outbound::references(cluster))
 }
 
 pub(crate) fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {

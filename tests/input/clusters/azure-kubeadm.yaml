@@ -38,3 +38,5 @@ pools:
     kubeadm: {kubeletArgs: {cpu-manager-policy: static}}
     nodes:
       - {name: first, volumes: [{name: data, size: 10GiB, format: ext4, diskType: Premium_LRS}]}
+proxy: {url: "http://proxy.example.com:3128", except: [example.org]}
+registryAuth: {ghcr.io: {username: deploy, password: word}}

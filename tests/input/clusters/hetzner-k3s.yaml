@@ -49,3 +49,5 @@ pools:
     loadBalancer: {type: lb11, ports: [443], healthCheck: {path: /healthz}}
     volumes: [{name: data, size: 10GiB, format: xfs, mount: /srv/data}]
     k3s: {options: {pause-image: registry.example.com/pause}}
+proxy: {url: "http://proxy.example.com:3128", except: [example.org]}
+registryAuth: {ghcr.io: {username: deploy, password: word}}

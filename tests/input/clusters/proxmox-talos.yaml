@@ -31,3 +31,5 @@ pools:
         labels: {example.com/tier: web}
         tags: [storage]
         volumes: [{name: data, size: 10GiB, format: xfs, storage: slow}]
+proxy: {url: "http://proxy.example.com:3128", except: [example.org]}
+registryAuth: {ghcr.io: {username: deploy, password: word}}

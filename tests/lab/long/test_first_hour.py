@@ -172,6 +172,7 @@ def test_the_cluster_is_upgraded_across_a_minor(project, upgrade, capsys):
 
 def test_no_request_fails_during_the_upgrade(upgrade):
     assert [tally.failures for tally in upgrade.values()] == [[], []]
+    assert all(tally.requests > 100 for tally in upgrade.values())
 
 
 DATA = {"name": "data", "size": "10GiB", "format": "ext4"}

@@ -19,7 +19,13 @@ async fn a_shared_option_reaches_the_servers_before_a_new_one_and_restarts_the_a
 
     EXISTING.resize(&mut trial.file, 0, 3);
     trial.file["distribution"]["k3s"]["serverOptions"] = json!({"embedded-registry": true});
+    let on_the_first = |command| trial.machines().run("demo-control-01", command);
+    on_the_first("mkdir -p /run/kube-vip; touch /run/kube-vip/admin.conf").unwrap();
     trial.apply().await;
+    assert!(
+        on_the_first("test -e /run/kube-vip/admin.conf").is_err(),
+        "kube-vip keeps its old credential"
+    );
     for agent in ["demo-work-01", "demo-work-02"] {
         let told = trial
             .machines()

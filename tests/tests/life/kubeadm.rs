@@ -16,6 +16,11 @@ fn on_the_first(trial: &Trial, command: &str) -> String {
 async fn an_expired_key_is_named_and_a_mirror_and_a_busy_apt_are_no_obstacle() {
     let mut file = EXISTING.cluster(1, 0);
     file["distribution"] = EXISTING.distribution(31);
+    // By default the key is a later release's, which is the same key with a later end.
+    Trial::running(file.clone()).await;
+
+    file["distribution"]["kubeadm"]["packageRepository"] =
+        json!("https://pkgs.k8s.io/core:/stable:");
     let mut trial = Trial::new(file).await;
     let error = trial.fail(Intent::apply()).await;
     assert!(
@@ -88,5 +93,29 @@ async fn a_cloud_controller_that_comes_later_takes_on_the_nodes() {
     assert!(
         node["spec"]["providerID"].to_string().contains("hcloud://"),
         "{node}"
+    );
+    let excluding = "node.kubernetes.io/exclude-from-external-load-balancers";
+    assert_eq!(node["metadata"]["labels"][excluding], Value::Null);
+}
+
+#[tokio::test]
+async fn an_upgrade_goes_by_the_arguments_that_come_with_it() {
+    let mut file = EXISTING.cluster(1, 0);
+    file["distribution"]["kubeadm"]["apiServerArgs"] = json!({"event-ttl": "2h"});
+    let mut trial = Trial::running(file).await;
+    trial.file["distribution"] = EXISTING.distribution(34);
+    trial.file["distribution"]["kubeadm"]["files"] =
+        json!([{"path": "/etc/audit/policy.yaml", "content": "rules: []"}]);
+    trial.file["distribution"]["kubeadm"]["apiServerArgs"] =
+        json!({"audit-policy-file": "/etc/audit/policy.yaml"});
+    trial.apply().await;
+    let manifest = on_the_first(&trial, "cat /etc/kubernetes/manifests/kube-apiserver.yaml");
+    assert!(
+        manifest.contains("audit-policy-file") && !manifest.contains("event-ttl"),
+        "{manifest}"
+    );
+    assert_eq!(
+        on_the_first(&trial, "cat /etc/audit/policy.yaml"),
+        "rules: []"
     );
 }

@@ -1,6 +1,7 @@
 //! `os` and data volumes on running machines.
 
 use keelwright_lifecycle::Intent;
+use keelwright_model::{DistributionKind, ProviderKind};
 use keelwright_tests::{Shape, Trial, listed};
 use serde_json::json;
 
@@ -15,9 +16,23 @@ fn on_the_worker(trial: &Trial, command: &str) -> String {
     output.unwrap().trim().to_owned()
 }
 
+fn assert_default_resolvers(shape: Shape, trial: &Trial) {
+    if shape.0 == ProviderKind::Hetzner {
+        let script = on_the_worker(
+            trial,
+            "cat /var/lib/cloud/scripts/per-boot/keelwright-resolvers",
+        );
+        assert!(
+            script.contains("resolvectl dns eth0 185.12.64.1 185.12.64.2"),
+            "{script}"
+        );
+    }
+}
+
 async fn os_reaches_running_nodes_and_is_undone(shape: Shape) {
     let mut trial = Trial::running(shape.cluster(1, 1)).await;
     let plain = trial.file.clone();
+    assert_default_resolvers(shape, &trial);
     on_the_worker(
         &trial,
         "echo theirs > /etc/motd; sysctl -w vm.swappiness=60",
@@ -64,16 +79,7 @@ async fn os_reaches_running_nodes_and_is_undone(shape: Shape) {
         "cat /etc/motd; sysctl -n vm.swappiness; cat /etc/timezone",
     );
     assert_eq!(undone, "theirs\n60\nEtc/UTC");
-    if shape.0 == keelwright_model::ProviderKind::Hetzner {
-        let script = on_the_worker(
-            &trial,
-            "cat /var/lib/cloud/scripts/per-boot/keelwright-resolvers",
-        );
-        assert!(
-            script.contains("resolvectl dns eth0 185.12.64.1 185.12.64.2"),
-            "{script}"
-        );
-    }
+    assert_default_resolvers(shape, &trial);
 }
 
 async fn a_volume_grows_moves_and_is_unmounted(shape: Shape) {
@@ -109,4 +115,15 @@ async fn a_volume_grows_moves_and_is_unmounted(shape: Shape) {
     assert_eq!(Vec::from_iter(steps), ["drain", "unmount", "update"]);
     trial.apply().await;
     assert_eq!(on_the_worker(&trial, "cat /etc/fstab"), "");
+}
+
+#[tokio::test]
+async fn a_first_boot_that_fails_says_why() {
+    let mut file = Shape(ProviderKind::Hetzner, DistributionKind::K3s).cluster(1, 0);
+    file["os"] = json!({"packages": ["kubeadm"]});
+    let error = Trial::new(file).await.fail(Intent::apply()).await;
+    assert!(
+        error.contains("cloud-init failed on demo-control-01") && error.contains("was not found"),
+        "{error}"
+    );
 }

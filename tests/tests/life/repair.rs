@@ -11,7 +11,7 @@ scenarios! {
     => [vanished_machines_come_back, sick_nodes_are_replaced, a_lost_quorum_is_restored_from_a_backup]
 }
 
-scenarios! { existing_kubeadm: Existing Kubeadm => [a_healthy_node_is_replaced] }
+scenarios! { existing_kubeadm: Existing Kubeadm, existing_talos: Existing Talos, existing_k3s: Existing K3s => [a_healthy_node_is_replaced] }
 
 scenarios! {
     alone_hetzner_k3s: Hetzner K3s, alone_hetzner_kubeadm: Hetzner Kubeadm, alone_hetzner_talos: Hetzner Talos

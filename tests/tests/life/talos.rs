@@ -459,3 +459,22 @@ async fn an_upgrade_takes_new_kernel_arguments_and_kube_proxy_its_settings() {
     );
     assert!(proxy.unwrap().to_string().contains("--proxy-mode=ipvs"));
 }
+
+#[tokio::test]
+async fn a_setting_that_is_read_at_boot_reboots_a_talos_that_has_no_mode_for_it() {
+    let mut file = PROXMOX.cluster(1, 0);
+    file["distribution"]["talos"] = json!({"version": "v1.14.2", "kubernetes": "v1.37.1"});
+    let mut trial = Trial::running(file).await;
+    let boot = |trial: &Trial| {
+        let node = trial.kubernetes(
+            "GET",
+            &format!("/api/v1/nodes/{FIRST}"),
+            &serde_json::Value::Null,
+        );
+        node.unwrap()["status"]["nodeInfo"]["bootID"].clone()
+    };
+    let before = boot(&trial);
+    trial.file["pools"][0]["talos"]["patches"] = json!([{"machine": {"env": {"A": "b"}}}]);
+    trial.apply().await;
+    assert_ne!(boot(&trial), before);
+}

@@ -53,7 +53,7 @@ pub(super) async fn plan(
     ensure_reachable(global, &project, &order)?;
     let connected = global.connect(project, Supervision::default()).await?;
     let session = &connected.session;
-    let plan = planned(session, &order).await?;
+    let plan = with_warnings(session.preview(scope.intent()).await?);
     if let Some(path) = out {
         session.save(&plan)?.write(path)?;
     }
@@ -128,9 +128,13 @@ async fn planned(session: &Session, order: &Order) -> Result<Plan> {
         Order::Change(intent) | Order::Destroy(intent) => session.plan(intent.clone()).await?,
         Order::Saved(saved) => session.plan_saved(saved).await?,
     };
+    Ok(with_warnings(plan))
+}
+
+fn with_warnings(plan: Plan) -> Plan {
     view::problems::show(&plan.report);
     plan.warnings.iter().for_each(output::warning);
-    Ok(plan)
+    plan
 }
 
 async fn carry_out(global: &Global, project: Project, order: Order) -> Result {

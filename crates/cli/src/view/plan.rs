@@ -106,6 +106,8 @@ pub(crate) fn proposed(plan: &Plan) -> impl fmt::Display {
     fmt::from_fn(move |f| {
         if plan.changes.is_empty() && !plan.blocked.is_empty() {
             writeln!(f, "No changes can be made now.")?;
+        } else if plan.changes.is_empty() && !plan.unseen.is_empty() {
+            writeln!(f, "No changes in the cloud.")?;
         } else if plan.changes.is_empty() {
             writeln!(f, "No changes.")?;
         } else {
@@ -115,6 +117,15 @@ pub(crate) fn proposed(plan: &Plan) -> impl fmt::Display {
                 "{}\n{BOLD}Plan:{BOLD:#} {summary}.",
                 Changes(&plan.changes)
             )?;
+        }
+        if !plan.unseen.is_empty() {
+            writeln!(
+                f,
+                "{NOTABLE}Not seen without the cluster's secrets:{NOTABLE:#}"
+            )?;
+            plan.unseen
+                .iter()
+                .try_for_each(|what| writeln!(f, "  {what}"))?;
         }
         if let Some(price) = &plan.price {
             writeln!(f, "Monthly price: {:.2} {}.", price.monthly, price.currency)?;

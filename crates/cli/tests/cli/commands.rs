@@ -12,8 +12,15 @@ fn every_starter_passes_check() {
             folder.ok(&format!(
                 "init --provider {provider} --distribution {distribution}"
             ));
+            let mut found = folder.json("check");
+            // That one depends on today's date. The model's tests hold the starters against their own.
+            let is_timeless = |it: &Value| !it["cause"].to_string().contains("end of life");
+            found["problems"]
+                .as_array_mut()
+                .unwrap()
+                .retain(is_timeless);
             assert_eq!(
-                folder.json("check"),
+                found,
                 json!({"valid": true, "problems": []}),
                 "{provider} {distribution}"
             );
@@ -277,4 +284,11 @@ fn references_are_generated() {
     assert!(folder.ok("completions bash").contains("--delete-volumes"));
     assert!(folder.ok("man").contains(".TH keelwright"));
     assert_eq!(folder.json("schema")["else"]["required"][1], "name");
+}
+
+#[test]
+fn check_warns_of_a_release_that_is_past_its_end_of_life() {
+    let folder = Folder::starter();
+    folder.edit("v1.37.1+k3s1", "v1.31.9+k3s1");
+    folder.fails("check", 0, "Kubernetes 1.31 reached its end of life");
 }

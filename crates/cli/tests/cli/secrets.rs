@@ -94,8 +94,9 @@ fn refer_to(folder: &Folder, source: &str) {
     let blocks = format!(
         "
 secrets: {{values: {{pw: {source}}}}}
+registryAuth: {{ghcr.io: {{username: deploy, password: '${{secrets.pw}}'}}}}
 addons:
-  charts: [{{name: web, repository: 'https://charts.example.com', version: 1.2.3, values: {{word: '${{secrets.pw}}'}}}}]
+  charts: [{{name: web, repository: 'https://charts.example.com', version: 1.2.3, auth: {{username: u, password: '${{secrets.pw}}'}}, values: {{word: '${{secrets.pw}}'}}}}]
   manifests: [{{apiVersion: v1, kind: Secret, metadata: {{name: login}}, stringData: {{word: '${{secrets.pw}}'}}}}]
 pools:"
     );
@@ -133,7 +134,10 @@ fn a_missing_value_stops_a_run_and_a_changed_one_is_a_change() {
         .unwrap()
         .iter()
         .map(|it| &it["name"]);
-    assert_eq!(Vec::from_iter(names), ["web", "Secret/login"]);
+    assert_eq!(
+        Vec::from_iter(names),
+        [NODES[0], NODES[1], "web", "Secret/login"]
+    );
     let other = with("third-word", "apply --sandbox --plan saved");
     assert!(other.stderr.contains("stale-plan"), "{}", other.stderr);
     assert_eq!(

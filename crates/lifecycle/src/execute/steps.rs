@@ -6,6 +6,7 @@ use keelwright_planner::{Cause, Drift, Operation, Step};
 
 use super::Executor;
 use crate::kube::{Api, NodeObject, node_path};
+use crate::nodes::access;
 use crate::nodes::cloud_controller;
 use crate::nodes::marks::Marks;
 use crate::nodes::openshift::{admission, bootstrap, ingress};
@@ -81,6 +82,7 @@ impl<'a> Executor<'a> {
                 let (control, api) = (self.control()?, api().await?);
                 let update = || async {
                     control.reconfigure_cluster(cx, api.server()).await?;
+                    access::bind(cx, &api).await?;
                     cloud_controller::introduce_nodes(cx, &api).await
                 };
                 (cx.waiter
@@ -136,7 +138,15 @@ impl<'a> Executor<'a> {
         self.persist(&node.name, "found the cluster", minutes(10), found)
             .await?;
         self.cx.note_founded()?;
-        self.await_entry(node).await
+        self.await_entry(node).await?;
+        let bind = || async { access::bind(self.cx, &*Api::of(self.cx, node).await?).await };
+        self.persist(
+            &node.name,
+            "take the administrators' binding",
+            minutes(5),
+            bind,
+        )
+        .await
     }
 
     async fn join(self, node: &Machine) -> Result<()> {

@@ -35,6 +35,18 @@ impl Kube<'_> {
             .await
     }
 
+    /// Whether the newest revision of a release has failed.
+    pub(crate) async fn has_failed(&self, release: &str, namespace: &str) -> Result<bool> {
+        let own = format!("owner=helm,name={release}");
+        let path = format!("/api/v1/namespaces/{namespace}/secrets");
+        let revisions = self
+            .names(&path, &[("labelSelector", &own)])
+            .await?
+            .into_iter();
+        let newest = revisions.max_by_key(|it| it.labels.get("version")?.parse::<u32>().ok());
+        Ok(newest.is_some_and(|it| it.labels.get("status").is_some_and(|it| it == "failed")))
+    }
+
     /// Makes Helm's last word on a release the last revision that worked, or none.
     pub(crate) async fn forget_failed_revisions(
         &self,

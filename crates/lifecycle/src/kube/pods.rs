@@ -76,7 +76,25 @@ fn lag(manifest: &Value, mirror: Option<&Value>) -> Option<&'static str> {
         let place = format!("/spec/containers/0/{field}");
         mirror.pointer(&place) == manifest.pointer(&place)
     };
-    if !(notes.into_iter().flatten().all(has_note) && runs("image") && runs("command")) {
+    // The API server fills in other fields of these.
+    let has_same = |list: &str| {
+        let of = |pod: &Value| {
+            let items = pod
+                .pointer(list)
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten();
+            let text = |item: &Value, key| item[key].as_str().unwrap_or_default().to_owned();
+            Vec::from_iter(items.map(|it| (text(it, "name"), text(it, "value"))))
+        };
+        of(mirror) == of(manifest)
+    };
+    let is_current = notes.into_iter().flatten().all(has_note)
+        && ["image", "command"].into_iter().all(runs)
+        && ["/spec/containers/0/env", "/spec/volumes"]
+            .into_iter()
+            .all(has_same);
+    if !is_current {
         return Some("still runs with its old settings");
     }
     (!is_ready(mirror)).then_some("is not ready")

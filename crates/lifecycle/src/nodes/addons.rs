@@ -111,8 +111,39 @@ pub(crate) async fn install(
         cx.waiter
             .retry("Helm's records", minutes(5), forget)
             .await?;
+        if !cx.cluster().spec().trusted_authorities.is_empty() {
+            let host = cx.host(api.server()).await?;
+            let bundle = host
+                .run(&["cat", "/etc/ssl/certs/ca-certificates.crt"])
+                .await?;
+            api.apply(&keelwright_render::authorities_object(&bundle))
+                .await?;
+        }
     }
     run_job(cx, api, &addon.objects, &addon.job).await?;
+    // k3s's Job succeeds when it finds that Helm has failed in an earlier try.
+    let has_failed = || api.has_failed(&addon.name, &addon.namespace);
+    if cx
+        .waiter
+        .retry("Helm's records", minutes(5), has_failed)
+        .await?
+    {
+        let cause = format!(
+            "`helm -n {} history {}` shows a failed release",
+            addon.namespace, addon.name
+        ) + &api.words_of_job(&addon.job).await;
+        return Err(Refusal::JobFailed {
+            job: addon.job,
+            cause,
+        }
+        .into());
+    }
+    for object in &addon.leftovers {
+        let path = object_path(object)?;
+        cx.waiter
+            .retry(&path, minutes(5), || api.delete(&path))
+            .await?;
+    }
     for patch in &addon.patches {
         amend(cx, api, patch).await?;
     }

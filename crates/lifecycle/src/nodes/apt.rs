@@ -8,6 +8,8 @@ use crate::reach::Host;
 const APT: &[&str] = &[
     "env",
     "DEBIAN_FRONTEND=noninteractive",
+    // Ubuntu would restart the kubelet, or any other service, in the middle of our work.
+    "NEEDRESTART_SUSPEND=1",
     "apt-get",
     "-o",
     "DPkg::Lock::Timeout=600",
@@ -18,9 +20,22 @@ const APT: &[&str] = &[
 ];
 
 pub(super) async fn install(host: &Host, options: &[&str], packages: &[&str]) -> Result<()> {
-    let update = [APT, &["update"]].concat();
-    let install = [APT, &["install", "-y"], options, packages].concat();
-    match host.run_all(&[&update, &install], &[]).await {
+    run(
+        host,
+        &[
+            &["update"],
+            &[&["install", "-y"], options, packages].concat(),
+        ],
+    )
+    .await
+}
+
+async fn run(host: &Host, commands: &[&[&str]]) -> Result<()> {
+    let commands = Vec::from_iter(commands.iter().map(|it| host.proxied(&[APT, it].concat())));
+    match host
+        .run_all(&Vec::from_iter(commands.iter().map(Vec::as_slice)), &[])
+        .await
+    {
         // apt waits for dpkg's lock, and not for those of its lists and its cache.
         Err(Error::Command { stderr, .. }) if stderr.contains("Could not get lock") => Err(
             Error::unreachable(&format!("apt on {}", host.name()), stderr),

@@ -14,7 +14,7 @@ use crate::reach::Context;
 pub(super) fn cloud_init_needs(cx: &Context) -> Result<Needs> {
     let cluster = cx.cluster();
     let mut needs = Needs::default();
-    needs.ssh_public_key = cx.secrets()?.ssh_client_key()?.public;
+    needs.ssh_public_key = cx.lock().ssh_public_key.clone().unwrap_or_default();
     needs.control_plane_ports = vec![cluster.ssh_port(), API_PORT];
     needs.worker_ports = vec![cluster.ssh_port()];
     needs.former_ssh_ports = former_ssh_ports(cx);

@@ -9,7 +9,7 @@ const BROKEN: [u32; 7] = [7, 18, 35, 52, 55, 56, 92];
 
 /// Runs curl with these arguments, and returns what it printed.
 pub(super) async fn fetch(host: &Host, arguments: &[&str]) -> Result<String> {
-    match host.run(&[&CURL, arguments].concat()).await {
+    match host.run(&host.proxied(&[&CURL, arguments].concat())).await {
         Err(Error::Command { status, stderr, .. }) if BROKEN.contains(&status) => Err(
             Error::unreachable(&format!("a download on {}", host.name()), stderr),
         ),

@@ -3,6 +3,7 @@
 //! Order, quorum, draining and founding once are the planner's, for all of them. Every method
 //! here that changes something may be cut short and called again, and then finishes its job.
 
+pub(crate) mod access;
 pub(crate) mod addons;
 mod apt;
 mod boot;

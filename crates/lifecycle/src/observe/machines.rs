@@ -45,8 +45,8 @@ impl Observer<'_> {
         Ok(())
     }
 
-    /// The nodes that the file, the lock or the cloud has.
-    pub(super) async fn nodes(&self, awaited: &[String]) -> Result<Vec<Node>> {
+    /// The nodes that the file, the lock or the cloud has. Without `awaited`, no machine is asked.
+    pub(super) async fn nodes(&self, awaited: Option<&[String]>) -> Result<Vec<Node>> {
         let (cx, survey) = (self.cx, &self.cloud.survey);
         let (mut made, unreachable) = (survey.machines(), survey.unreachable());
         let changes_that = |action, kind| -> BTreeSet<&str> {
@@ -64,12 +64,16 @@ impl Observer<'_> {
             let volumes = observed.machines.get(&node.name).map(|it| &it.volumes);
             node.inherits_volume = volumes.is_some_and(|it| !it.is_empty());
             node.host_is_down = unreachable.contains_key(&node.name);
-            let is_awaited = awaited.contains(&node.name);
+            let is_awaited = awaited.map(|it| it.contains(&node.name));
             let is_replaced = replaced.contains(node.name.as_str());
             let look = async move {
-                if is_there {
-                    node.machine = self.inspect(&machine, is_awaited, is_replaced).await?;
-                }
+                node.machine = match (is_there, is_awaited) {
+                    (true, Some(is_awaited)) => {
+                        self.inspect(&machine, is_awaited, is_replaced).await?
+                    }
+                    (true, None) => Observed::Present(NodeState::default()),
+                    (false, _) => Observed::Absent,
+                };
                 Ok::<_, Error>(node)
             };
             looks.push(look.boxed());

@@ -1,6 +1,7 @@
 //! Reading the cloud, the machines, Kubernetes and etcd into one [`World`]. It writes nothing, and
 //! the lock only takes in what it finds.
 
+mod assumed;
 mod cloud;
 mod first_boot;
 mod kubernetes;
@@ -18,6 +19,7 @@ use keelwright_render::{Endpoints, is_encryption_the_users};
 
 pub(crate) use self::cloud::Cloud;
 use crate::Result;
+use crate::nodes::access;
 use crate::nodes::cloud_controller;
 use crate::nodes::openshift::bootstrap;
 use crate::nodes::{Distribution, addons};
@@ -75,25 +77,14 @@ impl<'a> Observer<'a> {
         }
         self.cloud.refresh(self.distribution, self.intent).await?;
         self.find_strangers().await?;
-        world.nodes = self.nodes(awaited).await?;
+        world.nodes = self.nodes(Some(awaited)).await?;
         if world.nodes.iter().any(Node::has_joined) {
             cx.note_founded()?;
         }
         if !destroys && self.follow_encryption(&world.nodes).await? {
-            world.nodes = self.nodes(&[]).await?;
+            world.nodes = self.nodes(Some(&[])).await?;
         }
-        let lock = cx.lock();
-        world.name = cluster.name().to_owned();
-        world.protected = cluster.is_protected();
-        world.rules = control.map(|it| it.rules()).unwrap_or_default();
-        world.founded = lock.founded || lock.bootstrapped;
-        world.destroying = lock.destroying;
-        world.restored = self.restored;
-        world.secrets_are_plain = lock.encryption == Encryption::Off
-            && cluster.distribution_kind().uses_ssh()
-            && !is_encryption_the_users(cluster);
-        world.cloud_is_empty = cx.owns_machines() && self.cloud.survey.is_empty();
-        world.cloud = self.cloud.changes();
+        self.add_records(&mut world);
         if destroys {
             // No cloud lists existing machines, so only the cluster knows those that the lock does not.
             if world.founded && !cx.owns_machines() {
@@ -108,11 +99,6 @@ impl<'a> Observer<'a> {
         };
         self.distribution.vet(cx)?;
         world.bastion = self.bastion().await?;
-        let pools = cluster.pools().iter().map(|pool| Pool {
-            name: pool.name.clone(),
-            max_unavailable: pool.max_unavailable,
-        });
-        world.pools = pools.collect();
         if let Some(control) = control {
             self.api_names(&mut world)?;
             if api.is_some() || !world.founded {
@@ -123,10 +109,33 @@ impl<'a> Observer<'a> {
                 world
                     .components
                     .extend(cloud_controller::drift(cx, api).await?);
+                world.components.extend(access::drift(cx, api).await?);
             }
         }
         self.note_logins(&world)?;
         Ok(world)
+    }
+
+    /// What the file, the lock and the cloud say of the cluster as a whole.
+    fn add_records(&self, world: &mut World) {
+        let (cx, cluster, control) = (self.cx, self.cx.cluster(), self.distribution.control());
+        let lock = cx.lock();
+        world.name = cluster.name().to_owned();
+        world.protected = cluster.is_protected();
+        world.rules = control.map(|it| it.rules()).unwrap_or_default();
+        world.founded = lock.founded || lock.bootstrapped;
+        world.destroying = lock.destroying;
+        world.restored = self.restored;
+        world.secrets_are_plain = lock.encryption == Encryption::Off
+            && cluster.distribution_kind().uses_ssh()
+            && !is_encryption_the_users(cluster);
+        world.cloud_is_empty = cx.owns_machines() && self.cloud.survey.is_empty();
+        world.cloud = self.cloud.changes();
+        let pools = cluster.pools().iter().map(|pool| Pool {
+            name: pool.name.clone(),
+            max_unavailable: pool.max_unavailable,
+        });
+        world.pools = pools.collect();
     }
 
     /// Takes the lock's record of the Secrets' encryption as far as the control planes allow, and

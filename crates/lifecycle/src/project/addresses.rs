@@ -65,7 +65,7 @@ impl Found {
         if let (None, Some(real)) = (&lock, store.rehearsed()) {
             lock = Self::read(&real, cluster, report)?.lock.map(|mut lock| {
                 lock.forget_cluster(Observed::default());
-                lock.secrets_fingerprint = None;
+                (lock.secrets_fingerprint, lock.ssh_public_key) = (None, None);
                 lock
             });
         }

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use keelwright_model::Source;
+use keelwright_netplan::Lock;
+use keelwright_pki::{CertifiedKey, Secrets};
 use keelwright_render::{Endpoints, Inputs};
 use serde_json::Value;
 
@@ -11,7 +13,7 @@ use super::disk::{self, Readers};
 use super::{Project, stored};
 use crate::{Error, Refusal, Result};
 
-const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+pub(super) const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// Whom a kubeconfig is for, and for how long. By default: the administrator, for a year.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -66,7 +68,10 @@ impl Project {
             return Err(not_yet("public endpoint"));
         }
         let user = (grant.user.as_ref()).map(|(name, group)| (name.as_str(), group.as_deref()));
-        let credential = secrets.issue_kubernetes_client(user, SystemTime::now(), lifetime)?;
+        let credential = match user {
+            Some(_) => secrets.issue_kubernetes_client(user, SystemTime::now(), lifetime)?,
+            None => administrator(&lock, &secrets, lifetime)?,
+        };
         Ok(keelwright_render::kubeconfig_of(
             Inputs::new(&self.cluster, &lock, &secrets, &self.attachments),
             &endpoints.operator_url(),
@@ -99,6 +104,19 @@ impl Project {
             .unwrap_or_default()
             .to_owned())
     }
+}
+
+/// One whose rights can be taken away. Until `apply` has bound that group, only `system:masters` has any.
+pub(super) fn administrator(
+    lock: &Lock,
+    secrets: &Secrets,
+    lifetime: Duration,
+) -> Result<CertifiedKey> {
+    let group = secrets.admin_group();
+    let user = lock
+        .admins_bound
+        .then_some(("keelwright:admin", Some(group.as_str())));
+    Ok(secrets.issue_kubernetes_client(user, SystemTime::now(), lifetime)?)
 }
 
 fn merged(mut theirs: Value, ours: &Value) -> Result<Value, String> {

@@ -8,6 +8,7 @@ use keelwright_pki::{Profile, Secrets};
 use keelwright_render::{Inputs, Operator};
 use serde::Serialize;
 
+use super::kubeconfig::{YEAR, administrator};
 use super::{Project, disk, output_folder};
 use crate::{Error, Result};
 
@@ -37,7 +38,7 @@ impl Project {
 
         let now = SystemTime::now();
         let kubernetes_admin = (secrets.profile() != Profile::SshOnly)
-            .then(|| secrets.issue_kubernetes_admin(now))
+            .then(|| administrator(&lock, &secrets, YEAR))
             .transpose()?;
         let talos_admin = (secrets.profile() == Profile::Talos)
             .then(|| secrets.issue_talos_admin(now))

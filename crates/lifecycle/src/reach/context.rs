@@ -76,7 +76,11 @@ impl Context {
         }
         let mut vouching = Lock::clone(&self.lock());
         let secrets = self.project.secrets_for(&mut vouching)?;
-        self.update_lock(|lock| lock.secrets_fingerprint = vouching.secrets_fingerprint)?;
+        let public_key = secrets.ssh_client_key()?.public;
+        self.update_lock(|lock| {
+            (lock.secrets_fingerprint, lock.ssh_public_key) =
+                (vouching.secrets_fingerprint, Some(public_key));
+        })?;
         Ok(self.secrets.get_or_init(|| secrets))
     }
 

@@ -148,7 +148,8 @@ impl Dialer {
     pub(crate) async fn host(&self, cx: &Context, machine: &Machine) -> Result<Host> {
         let open = self.log_in(cx, machine, |port| cx.dial(machine, port).boxed());
         let ssh = self.shared(&machine.name, open.boxed()).await?;
-        Ok(Host::new(&machine.name, ssh))
+        let proxy = keelwright_render::outbound::proxy_variables(cx.cluster(), &cx.lock());
+        Ok(Host::new(&machine.name, ssh).with_proxy(proxy))
     }
 
     /// The user and port with which a machine has last let us in.

@@ -19,6 +19,8 @@ use crate::{Error, Refusal, Result};
 pub(crate) struct Host {
     name: String,
     ssh: Arc<Ssh>,
+    /// The proxy's variables, each as `name=value`.
+    proxy: Vec<String>,
 }
 
 impl Host {
@@ -26,7 +28,22 @@ impl Host {
         Self {
             name: name.to_owned(),
             ssh,
+            proxy: Vec::new(),
         }
+    }
+
+    pub(super) fn with_proxy(mut self, variables: BTreeMap<&str, String>) -> Self {
+        // curl reads `http_proxy` only in lower case.
+        let assignment = |(name, value): (&str, _)| format!("{}={value}", name.to_lowercase());
+        self.proxy = variables.into_iter().map(assignment).collect();
+        self
+    }
+
+    /// A command that downloads, with what leads it through the proxy.
+    pub(crate) fn proxied<'a>(&'a self, words: &[&'a str]) -> Vec<&'a str> {
+        let env = (!self.proxy.is_empty()).then_some("env").into_iter();
+        let env = env.chain(self.proxy.iter().map(String::as_str));
+        env.chain(words.iter().copied()).collect()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -150,6 +167,19 @@ impl Host {
         Ok(partial)
     }
 
+    /// Leaves a file that all may read, or none.
+    pub(crate) async fn write_or_remove(&self, path: &str, content: Option<&str>) -> Result<()> {
+        match content {
+            Some(text) => self.write(path, 0o644, text.as_bytes()).await,
+            None => self.run(&["rm", "-f", path]).await.map(drop),
+        }
+    }
+
+    /// What [`digests`](Self::digests) gives for a file with this content.
+    pub(crate) fn digest_of(content: &str) -> String {
+        hex::encode(Sha256::digest(content))
+    }
+
     /// The SHA-256 of those of the files that exist, by path.
     pub(crate) async fn digests(&self, paths: &[&str]) -> Result<BTreeMap<String, String>> {
         if paths.is_empty() {
@@ -167,9 +197,7 @@ impl Host {
     pub(crate) async fn outdated(&self, mut files: Vec<NodeFile>) -> Result<Vec<NodeFile>> {
         let paths: Vec<_> = files.iter().map(|file| file.path.as_str()).collect();
         let present = self.digests(&paths).await?;
-        files.retain(|file| {
-            present.get(&file.path) != Some(&hex::encode(Sha256::digest(&file.content)))
-        });
+        files.retain(|file| present.get(&file.path) != Some(&Self::digest_of(&file.content)));
         Ok(files)
     }
 

@@ -132,7 +132,7 @@ impl server::Handler for Sshd {
 
 /// Only rendering makes a node file, so this is any one of them, changed.
 fn file(folder: &Path, name: &str, content: String) -> NodeFile {
-    let mut file = keelwright_render::kubeadm::containerd_config("pause");
+    let mut file = keelwright_render::os::sudoers(&[]);
     file.path = folder.join(name).to_str().unwrap().to_owned();
     (file.mode, file.content) = (0o600, content);
     file

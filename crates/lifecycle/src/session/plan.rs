@@ -8,6 +8,7 @@ use keelwright_providers::{Kept, Price};
 use serde::Serialize;
 
 use super::{Intent, Session};
+use crate::Error;
 use crate::execute::execute;
 use crate::observe::Observer;
 use crate::reach::locked;
@@ -17,6 +18,11 @@ use crate::{Change, Refusal, Report, Result, Step};
 
 /// More looks than any run needs. It ends one whose steps undo each other.
 const MOST_ROUNDS: usize = 16;
+const UNSEEN: [&str; 3] = [
+    "the nodes' versions, settings and health",
+    "the add-ons and manifests",
+    "the claims whose data a node would take with it",
+];
 
 /// What a run would do.
 #[derive(Debug, Clone, Serialize)]
@@ -34,6 +40,8 @@ pub struct Plan {
     pub price: Option<Price>,
     /// What could not be looked at, or needs attention.
     pub warnings: Vec<String>,
+    /// What was not compared with the cluster file, for want of the cluster's secrets.
+    pub unseen: Vec<String>,
     /// The provider's warnings about the cluster file.
     #[serde(skip)]
     pub report: Report,
@@ -93,19 +101,57 @@ impl Session {
         }
         let mut observer = self.observer(&intent.aim).await?;
         let (world, plan) = self.decide(&mut observer, &intent.aim, &[], GLANCE).await?;
+        Ok(self.shown(&observer, world, plan, intent.clone()))
+    }
+
+    /// As [`plan`](Self::plan), for a reviewer: it needs no right to change the cloud and, once the
+    /// cluster has been applied, no secrets. Without those it fills in [`Plan::unseen`].
+    ///
+    /// # Errors
+    /// If the cloud cannot be read, or the intent must be refused.
+    pub async fn preview(&self, intent: Intent) -> Result<Plan> {
+        let cx = &self.cx;
+        let lacks_secrets = matches!(
+            cx.secrets(),
+            Err(Error::Refused(
+                Refusal::SecretsMissing { .. } | Refusal::NoAgeIdentity { .. }
+            ))
+        );
+        let is_recorded = cx.lock().ssh_public_key.is_some();
+        if !(lacks_secrets && is_recorded && intent.aim.goal == Goal::Apply) {
+            return self.plan(intent).await;
+        }
+        let (distribution, aim) = (&*self.distribution, &intent.aim);
+        let mut observer =
+            Observer::new(cx, &self.engine, distribution, aim, &self.origin.known).await?;
+        let world = Box::pin(observer.assume()).await?;
+        let plan = planner::plan(&world, aim)?;
+        let mut plan = self.shown(&observer, world, plan, intent.clone());
+        plan.unseen = UNSEEN.map(str::to_owned).into();
+        Ok(plan)
+    }
+
+    fn shown(
+        &self,
+        observer: &Observer<'_>,
+        world: World,
+        plan: planner::Plan,
+        intent: Intent,
+    ) -> Plan {
         let survey = &observer.cloud.survey;
-        Ok(Plan {
+        Plan {
             changes: plan.changes(),
             steps: plan.lines(),
             blocked: plan.blocked.clone(),
             kept: survey.kept().to_vec(),
             price: survey.price().cloned(),
             warnings: plan.warnings.clone(),
-            report: cx.project.report(survey.problems().to_vec()),
+            unseen: Vec::new(),
+            report: self.cx.project.report(survey.problems().to_vec()),
             world: Box::new(world),
             approved: plan,
             intent,
-        })
+        }
     }
 
     /// Carries out a plan. If it fails or is killed, planning and executing again finishes the job.
@@ -115,6 +161,9 @@ impl Session {
     /// or if a step fails.
     pub async fn execute(&self, plan: &Plan) -> Result<Outcome> {
         let (cx, aim) = (&self.cx, &plan.intent.aim);
+        if !plan.unseen.is_empty() {
+            cx.secrets()?;
+        }
         let _exclusive = self.exclude_others()?;
         self.origin.ensure_unchanged(cx)?;
         if !plan.steps.is_empty() {

@@ -25,6 +25,9 @@ pub struct SavedPlan {
     intent: planner::Intent,
     changes: Vec<Change>,
     steps: Vec<Step>,
+    /// It was made without the cluster's secrets, and so shows only what follows from the cloud.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    partial: bool,
 }
 
 impl SavedPlan {
@@ -66,14 +69,17 @@ impl Session {
         Ok(SavedPlan {
             format: FORMAT,
             cluster: self.cx.lock().id,
-            inputs: self.inputs()?,
+            inputs: self.inputs(!plan.unseen.is_empty())?,
+            partial: !plan.unseen.is_empty(),
             intent: plan.intent.aim.clone(),
             changes: plan.changes.clone(),
             steps: plan.steps.clone(),
         })
     }
 
-    /// Plans afresh, and returns that plan only if it is exactly the saved one.
+    /// Plans afresh, and returns that plan only if it is exactly the saved one. Where that had
+    /// [`unseen`](Plan::unseen) parts, it may have more steps, but none that disrupts or that makes
+    /// something in the cloud.
     ///
     /// # Errors
     /// If the cluster file or the cluster has changed since, and as [`plan`](Self::plan).
@@ -87,11 +93,28 @@ impl Session {
             return stale("it is another cluster's".to_owned());
         }
         self.cx.project.ensure_secret_values()?;
-        if saved.inputs != self.inputs()? {
+        if saved.inputs != self.inputs(saved.partial)? {
             return stale("the cluster file, a file that it names, a secret value, the addresses or the use of --sandbox has changed".to_owned());
         }
         let aim = saved.intent.clone();
         let plan = self.plan(Intent { aim, backup: None }).await?;
+        if saved.partial {
+            let in_cloud = plan.world().cloud.iter().map(|it| &it.change);
+            let mut unshown =
+                in_cloud.filter(|it| !saved.changes.iter().any(|shown| shown.is_like(it)));
+            let unshown = unshown.find(|it| plan.changes.iter().any(|own| own.is_like(it)));
+            let unapproved =
+                (plan.steps.iter()).find(|it| it.disruptive && !saved.steps.contains(it));
+            return match unapproved
+                .map(Step::to_string)
+                .or(unshown.map(Change::to_string))
+            {
+                Some(step) => stale(format!(
+                    "it was made without the cluster's secrets, and lacks `{step}`"
+                )),
+                None => Ok(plan),
+            };
+        }
         let missing =
             |from: &[Step], other: &[Step]| from.iter().find(|it| !other.contains(it)).cloned();
         if (&plan.steps, &plan.changes) == (&saved.steps, &saved.changes) {
@@ -109,7 +132,7 @@ impl Session {
         )
     }
 
-    fn inputs(&self) -> Result<String> {
+    fn inputs(&self, partial: bool) -> Result<String> {
         let (project, lock) = (&self.cx.project, self.cx.lock());
         let named = project.cluster().attachments();
         let named = named
@@ -118,12 +141,10 @@ impl Session {
             .map(|path| project.attachments().get(path));
         // Before a first run there is no key under which a digest of them could be kept.
         let mut values = Vec::new();
-        for value in project
-            .secret_values()
-            .values()
-            .filter(|_| project.store().has_secrets())
-        {
-            values.push(self.cx.secrets()?.keyed_digest(value.expose()));
+        if !partial && project.store().has_secrets() {
+            for value in project.secret_values().values() {
+                values.push(self.cx.secrets()?.keyed_digest(value.expose()));
+            }
         }
         let is_rehearsal = (project.store().lock_path()).starts_with(project.rehearsal_folder());
         let inputs = (

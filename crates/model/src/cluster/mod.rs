@@ -84,10 +84,12 @@ impl Cluster {
 
     /// The most that fits through the nodes' network, if the file or the provider tells.
     pub fn mtu(&self) -> Option<u16> {
-        self.network
-            .mtu
+        let is_talos = self.distribution_kind() == DistributionKind::Talos;
+        // Talos sets its link there to this, and not to what the network carries.
+        let of_links = (is_talos && self.provider_kind() == ProviderKind::Azure).then_some(1400);
+        [self.network.mtu, self.platform().mtu, of_links]
             .into_iter()
-            .chain(self.platform().mtu)
+            .flatten()
             .min()
     }
 
@@ -280,6 +282,13 @@ impl Cluster {
         {
             let key = "provider.proxmox.tls.caFile".into();
             add(path, key, AttachmentKind::CaFile);
+        }
+        for (index, path) in self.spec.trusted_authorities.iter().enumerate() {
+            add(
+                path,
+                KeyPath::from("trustedAuthorities").index(index),
+                AttachmentKind::CaFile,
+            );
         }
         if let Distribution::OpenShift(openshift) = &self.distribution {
             for name in OpenShift::ASSETS {

@@ -137,7 +137,8 @@ fn path_from(within: &Path, text: &str, keys: &[&str]) -> Option<String> {
             "ssh",
             "identityFile" | "knownHostsFile",
         ] => (!text.starts_with('~')).then(|| joined(text)),
-        ["addons", "manifests"]
+        ["trustedAuthorities"]
+        | ["addons", "manifests"]
         | ["addons", "charts", "valuesFiles"]
         | ["secrets", "values", _, "file" | "sops"]
         | ["provider", "proxmox", "tls", "caFile"]

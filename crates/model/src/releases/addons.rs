@@ -16,7 +16,7 @@ impl Pin {
     /// flannel, where the distribution does not bring it.
     pub const FLANNEL: Self = Self::new("flannel", "v0.28.9");
     /// Cilium.
-    pub const CILIUM: Self = Self::new("cilium", "1.19.6");
+    pub const CILIUM: Self = Self::new("cilium", "1.20.0");
     /// Hetzner's cloud controller.
     pub const HETZNER_CONTROLLER: Self = Self::new("hcloud-cloud-controller-manager", "1.35.0");
     /// Hetzner's CSI driver.

@@ -19,12 +19,9 @@ const LISTED: &[(u32, u32)] = &[
 /// The first patch of each minor release that can encrypt a running cluster's Secrets.
 const BEGINS_ENCRYPTION: &[(u32, u32)] = &[(33, 10), (34, 6), (35, 3)];
 
-/// The first release with etcd 3.6.
-const ETCD_3_6_MINOR: u32 = 34;
-
-/// The first release of the minor before it with etcd 3.5.26, which clears out the records of
-/// removed members. etcd 3.6 would bring those back to life.
-const ETCD_3_5_26: &str = "v1.33.7+k3s3";
+/// Each minor release that brings a new etcd, and the first one before it whose etcd that can take
+/// over from: 3.5.26 clears out the records of removed members, and 3.7 asks for 3.6.11.
+const STEPPING_STONES: [(u32, &str); 2] = [(34, "v1.33.7+k3s3"), (37, "v1.36.2+k3s1")];
 
 /// The first patch of each minor release that has an option which not all listed ones have.
 fn added(option: &str) -> &'static [(u32, u32)] {
@@ -66,6 +63,13 @@ pub fn k3s_can_begin_encryption(version: &Version) -> bool {
 
 /// The release that servers must run, or a later patch of it, on their way between these two.
 pub fn k3s_stepping_stone(from: &Version, to: &Version) -> Option<Version> {
-    let stone: Version = ETCD_3_5_26.parse().ok()?;
-    (*from < stone && to.minor() >= ETCD_3_6_MINOR).then_some(stone)
+    STEPPING_STONES.iter().find_map(|(minor, stone)| {
+        let stone: Version = stone.parse().ok()?;
+        (*from < stone && to.minor() >= *minor).then_some(stone)
+    })
+}
+
+/// Whether this release's `HelmChart` has the field `serverSide`.
+pub fn k3s_can_apply_client_side(version: &Version) -> bool {
+    first_with(&[(36, 3)], version).is_none()
 }

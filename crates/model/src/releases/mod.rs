@@ -7,7 +7,7 @@ pub mod k3s;
 mod support;
 pub mod talos;
 
-pub use self::k3s::{k3s_can_begin_encryption, k3s_stepping_stone};
+pub use self::k3s::{k3s_can_apply_client_side, k3s_can_begin_encryption, k3s_stepping_stone};
 pub use self::support::past_end_of_life;
 pub(crate) use self::support::unknown;
 
@@ -33,6 +33,12 @@ const KUBERNETES: [(u32, &str); 10] = [
     (36, "2027-06-28"),
     (37, "2027-10-28"),
 ];
+
+/// The newest known minor release of Kubernetes.
+pub const NEWEST_KUBERNETES_MINOR: u32 = KUBERNETES[KUBERNETES.len() - 1].0;
+
+/// The first kubeadm that does not insist on `conntrack`, which its packages no longer bring.
+pub const WITHOUT_CONNTRACK_MINOR: u32 = 32;
 
 /// The first kubeadm that reads version `v1beta4` of its configuration.
 pub const OLDEST_KUBEADM_MINOR: u32 = 31;

@@ -45,6 +45,8 @@ section! {
         pub repository: Option<String>,
         /// The chart's name in the repository, or an `oci://` reference. Default: `name`.
         pub chart: Option<String>,
+        /// The login to its repository. Default for an `oci://` chart: the one in `registryAuth`.
+        pub auth: Option<crate::BasicAuth>,
         /// The chart's version.
         pub version: String,
         /// The namespace, which is made if need be. Default: `name`.

@@ -192,6 +192,21 @@ section! {
         pub etcd_args: BTreeMap<String, String>,
         /// Extra arguments of every kubelet.
         pub kubelet_args: BTreeMap<String, String>,
+        /// Files for the control plane's arguments to name, such as an audit policy.
+        pub files: Vec<crate::OsFile>,
+        /// Folders of a control plane's host for those arguments to name, such as the audit log's.
+        pub volumes: Vec<HostVolume>,
+    }
+}
+
+section! {
+    /// A folder of the host, which is made if need be, at the same path in a pod.
+    #[schemars(extend("required" = ["path"]))]
+    pub struct HostVolume {
+        /// Its absolute path.
+        pub path: String,
+        /// Keeps the pod from writing to it.
+        pub read_only: bool,
     }
 }
 

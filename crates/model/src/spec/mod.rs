@@ -5,6 +5,7 @@ mod addons;
 mod distribution;
 mod network;
 mod os;
+mod outbound;
 mod outside;
 mod pool;
 mod provider;
@@ -17,6 +18,7 @@ pub use addons::*;
 pub use distribution::*;
 pub use network::*;
 pub use os::*;
+pub use outbound::*;
 pub use outside::*;
 pub use pool::*;
 pub use provider::*;
@@ -81,6 +83,12 @@ section! {
         pub os: Os,
         /// For each registry, the endpoints that are tried before it.
         pub registry_mirrors: BTreeMap<String, OneOrMany<String>>,
+        /// For each registry or mirror, the login with which images and charts are pulled.
+        pub registry_auth: BTreeMap<String, BasicAuth>,
+        /// An HTTP proxy for all that nodes download.
+        pub proxy: Option<Proxy>,
+        /// PEM files of certificate authorities that nodes trust beside the public ones.
+        pub trusted_authorities: OneOrMany<String>,
         /// What is installed into the cluster.
         pub addons: Addons,
         /// How the secrets file is kept, and where secret values come from.

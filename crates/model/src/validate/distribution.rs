@@ -211,6 +211,16 @@ fn kubeadm(kubeadm: &Kubeadm, path: &KeyPath, found: &mut Findings) {
     ] {
         arguments(given, &path.key(key), found);
     }
+    super::os::files(&kubeadm.files, path, found);
+    let mut mounted =
+        std::collections::BTreeSet::from_iter(kubeadm.files.iter().map(|it| it.path.as_str()));
+    for (index, volume) in kubeadm.volumes.iter().enumerate() {
+        let path = path.key("volumes").index(index).key("path");
+        found.required_text(&path, &volume.path, &text::NODE_PATH, "/var/log/kubernetes");
+        if !mounted.insert(volume.path.trim_end_matches('/')) {
+            found.error(path, "this path is listed twice", "remove one");
+        }
+    }
 }
 
 fn arguments(arguments: &BTreeMap<String, String>, path: &KeyPath, found: &mut Findings) {

@@ -6,6 +6,7 @@ mod findings;
 mod idle;
 mod network;
 mod os;
+mod outbound;
 mod pools;
 mod provider;
 mod ranges;
@@ -82,6 +83,7 @@ fn examine(spec: ClusterSpec, installation: Option<Installation>) -> (Option<Clu
     network::check(&spec, &mut found);
     access::check(&spec, &mut found);
     software::check(&spec, &mut found);
+    outbound::check(&spec, &mut found);
     secrets::check(&spec, &mut found);
     pools::check(&spec, &mut found);
     let cluster = Cluster::resolve(spec, installation);

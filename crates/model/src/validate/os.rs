@@ -71,8 +71,12 @@ fn settings(os: &PoolOs, path: &KeyPath, found: &mut Findings) {
         found.text(&path, name, &text::WORD);
         found.text(&path, value, &text::LINE);
     }
+    files(&os.files, path, found);
+}
+
+pub(super) fn files(files: &[crate::OsFile], path: &KeyPath, found: &mut Findings) {
     let mut paths = BTreeSet::new();
-    for (index, file) in os.files.iter().enumerate() {
+    for (index, file) in files.iter().enumerate() {
         let path = path.key("files").index(index);
         found.required_text(path.key("path"), &file.path, &text::NODE_PATH, "/etc/motd");
         if file.path.ends_with('/') || file.path.starts_with("/etc/keelwright") {

@@ -49,7 +49,7 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
             found.error(
                 reference.path,
                 "a secret cannot be used here, since this text reaches user data, plans or plain files",
-                "use secrets in a chart's values, a manifest of a Secret or a Talos patch",
+                "use secrets in a chart's values, a login, a manifest of a Secret or a Talos patch",
             );
         }
     }
@@ -63,7 +63,8 @@ fn is_filled_in(path: &KeyPath) -> bool {
     }));
     matches!(
         keys[..],
-        ["addons", "charts", "values", ..]
+        ["addons", "charts", "values" | "auth", ..]
+            | ["registryAuth", _, _]
             | ["addons", "manifests", ..]
             | [
                 "distribution",

@@ -75,6 +75,9 @@ fn chart(chart: &Chart, path: &KeyPath, found: &mut Findings) {
         found.text(&path, key, &text::LABEL_KEY);
         found.text(path, value, &text::LABEL_VALUE);
     }
+    if let Some(auth) = &chart.auth {
+        super::outbound::login(auth, &path.key("auth"), found);
+    }
     found.texts(path.key("valuesFiles"), &chart.values_files, &text::FILE);
     found.optional_text(path.key("chart"), &chart.chart, &text::REFERENCE);
     found.optional_text(path.key("repository"), &chart.repository, &text::URL);

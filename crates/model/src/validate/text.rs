@@ -170,6 +170,21 @@ pub(super) const HTTPS_URL: Rule = Rule {
     ..URL
 };
 
+pub(super) const PROXY: Rule = Rule {
+    what: "a proxy's URL",
+    fix: "write it like `http://proxy.example.com:3128`, with no path. It takes no login, since it reaches user data and pods' settings",
+    allows: |text| {
+        let authority = text.split_once("://").unwrap_or_default().1;
+        (URL.allows)(text) && is_made_of(authority.trim_end_matches('/'), 262, ".-:[]")
+    },
+};
+pub(super) const DESTINATION: Rule = Rule {
+    what: "a domain, an address or a range",
+    fix: "write one an item, like `example.com`, which covers the names below it, or `10.0.0.0/8`",
+    allows: |text| {
+        is_host(text.strip_prefix('.').unwrap_or(text)) || text.parse::<crate::Cidr>().is_ok()
+    },
+};
 pub(super) const URL_PREFIX: Rule = Rule {
     what: "the start of a repository's URL",
     fix: "write what stands before `/v1.37/deb/`, like `https://mirror.example.com/core:/stable:`, with no credentials",

@@ -33,9 +33,15 @@ pub struct Lock {
     /// A fingerprint of the secrets that the cluster was built with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets_fingerprint: Option<String>,
+    /// The public half of the SSH key in those secrets, for a plan that is made without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ssh_public_key: Option<String>,
     /// Whether a cluster has existed since the last destroy, and so must not be founded again.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub founded: bool,
+    /// Whether the cluster has the binding that gives the administrators' group its rights.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub admins_bound: bool,
     /// Whether OpenShift's bootstrap machine has handed the cluster over.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub bootstrapped: bool,
@@ -176,6 +182,8 @@ impl Lock {
             id,
             identity: None,
             secrets_fingerprint: None,
+            ssh_public_key: None,
+            admins_bound: false,
             founded: false,
             bootstrapped: false,
             destroying: false,
@@ -202,6 +210,8 @@ impl Lock {
             id: self.id,
             identity: (self.identity.clone()).or_else(|| Some(Identity::of(cluster))),
             secrets_fingerprint: self.secrets_fingerprint.clone(),
+            ssh_public_key: self.ssh_public_key.clone(),
+            admins_bound: self.admins_bound,
             founded: self.founded,
             bootstrapped: self.bootstrapped,
             destroying: self.destroying,

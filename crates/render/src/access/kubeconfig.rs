@@ -47,3 +47,14 @@ pub fn kubeconfig_of(
         }}],
     }))
 }
+
+/// The ClusterRoleBinding that gives the administrators' group its rights.
+pub fn admin_binding(inputs: Inputs<'_>) -> serde_json::Value {
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding",
+        "metadata": {"name": "keelwright-admins"},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": inputs.secrets.admin_group()}],
+    })
+}

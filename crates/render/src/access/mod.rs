@@ -4,7 +4,7 @@ mod kubeconfig;
 mod logins;
 mod openssh;
 
-pub use self::kubeconfig::{kubeconfig, kubeconfig_of};
+pub use self::kubeconfig::{admin_binding, kubeconfig, kubeconfig_of};
 pub(crate) use self::logins::{Login, Logins};
 use crate::{Endpoints, File, Inputs, Operator, Result};
 

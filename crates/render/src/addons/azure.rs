@@ -43,7 +43,7 @@ fn release(inputs: Inputs<'_>, _: &CloudCredentials, pin: Pin) -> Result<Release
         }
     } else {
         let annotations = objects::restart_with(&secret)?;
-        let values = json!({
+        let mut values = json!({
             "controller": {
                 "replicas": 1,
                 // Only control planes carry the identity.
@@ -54,6 +54,10 @@ fn release(inputs: Inputs<'_>, _: &CloudCredentials, pin: Pin) -> Result<Release
             "linux": {"podAnnotations": annotations},
             "windows": {"enabled": false},
         });
+        let proxy = crate::outbound::proxy_variables(inputs.cluster, inputs.lock);
+        if let (Some(url), Some(direct)) = (proxy.get("HTTPS_PROXY"), proxy.get("NO_PROXY")) {
+            values["driver"] = json!({"httpProxy": url, "httpsProxy": url, "noProxy": direct});
+        }
         // The chart has no value for this, and wants the host's network for a managed identity.
         let strategy = json!({
             "apiVersion": "apps/v1",

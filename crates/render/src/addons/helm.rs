@@ -1,14 +1,17 @@
 //! The two ways in which a chart reaches a cluster: k3s's own controller, or a Job that runs Helm.
 
 use keelwright_model::Chart;
+use keelwright_model::{BasicAuth, releases};
 use keelwright_netplan::Lock;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 use super::objects::{self, SYSTEM_NAMESPACE};
+use super::source;
 use super::{Pin, pins, placement};
 use crate::settings::CONTROL_PLANE_ROLE;
+use crate::{Inputs, outbound};
 use crate::{Result, yaml};
 
 const ACCOUNT: &str = "keelwright-helm";
@@ -31,6 +34,8 @@ pub(super) struct Release {
     /// Its values hold a secret value.
     #[serde(skip)]
     pub(super) holds_secrets: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) login: Option<BasicAuth>,
     /// Secrets and the like that must exist first.
     pub(super) prerequisites: Vec<Value>,
     /// Merge patches for the chart's objects, where it has no value for a setting.
@@ -62,6 +67,7 @@ impl Release {
             version: pins::version(pin, lock).to_owned(),
             values,
             holds_secrets: false,
+            login: None,
             prerequisites: Vec::new(),
             patches: Vec::new(),
             kubernetes_minor: None,
@@ -80,6 +86,7 @@ impl Release {
             version: chart.version.clone(),
             values,
             holds_secrets,
+            login: None,
             prerequisites: Vec::new(),
             patches: Vec::new(),
             kubernetes_minor: None,
@@ -119,7 +126,12 @@ pub(super) struct Work {
 }
 
 impl Installer {
-    pub(super) fn install(&self, release: &Release, digest: &str) -> Result<Work> {
+    pub(super) fn install(
+        &self,
+        inputs: Inputs<'_>,
+        release: &Release,
+        digest: &str,
+    ) -> Result<Work> {
         let values = yaml::document(&release.values)?;
         let mut objects = release.prerequisites.clone();
         let job = match self {
@@ -132,7 +144,11 @@ impl Installer {
                         &[(VALUES_KEY, &values)],
                     ));
                 }
-                objects.push(helm_chart(release, &values, digest));
+                let login = release.login.iter();
+                objects.extend(
+                    login.map(|it| source::login_secret(&release.name, it, release.registry())),
+                );
+                objects.push(helm_chart(inputs, release, &values, digest));
                 format!("helm-install-{}", release.name)
             }
             Self::Job { helm, api_port } => {
@@ -144,12 +160,19 @@ impl Installer {
                     &secret,
                     &[(VALUES_KEY, &values)],
                 ));
+                objects.extend(
+                    release
+                        .login
+                        .iter()
+                        .map(|it| source::login_secret(&release.name, it, None)),
+                );
+                let authorities = outbound::authorities(inputs.cluster, inputs.attachments)?;
+                objects.extend(authorities.as_deref().map(source::authorities_object));
                 objects.push(job(
                     &name,
                     helm,
                     *api_port,
-                    &upgrade_arguments(release, helm),
-                    Some(&secret),
+                    Command::upgrade(inputs, release, helm),
                 ));
                 name
             }
@@ -170,13 +193,11 @@ impl Installer {
             "--ignore-not-found",
         ];
         let job_name = job_name(name, digest);
-        let job = job(
-            &job_name,
-            helm,
-            *api_port,
-            &arguments.map(str::to_owned),
-            None,
-        );
+        let command = Command {
+            arguments: arguments.map(literal).into(),
+            ..Command::default()
+        };
+        let job = job(&job_name, helm, *api_port, command);
         Some(Work {
             objects: account().into_iter().chain([job]).collect(),
             job: job_name,
@@ -185,11 +206,12 @@ impl Installer {
 
     /// The objects that stand for a release in the cluster, in the order of their deletion.
     pub(super) fn records(&self, name: &str) -> Vec<Value> {
-        let values = objects::head("v1", "Secret", SYSTEM_NAMESPACE, &values_secret(name));
-        match self {
-            Self::K3sController => vec![helm_chart_head(name), values],
-            Self::Job { .. } => vec![values],
-        }
+        let chart = matches!(self, Self::K3sController).then(|| helm_chart_head(name));
+        let secrets = [values_secret(name)]
+            .into_iter()
+            .chain(source::login_names(name));
+        let secrets = secrets.map(|name| objects::head("v1", "Secret", SYSTEM_NAMESPACE, &name));
+        chart.into_iter().chain(secrets).collect()
     }
 }
 
@@ -197,7 +219,7 @@ fn helm_chart_head(name: &str) -> Value {
     objects::head("helm.cattle.io/v1", "HelmChart", SYSTEM_NAMESPACE, name)
 }
 
-fn helm_chart(release: &Release, values: &str, digest: &str) -> Value {
+fn helm_chart(inputs: Inputs<'_>, release: &Release, values: &str, digest: &str) -> Value {
     let mut spec = json!({
         "chart": release.chart,
         "version": release.version,
@@ -216,6 +238,21 @@ fn helm_chart(release: &Release, values: &str, digest: &str) -> Value {
         spec["valuesContent"] = json!(format!("# {digest}\n"));
         spec["valuesSecrets"] = json!([{"name": values_secret(&release.name), "keys": [VALUES_KEY], "ignoreUpdates": true}]);
     }
+    if release.login.is_some() {
+        let [basic, docker] = source::login_names(&release.name);
+        match release.registry() {
+            Some(_) => spec["dockerRegistrySecret"] = json!({"name": docker}),
+            None => spec["authSecret"] = json!({"name": basic}),
+        }
+    }
+    if source::authorities_mount(inputs).is_some() {
+        spec["repoCAConfigMap"] = json!({"name": source::AUTHORITIES});
+    }
+    let version = inputs.cluster.distribution().kubernetes_version();
+    if version.is_some_and(releases::k3s_can_apply_client_side) {
+        // A field that someone has edited by hand would fail the upgrade, and k3s may then uninstall.
+        spec["serverSide"] = json!("false");
+    }
     let mut chart = helm_chart_head(&release.name);
     chart["spec"] = spec;
     chart
@@ -230,21 +267,58 @@ fn values_secret(release: &str) -> String {
     format!("keelwright-values-{release}")
 }
 
-/// There is no `--wait`: a CNI's pods cannot be ready before the cloud controller that follows it.
-fn upgrade_arguments(release: &Release, helm: &str) -> Vec<String> {
-    let mut arguments = vec![
-        "upgrade".to_owned(),
-        "--install".to_owned(),
-        "--create-namespace".to_owned(),
-        format!("--namespace={}", release.namespace),
-        format!("--version={}", release.version),
-        format!("--values={VALUES_FOLDER}/{VALUES_KEY}"),
-    ];
-    // From Helm 4 on, an upgrade would otherwise fail on a field that someone has edited by hand.
-    arguments.extend((!helm.starts_with("3.")).then(|| "--server-side=false".to_owned()));
-    arguments.extend(release.repository.iter().map(|url| format!("--repo={url}")));
-    arguments.extend(["--".to_owned(), release.name.clone(), release.chart.clone()]);
-    arguments
+/// What Helm is run with.
+#[derive(Default)]
+struct Command {
+    arguments: Vec<String>,
+    env: Vec<Value>,
+    /// Each volume with its mount.
+    volumes: Vec<(Value, Value)>,
+}
+
+/// Kubernetes expands `$(NAME)` in arguments, and reads `$$` as one dollar sign.
+fn literal(word: impl AsRef<str>) -> String {
+    word.as_ref().replace('$', "$$")
+}
+
+impl Command {
+    /// There is no `--wait`: a CNI's pods cannot be ready before the cloud controller that follows it.
+    fn upgrade(inputs: Inputs<'_>, release: &Release, helm: &str) -> Self {
+        let mut options = vec![
+            "upgrade".to_owned(),
+            "--install".to_owned(),
+            "--create-namespace".to_owned(),
+            format!("--namespace={}", release.namespace),
+            format!("--version={}", release.version),
+            format!("--values={VALUES_FOLDER}/{VALUES_KEY}"),
+        ];
+        // From Helm 4 on, an upgrade would otherwise fail on a field that someone has edited by hand.
+        options.extend((!helm.starts_with("3.")).then(|| "--server-side=false".to_owned()));
+        options.extend(release.repository.iter().map(|url| format!("--repo={url}")));
+        let mut arguments = Vec::from_iter(options.iter().map(literal));
+        let mut env = outbound::proxy_env(inputs);
+        let [login, _] = source::login_names(&release.name);
+        for key in release.login.iter().flat_map(|_| ["username", "password"]) {
+            let name = format!("LOGIN_{}", key.to_uppercase());
+            arguments.push(format!("--{key}=$({name})"));
+            env.push(
+                json!({"name": name, "valueFrom": {"secretKeyRef": {"name": login, "key": key}}}),
+            );
+        }
+        arguments.extend(["--", &release.name, &release.chart].map(literal));
+        let values = (
+            json!({"name": "values", "secret": {"secretName": values_secret(&release.name)}}),
+            json!({"name": "values", "mountPath": VALUES_FOLDER, "readOnly": true}),
+        );
+        let volumes = [values]
+            .into_iter()
+            .chain(source::authorities_mount(inputs));
+        Self {
+            arguments,
+            env,
+            volumes: volumes.collect(),
+        }
+    }
 }
 
 fn account() -> [Value; 2] {
@@ -263,21 +337,18 @@ fn account() -> [Value; 2] {
 
 /// Runs on a control plane's own network and DNS, and tolerates every taint, because the pod
 /// network may be the very thing that it installs.
-fn job(name: &str, helm: &str, api_port: u16, arguments: &[String], values: Option<&str>) -> Value {
-    // Kubernetes expands `$(NAME)` in arguments, and reads `$$` as one dollar sign.
-    let arguments: Vec<String> = arguments
-        .iter()
-        .map(|word| word.replace('$', "$$"))
-        .collect();
+fn job(name: &str, helm: &str, api_port: u16, command: Command) -> Value {
+    let api = [
+        json!({"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"}),
+        json!({"name": "KUBERNETES_SERVICE_PORT", "value": api_port.to_string()}),
+    ];
+    let env = [&api[..], &command.env].concat();
     let mut container = json!({
         "name": "helm",
         "image": format!("docker.io/alpine/helm:{helm}"),
         "command": ["helm"],
-        "args": arguments,
-        "env": [
-            {"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"},
-            {"name": "KUBERNETES_SERVICE_PORT", "value": api_port.to_string()},
-        ],
+        "args": command.arguments,
+        "env": env,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
@@ -289,10 +360,9 @@ fn job(name: &str, helm: &str, api_port: u16, arguments: &[String], values: Opti
         "nodeSelector": {CONTROL_PLANE_ROLE: ""},
         "tolerations": placement::tolerate_everything(),
     });
-    if let Some(secret) = values {
-        container["volumeMounts"] =
-            json!([{"name": "values", "mountPath": VALUES_FOLDER, "readOnly": true}]);
-        pod["volumes"] = json!([{"name": "values", "secret": {"secretName": secret}}]);
+    if !command.volumes.is_empty() {
+        let (volumes, mounts): (Vec<_>, Vec<_>) = command.volumes.into_iter().unzip();
+        (pod["volumes"], container["volumeMounts"]) = (volumes.into(), mounts.into());
     }
     pod["containers"] = json!([container]);
     let mut job = objects::head("batch/v1", "Job", SYSTEM_NAMESPACE, name);

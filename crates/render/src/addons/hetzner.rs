@@ -4,8 +4,10 @@ use serde_json::{Map, Value, json};
 
 use super::helm::Release;
 use super::objects::{self, SYSTEM_NAMESPACE};
+use super::source;
 use super::{CloudCredentials, Drivers, Pin, credential, placement};
 use crate::inputs::comma_separated;
+use crate::outbound;
 use crate::{Inputs, Result};
 
 const REPOSITORY: &str = "https://charts.hetzner.cloud";
@@ -30,7 +32,7 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
     let annotations = objects::restart_with(&secret)?;
     let is_controller = pin == DRIVERS.controller;
     let values = if is_controller {
-        controller_values(inputs, &annotations)
+        trusting(inputs, controller_values(inputs, &annotations))?
     } else {
         let mut controller = json!({
             "podAnnotations": annotations,
@@ -39,13 +41,27 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
         if let Some(tolerations) = placement::last_resort(inputs.cluster) {
             controller["tolerations"] = tolerations;
         }
-        json!({"controller": controller})
+        if inputs.cluster.spec().proxy.is_some() {
+            controller["extraEnvVars"] = outbound::proxy_env(inputs).into();
+        }
+        json!({"controller": trusting(inputs, controller)?})
     };
     Ok(Release {
         prerequisites: vec![secret],
         bootstrap: is_controller,
         ..Release::built_in(pin, inputs.lock, REPOSITORY, values)
     })
+}
+
+/// Both charts mount further files in the same way.
+fn trusting(inputs: Inputs<'_>, mut values: Value) -> Result<Value> {
+    if let Some((volume, mount)) = source::authorities_mount(inputs) {
+        let authorities = outbound::authorities(inputs.cluster, inputs.attachments)?;
+        values["podAnnotations"]["keelwright/authorities"] =
+            crate::digest::of(&authorities)?.into();
+        (values["extraVolumes"], values["extraVolumeMounts"]) = (json!([volume]), json!([mount]));
+    }
+    Ok(values)
 }
 
 fn controller_values(inputs: Inputs<'_>, annotations: &Value) -> Value {
@@ -71,8 +87,13 @@ fn controller_values(inputs: Inputs<'_>, annotations: &Value) -> Value {
             subnet.as_deref(),
         ),
     ];
+    let proxy = outbound::proxy_variables(inputs.cluster, inputs.lock);
+    let proxy = proxy
+        .iter()
+        .map(|(name, value)| (*name, Some(value.as_str())));
     let env: Map<String, Value> = variables
         .into_iter()
+        .chain(proxy)
         .filter_map(|(name, value)| Some((name.to_owned(), json!({"value": value?}))))
         .collect();
     json!({

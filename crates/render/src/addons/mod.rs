@@ -10,7 +10,10 @@ mod objects;
 pub(crate) mod pins;
 mod placement;
 mod proxmox;
+mod source;
 mod values;
+
+pub use self::source::authorities_object;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -50,6 +53,8 @@ pub struct Addon {
     /// Merge patches for objects of the chart, each with its `apiVersion`, `kind` and `metadata`.
     /// Send them once the Job has succeeded, to those objects that exist.
     pub patches: Vec<Value>,
+    /// The objects that an earlier installation may have left and this one does not need.
+    pub leftovers: Vec<Value>,
 }
 
 impl fmt::Debug for Addon {
@@ -112,12 +117,15 @@ pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<
     let addons = releases.into_iter().map(|mut release| {
         release.bootstrap |= bootstraps;
         release.namespace_labels = labels.get(&release.namespace).cloned().unwrap_or_default();
+        release.login = release.find_login(inputs, chart_named(cluster, &release.name))?;
         let mut digest = digest::of(&release)?;
         // It is shown in a ConfigMap and in the name of a Job.
-        if release.holds_secrets {
+        if release.holds_secrets || release.login.is_some() {
             digest = inputs.secrets.keyed_digest(&digest);
         }
-        let Work { mut objects, job } = installer.install(&release, &digest)?;
+        let Work { mut objects, job } = installer.install(inputs, &release, &digest)?;
+        let mut leftovers = installer.records(&release.name);
+        leftovers.retain(|it| objects.iter().all(|own| own["metadata"] != it["metadata"]));
         // Applied with no labels, it loses those that have left the file.
         if !release.namespace_labels.is_empty() || chart_named(cluster, &release.name).is_some() {
             objects.insert(
@@ -140,6 +148,7 @@ pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<
             objects,
             job,
             patches,
+            leftovers,
         })
     });
     addons.collect()

@@ -125,6 +125,9 @@ pub(crate) fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
         ..CloudConfig::default()
     };
     config.configure_sshd(os.ssh_port());
+    if let Some(proxy) = crate::outbound::apt_proxy(inputs.cluster) {
+        config.write(&proxy.path, proxy.content);
+    }
 
     let mut complete = true;
     if inputs.is_dedicated_bastion(machine) {

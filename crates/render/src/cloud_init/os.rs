@@ -17,11 +17,7 @@ pub const CHRONY: &str = "/etc/chrony/sources.d/keelwright.sources";
 
 /// `files`, and the files that hold `sysctls` and `timeServers`.
 pub fn files(os: &PoolOs) -> Vec<NodeFile> {
-    let own = os.files.iter().map(|file| NodeFile {
-        mode: file.mode().unwrap_or(0o600),
-        ..NodeFile::public(&file.path, &file.content)
-    });
-    let mut files: Vec<_> = own.collect();
+    let mut files = Vec::from_iter(os.files.iter().map(NodeFile::from));
     if !os.sysctls.is_empty() {
         let lines = (os.sysctls.iter()).map(|(name, value)| format!("{name} = {value}\n"));
         files.push(NodeFile::public(SYSCTLS, String::from_iter(lines)));

@@ -56,22 +56,6 @@ const MANAGED: &[(&str, &str)] = &[
     ("cluster-domain", "set `network.clusterDomain`"),
 ];
 
-/// A server refuses to join when one of these differs from the founder's.
-const EQUAL_ON_SERVERS: &[&str] = &[
-    "disable",
-    "disable-cloud-controller",
-    "disable-helm-controller",
-    "disable-kube-proxy",
-    "disable-network-policy",
-    "egress-selector-mode",
-    "embedded-registry",
-    "flannel-backend",
-    "flannel-external-ip",
-    "flannel-ipv6-masq",
-    "secrets-encryption",
-    "secrets-encryption-provider",
-];
-
 /// One of the file's mappings of options, and the role of the nodes that get it, if only one does.
 struct Block<'a> {
     path: KeyPath,
@@ -269,18 +253,20 @@ fn idle_sharing(cluster: &Cluster, blocks: &[Block<'_>]) -> Option<Problem> {
 }
 
 fn unequal_servers(cluster: &Cluster) -> impl Iterator<Item = Problem> {
-    EQUAL_ON_SERVERS.iter().filter_map(|key| {
-        let first = cluster.control_planes().next()?;
-        let other = cluster
-            .control_planes()
-            .find(|node| node.k3s.options.get(*key) != first.k3s.options.get(*key))?;
-        Some(Problem::error(
-            other.path.key("k3s").key("options").key(*key),
-            format!(
-                "the k3s option `{key}` differs between {} and {}",
-                first.name, other.name
-            ),
-            "set it once, under `distribution.k3s.serverOptions`",
-        ))
-    })
+    Vec::from_iter(super::shared::equal_on_servers())
+        .into_iter()
+        .filter_map(move |key| {
+            let first = cluster.control_planes().next()?;
+            let other = cluster
+                .control_planes()
+                .find(|node| node.k3s.options.get(key) != first.k3s.options.get(key))?;
+            Some(Problem::error(
+                other.path.key("k3s").key("options").key(key),
+                format!(
+                    "the k3s option `{key}` differs between {} and {}",
+                    first.name, other.name
+                ),
+                "set it once, under `distribution.k3s.serverOptions`",
+            ))
+        })
 }

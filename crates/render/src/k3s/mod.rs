@@ -4,6 +4,7 @@ mod check;
 mod config;
 mod known;
 mod service;
+pub mod shared;
 
 use keelwright_model::{Architecture, K3s, Node};
 use serde_json::{Map, Value, json};
@@ -102,16 +103,24 @@ pub fn authority_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
 
 fn registries(inputs: Inputs<'_>) -> Result<Option<NodeFile>> {
     let mirrors = inputs.cluster.registry_mirrors();
-    if mirrors.is_empty() {
-        return Ok(None);
-    }
     let mirrors: Map<String, Value> = mirrors
         .iter()
         .map(|(registry, endpoints)| (registry.clone(), json!({"endpoint": endpoints.0})))
         .collect();
+    let sections = [
+        ("mirrors", mirrors),
+        ("configs", crate::outbound::registry_logins(inputs)?),
+    ];
+    let sections = sections
+        .into_iter()
+        .filter(|(_, entries)| !entries.is_empty());
+    let sections = Map::from_iter(sections.map(|(key, it)| (key.to_owned(), it.into())));
+    if sections.is_empty() {
+        return Ok(None);
+    }
     Ok(Some(NodeFile::private(
         REGISTRIES,
-        yaml::document(&json!({"mirrors": mirrors}))?,
+        yaml::document(&sections)?,
     )))
 }
 

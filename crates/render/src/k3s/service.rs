@@ -38,6 +38,7 @@ pub(super) fn files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<NodeFile>> {
     } else {
         "agent"
     };
+    let environment = crate::outbound::unit_environment(inputs)?;
     // `KillMode=process` keeps pods running while k3s restarts.
     let text = format!(
         "\
@@ -49,7 +50,7 @@ After=network-online.target
 
 [Service]
 Type=notify
-ExecStartPre=-/sbin/modprobe -a overlay br_netfilter
+{environment}ExecStartPre=-/sbin/modprobe -a overlay br_netfilter
 {find_interface}ExecStart={BINARY} {command}
 KillMode=process
 Delegate=yes

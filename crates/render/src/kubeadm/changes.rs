@@ -69,6 +69,16 @@ const WATCHED: &[(&str, &str, Part)] = &[
         "/imageRepository",
         Part::ControlPlane,
     ),
+    (
+        "distribution.kubeadm.files or volumes",
+        "/apiServer/extraVolumes",
+        Part::ControlPlane,
+    ),
+    (
+        "proxy or trustedAuthorities",
+        "/apiServer/extraEnvs",
+        Part::ControlPlane,
+    ),
     ("distribution.kubeadm.etcdArgs", "/etcd", Part::Etcd),
     (
         "kubeadm.kubeletArgs",

@@ -8,6 +8,7 @@ use keelwright_model::{API_PORT, Node, TaintEffect, Version};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::mounts;
 use super::{PKI_FOLDER, SETTINGS, encryption, endpoint, section};
 use crate::inputs::comma_separated;
 use crate::ranges::fits_usual_mask;
@@ -127,6 +128,10 @@ struct Component {
     cert_sans: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     extra_args: Vec<Argument>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    extra_volumes: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    extra_envs: Vec<Argument>,
 }
 
 #[derive(Serialize)]
@@ -187,6 +192,15 @@ fn cluster_configuration<'a>(inputs: Inputs<'a>, node: &Node) -> Result<ClusterC
     let component = |own: &BTreeMap<String, String>| Component {
         cert_sans: Vec::new(),
         extra_args: arguments(own.clone()),
+        extra_volumes: Vec::new(),
+        extra_envs: Vec::new(),
+    };
+    let mounting = |own| -> Result<Component> {
+        let extra_volumes = mounts::volumes(kubeadm, |path| mounts::is_named(own, path))?;
+        Ok(Component {
+            extra_volumes,
+            ..component(own)
+        })
     };
     let mut api_server = kubeadm.api_server_args.clone();
     api_server.extend(crate::oidc::arguments(inputs.cluster));
@@ -201,6 +215,27 @@ fn cluster_configuration<'a>(inputs: Inputs<'a>, node: &Node) -> Result<ClusterC
             .entry(name.to_owned())
             .or_insert(value.to_owned());
     }
+    let control_plane = || -> Result<ControlPlane> {
+        let environment = crate::outbound::environment(inputs)?.into_iter();
+        Ok(ControlPlane {
+            api_server: Component {
+                cert_sans: endpoints.sans_of(inputs.lock, node),
+                // Its files may name further ones, so it sees them all.
+                extra_volumes: mounts::volumes(kubeadm, |_| true)?,
+                extra_envs: arguments(
+                    environment
+                        .map(|(name, it)| (name.to_owned(), it))
+                        .collect(),
+                ),
+                ..component(&api_server)
+            },
+            controller_manager: mounting(&kubeadm.controller_manager_args)?,
+            scheduler: mounting(&kubeadm.scheduler_args)?,
+            etcd: Etcd {
+                local: component(&kubeadm.etcd_args),
+            },
+        })
+    };
     // A worker's settings lack the controller manager's masks, so kubeadm measures by the usual ones.
     let states_pods = node.is_control_plane() || plan.pods().iter().all(|it| fits_usual_mask(*it));
     Ok(ClusterConfiguration {
@@ -217,17 +252,7 @@ fn cluster_configuration<'a>(inputs: Inputs<'a>, node: &Node) -> Result<ClusterC
             pod_subnet: states_pods.then(|| comma_separated(plan.pods())),
             service_subnet: comma_separated(plan.services()),
         },
-        control_plane: node.is_control_plane().then(|| ControlPlane {
-            api_server: Component {
-                cert_sans: endpoints.sans_of(inputs.lock, node),
-                ..component(&api_server)
-            },
-            controller_manager: component(&kubeadm.controller_manager_args),
-            scheduler: component(&kubeadm.scheduler_args),
-            etcd: Etcd {
-                local: component(&kubeadm.etcd_args),
-            },
-        }),
+        control_plane: node.is_control_plane().then(control_plane).transpose()?,
     })
 }
 

@@ -1,21 +1,14 @@
-//! Packages, containerd and kernel settings of a Debian or Ubuntu host.
+//! Packages and kernel settings of a Debian or Ubuntu host.
 
 use ipnet::IpNet;
 use keelwright_model::{Kubeadm, Node};
-use serde_json::Value;
 
-use crate::settings::has_path;
-use crate::{Endpoints, Error, Inputs, NodeFile, Result};
+use crate::{Endpoints, Inputs, NodeFile, Result};
 
 /// The kernel settings, for `sysctl -p`.
 pub const SYSCTL: &str = "/etc/sysctl.d/90-kubernetes.conf";
 /// The name of [`loopback_unit`].
 pub const LOOPBACK_UNIT: &str = "keelwright-api-loopback.service";
-/// Where containerd looks up each registry's mirrors, at every pull.
-pub const MIRRORS_FOLDER: &str = "/etc/containerd/certs.d";
-/// Where containerd reads its configuration.
-pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
-
 /// The apt repository of one Kubernetes minor release.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -40,8 +33,14 @@ impl PackageSource {
         let (major, minor, patch) = (version.major(), version.minor(), version.patch());
         let url = kubeadm.package_url();
         let key_path = "/etc/apt/keyrings/kubernetes.asc";
+        // All minor releases have one key, and those past their end of life keep an expired copy of it.
+        let mut signed_anew = kubeadm.clone();
+        if kubeadm.package_repository.is_none() {
+            let newest = minor.max(keelwright_model::releases::NEWEST_KUBERNETES_MINOR);
+            signed_anew.version = keelwright_model::Version::new(major, newest, 0);
+        }
         Self {
-            key_url: format!("{url}Release.key"),
+            key_url: format!("{}Release.key", signed_anew.package_url()),
             key_path,
             list: NodeFile::public(
                 "/etc/apt/sources.list.d/kubernetes.list",
@@ -51,40 +50,6 @@ impl PackageSource {
             url,
         }
     }
-}
-
-/// containerd's configuration, for a host that has none fit for Kubernetes.
-pub fn containerd_config(pause_image: &str) -> NodeFile {
-    let pause = toml_string(pause_image);
-    let text = format!(
-        r#"version = 2
-
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = {pause}
-
-[plugins."io.containerd.grpc.v1.cri".cni]
-bin_dir = "/opt/cni/bin"
-
-[plugins."io.containerd.grpc.v1.cri".registry]
-config_path = "{MIRRORS_FOLDER}"
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-runtime_type = "io.containerd.runc.v2"
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
-SystemdCgroup = true
-"#
-    );
-    NodeFile::public(CONTAINERD_CONFIG, text)
-}
-
-/// Whether a text is [`containerd_config`], with any pause image.
-pub fn is_our_containerd_config(text: &str) -> bool {
-    let is_fixed = |line: &&str| !line.trim_start().starts_with("sandbox_image");
-    let ours = containerd_config("").content;
-    text.lines()
-        .filter(is_fixed)
-        .eq(ours.lines().filter(is_fixed))
 }
 
 /// The files that every node has and that take effect without a restart.
@@ -106,9 +71,7 @@ pub fn host_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
             "overlay\nbr_netfilter\n",
         ),
     ];
-    for (registry, endpoints) in inputs.cluster.registry_mirrors() {
-        files.push(mirror_file(registry, endpoints)?);
-    }
+    files.extend(super::runtime::files(inputs)?);
     Ok(files)
 }
 
@@ -157,38 +120,4 @@ fn loopback_address(inputs: Inputs<'_>, node: &Node) -> Result<Option<IpNet>> {
     let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
     let is_unusable = endpoints.shared_for(inputs.cluster, node).is_none();
     Ok(endpoints.shared.filter(|_| is_unusable).map(IpNet::from))
-}
-
-fn mirror_file(registry: &str, endpoints: &[String]) -> Result<NodeFile> {
-    if registry.contains('/') || registry.starts_with('.') {
-        return Err(Error::Unquotable {
-            text: registry.to_owned(),
-            place: "the name of a folder",
-        });
-    }
-    let folder = if registry == "*" {
-        "_default"
-    } else {
-        registry
-    };
-    let hosts = endpoints.iter().map(|endpoint| {
-        let as_written = if has_path(endpoint) {
-            "override_path = true\n"
-        } else {
-            ""
-        };
-        format!(
-            "[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{as_written}",
-            toml_string(endpoint)
-        )
-    });
-    Ok(NodeFile::public(
-        format!("{MIRRORS_FOLDER}/{folder}/hosts.toml"),
-        hosts.collect::<Vec<_>>().join("\n"),
-    ))
-}
-
-/// JSON's escapes are TOML's too.
-fn toml_string(text: &str) -> String {
-    Value::from(text).to_string()
 }

@@ -6,6 +6,8 @@ pub mod encryption;
 mod endpoint;
 mod host;
 mod joining;
+mod mounts;
+mod runtime;
 
 use std::net::Ipv6Addr;
 
@@ -19,10 +21,14 @@ pub use self::changes::{Change, Part, changes};
 pub use self::config::settings;
 pub use self::endpoint::{endpoint, endpoint_addresses, hosts_with};
 pub use self::host::{
-    CONTAINERD_CONFIG, LOOPBACK_UNIT, MIRRORS_FOLDER, PackageSource, SYSCTL, containerd_config,
-    host_files, is_our_containerd_config, loopback_removal, loopback_unit,
+    LOOPBACK_UNIT, PackageSource, SYSCTL, host_files, loopback_removal, loopback_unit,
 };
 pub use self::joining::{join_config, token_secret};
+pub use self::mounts::files as control_plane_files;
+pub use self::runtime::{
+    CONTAINERD_CONFIG, CONTAINERD_ENVIRONMENT, MIRRORS_FOLDER, containerd_config,
+    containerd_environment, is_our_containerd_config, runtime_digest,
+};
 use crate::files::{Files, node_path, per_node, pki};
 use crate::settings::ipv6_pods_on_ipv4_nodes;
 use crate::{Endpoints, Entry, Error, File, Inputs, NodeFile, Result, kube_vip};
@@ -128,6 +134,22 @@ pub(crate) fn check(cluster: &Cluster, kubeadm: &Kubeadm) -> Vec<Problem> {
         .into_iter()
         .chain(repository)
         .chain(families)
+        .collect()
+}
+
+/// What keeps a control plane from starting, unless it `runs` and so shows otherwise.
+pub(crate) fn check_planned(cluster: &Cluster, kubeadm: &Kubeadm, runs: bool) -> Vec<Problem> {
+    const LEAST_MEMORY: u64 = 1800 << 20;
+    let small = cluster
+        .control_planes()
+        .filter(|node| node.machine.cores() < 2 || node.machine.memory().bytes() < LEAST_MEMORY);
+    let small = small.map(|node| {
+        let cause = "kubeadm refuses a control plane with less than 2 cores and about 2GiB";
+        Problem::error(node.path.key("machine"), cause, "make it larger")
+    });
+    let problems = mounts::unseen(kubeadm).into_iter().chain(small);
+    problems
+        .map(|it| crate::settings::refused_unless(runs, it))
         .collect()
 }
 

@@ -50,7 +50,9 @@ fn compare<'a>(
     if equal(ours, theirs) {
         return;
     }
-    if path.len() == DEPTH || !ours.is_object() || !theirs.is_object() {
+    // Mirrors and logins take effect differently, so they are told apart even where one side has neither.
+    let is_whole = (!ours.is_object() || !theirs.is_object()) && *path != ["machine", "registries"];
+    if path.len() == DEPTH || is_whole {
         return found.push(path.join("."));
     }
     for key in keys(ours, theirs) {

@@ -49,7 +49,8 @@ fn cluster_files(
         .map_err(Error::encoding)?;
     let talconfig = File {
         // Patches are where registry passwords and the like are kept.
-        secret: nodes.iter().any(|node| !node.patches.is_empty()),
+        secret: nodes.iter().any(|node| !node.patches.is_empty())
+            || !inputs.cluster.spec().registry_auth.is_empty(),
         ..File::public("talconfig.yaml", talhelper::talconfig(inputs, generator)?)
     };
     let is_provisional = |node| {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::disks::{self, InstallDisk};
 use super::document::{Document, non_empty, without_nulls};
 use super::network::Networking;
+use super::outbound;
 use super::patches::Patches;
 
 use super::validity::{HOSTNAME, RESOLVER, is_set};
@@ -35,6 +36,8 @@ pub struct Generator<'a> {
     pub(super) patches: Patches<'a>,
     control_plane: Value,
     worker: Value,
+    /// The documents that every node has.
+    pub(super) shared: Vec<Document>,
 }
 
 impl<'a> Generator<'a> {
@@ -49,13 +52,18 @@ impl<'a> Generator<'a> {
         }
         patches.fill(inputs.cluster, inputs.attachments, inputs.secret_values)?;
         let shape = super::recorded_shape(inputs.lock, release)?;
-        Self::assemble(
-            inputs.cluster,
-            inputs.lock,
-            shape,
-            patches,
-            Some(inputs.secrets.talos()?),
-        )
+        let secrets = Some(inputs.secrets.talos()?);
+        let mut generator = Self::assemble(inputs.cluster, inputs.lock, shape, patches, secrets)?;
+        merge(
+            &mut generator.control_plane,
+            &outbound::settings(inputs, Role::ControlPlane)?,
+        );
+        merge(
+            &mut generator.worker,
+            &outbound::settings(inputs, Role::Worker)?,
+        );
+        generator.shared = outbound::documents(inputs)?;
+        Ok(generator)
     }
 
     /// Without secrets, the configurations serve only to try patches on.
@@ -103,6 +111,7 @@ impl<'a> Generator<'a> {
             patches,
             control_plane,
             worker,
+            shared: Vec::new(),
         })
     }
 
@@ -125,6 +134,7 @@ impl<'a> Generator<'a> {
         self.add_network(node, &mut main, &mut extra);
         self.add_mirrors(node, &mut main, &mut extra);
         extra.extend(self.user_volumes(node));
+        extra.extend_from_slice(&self.shared);
 
         let mut documents = vec![Document(main)];
         documents.append(&mut extra);

@@ -14,6 +14,7 @@ mod interim;
 mod issuer;
 mod link;
 mod network;
+mod outbound;
 mod patch;
 mod patches;
 mod planned;

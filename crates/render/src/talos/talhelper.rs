@@ -134,6 +134,7 @@ fn node_patches(inputs: Inputs<'_>, generator: &Generator<'_>, node: &Node) -> R
     for part in [
         Some(additions::of_role(inputs.cluster, node.role)?),
         additions::mirrors(inputs.cluster),
+        Some(super::outbound::settings(inputs, node.role)?),
     ]
     .iter()
     .flatten()
@@ -153,7 +154,7 @@ fn node_patches(inputs: Inputs<'_>, generator: &Generator<'_>, node: &Node) -> R
         }
     });
     std::iter::once(yaml::document(&ours))
-        .chain(volumes.iter().map(yaml::document))
+        .chain(volumes.iter().chain(&generator.shared).map(yaml::document))
         .chain(own)
         .collect()
 }

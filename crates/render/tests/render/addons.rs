@@ -158,13 +158,11 @@ fn the_clouds_credentials_leave_with_the_last_driver() {
             .map(|object| object["metadata"]["name"].clone())
             .collect::<Vec<_>>()
     };
-    assert_eq!(
-        leftovers("addons: {storage: false}"),
-        ["keelwright-values-hcloud-csi"]
-    );
+    let own = ["values", "login", "registry"].map(|it| format!("keelwright-{it}-hcloud-csi"));
+    assert_eq!(leftovers("addons: {storage: false}"), own);
     assert_eq!(
         leftovers("addons: {storage: false, cloudController: false}"),
-        ["keelwright-values-hcloud-csi", "hcloud"]
+        [&own[..], &["hcloud".to_owned()]].concat()
     );
 }
 

@@ -10,6 +10,7 @@ mod k3s;
 mod kubeadm;
 mod networks;
 mod oidc;
+mod outbound;
 mod references;
 mod refusals;
 mod site;

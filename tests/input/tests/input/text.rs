@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 const MARK: &str = "zqxjzqxj";
 
 /// The keys whose text may hold anything. None goes into a URL or a Proxmox property string.
-const FREE_TEXT: [&str; 22] = [
+const FREE_TEXT: [&str; 24] = [
     "agentOptions",
     "apiServerArgs",
     "caFile",
@@ -32,12 +32,14 @@ const FREE_TEXT: [&str; 22] = [
     "kubeletArgs",
     "manifests",
     "options",
+    "password",
     "patches",
     "schedulerArgs",
     "serverOptions",
     "sshKeys",
     "sysctls",
     "azure/tags",
+    "username",
     "values",
 ];
 
@@ -163,6 +165,7 @@ fn every_key_that_takes_text_is_tried() {
         "assets",
         "extends",
         "valuesFiles",
+        "trustedAuthorities",
         "existingResourceGroup",
     ];
     let blocks = schema["definitions"]

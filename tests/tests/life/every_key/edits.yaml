@@ -3,6 +3,9 @@ samples:
   name: other
   protect: true
   registryMirrors: {docker.io: ["https://mirror.example.com"]}
+  registryAuth: {ghcr.io: {username: deploy, password: word}}
+  proxy: {url: "http://proxy.example.com:3128"}
+  trustedAuthorities: [missing.pem]
   recipients: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]
 
   location: {on-hetzner: fsn1, on-azure: eastus2, on-others: pve2}
@@ -54,6 +57,8 @@ samples:
   controllerManagerArgs: *verbose
   schedulerArgs: *verbose
   etcdArgs: {snapshot-count: "5000"}
+  kubeadm.files: [{path: /etc/audit/policy.yaml, content: "rules: []"}]
+  kubeadm.volumes: [{path: /var/log/audit}]
   kubeletArgs: *verbose
 
   network.cidr: {on-hetzner: [10.0.0.0/16, "fd00:1::/48"], on-azure: 10.0.0.0/15, on-others: 192.168.10.0/23}
@@ -109,6 +114,7 @@ samples:
   repository: "https://other.example.com"
   chart: other
   namespace: other
+  auth: {username: deploy, password: word}
   namespaceLabels: {team: ops}
   values: {replicas: 2}
   valuesFiles: [missing.yaml]

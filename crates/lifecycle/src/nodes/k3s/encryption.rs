@@ -126,13 +126,20 @@ pub(super) async fn advance(cx: &Context, machine: &Machine, host: &Host) -> Res
             it.hashmatch
         })
         .await?;
-        host.run(&[BINARY, "secrets-encrypt", "rotate-keys"])
-            .await?;
+        rotate_keys(host).await?;
     }
     if Status::of(host).await?.enable == Some(true) {
         await_status(cx, host, "k3s to encrypt every Secret", Status::is_done).await?;
     }
     Ok(())
+}
+
+/// The command gives up after 70 seconds, and the server goes on.
+async fn rotate_keys(host: &Host) -> Result<()> {
+    match host.run(&[BINARY, "secrets-encrypt", "rotate-keys"]).await {
+        Err(_) if Status::of(host).await?.stage == "reencrypt_active" => Ok(()),
+        outcome => outcome.map(drop),
+    }
 }
 
 /// k3s rewrites about five Secrets a second.

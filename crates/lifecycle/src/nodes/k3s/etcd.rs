@@ -75,7 +75,8 @@ pub(super) async fn snapshot(node: &Machine, host: &Host) -> Result<Vec<u8>> {
         "save",
         "--name",
         "keelwright",
-        "--dir",
+        // k3s refuses the alias `--dir` beside this name in its configuration.
+        "--etcd-snapshot-dir",
         SCRATCH,
         "--etcd-snapshot-compress=false",
         NOT_S3,

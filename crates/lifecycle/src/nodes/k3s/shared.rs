@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use keelwright_planner::Cause;
 use keelwright_render::k3s::CONFIG;
+use keelwright_render::k3s::shared::{INHERITED, equal_on_servers};
 use serde_json::{Value, json};
 
 use super::config::{node_files, running_entry};
@@ -11,28 +12,6 @@ use crate::Result;
 use crate::kube::Api;
 use crate::reach::{Context, Host, Machine};
 
-/// An agent fetches these from a server, and only as it starts.
-const INHERITED: [&str; 13] = [
-    "cluster-cidr",
-    "cluster-dns",
-    "cluster-domain",
-    "disable-cloud-controller",
-    "disable-kube-proxy",
-    "disable-network-policy",
-    "egress-selector-mode",
-    "embedded-registry",
-    "flannel-backend",
-    "flannel-external-ip",
-    "flannel-ipv6-masq",
-    "service-cidr",
-    "supervisor-metrics",
-];
-/// A joining server compares these too with those of the one that it asks.
-const COMPARED: [&str; 3] = [
-    "disable",
-    "disable-helm-controller",
-    "secrets-encryption-provider",
-];
 /// What an agent found when it last started.
 const NOTE: &str = "/etc/keelwright/k3s-servers.json";
 
@@ -57,7 +36,7 @@ pub(super) async fn cause(cx: &Context, node: &Machine, option: &str, config: &[
         }
         // The old backend's links and routes would stay in use, and every pod would keep its MTU.
         "flannel-backend" if !had_no_flannel() => Cause::Fixed,
-        _ if INHERITED.contains(&option) || COMPARED.contains(&option) => Cause::Shared,
+        _ if equal_on_servers().any(|it| it == option) => Cause::Shared,
         _ => Cause::Setting,
     }
 }

@@ -26,6 +26,12 @@ impl Target<'_> {
         if self.has_detour().await? {
             drift.push(Drift::new("an unfinished change of etcd", Effect::Restart));
         }
+        if self.has_outdated_runtime().await? {
+            drift.push(Drift::new(
+                "containerd's proxy, authorities or logins",
+                Effect::Restart,
+            ));
+        }
         let lasting = self.lasting_files()?;
         let obsolete = self.obsolete(&lasting).await?;
         let outdated = self

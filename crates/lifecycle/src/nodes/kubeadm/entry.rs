@@ -98,6 +98,9 @@ impl Target<'_> {
             self.host
                 .write_all(&self.cx.render(render::authority_files)?)
                 .await?;
+            self.host
+                .write_all(&render::control_plane_files(self.settings))
+                .await?;
         }
         self.host.write_all(&[self.wanted_settings()?]).await
     }

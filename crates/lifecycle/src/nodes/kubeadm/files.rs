@@ -20,6 +20,7 @@ impl Target<'_> {
             files.extend(render::kube_vip(inputs, self.node)?);
             if self.node.is_control_plane() {
                 files.extend(render::encryption::files(inputs)?);
+                files.extend(render::control_plane_files(self.settings));
             }
             Ok(files)
         })

@@ -209,6 +209,7 @@ impl NodeControl for Kubeadm {
     async fn reset(&self, cx: &Context, node: &Machine) -> Result<()> {
         let host = Attempt::own_host(cx, node).await?;
         progress::wipe(cx, &host, Attempt::Resetting).await?;
+        runtime::forget_logins(&host).await?;
         host.run(&["rm", "-f", Attempt::PATH]).await.map(drop)
     }
 

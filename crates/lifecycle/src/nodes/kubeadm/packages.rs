@@ -34,6 +34,11 @@ impl Target<'_> {
         self.configure_containerd().await?;
         self.check_mirrors().await?;
         self.install("kubelet", &["kubectl"]).await?;
+        let needs_conntrack =
+            self.settings.version.minor() < keelwright_model::releases::WITHOUT_CONNTRACK_MINOR;
+        if needs_conntrack && !self.host.holds(&["conntrack", "--version"]).await? {
+            self.apt_install(&["conntrack"]).await?;
+        }
         self.sync(self.cx.render(render::host_files)?).await?;
         // The modules may be built in or beyond our reach; kubeadm's preflight judges the outcome.
         self.host

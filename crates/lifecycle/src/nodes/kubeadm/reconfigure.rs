@@ -42,11 +42,14 @@ impl Target<'_> {
         self.host.write_all(std::slice::from_ref(&settings)).await?;
         self.sync_lasting_files().await?;
         self.host.run(&["sysctl", "-p", render::SYSCTL]).await?;
+        if self.has_outdated_runtime().await? {
+            self.configure_containerd().await?;
+        }
 
         let is_control_plane = self.node.is_control_plane();
         for part in &parts {
             match part {
-                Part::Version => self.upgrade().await?,
+                Part::Version => self.upgrade(parts.len() > 1).await?,
                 Part::Certificate => self.renew_certificate().await?,
                 Part::Endpoint => self.move_to_endpoint().await?,
                 Part::ControlPlane | Part::Pods if is_control_plane => {
@@ -131,11 +134,18 @@ impl Target<'_> {
     }
 
     /// kubeadm first, which upgrades the static pods; the kubelet must never be ahead of them.
-    async fn upgrade(&self) -> Result<()> {
+    async fn upgrade(&self, has_other_changes: bool) -> Result<()> {
         self.install_containerd().await?;
         self.install("kubeadm", &[]).await?;
         self.detour().await?;
-        if self.node.is_control_plane() && self.cluster_version().await? < self.settings.version {
+        let stored = match self.node.is_control_plane() {
+            true => Some(self.cluster_version().await?),
+            false => None,
+        };
+        if let Some(stored) = stored.filter(|it| *it < self.settings.version) {
+            if has_other_changes {
+                self.store_settings_as(&stored).await?;
+            }
             // That check gives a pod 15 seconds, which a slow registry or a full cluster exceeds.
             let (version, lenient) = (
                 self.settings.version.to_string(),
@@ -151,6 +161,28 @@ impl Target<'_> {
         self.install("kubelet", &["kubectl"]).await?;
         self.stop_api_server().await?;
         self.restart_kubelet().await
+    }
+
+    /// kubeadm upgrades by the cluster's stored settings, which may have a flag that the new release lacks.
+    async fn store_settings_as(&self, version: &Version) -> Result<()> {
+        const INTERIM: &str = "/etc/keelwright/kubeadm-interim.yaml";
+        let line = |version| format!("kubernetesVersion: {version}\n");
+        let wanted = self.wanted_settings()?.content;
+        let text = wanted.replace(&line(&self.settings.version), &line(version));
+        self.host.write(INTERIM, 0o644, text.as_bytes()).await?;
+        let upload = [
+            "kubeadm",
+            "init",
+            "phase",
+            "upload-config",
+            "all",
+            "--config",
+            INTERIM,
+        ];
+        self.host
+            .run_all(&[&upload, &["rm", "-f", INTERIM]], &[])
+            .await
+            .map(drop)
     }
 
     /// The version that the cluster as a whole has been upgraded to.

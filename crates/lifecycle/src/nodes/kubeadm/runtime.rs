@@ -6,6 +6,9 @@ use keelwright_render::kubeadm as render;
 use super::Target;
 use crate::{Error, Refusal, Result};
 
+/// The digest of what containerd was last started with.
+const NOTE: &str = "/etc/keelwright/containerd";
+
 impl Target<'_> {
     /// Such as `1.7.28`, if there is one.
     async fn containerd_version(&self) -> Result<Option<String>> {
@@ -47,27 +50,49 @@ impl Target<'_> {
     /// Distributions ship a configuration that suits Docker, not a kubelet under systemd.
     pub(super) async fn configure_containerd(&self) -> Result<()> {
         let present = self.containerd_config().await?;
-        if present.contains("SystemdCgroup = true") && !render::is_our_containerd_config(&present) {
+        if !present.contains("SystemdCgroup = true") || render::is_our_containerd_config(&present) {
+            let pause = self.image("pause").await?;
+            let config = self
+                .cx
+                .render(|inputs| render::containerd_config(inputs, &pause))?;
+            self.host.write_all(&[config]).await?;
+        } else if !self.has_outdated_runtime().await? {
             return Ok(());
         }
-        let config = render::containerd_config(&self.image("pause").await?);
-        self.host.write_all(&[config]).await?;
-        let commands: [&[&str]; 2] = [
+        let environment = self
+            .cx
+            .render(render::containerd_environment)?
+            .map(|it| it.content);
+        (self
+            .host
+            .write_or_remove(render::CONTAINERD_ENVIRONMENT, environment.as_deref()))
+        .await?;
+        // Containers outlive this.
+        let commands: [&[&str]; 3] = [
+            &["systemctl", "daemon-reload"],
             &["systemctl", "enable", "containerd"],
             &["systemctl", "restart", "containerd"],
         ];
-        self.host.run_all(&commands, &[]).await.map(drop)
+        self.host.run_all(&commands, &[]).await?;
+        let digest = self.cx.render(render::runtime_digest)?;
+        self.host.write_or_remove(NOTE, digest.as_deref()).await
     }
 
-    /// containerd 1 reads the mirrors' folder only if it is told to.
+    /// Whether it runs with another proxy, other authorities or other logins than the file's.
+    pub(super) async fn has_outdated_runtime(&self) -> Result<bool> {
+        Ok(self.host.answer(&["cat", NOTE]).await? != self.cx.render(render::runtime_digest)?)
+    }
+
+    /// containerd reads the mirrors' folder only if it is told of that one alone.
     pub(super) async fn check_mirrors(&self) -> Result<()> {
         let folder = render::MIRRORS_FOLDER;
+        let is_named = |text: String| {
+            ['"', '\'']
+                .iter()
+                .any(|it| text.contains(&format!("{it}{folder}{it}")))
+        };
         if self.cx.cluster().registry_mirrors().is_empty()
-            || self.containerd_config().await?.contains(folder)
-            || !self
-                .containerd_version()
-                .await?
-                .is_some_and(|it| it.starts_with("1."))
+            || is_named(self.containerd_config().await?)
         {
             return Ok(());
         }
@@ -104,4 +129,14 @@ impl Target<'_> {
         };
         image.map(str::to_owned).ok_or_else(missing)
     }
+}
+
+/// Takes the passwords of `registryAuth` off a machine that leaves. Our next configuration is written anew.
+pub(super) async fn forget_logins(host: &crate::reach::Host) -> Result<()> {
+    let config = host.answer(&["cat", render::CONTAINERD_CONFIG]).await?;
+    if config.is_some_and(|it| render::is_our_containerd_config(&it) && it.contains("password")) {
+        host.run(&["rm", "-f", render::CONTAINERD_CONFIG, NOTE])
+            .await?;
+    }
+    Ok(())
 }

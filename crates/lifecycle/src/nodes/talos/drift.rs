@@ -26,7 +26,7 @@ const UNDISTURBING: [&str; 14] = [
     "machine.nodeLabels",
     "machine.nodeTaints",
     "machine.time",
-    "machine.registries",
+    "machine.registries.mirrors",
     "cluster.allowSchedulingOnControlPlanes",
     "cluster.extraManifests",
     "cluster.inlineManifests",
@@ -50,7 +50,7 @@ const FOLLOWED: [&str; 23] = [
     "nodeLabels",
     "nodeTaints",
     "pods",
-    "registries",
+    "registries.mirrors",
     "seccompProfiles",
     "sysctls",
     "sysfs",
@@ -62,7 +62,14 @@ const FOLLOWED: [&str; 23] = [
     "features.nodeAddressSortAlgorithm",
 ];
 /// What it accepts at once elsewhere, and uses from its next boot.
-const READ_AT_BOOT: [&str; 2] = ["cluster.etcd", "EnvironmentConfig"];
+const READ_AT_BOOT: [&str; 6] = [
+    "cluster.etcd",
+    "EnvironmentConfig",
+    "RegistryAuthConfig",
+    "RegistryTLSConfig",
+    "SecurityProfileConfig",
+    "TrustedRootsConfig",
+];
 
 /// What a node says of itself.
 pub(super) struct Running {

@@ -4,6 +4,7 @@ mod fstab;
 mod keys;
 mod login;
 mod os;
+mod outbound;
 mod volumes;
 
 use futures::try_join;
@@ -32,10 +33,12 @@ pub(crate) async fn drift(cx: &Context, machine: &Machine) -> Result<Vec<Drift>>
         )?;
         drift.extend(keys.into_iter().chain(login).map(live));
     }
-    let (os, volumes) = try_join!(
+    let (outbound, os, volumes) = try_join!(
+        outbound::outdated(cx, &host),
         os::drift(cx, machine, &host),
         volumes::drift(cx, machine, &host)
     )?;
+    drift.extend(outbound.into_iter().map(live));
     Ok([drift, os, volumes].concat())
 }
 
@@ -64,7 +67,8 @@ pub(crate) async fn converge(cx: &Context, machine: &Machine) -> Result<()> {
         login::converge(cx, machine).await?;
     }
     let host = cx.host(machine).await?;
-    // Volumes first: a file may be meant for one.
+    outbound::converge(cx, &host).await?;
+    // Volumes before files: one may be meant for them.
     volumes::converge(cx, machine, &host).await?;
     os::converge(cx, machine, &host).await
 }

@@ -30,6 +30,7 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
         &[
             "name",
             "dir",
+            "etcd-snapshot-dir",
             "config",
             "token",
             "server",
@@ -195,6 +196,13 @@ fn save_snapshot(process: &mut Process<'_>, config: &Config) -> Exit {
     let snapshot = api
         .and_then(|api| process.state.snapshot(&api.cluster))
         .ok_or("etcd is not available on this server")?;
+    if config
+        .value("dir")
+        .and(config.value("etcd-snapshot-dir"))
+        .is_some()
+    {
+        return Err("Cannot use two forms of the same flag: etcd-snapshot-dir dir".into());
+    }
     let directory = config
         .value("dir")
         .or(config.value("etcd-snapshot-dir"))

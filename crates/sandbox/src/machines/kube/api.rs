@@ -7,7 +7,7 @@ use super::objects::Call;
 use crate::machines::cluster::Flavor;
 use crate::machines::guest::ApiServer;
 use crate::machines::state::State;
-use crate::machines::text::minor;
+use crate::machines::text::{Loose, minor};
 
 const MASTERS: &str = "system:masters";
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -105,7 +105,7 @@ fn route(state: &mut State, server: &ApiServer, request: &Request) -> Answer {
         .ok_or_else(Reply::unknown_path)?
         .flavor;
     let is_probe = matches!(segments[..], ["readyz" | "livez" | "healthz" | "version"]);
-    authorize(request, flavor, is_probe)?;
+    authorize(state.store(cluster), request, flavor, is_probe)?;
     match (&segments[..], state.has_quorum(cluster)) {
         (["version"], _) => return Ok(version(&server.version)),
         (_, true) if is_probe => return Ok(Reply::ok("ok")),
@@ -174,9 +174,20 @@ fn route(state: &mut State, server: &ApiServer, request: &Request) -> Answer {
     Ok(reply)
 }
 
-fn authorize(request: &Request, flavor: Flavor, is_probe: bool) -> Result<(), Reply> {
+/// Of RBAC, only bindings of groups to `cluster-admin` are followed.
+fn authorize(
+    store: &super::Store,
+    request: &Request,
+    flavor: Flavor,
+    is_probe: bool,
+) -> Result<(), Reply> {
     let is_admin = |group: &String| {
-        group == MASTERS || (flavor == Flavor::Kubeadm && group == "kubeadm:cluster-admins")
+        let bindings = store.list("ClusterRoleBinding");
+        let bindings = bindings.filter(|it| it["roleRef"]["name"] == "cluster-admin");
+        let mut subjects = bindings.flat_map(|it| it["subjects"].items());
+        subjects.any(|it| it["kind"] == "Group" && it["name"] == **group)
+            || group == MASTERS
+            || (flavor == Flavor::Kubeadm && group == "kubeadm:cluster-admins")
     };
     match &request.groups {
         None if matches!(flavor, Flavor::K3s | Flavor::Talos) => {

@@ -17,6 +17,7 @@ const NEEDS_SECRET: &str = "sandbox.keelwright.dev/needs-secret";
 const HELM_CHART: &str = "helmcharts.helm.cattle.io/chart";
 /// The value with which a test makes a release fail.
 const FAIL: &str = "failInTheSandbox";
+const FAILED: &str = "the release failed";
 /// The value with which a test keeps its pods from running.
 const SELECTOR: &str = "nodeSelectorInTheSandbox";
 const NETWORK_PLUGINS: &[&str] = &[
@@ -119,6 +120,10 @@ pub(super) fn run(store: &mut Store, hosts: &[Host], flavor: Flavor) {
             Invocation::of(&job).map_or(Ok(()), |helm| helm.execute(store, &job, &secrets));
         let (condition, count, message) = match outcome {
             Ok(()) => ("Complete", "succeeded", String::new()),
+            // k3s's pod is started again, finds a revision that it did not expect, and ends well.
+            Err(message) if message == FAILED && flavor == Flavor::K3s => {
+                ("Complete", "succeeded", String::new())
+            }
             Err(message) => ("Failed", "failed", message),
         };
         let condition = json!({"type": condition, "status": "True", "message": message});
@@ -202,10 +207,15 @@ impl Invocation {
         });
         let values: Vec<Value> = files.map(|text| yaml(&text)).collect::<Result<_, _>>()?;
         if values.iter().any(|it| it[FAIL] == true) {
-            let labels = json!({"owner": "helm", "name": self.release, "status": "failed"});
+            let labels =
+                json!({"owner": "helm", "name": self.release, "status": "failed", "version": "2"});
             let metadata = json!({"name": failed, "namespace": self.namespace, "labels": labels});
             store.put(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}));
-            return Err("the release failed".to_owned());
+            return Err(FAILED.to_owned());
+        }
+        store.remove("Secret", &self.namespace, &failed);
+        for definition in super::definitions::of(&self.chart, &values) {
+            store.put(definition);
         }
         let record = store.put(json!({
             "apiVersion": "v1", "kind": "Secret", "type": "helm.sh/release.v1",

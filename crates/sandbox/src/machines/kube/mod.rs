@@ -3,6 +3,7 @@
 mod api;
 mod catalogue;
 mod charts;
+mod definitions;
 mod eviction;
 mod http;
 mod kubelets;

@@ -181,9 +181,12 @@ impl Config {
             kubelet.flag(argument["name"].text(), argument["value"].text())?;
         }
         if process.linux()?.etcd_data().is_some() {
-            kubelet
-                .labels
-                .insert(CONTROL_PLANE_ROLE.to_owned(), String::new());
+            for label in [
+                CONTROL_PLANE_ROLE,
+                "node.kubernetes.io/exclude-from-external-load-balancers",
+            ] {
+                kubelet.labels.insert(label.to_owned(), String::new());
+            }
         }
         Ok(kubelet)
     }

@@ -108,6 +108,11 @@ pub(super) fn control_plane(process: &mut Process<'_>, config: &Config) -> Exit 
             process.read(argument["value"].text())?;
         }
     }
+    for volume in config.cluster["apiServer"]["extraVolumes"].items() {
+        if volume["pathType"] == "File" {
+            process.read(volume["hostPath"].text())?;
+        }
+    }
     let components = [
         ("kube-apiserver", "apiServer"),
         ("kube-controller-manager", "controllerManager"),
@@ -117,7 +122,11 @@ pub(super) fn control_plane(process: &mut Process<'_>, config: &Config) -> Exit 
         let own =
             (section == "apiServer").then(|| "--etcd-servers=https://127.0.0.1:2379".to_owned());
         let flags = own.into_iter().chain(flags(&config.cluster[section]));
-        let pod = kube::static_pod(name, &config.image(name), flags);
+        let mut pod = kube::static_pod(name, &config.image(name), flags);
+        pod.set(
+            &["spec", "volumes"],
+            config.cluster[section]["extraVolumes"].clone(),
+        );
         put(
             process,
             &format!("{}/{name}.yaml", super::MANIFESTS),
@@ -236,6 +245,10 @@ pub(super) fn upgrade_node(process: &mut Process<'_>, kubeadm: &str) -> Exit {
 
 fn upgrade_static_pods(process: &mut Process<'_>, config: &Config) -> Exit {
     pull_images(process)?;
+    let mut flags = flags(&config.cluster["etcd"]["local"]);
+    if minor(config.version()) >= Some(37) && flags.any(|it| it.starts_with("--experimental-")) {
+        return Err("fatal error when trying to upgrade the etcd cluster: etcd 3.7 has no experimental flags".into());
+    }
     etcd(process, config)?;
     control_plane(process, config)?;
     // Its certificate is renewed with the others.

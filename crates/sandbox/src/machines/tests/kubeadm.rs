@@ -74,10 +74,11 @@ impl Kubeadm {
             "/etc/apt/sources.list.d/k.list",
             format!("deb [signed-by=/etc/k.asc] {url} /"),
         );
+        let key = "https://pkgs.k8s.io/core:/stable:/v1.37/deb/Release.key";
         let packages =
             format!("containerd 'kubeadm={minor}.{patch}-*' 'kubelet={minor}.{patch}-*'");
         let fetch = format!(
-            "curl -o /etc/k.asc {url}Release.key && apt-get update && apt-get install -y {packages}"
+            "curl -o /etc/k.asc {key} && apt-get update && env NEEDRESTART_SUSPEND=1 apt-get install -y {packages}"
         );
         self.bench.run(
             name,

@@ -9,8 +9,8 @@ use crate::machines::text::minor;
 const APT_ERROR: u8 = 100;
 /// While it has content, another apt holds it. That one has ended by the next try.
 const LISTS_LOCK: &str = "/var/lib/apt/lists/lock";
-/// The keys at pkgs.k8s.io of the minor releases before this one have expired.
-const OLDEST_SIGNED: u32 = 32;
+/// At pkgs.k8s.io, the copies of the key beside the minor releases before this one have expired.
+const OLDEST_SIGNED: u32 = 35;
 const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
 fn failure(message: String) -> Failure {
@@ -75,23 +75,23 @@ fn update(process: &mut Process<'_>) -> Exit {
     let mut indexes = BTreeSet::new();
     for (_, source) in files.texts_in("/etc/apt/sources.list.d") {
         // Any host serves them, since a mirror may stand in for pkgs.k8s.io.
-        let Some((base, release)) = source
+        let Some((_, release)) = source
             .split_once("/deb/")
             .and_then(|it| it.0.rsplit_once('/'))
         else {
             continue;
         };
-        if base.contains("pkgs.k8s.io") && minor(release) < Some(OLDEST_SIGNED) {
-            return Err(failure(
-                "The following signatures were invalid: EXPKEYSIG 234654DA9A296436".into(),
-            ));
-        }
         let key = source
             .split_once("signed-by=")
             .and_then(|(_, rest)| rest.split([']', ' ']).next());
-        if key.and_then(|key| files.get(key)).is_none() {
+        let Some((host, beside)) = key.and_then(|key| files.text(key)?.split_once(' ')) else {
             return Err(failure(
                 "The repository 'https://pkgs.k8s.io' is not signed.".into(),
+            ));
+        };
+        if host.ends_with("pkgs.k8s.io") && minor(beside) < Some(OLDEST_SIGNED) {
+            return Err(failure(
+                "The following signatures were invalid: EXPKEYSIG 234654DA9A296436".into(),
             ));
         }
         indexes.insert(release.to_owned());
@@ -156,6 +156,12 @@ fn install(process: &mut Process<'_>, package: &str) -> Exit {
             files.put(CONTAINERD_CONFIG, b"version = 2\n", 0o644);
         }
         process.run_quietly(&["systemctl", "enable", "--now", name]);
+    }
+    // Ubuntu's needrestart.
+    if process.linux()?.default_user == "ubuntu"
+        && !process.variables.contains_key("NEEDRESTART_SUSPEND")
+    {
+        process.run_quietly(&["systemctl", "try-restart", name]);
     }
     Ok(())
 }

@@ -96,7 +96,7 @@ fn download(process: &Process<'_>, url: &str) -> Exit<String> {
         [.., version, file] if version.starts_with("v1.") && version.contains("+k3s") => {
             k3s_release(version, file)
         }
-        [_, .., "deb", "Release.key"] => Some("simulated signing key\n".to_owned()),
+        [host, .., release, "deb", "Release.key"] => Some(format!("{host} {release}")),
         [_, "image", _, _, file] if file.ends_with(".raw.xz") => {
             Some(format!("{XZ}{}{url}", disks::DISK_IMAGE))
         }

@@ -88,6 +88,7 @@ fn stock(name: &str) -> Option<Program> {
         "touch" => files::touch,
         "umount" => disks::umount,
         "uname" => system::uname,
+        "update-ca-certificates" => system::update_ca_certificates,
         "useradd" => system::useradd,
         "wget" => curl::wget,
         "xfs_growfs" => |process, words| disks::grow(process, "xfs", words),

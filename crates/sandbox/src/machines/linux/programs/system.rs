@@ -28,7 +28,29 @@ pub(super) fn sudo(process: &mut Process<'_>, words: &[String]) -> Exit {
 }
 
 pub(super) fn env(process: &mut Process<'_>, words: &[String]) -> Exit {
-    pass_on(run(process, &after_options(words)))
+    let (caller, command) = (process.variables.clone(), after_options(words));
+    let assignments = words.iter().map_while(|word| word.split_once('='));
+    (process.variables).extend(assignments.map(|(name, it)| (name.to_owned(), it.to_owned())));
+    let status = run(process, &command);
+    process.variables = caller;
+    pass_on(status)
+}
+
+pub(super) fn update_ca_certificates(process: &mut Process<'_>, _: &[String]) -> Exit {
+    let local = process
+        .linux()?
+        .files
+        .texts_in("/usr/local/share/ca-certificates");
+    let local = local
+        .filter(|(name, _)| name.ends_with(".crt"))
+        .map(|(_, text)| text);
+    let bundle = String::from_iter(["# The public authorities\n"].into_iter().chain(local));
+    process.linux_mut()?.files.put(
+        "/etc/ssl/certs/ca-certificates.crt",
+        bundle.as_bytes(),
+        0o644,
+    );
+    Ok(())
 }
 
 pub(super) fn timeout(process: &mut Process<'_>, words: &[String]) -> Exit {

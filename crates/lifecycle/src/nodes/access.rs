@@ -1,0 +1,30 @@
+//! The binding from which administrators' kubeconfigs have their rights.
+
+use keelwright_planner::{Drift, Effect};
+use serde_json::Value;
+
+use crate::Result;
+use crate::kube::{Kube, object_path};
+use crate::reach::Context;
+
+fn binding(cx: &Context) -> Result<Value> {
+    cx.render(|inputs| Ok(keelwright_render::admin_binding(inputs)))
+}
+
+pub(crate) async fn drift(cx: &Context, api: &Kube<'_>) -> Result<Option<Drift>> {
+    let wanted = binding(cx)?;
+    let found: Value = api.get(&object_path(&wanted)?).await?.unwrap_or_default();
+    if found["subjects"] != wanted["subjects"] {
+        return Ok(Some(Drift::new(
+            "the administrators' binding",
+            Effect::Live,
+        )));
+    }
+    cx.update_lock(|lock| lock.admins_bound = true)
+        .map(|()| None)
+}
+
+pub(crate) async fn bind(cx: &Context, api: &Kube<'_>) -> Result<()> {
+    api.apply(&binding(cx)?).await?;
+    cx.update_lock(|lock| lock.admins_bound = true)
+}

@@ -1,0 +1,130 @@
+//! The team's example, and who may do what.
+
+use std::path::Path;
+
+use keelwright_lifecycle::Intent;
+use keelwright_model::{DistributionKind, ProviderKind};
+use keelwright_tests::{Shape, Trial, listed};
+use serde_json::{Value, json};
+
+scenarios!(k3s: Hetzner K3s, talos: Hetzner Talos, kubeadm: Hetzner Kubeadm => [staging_runs]);
+scenarios!(none k3s_production: Hetzner K3s, talos_production: Hetzner Talos, kubeadm_production: Hetzner Kubeadm => [production_runs]);
+
+const PASSWORD: &str = "correct horse battery";
+
+/// A file of the example, with its secret value in a file.
+async fn trial_of(name: &str, secret: &str) -> Trial {
+    let example = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../examples/team")
+        .join(name);
+    let trial = Trial::new(
+        json!({"extends": example, "secrets": {"values": {secret: {"file": "word.txt"}}}}),
+    )
+    .await;
+    std::fs::write(trial.path("word.txt"), PASSWORD).unwrap();
+    trial
+}
+
+fn get(trial: &Trial, path: &str) -> Value {
+    trial.kubernetes("GET", path, &Value::Null).unwrap()
+}
+
+async fn runs(name: &str, shape: Shape) {
+    let mut trial = trial_of(name, "grafana").await;
+    trial.file["distribution"] = shape.distribution(35);
+    trial.apply().await;
+    trial.assert_healthy().await;
+    get(
+        &trial,
+        "/apis/cert-manager.io/v1/clusterissuers/letsencrypt",
+    );
+    let values = "/api/v1/namespaces/kube-system/secrets/keelwright-values-monitoring";
+    let before = get(&trial, values)["data"].clone();
+
+    std::fs::write(trial.path("word.txt"), "another").unwrap();
+    assert_eq!(
+        listed(&trial.apply().await.changes),
+        ["update addon monitoring"]
+    );
+    assert_ne!(get(&trial, values)["data"], before);
+    assert!(!trial.transcript().concat().contains(PASSWORD));
+}
+
+async fn staging_runs(shape: Shape) {
+    runs("staging.yaml", shape).await;
+}
+
+async fn production_runs(shape: Shape) {
+    runs("production.yaml", shape).await;
+}
+
+#[tokio::test]
+async fn flux_is_given_its_repository_once_its_chart_has_defined_the_kinds() {
+    let trial = trial_of("flux.yaml", "git").await;
+    let made = listed(&trial.apply().await.changes);
+    let place = |name: &str| made.iter().position(|it| it.contains(name)).unwrap();
+    assert!(place("addon flux") < place("Secret/") && place("Secret/") < place("GitRepository"));
+    let kustomization =
+        "/apis/kustomize.toolkit.fluxcd.io/v1/namespaces/flux-system/kustomizations/cluster";
+    assert_eq!(
+        get(&trial, kustomization)["spec"]["sourceRef"]["name"],
+        "cluster"
+    );
+}
+
+#[tokio::test]
+async fn the_administrators_binding_is_made_and_mended() {
+    let trial =
+        Trial::running(Shape(ProviderKind::Existing, DistributionKind::K3s).cluster(1, 0)).await;
+    let binding = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/keelwright-admins";
+    assert_eq!(
+        get(&trial, binding)["subjects"][0]["name"],
+        "keelwright:admins"
+    );
+
+    trial.kubernetes("DELETE", binding, &Value::Null).unwrap();
+    let changes = trial.apply().await.changes;
+    assert_eq!(changes[0].reasons[0].field, "the administrators' binding");
+    get(&trial, binding);
+}
+
+#[tokio::test]
+async fn a_plan_without_the_secrets_shows_the_cloud_and_approves_no_more_than_it_shows() {
+    let shape = Shape(ProviderKind::Hetzner, DistributionKind::K3s);
+    let mut trial = Trial::running(shape.cluster(1, 1)).await;
+    let blind = async |trial: &Trial| {
+        let reviewer = trial.another_checkout();
+        std::fs::remove_file(reviewer.path("cluster.secrets.yaml")).unwrap();
+        let session = reviewer.session().await.unwrap();
+        let plan = session.preview(Intent::apply()).await.unwrap();
+        assert!(!plan.unseen.is_empty() && session.execute(&plan).await.is_err());
+        (listed(&plan.changes), session.save(&plan).unwrap())
+    };
+    assert_eq!(blind(&trial).await.0, [""; 0]);
+
+    shape.resize(&mut trial.file, 1, 2);
+    let (changes, saved) = blind(&trial).await;
+    assert_eq!(changes, listed(&trial.plan().await.changes));
+    let session = trial.session().await.unwrap();
+    session
+        .execute(&session.plan_saved(&saved).await.unwrap())
+        .await
+        .unwrap();
+    trial.assert_healthy().await;
+
+    trial.file["distribution"] = shape.distribution(34);
+    let (changes, saved) = blind(&trial).await;
+    assert_eq!(changes, [""; 0]);
+    let refusal = trial
+        .session()
+        .await
+        .unwrap()
+        .plan_saved(&saved)
+        .await
+        .unwrap_err()
+        .to_string();
+    assert!(
+        refusal.contains("lacks `reconfigure node demo-control-01`"),
+        "{refusal}"
+    );
+}
