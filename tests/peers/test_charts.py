@@ -39,6 +39,10 @@ PROVIDERS = {
         {"type": "Standard_D2s_v5"},
     ),
 }
+WALLS = {
+    "proxy": {"url": "http://proxy.example.com:3128", "except": [".example.org", "10.9.0.0/16"]},
+    "trustedAuthorities": ["ca.pem"],
+}
 # kubeadm and k3s have no newest version, so they go one past the newest that the charts know.
 MINORS = {"k3s": range(31, 39), "kubeadm": range(31, 39), "talos": range(28, 38)}
 
@@ -87,7 +91,7 @@ class Rehearsal:
 
     def __init__(self, project, file, minor=34):
         made = project(json.dumps(file, indent=1))
-        if "proxmox" in file["provider"] and "tls" in file["provider"]["proxmox"]:
+        if "trustedAuthorities" in file or "tls" in file["provider"].get("proxmox", {}):
             make = "req -x509 -newkey ed25519 -nodes -subj /CN=pve -keyout ca.key -out ca.pem"
             run("openssl", *make.split(), cwd=made.folder)
         made.run("apply", "--sandbox", "--yes")
@@ -339,7 +343,9 @@ def comes_up(project, judge, api, file):
 @pytest.mark.parametrize("distribution", MINORS)
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_drivers_reach_every_pool(project, judge, api, provider, distribution):
-    comes_up(project, judge, api, cluster_file(provider, distribution, "flannel", taints=MIXED))
+    file = cluster_file(provider, distribution, "flannel", taints=MIXED)
+    # What these keys add to the values is the same on every distribution.
+    comes_up(project, judge, api, file | WALLS if distribution == "kubeadm" else file)
 
 
 @pytest.mark.parametrize("distribution", MINORS)
