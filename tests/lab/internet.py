@@ -1,16 +1,18 @@
-"""What machines find outside: a name server, Kubernetes' apt repositories and a chart repository."""
+"""What machines find outside: a name server, Kubernetes' apt repositories, charts and S3."""
 
 import functools
 import http.server
+import json
 import os
+import shutil
 import ssl
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lab import LAB, run
+from lab import LAB, eventually, run
 
 IMAGE = Path(os.environ["LAB_IMAGE"])
 SITE = LAB / "site"
@@ -18,6 +20,7 @@ SITE = LAB / "site"
 ADDRESS = "192.0.2.53"
 RESOLVERS = [ADDRESS, "185.12.64.1", "185.12.64.2"]
 CHARTS = "https://charts.example.com"
+S3 = f"http://{ADDRESS}:8333"
 ZONE = f""". {{
     bind {" ".join(RESOLVERS)}
     hosts {{
@@ -44,7 +47,7 @@ def serving(charts: Path) -> Iterator[None]:
     (SITE / "core:").symlink_to(IMAGE / "site/core:")
     publish_charts(charts)
     for address in RESOLVERS:
-        run("ip", "address", "add", address, "dev", "lo")
+        run("ip", "address", "replace", address, "dev", "lo")
     (LAB / "Corefile").write_text(ZONE)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(IMAGE / "site.pem")
@@ -59,3 +62,25 @@ def serving(charts: Path) -> Iterator[None]:
         finally:
             server.shutdown()
             names.kill()
+            shutil.rmtree(SITE)
+
+
+@contextmanager
+def serving_s3(bucket: str, access_key: str, secret_key: str) -> Iterator[Callable[[], list[str]]]:
+    """SeaweedFS with one empty bucket. It gives a way to list that."""
+    home = LAB / "s3"
+    home.mkdir(exist_ok=True)
+    credentials = [{"accessKey": access_key, "secretKey": secret_key}]
+    users = {"identities": [{"name": "lab", "credentials": credentials, "actions": ["Admin"]}]}
+    (home / "users.json").write_text(json.dumps(users))
+    options = [f"-dir={home}", f"-ip={ADDRESS}", "-master.volumeSizeLimitMB=64", f"-s3.config={home}/users.json"]
+    remote = f":s3,endpoint='{S3}',access_key_id={access_key},secret_access_key={secret_key}:{bucket}"
+    with (
+        (home / "log").open("w") as log,
+        subprocess.Popen([IMAGE / "weed", "server", "-s3", *options], stdout=log, stderr=log) as server,
+    ):
+        try:
+            eventually(lambda: run(IMAGE / "rclone", "mkdir", remote))
+            yield lambda: sorted(run(IMAGE / "rclone", "lsf", "--recursive", "--files-only", remote).split())
+        finally:
+            server.kill()

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import ssl
 import subprocess
 import time
 import urllib.request
@@ -10,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 LAB = Path(os.environ["LAB"])
 CLOUD: dict[str, str] = json.loads((LAB / "cloud.json").read_text())
@@ -70,6 +73,11 @@ class Project:
         assert old in text
         self.file.write_text(text.replace(old, new))
 
+    def change(self, edit: Callable[[Any], object]) -> None:
+        file = yaml.safe_load(self.file.read_text())
+        edit(file)
+        self.file.write_text(json.dumps(file))
+
     @contextmanager
     def running(self, *arguments: str, **options: Any) -> Iterator["subprocess.Popen[str]"]:
         """Starts keelwright, and sends it SIGKILL if it is still running at the end."""
@@ -108,6 +116,16 @@ class Project:
         if not kubeconfig.exists():
             kubeconfig.write_text(self.keelwright("kubeconfig"))
         return run("kubectl", "--kubeconfig", kubeconfig, *arguments, stdin=stdin)
+
+    def api_client(self) -> tuple[str, ssl.SSLContext]:
+        """The API's URL, and the credentials of a new kubeconfig."""
+        config = yaml.safe_load(self.keelwright("kubeconfig"))
+        cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        tls = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
+        identity = self.folder / "admin.pem"
+        identity.write_bytes(b"".join(base64.b64decode(user[f"client-{it}-data"]) for it in ["certificate", "key"]))
+        tls.load_cert_chain(identity)
+        return cluster["server"], tls
 
     def get(self, *arguments: str) -> Any:
         return json.loads(self.kubectl("get", *arguments, "--output=json"))

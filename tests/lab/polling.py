@@ -5,7 +5,7 @@ import ssl
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -21,7 +21,7 @@ class Tally:
 
 
 @contextmanager
-def polling(url: str, tls: ssl.SSLContext | None = None) -> Iterator[Tally]:
+def polling(url: str, tls: Callable[[], ssl.SSLContext | None] = lambda: None) -> Iterator[Tally]:
     """Each request has a connection of its own, and none is repeated."""
     tally, is_over = Tally(), threading.Event()
 
@@ -29,9 +29,9 @@ def polling(url: str, tls: ssl.SSLContext | None = None) -> Iterator[Tally]:
         while not is_over.wait(PAUSE):
             tally.requests += 1
             try:
-                with urllib.request.urlopen(url, timeout=TIMEOUT, context=tls) as reply:
+                with urllib.request.urlopen(url, timeout=TIMEOUT, context=tls()) as reply:
                     reply.read()
-            except (OSError, http.client.HTTPException) as error:
+            except (AssertionError, OSError, http.client.HTTPException) as error:
                 tally.failures.append(f"{time.strftime('%T')} {error}")
 
     client = threading.Thread(target=poll)

@@ -8,6 +8,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 use clap::error::ErrorKind;
 use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use keelwright_import::Format;
+use keelwright_lifecycle::Subject;
 use keelwright_model::{Cidr, DistributionKind, ProviderKind, Stage};
 
 const EXAMPLES: &str = "\
@@ -18,7 +19,20 @@ Examples:
   keelwright apply                                        Build the cluster, or change it
   (umask 077; keelwright kubeconfig > kubeconfig)         Use it
 
-Exit status: 0 success, 1 failure, 2 wrong usage, 3 changes found by `plan --check`.";
+Exit status: 0 success, 1 failure, 2 wrong usage, 3 changes found by `plan --check`, or trouble by `status --check`.";
+
+const ROTATED: &[(&str, Option<Subject>)] = &[
+    ("certificates", None),
+    rotated(Subject::Ssh),
+    rotated(Subject::Tokens),
+    rotated(Subject::Encryption),
+    rotated(Subject::ServiceAccounts),
+    rotated(Subject::Ca),
+];
+
+const fn rotated(subject: Subject) -> (&'static str, Option<Subject>) {
+    (subject.as_str(), Some(subject))
+}
 
 /// One cluster file becomes a running Kubernetes cluster, and stays the safe way to change it.
 #[derive(Parser)]
@@ -131,8 +145,12 @@ pub(crate) enum Command {
         scope: Scope,
     },
     /// Show nodes, health, drift, outputs and certificate expiry
-    #[command(after_help = "Example:\n  keelwright status -o json")]
-    Status,
+    #[command(after_help = "Examples:\n  keelwright status -o json\n  keelwright status --check")]
+    Status {
+        /// Exit with status 3 if a node, etcd, an add-on or the backups are unwell, or a certificate is close to its expiry
+        #[arg(long)]
+        check: bool,
+    },
     /// Print a kubeconfig, by default an administrator's
     #[command(
         after_help = "Examples:\n  (umask 077; keelwright kubeconfig > kubeconfig)\n  keelwright kubeconfig --user dev --group developers --ttl 8h --merge"
@@ -156,6 +174,25 @@ pub(crate) enum Command {
         #[arg(long)]
         delete_volumes: bool,
     },
+    /// Replace certificates or keys, with the cluster in service
+    #[command(after_help = "Examples:\n  keelwright rotate certificates\n  keelwright rotate ca")]
+    Rotate {
+        /// What to replace
+        #[arg(value_parser = one_of(ROTATED, |it| it.0))]
+        what: (&'static str, Option<Subject>),
+    },
+    /// Drain and reboot machines in turn
+    #[command(after_help = "Example:\n  keelwright reboot web")]
+    Reboot {
+        /// A pool, a node or the bastion [default: all]
+        target: Option<String>,
+    },
+    /// Install the system's updates, and reboot the machines that need it
+    #[command(after_help = "Example:\n  keelwright patch")]
+    Patch {
+        /// A pool, a node or the bastion [default: all]
+        target: Option<String>,
+    },
     /// Save a verified snapshot of etcd
     #[command(after_help = "Example:\n  keelwright backup before-upgrade.snapshot")]
     Backup {
@@ -163,10 +200,16 @@ pub(crate) enum Command {
         snapshot: Option<PathBuf>,
     },
     /// Rebuild the control plane from a snapshot
-    #[command(after_help = "Example:\n  keelwright restore before-upgrade.snapshot")]
+    #[command(
+        after_help = "Examples:\n  keelwright restore before-upgrade.snapshot\n  keelwright restore --s3"
+    )]
     Restore {
-        /// A file that `backup` wrote
-        snapshot: PathBuf,
+        /// A file that `backup` wrote; with --s3, a backup's name [default there: the newest]
+        #[arg(required_unless_present = "s3")]
+        snapshot: Option<PathBuf>,
+        /// Take it from the bucket of `backups`
+        #[arg(long)]
+        s3: bool,
         /// Give up the claims on nodes that are wiped, and volumes that the file no longer has
         #[arg(long)]
         delete_volumes: bool,

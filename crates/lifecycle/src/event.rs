@@ -21,6 +21,8 @@ pub enum Event {
     Step(String),
     /// Something needs attention, and the run goes on.
     Warning(String),
+    /// A snapshot of etcd has been saved here, before an upgrade or a rotation.
+    Saved(std::path::PathBuf),
 }
 
 impl Event {

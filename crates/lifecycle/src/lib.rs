@@ -23,16 +23,17 @@ mod refusal;
 mod report;
 mod wait;
 
+pub use keelwright_pki::Subject;
 pub use keelwright_planner::{Action, Change, Line as Step, Reason};
 pub use keelwright_providers::{Connection, Kept, Pace, Price, Transport};
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::error::{Error, Result};
 pub use self::event::Event;
-pub use self::project::{Grant, LockPolicy, Project, Rendered};
+pub use self::project::{Backup, Grant, LockPolicy, Project, Rendered};
 pub use self::refusal::Refusal;
 pub use self::report::Report;
 pub use self::session::{
-    Backup, CertificateStatus, Holder, Intent, NodeStatus, Outcome, Plan, SavedPlan, Session,
+    BackupStatus, CertificateStatus, Holder, Intent, NodeStatus, Outcome, Plan, SavedPlan, Session,
     Shell, Status, Supervision, Terminal,
 };

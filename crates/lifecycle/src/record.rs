@@ -114,7 +114,7 @@ impl Record for Lock {
         (self.founded, self.bootstrapped, self.destroying) = (false, false, false);
         (self.way_in, self.families_unconfirmed) = (None, false);
         self.encryption = Encryption::On;
-        self.admins_bound = false;
+        (self.admins_bound, self.chore) = (false, None);
         self.machines
             .values_mut()
             .for_each(|it| it.former_boot = None);

@@ -56,6 +56,28 @@ pub enum Refusal {
     )]
     ForeignBackup,
 
+    #[error("the cluster file has no `backups`\n  fix: name a file that `keelwright backup` wrote")]
+    NoBackups,
+    #[error("the bucket has no such backup in {folder}\n  fix: name one of these: [{}]", .found.join(", "))]
+    NoSuchBackup { folder: String, found: Vec<String> },
+    #[error(
+        "the cluster's keys have been rotated since this copy of the secrets file was made\n  fix: get the newer secrets file and lock from whoever ran `keelwright rotate`"
+    )]
+    OutdatedSecrets,
+    #[error(
+        "the rotation of `{subject}` has not ended\n  fix: run `keelwright rotate {subject}` first"
+    )]
+    OtherRotation { subject: &'static str },
+    #[error("`{subject}` cannot be rotated: {why}\n  fix: {fix}")]
+    CannotRotate {
+        subject: &'static str,
+        why: &'static str,
+        fix: &'static str,
+    },
+    #[error(
+        "the API on {node} still shows a certificate of the old authority, which therefore stays trusted\n  fix: run `keelwright rotate certificates`, and then this command again"
+    )]
+    OldCertificateShown { node: String },
     #[error("{holder} has been changing this cluster for {age}\n  fix: {fix}")]
     Held {
         holder: String,

@@ -18,10 +18,10 @@ mod usage;
 pub use audit::Finding;
 #[cfg(feature = "cluster")]
 pub use cluster::{
-    AddressPlan, BastionReport, ClusterId, ClusterIdError, Encryption, FormerBoot, HostReport,
-    Identity, Interface, Lock, Login, Mac, Machine, MachineRole, Mismatch, NodeReport, Observed,
-    ObservedMachine, PRIMARY_NETWORK, PlanError, RangeReport, Report, RetiredReport, Route,
-    SubnetReport, plan, revise,
+    AddressPlan, BastionReport, Chore, ClusterId, ClusterIdError, Encryption, FormerBoot,
+    HostReport, Identity, Interface, Lock, Login, Mac, Machine, MachineRole, Mismatch, NodeReport,
+    Observed, ObservedMachine, PRIMARY_NETWORK, PlanError, RangeReport, Report, RetiredReport,
+    Route, SubnetReport, plan, revise,
 };
 pub use error::{Conflict, Refusal};
 pub use file::FileError;

@@ -11,6 +11,7 @@ use time::OffsetDateTime;
 use crate::key::encode_pem;
 use crate::token::random_bytes;
 use crate::{Error, PrivateKey};
+use x509_parser::extensions::ParsedExtension;
 
 const LABEL: &str = "CERTIFICATE";
 const DAY: u64 = 24 * 60 * 60;
@@ -25,6 +26,7 @@ pub struct Certificate {
     pem: String,
     der: Vec<u8>,
     public_key: Vec<u8>,
+    not_before: SystemTime,
     not_after: SystemTime,
 }
 
@@ -39,10 +41,12 @@ impl Certificate {
             x509_parser::parse_x509_certificate(&der).map_err(|_| Error::InvalidCertificate)?;
         let public_key = parsed.public_key().raw.to_vec();
         let not_after = parsed.validity().not_after.to_datetime().into();
+        let not_before = parsed.validity().not_before.to_datetime().into();
         Ok(Self {
             pem: text,
             der,
             public_key,
+            not_before,
             not_after,
         })
     }
@@ -74,6 +78,36 @@ impl Certificate {
     /// When the certificate expires.
     pub fn not_after(&self) -> SystemTime {
         self.not_after
+    }
+
+    /// When the last third of its life begins. No life counts as longer than a year, since kubeadm and
+    /// k3s date a certificate from the day on which its authority was made.
+    pub fn renew_after(&self) -> SystemTime {
+        let life = self
+            .not_after
+            .duration_since(self.not_before)
+            .unwrap_or_default();
+        self.not_after - life.min(ADMIN_LIFETIME) / 3
+    }
+
+    /// Whether it names this authority's key as the one that signed it.
+    pub fn is_issued_by(&self, authority: &Self) -> bool {
+        let key_id = |der, of_the_issuer: bool| {
+            let (_, parsed) = x509_parser::parse_x509_certificate(der).ok()?;
+            parsed
+                .extensions()
+                .iter()
+                .find_map(|it| match it.parsed_extension() {
+                    ParsedExtension::AuthorityKeyIdentifier(it) if of_the_issuer => {
+                        Some(it.key_identifier.as_ref()?.0.to_vec())
+                    }
+                    ParsedExtension::SubjectKeyIdentifier(it) if !of_the_issuer => {
+                        Some(it.0.to_vec())
+                    }
+                    _ => None,
+                })
+        };
+        key_id(&self.der, true).is_some_and(|it| Some(it) == key_id(&authority.der, false))
     }
 
     /// `sha256:` and the digest of the public key, by which a joining kubeadm node knows its cluster.

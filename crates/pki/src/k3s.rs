@@ -32,17 +32,21 @@ pub struct K3sSecrets {
 impl K3sSecrets {
     /// A server's `token`, in the form that also pins the cluster's authority.
     pub fn server_token(&self) -> Secret {
-        self.secure_token("server", &self.server_password)
+        self.token(true, self.server_ca.certificate.pem())
     }
 
     /// An agent's `token`, in the form that also pins the cluster's authority.
     pub fn agent_token(&self) -> Secret {
-        self.secure_token("node", &self.agent_password)
+        self.token(false, self.server_ca.certificate.pem())
     }
 
-    fn secure_token(&self, user: &str, password: &Secret) -> Secret {
-        // For a single certificate k3s hashes the file's bytes, not the DER.
-        let pin = hex::encode(digest(&SHA256, self.server_ca.certificate.pem().as_bytes()));
+    pub(crate) fn token(&self, server: bool, authorities: &str) -> Secret {
+        let (user, password) = match server {
+            true => ("server", &self.server_password),
+            false => ("node", &self.agent_password),
+        };
+        // Unless the file is a chain, k3s hashes its bytes and not the DER.
+        let pin = hex::encode(digest(&SHA256, authorities.as_bytes()));
         format!("K10{pin}::{user}:{}", password.expose()).into()
     }
 

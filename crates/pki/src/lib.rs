@@ -19,7 +19,7 @@ pub use k3s::K3sSecrets;
 pub use key::PrivateKey;
 pub use kubeadm::KubeadmSecrets;
 pub use secret::Secret;
-pub use secrets::{Profile, Secrets};
+pub use secrets::{Phase, Profile, Secrets, Subject};
 pub use ssh::SshKey;
 pub use talos::TalosSecrets;
 pub use token::BootstrapToken;

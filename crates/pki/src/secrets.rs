@@ -11,8 +11,12 @@ use crate::{
     TalosSecrets,
 };
 
-/// The version of the secrets file that this release writes, and the newest that it reads.
-const FORMAT_VERSION: u32 = 1;
+mod rotation;
+
+pub use self::rotation::{Phase, Subject};
+
+/// The newest version of the secrets file. One whose keys were never rotated stays at version 1.
+const FORMAT_VERSION: u32 = 2;
 
 const FILE: &str = "secrets file";
 const NOTICE: &str = "# The root keys of a cluster. Whoever reads this file controls the cluster,\n\
@@ -44,7 +48,8 @@ impl fmt::Display for Profile {
 }
 
 /// Everything secret about one cluster.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Secrets(Stored);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +58,16 @@ struct Stored {
     version: u32,
     ssh_seed: SshSeed,
     distribution: Material,
+    /// These two are `ssh_seed` until the first rotation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    token_seed: Option<rotation::Seed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    encryption_seed: Option<rotation::Seed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rotation: Option<rotation::UnderWay>,
+    /// The keys from before each rotation, oldest first. Older backups need them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    former: Vec<Secrets>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,9 +102,13 @@ impl Secrets {
 
     fn with(distribution: Material) -> Result<Self, Error> {
         Ok(Self(Stored {
-            version: FORMAT_VERSION,
+            version: 1,
             ssh_seed: SshSeed::generate()?,
             distribution,
+            token_seed: None,
+            encryption_seed: None,
+            rotation: None,
+            former: Vec::new(),
         }))
     }
 
@@ -104,7 +123,7 @@ impl Secrets {
             });
         }
         let secrets = Self(serde_saphyr::from_slice(yaml).map_err(malformed)?);
-        if !secrets.0.ssh_seed.is_whole() {
+        if !secrets.generations().all(Self::has_whole_seeds) {
             let cause = "`sshSeed` is not 64 hexadecimal digits".to_owned();
             return Err(Error::Malformed {
                 file: FILE,
@@ -112,7 +131,7 @@ impl Secrets {
                 cause,
             });
         }
-        for (name, authority) in secrets.authorities() {
+        for (name, authority) in secrets.generations().flat_map(Self::authorities) {
             authority.verify_pair(name)?;
         }
         Ok(secrets)
@@ -177,10 +196,11 @@ impl Secrets {
     }
 
     /// 32 hexadecimal digits that tell these secrets from any others and reveal nothing of them.
+    /// No rotation changes them.
     pub fn fingerprint(&self) -> String {
         let mut digest = Context::new(&SHA256);
-        digest.update(self.0.ssh_seed.derive("fingerprint").as_ref());
-        for (_, authority) in self.authorities() {
+        digest.update(self.first().0.ssh_seed.derive("fingerprint").as_ref());
+        for (_, authority) in self.first().authorities() {
             digest.update(authority.certificate.der());
         }
         hex::encode(digest.finish()).chars().take(32).collect()
@@ -189,7 +209,7 @@ impl Secrets {
     /// 32 hexadecimal digits that change with `text`, and against which nobody who lacks these
     /// secrets can test a guess.
     pub fn keyed_digest(&self, text: &str) -> String {
-        let tag = self.0.ssh_seed.derive(&format!("digest/{text}"));
+        let tag = self.first().0.ssh_seed.derive(&format!("digest/{text}"));
         hex::encode(tag).chars().take(32).collect()
     }
 
@@ -201,6 +221,16 @@ impl Secrets {
             Material::Talos(secrets) => Ok(&secrets.kubernetes_ca.certificate),
             Material::SshOnly => Err(Error::NoAuthority),
         }
+    }
+
+    /// The same in PEM form, and during a rotation the other one too.
+    pub fn kubernetes_trust(&self) -> Result<String, Error> {
+        self.bundle(|keys| Ok(keys.kubernetes_ca()?.pem().to_owned()))
+    }
+
+    /// The `token` of a k3s server, or else of an agent, in the form that also pins the authorities.
+    pub fn k3s_token(&self, server: bool) -> Result<Secret, Error> {
+        Ok(self.k3s()?.token(server, &self.kubernetes_trust()?))
     }
 
     /// Signs a Kubernetes credential in the group `system:masters`, valid for a year.
@@ -228,7 +258,10 @@ impl Secrets {
     /// The group of the administrators' credentials. Unlike `system:masters`, it has its rights from
     /// a binding, and can lose them.
     pub fn admin_group(&self) -> String {
-        "keelwright:admins".to_owned()
+        match self.token_seed().number {
+            1 => "keelwright:admins".to_owned(),
+            number => format!("keelwright:admins-{number}"),
+        }
     }
 
     /// Signs a Talos API credential with the role `os:admin`, valid for a year.
@@ -242,8 +275,8 @@ impl Secrets {
     /// while the cluster holds a Secret for it.
     pub fn join_token(&self, node: &str, generation: u32) -> BootstrapToken {
         BootstrapToken::from_bytes(
-            self.0
-                .ssh_seed
+            self.token_seed()
+                .value
                 .derive(&format!("join/{generation}/{node}"))
                 .as_ref(),
         )
@@ -252,7 +285,7 @@ impl Secrets {
     /// The key, in base64, with which a kubeadm cluster encrypts its Secrets in etcd.
     pub fn encryption_key(&self) -> Secret {
         use base64::Engine;
-        let key = self.0.ssh_seed.derive("encryption/1");
+        let key = self.encryption_seed().value.derive("encryption/1");
         base64::engine::general_purpose::STANDARD.encode(key).into()
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use age::secrecy::ExposeSecret;
-use keelwright_pki::{Error, Identities, Profile, Recipients, Secrets, is_encrypted};
+use keelwright_pki::{Error, Identities, Profile, Recipients, Secrets, Subject, is_encrypted};
 use x509_parser::parse_x509_certificate;
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -218,5 +218,54 @@ fn a_version_1_file_keeps_its_ssh_keys_and_fingerprint() -> Outcome {
         "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAII1DSEiRwfKxjrGV3nEO93BnEwAinYS0yJTprDS47Xxq"
     );
     assert_eq!(secrets.fingerprint(), "fd3de7025c1e5b028baea4edd32c9b5e");
+    Ok(())
+}
+
+#[test]
+fn a_rotation_trusts_then_switches_then_distrusts_and_survives_its_file() -> Outcome {
+    for profile in [Profile::K3s, Profile::Kubeadm, Profile::Talos] {
+        let mut secrets = Secrets::generate(profile, now())?;
+        assert!(secrets.to_yaml()?.expose().contains("version: 1\n"));
+        let (fingerprint, first_key) = (
+            secrets.fingerprint(),
+            secrets.encryption_keys()[0].1.expose().to_owned(),
+        );
+        for subject in Subject::ALL {
+            let part = |it: &Secrets| -> Result<String, Error> {
+                Ok(match subject {
+                    Subject::Ssh => it.ssh_client_key()?.public_openssh().to_owned(),
+                    Subject::Tokens => it.admin_group(),
+                    Subject::Encryption => it.encryption_key().expose().to_owned(),
+                    Subject::Ca => it.kubernetes_ca()?.pem().to_owned(),
+                    Subject::ServiceAccounts => match profile {
+                        Profile::K3s => it.k3s()?.service_account_key.expose_pem().to_owned(),
+                        Profile::Kubeadm => {
+                            it.kubeadm()?.service_account_key.expose_pem().to_owned()
+                        }
+                        _ => it.talos()?.service_account_key.expose_pem().to_owned(),
+                    },
+                })
+            };
+            let old = part(&secrets)?;
+            for expected in [&[true, false][..], &[false, true], &[false], &[false]] {
+                let next = secrets.advanced(subject, now())?;
+                assert_eq!(next.revision(), secrets.revision() + 1);
+                secrets = Secrets::from_yaml(next.to_yaml()?.expose().as_bytes())?;
+                let are_old = secrets.accepted().map(|it| Ok(part(it)? == old));
+                assert_eq!(
+                    are_old.collect::<Result<Vec<_>, Error>>()?,
+                    expected,
+                    "{subject:?}"
+                );
+            }
+            assert_eq!(secrets.rotation(), None);
+        }
+        assert_eq!(secrets.fingerprint(), fingerprint);
+        let keys = secrets.encryption_keys();
+        assert_eq!(
+            Vec::from_iter(keys.iter().map(|(_, key)| key.expose() == first_key)),
+            [false, true]
+        );
+    }
     Ok(())
 }

@@ -43,6 +43,8 @@ pub enum Rule {
     NoReplacement,
     #[strum(to_string = "is not this run's to disturb")]
     NotOurs,
+    #[strum(to_string = "would be left behind by a rotation")]
+    LeftBehind,
 }
 
 impl fmt::Display for Finding {
@@ -152,7 +154,19 @@ impl<'a> Walk<'a> {
             }
             Operation::Reset => self.wipe(place, name, &step.claims),
             Operation::Stop => self.disturb(place, name, Impact::Stop),
-            Operation::Unmount => self.disturb(place, name, Impact::Reboot),
+            Operation::Unmount | Operation::Reboot | Operation::Patch => {
+                self.disturb(place, name, Impact::Reboot)
+            }
+            Operation::Renew => self.disturb(place, name, Impact::Restart),
+            Operation::Rotate => {
+                for node in self.world.nodes.iter().filter(|node| node.is_wanted()) {
+                    self.require(
+                        node.has_joined() && node.drift().is_empty(),
+                        Rule::LeftBehind,
+                        &node.name,
+                    );
+                }
+            }
             Operation::Reconfigure(drift) => match drift.iter().map(|it| it.effect).max() {
                 Some(Effect::Reboot) => self.disturb(place, name, Impact::Reboot),
                 Some(Effect::Restart) => self.disturb(place, name, Impact::Restart),
@@ -212,6 +226,9 @@ impl<'a> Walk<'a> {
             Goal::Replace(it) => {
                 it == name || (node.is_control_plane() && impact == Impact::Restart)
             }
+            Goal::Reboot(Some(it)) | Goal::Patch(Some(it)) => {
+                it == name || node.pool.as_ref() == Some(it)
+            }
             _ => true,
         };
         self.require(
@@ -224,8 +241,9 @@ impl<'a> Walk<'a> {
             self.intent.goal == Goal::Destroy || (restores && node.is_control_plane());
         // With no API there is no quorum to keep, and no way to drain.
         let is_cure = !self.world.api_serves
-            && (self.steps.get(place))
-                .is_some_and(|it| matches!(it.operation, Operation::Reconfigure(_)));
+            && (self.steps.get(place)).is_some_and(|it| {
+                matches!(it.operation, Operation::Reconfigure(_)) || self.intent.goal == Goal::Renew
+            });
         if is_given_up || is_cure || node.is_blank() {
             return;
         }

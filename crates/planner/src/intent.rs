@@ -29,6 +29,49 @@ pub enum Goal {
     Restore,
     /// No cluster.
     Destroy,
+    /// The machines of this pool or this name, or all, rebooted, and nothing else.
+    Reboot(Option<String>),
+    /// The same machines with their system's updates, and rebooted where those need it.
+    Patch(Option<String>),
+    /// Every node with new certificates, and nothing else.
+    Renew,
+    /// The cluster that the file describes, through the rest of [`World::rotation`](crate::World::rotation).
+    Rotate,
+}
+
+impl Goal {
+    /// The words of its command, if that visits each machine once and leaves the file's edits alone.
+    pub fn chore(&self) -> Option<String> {
+        let verb = match self {
+            Self::Reboot(_) => "reboot",
+            Self::Patch(_) => "patch",
+            Self::Renew => "rotate certificates",
+            Self::Apply | Self::Replace(_) | Self::Restore | Self::Destroy | Self::Rotate => {
+                return None;
+            }
+        };
+        Some(
+            self.target()
+                .map_or(verb.to_owned(), |target| format!("{verb} {target}")),
+        )
+    }
+
+    /// Whether it is about the machine of this name and pool.
+    pub fn concerns(&self, name: &str, pool: Option<&str>) -> bool {
+        match self {
+            Self::Replace(node) => node == name,
+            _ => self
+                .target()
+                .is_none_or(|it| it == name || Some(it) == pool),
+        }
+    }
+
+    pub(crate) fn target(&self) -> Option<&str> {
+        match self {
+            Self::Reboot(target) | Self::Patch(target) => target.as_deref(),
+            _ => None,
+        }
+    }
 }
 
 impl From<Goal> for Intent {

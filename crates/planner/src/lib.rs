@@ -16,6 +16,6 @@ pub use self::planner::{plan, rebuilds};
 pub use self::refusal::Refusal;
 pub use self::world::{
     Addon, Bastion, Cause, CloudChange, Destination, Drift, Effect, Installation, Installed,
-    Member, Node, NodeState, Observed, Origin, Pool, Readiness, Registration, Release, Rules,
-    World,
+    Member, Node, NodeState, Observed, Origin, Pass, Pool, Readiness, Registration, Release,
+    Rotation, Rules, World,
 };

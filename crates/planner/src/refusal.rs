@@ -77,7 +77,7 @@ pub enum Refusal {
 
     #[error(
         "no control plane's API is ready ({seen})\n  \
-         fix: check that they run, that `access.allow` holds your address, and that the lock is not older than a change of the SSH port or the bastion. Only if etcd has lost its quorum for good, run `keelwright restore` with a backup"
+         fix: check that they run, that `access.allow` holds your address, and that the lock is not older than a change of the SSH port or the bastion. If certificates have expired, run `keelwright rotate certificates`. Only if etcd has lost its quorum for good, run `keelwright restore` with a backup"
     )]
     ApiDown { seen: String },
 
@@ -161,6 +161,18 @@ pub enum Refusal {
     )]
     StopsTogether { change: String },
 
+    #[error(
+        "the cluster has no pool or machine named `{name}`\n  fix: `keelwright addresses` lists them"
+    )]
+    UnknownTarget { name: String },
+    #[error(
+        "Talos has no packages to patch\n  fix: raise `distribution.talos.version`, and run `keelwright apply`"
+    )]
+    NothingToPatch,
+    #[error(
+        "no rotation begins while {pending}\n  fix: put that right first, as a rule by `keelwright apply` or `keelwright replace`"
+    )]
+    NotAtRest { pending: String },
     #[error(
         "OpenShift upgrades itself and manages its own etcd, so Keelwright does not {what}\n  \
          fix: use OpenShift's own tools. To change workers, add a pool with the new settings and shrink the old one"

@@ -49,6 +49,41 @@ pub struct World {
     pub addons: Vec<Addon>,
     /// Set for a distribution that installs and repairs itself.
     pub installation: Option<Installation>,
+    /// The rotation that this run is to carry out, until it has.
+    pub rotation: Option<Rotation>,
+    /// The machines that this run's [chore](crate::Goal::chore), or an unfinished run of it, is done with.
+    pub attended: std::collections::BTreeSet<String>,
+    /// This run has had the machines fetch their lists of updates.
+    pub refreshed: bool,
+}
+
+/// The replacement of some keys, in passes that each reach every node before the next begins.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rotation {
+    /// Which keys, as the command calls them.
+    pub subject: String,
+    /// The pass that has begun. What it has yet to do shows as the nodes' drift.
+    pub reached: Option<Pass>,
+    /// The passes that have not.
+    pub ahead: Vec<Pass>,
+}
+
+/// One phase of a [`Rotation`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pass {
+    /// What it is for.
+    pub purpose: String,
+    /// What it does to each control plane.
+    pub control_planes: Option<Effect>,
+    /// What it does to each worker.
+    pub workers: Option<Effect>,
+    /// A worker would be shut out if the control planes went before it.
+    pub workers_first: bool,
+    /// Pods hold what it has outdated until they restart.
+    pub restarts_pods: bool,
+    /// Every Secret must be stored anew after it.
+    pub rewrites_secrets: bool,
 }
 
 /// What one source says of one thing.
@@ -102,6 +137,8 @@ pub struct Rules {
     pub restore_keeps_disks: bool,
     /// A control plane may join with a later release than the others run, and so upgrade the cluster.
     pub upgrades_by_joining: bool,
+    /// Its system is one image: it has no packages to patch, and issues its certificates as it boots.
+    pub is_immutable: bool,
 }
 
 impl Rules {
@@ -341,6 +378,14 @@ pub enum Cause {
     Kubernetes,
     /// The system image, by its version or its content.
     Image,
+    /// The keys that it signs with or accepts.
+    Keys,
+    /// Certificates that are in the last third of their life.
+    Certificates,
+    /// Updates of its system that are on offer, or that await a reboot.
+    Updates,
+    /// The operator wants it rebooted.
+    Reboot,
 }
 
 /// A Node object.

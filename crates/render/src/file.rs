@@ -3,6 +3,7 @@
 use std::fmt;
 
 use keelwright_pki::CertifiedKey;
+use keelwright_pki::Secrets;
 
 /// A file of the `render` command's output.
 #[derive(Clone, PartialEq, Eq)]
@@ -84,11 +85,16 @@ impl NodeFile {
     }
 
     /// `NAME.crt` and `NAME.key` in a folder whose path ends with a slash.
-    pub(crate) fn authority(folder: &str, name: &str, authority: &CertifiedKey) -> [Self; 2] {
-        [
-            Self::public(format!("{folder}{name}.crt"), authority.certificate.pem()),
-            Self::private(format!("{folder}{name}.key"), authority.key.expose_pem()),
-        ]
+    pub(crate) fn authority(
+        path: &str,
+        secrets: &Secrets,
+        of: Authority,
+    ) -> crate::Result<[Self; 2]> {
+        let accepted = secrets.bundle(|keys| Ok(of(keys)?.certificate.pem().to_owned()))?;
+        Ok([
+            Self::public(format!("{path}.crt"), accepted),
+            Self::private(format!("{path}.key"), of(secrets)?.key.expose_pem()),
+        ])
     }
 
     /// The last part of its path.
@@ -122,3 +128,6 @@ impl fmt::Debug for NodeFile {
             .finish_non_exhaustive()
     }
 }
+
+/// Picks one authority out of a cluster's keys.
+pub(crate) type Authority = fn(&Secrets) -> Result<&CertifiedKey, keelwright_pki::Error>;

@@ -3,6 +3,7 @@
 mod access;
 mod addons;
 mod azure;
+pub mod backups;
 mod cloud_init;
 mod digest;
 mod distribution;

@@ -22,6 +22,7 @@ fn all(cluster: &Cluster, attachments: &Attachments) -> impl Iterator<Item = Ref
     of_addons
         .chain(talos::references(cluster, attachments))
         .chain(crate::outbound::references(cluster))
+        .chain(crate::backups::references(cluster))
 }
 
 pub(crate) fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {

@@ -50,4 +50,9 @@ pools:
     volumes: [{name: data, size: 10GiB, format: xfs, mount: /srv/data}]
     k3s: {options: {pause-image: registry.example.com/pause}}
 proxy: {url: "http://proxy.example.com:3128", except: [example.org]}
+backups:
+  schedule: "0 3 * * *"
+  keep: 7
+  image: registry.example.com/rclone:1
+  s3: {endpoint: "https://s3.example.com", bucket: backups, region: eu-central, accessKey: id, secretKey: word}
 registryAuth: {ghcr.io: {username: deploy, password: word}}

@@ -1,12 +1,9 @@
 """What a user meets in the first hour: charts, traffic, volumes and an upgrade, in one cluster."""
 
-import base64
 import json
-import ssl
 from pathlib import Path
 
 import pytest
-import yaml
 
 from internet import CHARTS, serving
 from lab import Project, etcd_members, eventually, hetzner, machines, on, run
@@ -41,19 +38,13 @@ def project():
         yield Project("long", CLUSTER)
 
 
-def change(project, edit):
-    file = yaml.safe_load(project.file.read_text())
-    edit(file)
-    project.file.write_text(json.dumps(file))
-
-
 def set_chart(project, namespace="web", **values):
     chart = {"name": "web", "repository": CHARTS, "version": "1.0.0", "namespace": namespace, "values": values}
-    change(project, lambda file: file["addons"].update(charts=[chart]))
+    project.change(lambda file: file["addons"].update(charts=[chart]))
 
 
 def set_volumes(project, *volumes):
-    change(project, lambda file: file["pools"][1].update(volumes=volumes))
+    project.change(lambda file: file["pools"][1].update(volumes=volumes))
 
 
 def route_pods(project):
@@ -74,16 +65,6 @@ def web_url():
 
 def greeting():
     return run("curl", "--silent", "--fail", "--max-time", "10", web_url()).strip()
-
-
-def api_client(project):
-    config = yaml.safe_load(project.keelwright("kubeconfig"))
-    cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
-    tls = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
-    identity = project.folder / "admin.pem"
-    identity.write_bytes(b"".join(base64.b64decode(user[f"client-{it}-data"]) for it in ["certificate", "key"]))
-    tls.load_cert_chain(identity)
-    return cluster["server"], tls
 
 
 def assert_version(project, version):
@@ -153,10 +134,10 @@ def test_a_chart_moves_to_another_namespace(project):
 @pytest.fixture(scope="module")
 def upgrade(project):
     """What two clients have met while the cluster was upgraded."""
-    server, tls = api_client(project)
-    change(project, lambda file: file["distribution"]["kubeadm"].update(version="v1.34.3"))
+    server, tls = project.api_client()
+    project.change(lambda file: file["distribution"]["kubeadm"].update(version="v1.34.3"))
 
-    with polling(f"{server}/api/v1/namespaces/default", tls) as api, polling(web_url()) as web:
+    with polling(f"{server}/api/v1/namespaces/default", lambda: tls) as api, polling(web_url()) as web:
         project.apply()
     return {"the API": api, "the Deployment": web}
 
@@ -217,7 +198,7 @@ def test_one_volume_moves_and_another_is_unmounted_before_it_goes(project):
 
 
 def test_a_chart_that_leaves_the_file_is_uninstalled(project):
-    change(project, lambda file: file["addons"].pop("charts"))
+    project.change(lambda file: file["addons"].pop("charts"))
     project.apply()
     assert project.get("--namespace=moved", "deployments,services,secrets")["items"] == []
 

@@ -142,6 +142,7 @@ def test_status_tells_what_kubernetes_and_etcd_tell(project):
     assert shown == dict.fromkeys([*CONTROL_PLANES, WORKER], (True, "v1.34.3"))
 
 
+NO_ADDONS = "addons: {cni: none, cloudController: false, storage: false}"
 ALL_ADDONS = """addons:
   cni: cilium
   charts: [{name: metrics, chart: metrics-server, version: 3.13.0, repository: "https://charts.example.com"}]"""
@@ -151,7 +152,7 @@ ALL_ADDONS = """addons:
     "cluster",
     [
         pytest.param(
-            CLUSTER.replace("addons: {cni: none, cloudController: false, storage: false}", ALL_ADDONS), id="hetzner"
+            CLUSTER.replace(NO_ADDONS, ALL_ADDONS), id="hetzner"
         ),
         pytest.param((EXAMPLES / "azure-kubeadm.yaml").read_text(), id="azure"),
         pytest.param(
@@ -177,6 +178,60 @@ def test_the_api_server_accepts_the_objects_of_add_ons(project, cluster):
 def test_secrets_are_encrypted_in_etcd(project):
     project.kubectl("create", "secret", "generic", "kept", "--from-literal=key=plain")
     assert "k8s:enc:secretbox" in stored_secret(CONTROL_PLANES[1], "kept")
+
+
+MANIFESTS = """\
+secrets: {values: {word: {file: word.txt}}}
+addons:
+  cni: none
+  cloudController: false
+  storage: false
+  manifests: [team.yaml]"""
+TEAM = """\
+apiVersion: v1
+kind: Secret
+metadata: {name: word, namespace: default}
+stringData: {WORD: "${secrets.word}"}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: reader, namespace: default}
+spec:
+  tolerations: [{operator: Exists}]
+  terminationGracePeriodSeconds: 0
+  containers: [{name: main, image: "registry.k8s.io/pause:3.10.1", envFrom: [{secretRef: {name: word}}]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: viewers, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: viewers}]
+"""
+
+
+def test_a_referenced_secret_reaches_a_pod(project):
+    (project.folder / "word.txt").write_text("it's $HOME: {x}")
+    (project.folder / "team.yaml").write_text(TEAM)
+    project.edit(NO_ADDONS, MANIFESTS)
+    project.apply()
+    eventually(lambda: project.kubectl("exec", "reader", "--", "sh", "-c", 'echo "$WORD"') == "it's $HOME: {x}\n", 90)
+    assert project.apply() == []
+
+
+def test_a_scoped_kubeconfig_is_refused_what_it_may_not_do(project):
+    scoped = project.folder / "scoped"
+    scoped.write_text(project.keelwright("kubeconfig", "--user", "dev", "--group", "viewers", "--ttl", "1h"))
+    assert "reader" in run("kubectl", "--kubeconfig", scoped, "get", "pods")
+    for forbidden in ["get secret word", "delete pod reader", "get pods --namespace=kube-system"]:
+        with pytest.raises(AssertionError, match='Forbidden.*User "dev"'):
+            run("kubectl", "--kubeconfig", scoped, *forbidden.split())
+
+
+def test_manifests_that_leave_the_file_are_pruned(project):
+    project.edit(MANIFESTS, NO_ADDONS)
+    project.apply()
+    gone = ["secret/word", "pod/reader", "rolebinding/viewers"]
+    eventually(lambda: project.kubectl("get", *gone, "--ignore-not-found") == "", 30)
 
 
 def test_the_user_and_the_port_change_on_running_machines(project):

@@ -55,6 +55,7 @@ mod released;
 mod repair;
 mod safety;
 mod scale;
+mod second_year;
 mod stale;
 mod strangers;
 mod talos;

@@ -18,7 +18,6 @@ use crate::open::warn_of_exposed_secrets;
 use crate::view::progress::Progress;
 use crate::{output, view};
 
-const CHANGES_FOUND: u8 = 3;
 const MOST_REPLANS: u8 = 3;
 
 #[derive(Serialize)]
@@ -68,7 +67,7 @@ pub(super) async fn plan(
     }
     let has_changes = !plan.changes.is_empty() || !plan.blocked.is_empty();
     Ok(if check && has_changes {
-        CHANGES_FOUND.into()
+        super::FOUND.into()
     } else {
         ExitCode::SUCCESS
     })
@@ -82,15 +81,33 @@ pub(super) async fn apply(global: &Global, scope: &Scope, saved: Option<&Path>) 
     carry_out(global, global.project()?, order).await
 }
 
-pub(super) async fn replace(global: &Global, node: String, delete_volumes: bool) -> Result {
-    let intent = Intent::replace(node).deleting_volumes(delete_volumes);
+pub(super) async fn run(global: &Global, intent: Intent) -> Result {
     carry_out(global, global.project()?, Order::Change(intent)).await
 }
 
-pub(super) async fn restore(global: &Global, snapshot: &Path, delete_volumes: bool) -> Result {
+pub(super) async fn restore(
+    global: &Global,
+    snapshot: Option<std::path::PathBuf>,
+    s3: bool,
+    delete_volumes: bool,
+) -> Result {
     let project = global.project()?;
-    let intent =
-        Intent::restore(Backup::read(&project, snapshot)?).deleting_volumes(delete_volumes);
+    let backup = match snapshot {
+        Some(path) if !s3 => Backup::read(&project, &path)?,
+        name => {
+            let connected = global
+                .connect(project.clone(), Supervision::default())
+                .await?;
+            let name = name.as_deref().map(Path::to_string_lossy);
+            let (found, backup) = connected.session.scheduled_backup(name.as_deref()).await?;
+            output::say(format_args!(
+                "This is the backup {}.",
+                view::status::backup(&found)
+            ));
+            backup
+        }
+    };
+    let intent = Intent::restore(backup).deleting_volumes(delete_volumes);
     carry_out(global, project, Order::Change(intent)).await
 }
 

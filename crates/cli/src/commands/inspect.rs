@@ -1,7 +1,6 @@
 //! The commands that read a running cluster.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use keelwright_lifecycle::Supervision;
 use serde_json::json;
@@ -9,29 +8,26 @@ use serde_json::json;
 use crate::arguments::Global;
 use crate::failure::{Failure, Result};
 use crate::{output, view};
+use keelwright_lifecycle::Backup;
+use std::process::ExitCode;
 
-pub(super) async fn status(global: &Global) -> Result {
+pub(super) async fn status(global: &Global, check: bool) -> Result<ExitCode> {
     let connected = global
         .connect(global.project()?, Supervision::default())
         .await?;
     let status = connected.session.status().await?;
     status.warnings.iter().for_each(output::warning);
-    global.output.print(&status, view::status::text(&status))
+    global.output.print(&status, view::status::text(&status))?;
+    Ok(if check && !status.problems.is_empty() {
+        super::FOUND.into()
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 pub(super) async fn backup(global: &Global, path: Option<PathBuf>) -> Result {
     let project = global.project()?;
-    let path = path.unwrap_or_else(|| {
-        let time = humantime::format_rfc3339_seconds(SystemTime::now())
-            .to_string()
-            .replace([':', '-'], "");
-        let suffix = if project.cluster().recipients().is_empty() {
-            ""
-        } else {
-            ".age"
-        };
-        format!("{}-{time}.snapshot{suffix}", project.cluster().name()).into()
-    });
+    let path = path.unwrap_or_else(|| Backup::file_name(&project).into());
     if path.exists() {
         return Err(Failure::Exists(path));
     }

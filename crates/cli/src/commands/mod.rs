@@ -15,6 +15,10 @@ use std::process::ExitCode;
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result};
 use crate::output;
+use keelwright_lifecycle::Intent;
+
+/// The exit status of `--check` when it finds something.
+const FOUND: u8 = 3;
 
 pub(crate) fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> {
     let global = &global;
@@ -33,13 +37,23 @@ pub(crate) fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> 
         Command::Replace {
             node,
             delete_volumes,
-        } => online(change::replace(global, node, delete_volumes))?,
+        } => online(change::run(
+            global,
+            Intent::replace(node).deleting_volumes(delete_volumes),
+        ))?,
         Command::Restore {
             snapshot,
+            s3,
             delete_volumes,
-        } => online(change::restore(global, &snapshot, delete_volumes))?,
+        } => online(change::restore(global, snapshot, s3, delete_volumes))?,
+        Command::Rotate { what: (_, subject) } => online(change::run(
+            global,
+            subject.map_or(Intent::renew_certificates(), Intent::rotate),
+        ))?,
+        Command::Reboot { target } => online(change::run(global, Intent::reboot(target)))?,
+        Command::Patch { target } => online(change::run(global, Intent::patch(target)))?,
         Command::Destroy { delete_volumes } => online(change::destroy(global, delete_volumes))?,
-        Command::Status => online(inspect::status(global))?,
+        Command::Status { check } => return online(inspect::status(global, check)),
         Command::Backup { snapshot } => online(inspect::backup(global, snapshot))?,
         Command::Unlock => online(change::unlock(global))?,
         Command::Ssh { node, command } => return online(ssh::run(global, &node, &command)),

@@ -127,6 +127,9 @@ pub(crate) fn proposed(plan: &Plan) -> impl fmt::Display {
                 .iter()
                 .try_for_each(|what| writeln!(f, "  {what}"))?;
         }
+        if plan.steps.iter().any(|it| it.action == "snapshot") {
+            writeln!(f, "A snapshot of etcd is saved first.")?;
+        }
         if let Some(price) = &plan.price {
             writeln!(f, "Monthly price: {:.2} {}.", price.monthly, price.currency)?;
         }
@@ -144,6 +147,9 @@ pub(crate) fn done(outcome: &Outcome, is_destroyed: bool) -> impl fmt::Display {
             "{GOOD}Done:{GOOD:#} {}.",
             tally(&outcome.changes, |_, done| done.to_owned())
         )?;
+        if let Some(path) = &outcome.snapshot {
+            writeln!(f, "The snapshot from before it is {}.", path.display())?;
+        }
         if is_destroyed && outcome.kept.is_empty() {
             writeln!(f, "Nothing is left, and nothing is still billed.")?;
         }

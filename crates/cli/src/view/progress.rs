@@ -73,6 +73,9 @@ impl Progress {
                 self.bar.set_message(step);
             }
             Event::Warning(message) => self.warn(&message),
+            Event::Saved(path) => {
+                self.say(&format!("saved   a snapshot of etcd as {}", path.display()))
+            }
             _ => {}
         }
     }

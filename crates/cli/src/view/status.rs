@@ -25,6 +25,14 @@ pub(crate) fn text(status: &Status) -> String {
             state.into(),
             node.version.clone().unwrap_or_default(),
             etcd.into(),
+            node.os.clone().unwrap_or_default(),
+            node.kernel.clone().unwrap_or_default(),
+            if node.reboot_pending == Some(true) {
+                "pending"
+            } else {
+                ""
+            }
+            .into(),
         ]
     });
     let is_node = |member: &&String| status.nodes.iter().any(|node| node.name == **member);
@@ -35,6 +43,9 @@ pub(crate) fn text(status: &Status) -> String {
             "Absent".into(),
             String::new(),
             "member".into(),
+            String::new(),
+            String::new(),
+            String::new(),
         ]
     });
     let outputs = status
@@ -59,11 +70,26 @@ pub(crate) fn text(status: &Status) -> String {
         ),
     };
     paragraphs(&[
-        &Table::new(["NODE", "STATUS", "VERSION", "ETCD"], nodes.chain(strays)),
+        &Table::new(
+            [
+                "NODE", "STATUS", "VERSION", "ETCD", "OS", "KERNEL", "REBOOT",
+            ],
+            nodes.chain(strays),
+        ),
         &Table::new(["OUTPUT", "VALUE"], outputs),
         &Table::new(["CERTIFICATE", "EXPIRES", "DAYS LEFT"], certificates),
+        &status
+            .backup
+            .as_ref()
+            .map(|it| format!("The newest backup is {}.\n", backup(it)))
+            .unwrap_or_default(),
         &drift,
     ])
+}
+
+pub(crate) fn backup(backup: &keelwright_lifecycle::BackupStatus) -> String {
+    let age = humantime::format_duration(std::time::Duration::from_secs(backup.age_seconds));
+    format!("{}, taken {age} ago", backup.name)
 }
 
 fn plain(value: &Value) -> String {

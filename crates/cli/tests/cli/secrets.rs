@@ -95,6 +95,7 @@ fn refer_to(folder: &Folder, source: &str) {
         "
 secrets: {{values: {{pw: {source}}}}}
 registryAuth: {{ghcr.io: {{username: deploy, password: '${{secrets.pw}}'}}}}
+backups: {{schedule: '0 3 * * *', s3: {{endpoint: 'https://s3.example.com', bucket: backups, accessKey: id, secretKey: '${{secrets.pw}}'}}}}
 addons:
   charts: [{{name: web, repository: 'https://charts.example.com', version: 1.2.3, auth: {{username: u, password: '${{secrets.pw}}'}}, values: {{word: '${{secrets.pw}}'}}}}]
   manifests: [{{apiVersion: v1, kind: Secret, metadata: {{name: login}}, stringData: {{word: '${{secrets.pw}}'}}}}]

@@ -1,5 +1,6 @@
 //! Running a plan's steps, each once those that it waits for have ended. Nothing is decided here.
 
+mod chores;
 mod cloud;
 mod gates;
 mod guests;
@@ -33,6 +34,8 @@ struct Executor<'a> {
     provider: &'a dyn Provider,
     /// What a restore puts into etcd.
     snapshot: &'a [u8],
+    /// What a rotation replaces.
+    subject: Option<keelwright_pki::Subject>,
 }
 
 /// Runs steps that hold no `observe`, and returns the changes that they have made.
@@ -48,6 +51,7 @@ pub(crate) async fn execute(
         distribution: observer.distribution,
         provider: observer.cloud.provider(),
         snapshot,
+        subject: observer.subject,
     };
     let made = executor.run(&mut observer.cloud, steps).await?;
     for step in steps {
@@ -57,6 +61,10 @@ pub(crate) async fn execute(
             Operation::Reset | Operation::Join => drop(observer.fresh.insert(step.name.clone())),
             Operation::Restore(_) => observer.restored = true,
             Operation::RouteIngress => observer.cloud.is_stale = true,
+            Operation::Refresh => observer.refreshed = true,
+            Operation::Rotate => {
+                observer.subject = observer.cx.secrets()?.rotation().map(|it| it.0)
+            }
             _ => {}
         }
     }

@@ -10,6 +10,7 @@ use crate::nodes::access;
 use crate::nodes::cloud_controller;
 use crate::nodes::marks::Marks;
 use crate::nodes::openshift::{admission, bootstrap, ingress};
+use crate::nodes::rotation;
 use crate::nodes::{NodeControl, addons, manifests, upkeep};
 use crate::reach::Machine;
 use crate::wait::{BOOT, GLANCE, minutes};
@@ -77,12 +78,35 @@ impl<'a> Executor<'a> {
             Operation::Reset => self.reset(&node()?).await,
             Operation::DeleteNode => self.delete_node(name).await,
             Operation::Reconfigure(drift) => self.reconfigure(&node()?, drift).await,
+            Operation::Reboot | Operation::Patch | Operation::Renew => {
+                self.chore(&step.operation, &node()?).await
+            }
+            Operation::Refresh => {
+                let node = node()?;
+                self.persist(name, "fetch its updates", BOOT, || {
+                    upkeep::refresh(cx, &node)
+                })
+                .await
+            }
+            Operation::Snapshot => self.save_snapshot().await,
+            Operation::Rotate => match self.subject {
+                Some(subject) => rotation::advance(cx, subject).await,
+                None => Err(Error::unexpected("a rotation", "it has no subject")),
+            },
+            Operation::RestartPods => rotation::restart_pods(cx).await,
+            Operation::RewriteSecrets => {
+                let rewrite = || async { Api::probe(cx, None).await?.rewrite_secrets().await };
+                cx.waiter
+                    .retry("the Secrets to be stored anew", minutes(10), rewrite)
+                    .await
+            }
             Operation::AwaitHealth { ready } => self.await_recovery(&node()?, *ready).await,
             Operation::UpdateComponents => {
                 let (control, api) = (self.control()?, api().await?);
                 let update = || async {
                     control.reconfigure_cluster(cx, api.server()).await?;
                     access::bind(cx, &api).await?;
+                    rotation::delete_leftovers(cx, &api).await?;
                     cloud_controller::introduce_nodes(cx, &api).await
                 };
                 (cx.waiter
@@ -112,7 +136,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Repeats an action on a node while it fails for a passing reason.
-    async fn persist<F: Future<Output = Result<()>>>(
+    pub(super) async fn persist<F: Future<Output = Result<()>>>(
         self,
         name: &str,
         to: &str,
@@ -284,6 +308,6 @@ fn starts_a_node(operation: &Operation) -> bool {
     use Operation::*;
     matches!(
         operation,
-        Found | Join | Restore(_) | Reconfigure(_) | AwaitHealth { .. }
+        Found | Join | Restore(_) | Reconfigure(_) | Renew | AwaitHealth { .. }
     )
 }

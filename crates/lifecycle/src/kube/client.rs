@@ -4,7 +4,7 @@
 //! would also make every program that depends on this crate choose a Kubernetes version.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -39,7 +39,7 @@ type Connection = SendRequest<Full<Bytes>>;
 pub(crate) struct Kube<'a> {
     cx: &'a Context,
     server: Machine,
-    credentials: &'a Credentials,
+    credentials: std::sync::Arc<Credentials>,
     idle: Mutex<Vec<Connection>>,
 }
 
@@ -71,8 +71,8 @@ impl Kube<'_> {
         &self.server
     }
 
-    /// When the certificate that this API server shows runs out.
-    pub(crate) async fn certificate_expiry(&self) -> Result<SystemTime> {
+    /// The certificate that this API server shows.
+    pub(crate) async fn certificate(&self) -> Result<Certificate> {
         let secured = tokio::time::timeout(REQUEST_LIMIT, self.secured()).await;
         let secured = secured.map_err(|error| self.lost(error))??;
         let shown = secured
@@ -81,7 +81,7 @@ impl Kube<'_> {
             .peer_certificates()
             .and_then(<[_]>::first);
         let shown = shown.ok_or_else(|| self.lost("it showed no certificate"))?;
-        Ok(Certificate::from_der(shown)?.not_after())
+        Ok(Certificate::from_der(shown)?)
     }
 
     /// The cluster's Node objects, by name.

@@ -76,6 +76,21 @@ impl Kube<'_> {
         Ok(())
     }
 
+    /// Has Kubernetes sign anew the service account tokens that are kept in Secrets, and never expire.
+    pub(crate) async fn reissue_stored_tokens(&self) -> Result<()> {
+        let secrets = self.names("/api/v1/secrets", &[]).await?.into_iter();
+        for Metadata {
+            namespace, name, ..
+        } in secrets.filter(|it| {
+            it.annotations
+                .contains_key("kubernetes.io/service-account.uid")
+        }) {
+            let path = format!("/api/v1/namespaces/{namespace}/secrets/{name}");
+            self.merge(&path, &json!({"data": {"token": null}})).await?;
+        }
+        Ok(())
+    }
+
     /// The API server stores a Secret anew, in today's form, even for a patch that changes nothing.
     pub(crate) async fn rewrite_secrets(&self) -> Result<()> {
         for Metadata {

@@ -104,6 +104,8 @@ struct NodeAddress {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeInfo {
     pub(crate) kubelet_version: String,
+    pub(crate) os_image: Option<String>,
+    pub(crate) kernel_version: Option<String>,
 }
 
 impl NodeObject {

@@ -1,9 +1,11 @@
-//! Whether the pods of a Helm release have started.
+//! Whether the pods of a workload have started, and having them replaced.
 
 use serde::Deserialize;
 
 use super::{Condition, Kube, Metadata, met};
 use crate::Result;
+
+const KINDS: [&str; 3] = ["deployments", "statefulsets", "daemonsets"];
 
 /// A Deployment, a StatefulSet or a DaemonSet.
 #[derive(Default, Deserialize)]
@@ -49,13 +51,33 @@ struct Status {
 }
 
 impl Kube<'_> {
+    /// Every workload of the cluster, by its path.
+    pub(crate) async fn workloads(&self) -> Result<std::collections::BTreeMap<String, Workload>> {
+        let mut found = std::collections::BTreeMap::new();
+        for kind in KINDS {
+            for workload in self
+                .list::<Workload>(&format!("/apis/apps/v1/{kind}"), &[])
+                .await?
+            {
+                let Metadata {
+                    namespace, name, ..
+                } = &workload.metadata;
+                found.insert(
+                    format!("/apis/apps/v1/namespaces/{namespace}/{kind}/{name}"),
+                    workload,
+                );
+            }
+        }
+        Ok(found)
+    }
+
     pub(crate) async fn workloads_of(
         &self,
         release: &str,
         namespace: &str,
     ) -> Result<Vec<Workload>> {
         let mut found = Vec::new();
-        for kind in ["deployments", "statefulsets", "daemonsets"] {
+        for kind in KINDS {
             // A chart may put its objects into any namespace.
             let selector = [("labelSelector", "app.kubernetes.io/managed-by=Helm")];
             found.extend(

@@ -14,7 +14,16 @@ fn binding(cx: &Context) -> Result<Value> {
 pub(crate) async fn drift(cx: &Context, api: &Kube<'_>) -> Result<Option<Drift>> {
     let wanted = binding(cx)?;
     let found: Value = api.get(&object_path(&wanted)?).await?.unwrap_or_default();
-    if found["subjects"] != wanted["subjects"] {
+    let revision = |it: &Value| {
+        it["metadata"]["annotations"]["keelwright.dev/secrets-revision"]
+            .as_str()?
+            .parse::<usize>()
+            .ok()
+    };
+    if revision(&found) > revision(&wanted) {
+        return Err(crate::Refusal::OutdatedSecrets.into());
+    }
+    if found["subjects"] != wanted["subjects"] || revision(&found) < revision(&wanted) {
         return Ok(Some(Drift::new(
             "the administrators' binding",
             Effect::Live,

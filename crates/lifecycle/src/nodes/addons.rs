@@ -188,6 +188,21 @@ pub(crate) async fn await_pods(cx: &Context, api: &Kube<'_>, can_run: bool) -> R
     Ok(())
 }
 
+/// What the add-ons' workloads lack, each with the add-on's name.
+pub(crate) async fn troubles(api: &Kube<'_>) -> Result<Vec<String>> {
+    let mut troubles = Vec::new();
+    for (name, entry) in LEDGER.read::<Installed>(api).await? {
+        let workloads = api.workloads_of(&name, &entry.namespace).await?;
+        let unfinished = entry
+            .digest
+            .is_none()
+            .then(|| "its installation has not succeeded".to_owned());
+        let trouble = unfinished.or_else(|| workloads.iter().find_map(|it| it.lack(0)));
+        troubles.extend(trouble.map(|it| format!("the add-on {name} is not well: {it}")));
+    }
+    Ok(troubles)
+}
+
 /// The user's values may have renamed the object, or left it out.
 async fn amend(cx: &Context, api: &Kube<'_>, patch: &Value) -> Result<()> {
     let path = object_path(patch)?;

@@ -30,6 +30,38 @@ pub(super) async fn install(host: &Host, options: &[&str], packages: &[&str]) ->
     .await
 }
 
+pub(super) async fn refresh(host: &Host) -> Result<()> {
+    run(host, &[&["update"]]).await
+}
+
+/// A new kernel is a new package. Nothing is ever removed.
+const UPGRADE: &[&str] = &["--with-new-pkgs", "upgrade"];
+
+/// How many packages an upgrade would install.
+pub(super) async fn upgradable(host: &Host) -> Result<usize> {
+    let steps = host
+        .run(&[&["apt-get", "--simulate"], UPGRADE].concat())
+        .await?;
+    Ok(steps
+        .lines()
+        .filter(|line| line.starts_with("Inst "))
+        .count())
+}
+
+pub(super) async fn upgrade(host: &Host) -> Result<()> {
+    // An earlier run may have been cut short. If apt is only busy, the next command waits for it.
+    host.attempt(&[
+        "env",
+        "DEBIAN_FRONTEND=noninteractive",
+        "dpkg",
+        "--force-confold",
+        "--configure",
+        "-a",
+    ])
+    .await?;
+    run(host, &[&[&["-y"], UPGRADE].concat()]).await
+}
+
 async fn run(host: &Host, commands: &[&[&str]]) -> Result<()> {
     let commands = Vec::from_iter(commands.iter().map(|it| host.proxied(&[APT, it].concat())));
     match host

@@ -8,6 +8,7 @@ pub(crate) mod addons;
 mod apt;
 mod boot;
 pub(crate) mod cloud_controller;
+pub(crate) mod credentials;
 mod download;
 mod k3s;
 mod kube_vip;
@@ -17,6 +18,7 @@ pub(crate) mod manifests;
 mod marker;
 pub(crate) mod marks;
 pub(crate) mod openshift;
+pub(crate) mod rotation;
 mod talos;
 pub(crate) mod upkeep;
 
@@ -178,9 +180,18 @@ pub(crate) trait NodeControl: Send + Sync {
     /// The end of what a node's services have said, each part as `quote` gives it.
     async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String>;
 
-    /// The files of those of a node's certificates that do not renew themselves while it runs.
+    /// The files of a node's certificates, kubeconfigs included.
     fn certificates(&self, _node: &Machine) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Gives a node new certificates and restarts what uses them, with or without an API. It carries
+    /// out none of the file's edits.
+    async fn renew(&self, cx: &Context, node: &Machine) -> Result<()>;
+
+    /// Reboots a node, and returns when it answers again.
+    async fn reboot(&self, cx: &Context, node: &Machine) -> Result<()> {
+        upkeep::reboot(cx, node).await
     }
 
     /// What is out of date in the cluster as a whole, once all nodes are current.
@@ -216,6 +227,12 @@ pub(crate) trait NodeControl: Send + Sync {
 
     /// An etcd snapshot, with the checksum that etcd appends.
     async fn snapshot(&self, cx: &Context, node: &Machine) -> Result<Vec<u8>>;
+
+    /// The same, once that checksum has held.
+    async fn backup(&self, cx: &Context, node: &Machine) -> Result<crate::Backup> {
+        crate::Backup::verified(self.snapshot(cx, node).await?)
+            .map_err(|cause| crate::Error::unexpected(&node.name, cause))
+    }
 
     /// Makes `node` the only etcd member, holding the snapshot, and leaves `others` (the remaining
     /// control planes) so that `inspect` reports them as not joined. Any of them may be blank.

@@ -175,7 +175,7 @@ impl Observer<'_> {
         let inspect = || async {
             let mut state = control.inspect(cx, machine).await?;
             if state.joined && !cx.is_retired(machine) {
-                state.drift.extend(upkeep::drift(cx, machine).await?);
+                state.drift.extend(self.host_drift(machine).await?);
             }
             Ok(state)
         };
@@ -184,6 +184,18 @@ impl Observer<'_> {
             machine.name
         );
         cx.waiter.retry(&what, patience, inspect).await
+    }
+
+    async fn host_drift(&self, machine: &Machine) -> Result<Vec<keelwright_planner::Drift>> {
+        let pool = self
+            .cx
+            .cluster()
+            .node(&machine.name)
+            .map(|it| it.pool.as_str());
+        match self.refreshed && self.intent.goal.concerns(&machine.name, pool) {
+            true => upkeep::pending_updates(self.cx, machine).await,
+            false => upkeep::drift(self.cx, machine).await,
+        }
     }
 
     pub(super) async fn bastion(&self) -> Result<Option<Bastion>> {
@@ -196,7 +208,7 @@ impl Observer<'_> {
             || changes.any(|it| it.action == Action::Replace && it.name == *name);
         let drift = match self.cloud.survey.machines().contains(name) {
             false => Observed::Absent,
-            true => match upkeep::drift(self.cx, &machine).await {
+            true => match self.host_drift(&machine).await {
                 Ok(drift) => Observed::Present(drift),
                 Err(error) if error.is_transient() || is_replaced => {
                     Observed::Unknown(error.cause())

@@ -22,6 +22,7 @@ use crate::Result;
 use crate::nodes::access;
 use crate::nodes::cloud_controller;
 use crate::nodes::openshift::bootstrap;
+use crate::nodes::rotation;
 use crate::nodes::{Distribution, addons};
 use crate::reach::Context;
 
@@ -34,6 +35,10 @@ pub(crate) struct Observer<'a> {
     pub(crate) fresh: BTreeSet<String>,
     /// Whether this run has restored etcd.
     pub(crate) restored: bool,
+    /// The keys that this run is to rotate, until it has.
+    pub(crate) subject: Option<keelwright_pki::Subject>,
+    /// Whether this run has had the machines fetch their lists of updates.
+    pub(crate) refreshed: bool,
     intent: &'a Intent,
     /// The machines that the lock knew when the session began.
     known: &'a BTreeSet<String>,
@@ -55,6 +60,8 @@ impl<'a> Observer<'a> {
             cloud: Cloud::survey(cx, engine, distribution, intent).await?,
             fresh: BTreeSet::new(),
             restored: false,
+            subject: None,
+            refreshed: false,
             intent,
             known,
             traces: None,
@@ -85,6 +92,7 @@ impl<'a> Observer<'a> {
             world.nodes = self.nodes(Some(&[])).await?;
         }
         self.add_records(&mut world);
+        world.rotation = self.subject.map(|it| rotation::of(cx, it)).transpose()?;
         if destroys {
             // No cloud lists existing machines, so only the cluster knows those that the lock does not.
             if world.founded && !cx.owns_machines() {
@@ -110,6 +118,7 @@ impl<'a> Observer<'a> {
                     .components
                     .extend(cloud_controller::drift(cx, api).await?);
                 world.components.extend(access::drift(cx, api).await?);
+                world.components.extend(rotation::drift(cx, api).await?);
             }
         }
         self.note_logins(&world)?;
@@ -126,6 +135,12 @@ impl<'a> Observer<'a> {
         world.founded = lock.founded || lock.bootstrapped;
         world.destroying = lock.destroying;
         world.restored = self.restored;
+        world.refreshed = self.refreshed;
+        let chore = lock
+            .chore
+            .as_ref()
+            .filter(|it| Some(&it.command) == self.intent.goal.chore().as_ref());
+        world.attended = chore.map(|it| it.done.clone()).unwrap_or_default();
         world.secrets_are_plain = lock.encryption == Encryption::Off
             && cluster.distribution_kind().uses_ssh()
             && !is_encryption_the_users(cluster);
@@ -163,6 +178,7 @@ impl<'a> Observer<'a> {
         };
         // It restarts the control planes, so it begins only in a plan that is yet to be approved.
         let may_begin = self.intent.goal == Goal::Apply
+            && cx.secrets()?.rotation().is_none()
             && (before == Encryption::Begun || !cx.is_writing())
             && servers.clone().all(is_at_rest);
         let now = if !cx.lock().founded && servers.clone().all(Node::is_blank) {

@@ -66,6 +66,7 @@ impl Found {
             lock = Self::read(&real, cluster, report)?.lock.map(|mut lock| {
                 lock.forget_cluster(Observed::default());
                 (lock.secrets_fingerprint, lock.ssh_public_key) = (None, None);
+                lock.secrets_revision = 0;
                 lock
             });
         }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::disk::{self, Readers};
 use super::{Project, stored};
 use crate::{Error, Refusal, Result};
+use base64::prelude::*;
 
 pub(super) const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -96,7 +97,13 @@ impl Project {
         };
         let ours = read(self.kubeconfig_for(grant)?.as_bytes())?;
         let theirs = read(&disk::read_if_present(file)?.unwrap_or_default())?;
-        let text = serde_saphyr::to_string(&merged(theirs, &ours).map_err(refuse)?)
+        let secrets = self.store.load_secrets()?;
+        let authorities = secrets
+            .iter()
+            .flat_map(Secrets::generations)
+            .filter_map(|it| it.kubernetes_ca().ok());
+        let authorities = Vec::from_iter(authorities.map(|it| it.pem().trim_end()));
+        let text = serde_saphyr::to_string(&merged(theirs, &ours, &authorities).map_err(refuse)?)
             .map_err(stored(file))?;
         disk::replace_durably(file, text.as_bytes(), Readers::Owner)?;
         Ok(ours["current-context"]
@@ -119,7 +126,8 @@ pub(super) fn administrator(
     Ok(secrets.issue_kubernetes_client(user, SystemTime::now(), lifetime)?)
 }
 
-fn merged(mut theirs: Value, ours: &Value) -> Result<Value, String> {
+/// `authorities` are all that our cluster has ever had.
+fn merged(mut theirs: Value, ours: &Value, authorities: &[&str]) -> Result<Value, String> {
     if theirs.is_null() {
         return Ok(ours.clone());
     }
@@ -129,10 +137,17 @@ fn merged(mut theirs: Value, ours: &Value) -> Result<Value, String> {
     for list in ["clusters", "users", "contexts"] {
         let mut entries = theirs[list].as_array().cloned().unwrap_or_default();
         for entry in ours[list].as_array().into_iter().flatten() {
-            let authority = |it: &Value| it["cluster"]["certificate-authority-data"].clone();
+            let is_ours = |it: &Value| {
+                let data = it["cluster"]["certificate-authority-data"]
+                    .as_str()
+                    .unwrap_or_default();
+                let text = String::from_utf8(BASE64_STANDARD.decode(data).unwrap_or_default())
+                    .unwrap_or_default();
+                authorities.iter().any(|it| text.contains(it))
+            };
             match entries.iter_mut().find(|it| it["name"] == entry["name"]) {
                 None => entries.push(entry.clone()),
-                Some(old) if authority(old) != authority(entry) => {
+                Some(old) if list == "clusters" && !is_ours(old) => {
                     return Err(format!(
                         "its cluster {} has another authority\n  fix: rename or delete that entry",
                         entry["name"]

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod age_identity;
+mod backup;
 pub(crate) mod disk;
 mod exclusive;
 mod identity;
@@ -22,6 +23,8 @@ use keelwright_netplan::Lock;
 pub use self::addresses::LockPolicy;
 use self::addresses::{Found, Planned, new_lock};
 use self::age_identity::AgeIdentity;
+pub use self::backup::Backup;
+pub(crate) use self::backup::signature;
 pub(crate) use self::exclusive::{Exclusive, held_by};
 pub(crate) use self::identity::may_be_imported;
 pub use self::kubeconfig::Grant;

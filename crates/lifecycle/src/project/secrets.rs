@@ -38,7 +38,11 @@ impl Project {
             let (built, named) = (secrets.profile().to_string(), profile.to_string());
             return Err(Refusal::OtherDistribution { built, named }.into());
         }
-        lock.secrets_fingerprint = Some(secrets.fingerprint());
+        if secrets.revision() < lock.secrets_revision {
+            return Err(Refusal::OutdatedSecrets.into());
+        }
+        (lock.secrets_fingerprint, lock.secrets_revision) =
+            (Some(secrets.fingerprint()), secrets.revision());
         Ok(secrets)
     }
 

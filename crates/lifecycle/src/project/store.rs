@@ -79,6 +79,17 @@ impl Store {
         }
     }
 
+    /// Where snapshots are saved that nobody has named a file for. Git ignores it.
+    pub(crate) fn snapshot_folder(&self) -> Result<PathBuf> {
+        let work = self.work_folder()?;
+        Ok(if self.rehearsal {
+            self.rehearsal_folder()
+        } else {
+            work
+        }
+        .join("snapshots"))
+    }
+
     pub(crate) fn lock_path(&self) -> PathBuf {
         self.path(".lock")
     }
@@ -185,7 +196,10 @@ impl Store {
                 let (plain, encrypted) = (self.plain_path(), self.encrypted_path());
                 Err(Refusal::TwoSecrets { plain, encrypted }.into())
             }
-            (plain, encrypted) => Ok(encrypted.or(plain)),
+            (plain, encrypted) => Ok(plain
+                .into_iter()
+                .chain(encrypted)
+                .max_by_key(Secrets::revision)),
         }
     }
 
@@ -217,7 +231,10 @@ impl Store {
             Some(_) => self.secrets_owner()?,
             None => Some(cluster.name().to_owned()),
         };
-        if on_disk.is_some_and(|on_disk| on_disk.fingerprint() != secrets.fingerprint()) {
+        let revision = on_disk.as_ref().map(Secrets::revision);
+        if revision > Some(secrets.revision())
+            || on_disk.is_some_and(|on_disk| on_disk.fingerprint() != secrets.fingerprint())
+        {
             return Err(Refusal::Overtaken {
                 what: "secrets file",
             }
@@ -228,10 +245,11 @@ impl Store {
         let yaml = Secret::from([secrets.to_yaml()?.expose(), &label].concat());
         let (plain, encrypted) = (self.plain_path(), self.encrypted_path());
         if self.secrets_path(recipients) == plain {
-            if plain.exists() {
-                return Ok(());
-            }
-            return disk::create_durably(&plain, yaml.expose().as_bytes(), Readers::Owner);
+            return match revision {
+                None => disk::create_durably(&plain, yaml.expose().as_bytes(), Readers::Owner),
+                Some(revision) if revision == secrets.revision() => Ok(()),
+                Some(_) => disk::replace_durably(&plain, yaml.expose().as_bytes(), Readers::Owner),
+            };
         }
         match fs::read_link(&plain) {
             Ok(target) if !encrypted.exists() => {

@@ -16,6 +16,7 @@ use super::{Credentials, Host, Machine, Stream};
 use crate::record::Record;
 use crate::wait::Waiter;
 use crate::{Event, Project, Result};
+use keelwright_pki::Subject;
 
 pub(crate) type Listener = Arc<dyn Fn(Event) + Send + Sync>;
 
@@ -30,9 +31,12 @@ pub(crate) struct Context {
     lock: Mutex<Arc<Lock>>,
     /// Until a run begins, the lock changes in memory only: a plan writes nothing.
     writing: AtomicBool,
-    credentials: OnceLock<Credentials>,
-    secrets: OnceLock<Secrets>,
+    /// Both change with each phase of a rotation.
+    credentials: Mutex<Option<Arc<Credentials>>>,
+    secrets: Mutex<Option<Arc<Secrets>>>,
     manifests: OnceLock<Vec<Object>>,
+    /// The first snapshot that this run has saved.
+    pub(crate) snapshot: OnceLock<std::path::PathBuf>,
     /// The machines that were found running and that the lock has no place for.
     pub(super) strangers: Mutex<BTreeMap<String, Machine>>,
 }
@@ -54,9 +58,10 @@ impl Context {
             listener,
             lock: Mutex::new(Arc::new(lock)),
             writing: AtomicBool::new(false),
-            credentials: OnceLock::new(),
-            secrets: OnceLock::new(),
+            credentials: Mutex::default(),
+            secrets: Mutex::default(),
             manifests: OnceLock::new(),
+            snapshot: OnceLock::new(),
             strangers: Mutex::default(),
         }
     }
@@ -70,18 +75,35 @@ impl Context {
     }
 
     /// Read when first needed, so that a cluster whose secrets are lost can still be destroyed.
-    pub(crate) fn secrets(&self) -> Result<&Secrets> {
-        if let Some(secrets) = self.secrets.get() {
-            return Ok(secrets);
+    pub(crate) fn secrets(&self) -> Result<Arc<Secrets>> {
+        let known = locked(&self.secrets).clone();
+        match known {
+            Some(secrets) => Ok(secrets),
+            None => self.vouch_for(self.project.secrets_for(&mut Lock::clone(&self.lock()))?),
         }
-        let mut vouching = Lock::clone(&self.lock());
-        let secrets = self.project.secrets_for(&mut vouching)?;
+    }
+
+    fn vouch_for(&self, secrets: Secrets) -> Result<Arc<Secrets>> {
         let public_key = secrets.ssh_client_key()?.public;
         self.update_lock(|lock| {
             (lock.secrets_fingerprint, lock.ssh_public_key) =
-                (vouching.secrets_fingerprint, Some(public_key));
+                (Some(secrets.fingerprint()), Some(public_key));
+            lock.secrets_revision = secrets.revision();
         })?;
-        Ok(self.secrets.get_or_init(|| secrets))
+        Ok(Arc::clone(locked(&self.secrets).insert(Arc::new(secrets))))
+    }
+
+    /// Takes the secrets one phase on. Their file is written before anything relies on it.
+    pub(crate) fn advance_rotation(&self, subject: Subject) -> Result<()> {
+        let next = self
+            .secrets()?
+            .advanced(subject, std::time::SystemTime::now())?;
+        self.project.save(&next, &self.lock())?;
+        self.vouch_for(next)?;
+        *locked(&self.credentials) = None;
+        // Each machine must show that it takes the keys in use, before the next phase counts on that.
+        self.dialer.disconnect();
+        Ok(())
     }
 
     /// The lock as it is now.
@@ -109,8 +131,9 @@ impl Context {
 
     /// Saves the secrets and then the lock, and keeps the lock's file current from here on.
     pub(crate) fn begin_writing(&self) -> Result<()> {
-        match self.secrets.get() {
-            Some(secrets) => self.project.save(secrets, &self.lock())?,
+        let secrets = locked(&self.secrets).clone();
+        match secrets {
+            Some(secrets) => self.project.save(&secrets, &self.lock())?,
             None => self.project.store().save_lock(&self.lock())?,
         }
         self.writing.store(true, Ordering::SeqCst);
@@ -133,7 +156,7 @@ impl Context {
         render: impl FnOnce(Inputs<'_>) -> Result<T, keelwright_render::Error>,
     ) -> Result<T> {
         let (secrets, lock) = (self.secrets()?, self.lock());
-        render(self.project.inputs(&lock, secrets))
+        render(self.project.inputs(&lock, &secrets))
             .map_err(|error| self.project.render_error(error))
     }
 
@@ -168,12 +191,12 @@ impl Context {
     }
 
     /// An administrator's way into the Kubernetes API.
-    pub(crate) fn credentials(&self) -> Result<&Credentials> {
-        if let Some(credentials) = self.credentials.get() {
-            return Ok(credentials);
-        }
-        let issued = Credentials::of(self)?;
-        Ok(self.credentials.get_or_init(|| issued))
+    pub(crate) fn credentials(&self) -> Result<Arc<Credentials>> {
+        let mut known = locked(&self.credentials);
+        Ok(Arc::clone(match &mut *known {
+            Some(credentials) => credentials,
+            none => none.insert(Arc::new(Credentials::of(self)?)),
+        }))
     }
 
     pub(crate) fn tell(&self, event: Event) {

@@ -29,10 +29,13 @@ impl Credentials {
             return super::kubeconfig::credentials(file);
         }
         let admin = cx.secrets()?.issue_kubernetes_admin(SystemTime::now())?;
-        let (authority, key) = (cx.secrets()?.kubernetes_ca()?, admin.key.to_standard_pem());
+        let (authority, key) = (
+            cx.secrets()?.kubernetes_trust()?,
+            admin.key.to_standard_pem(),
+        );
         Self::from_pem(
             IN_CLUSTER_NAME,
-            authority.pem().as_bytes(),
+            authority.as_bytes(),
             admin.certificate.pem().as_bytes(),
             key.expose().as_bytes(),
         )

@@ -1,87 +1,154 @@
-//! etcd snapshots: fetched, verified and kept.
+//! Getting a backup: from etcd itself, or from the bucket that the cluster saves them to.
 
-use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use keelwright_pki::Recipients;
-use sha2::{Digest, Sha256};
+use keelwright_providers as providers;
+use keelwright_providers::http::{Http, Method, Reply, Trust, Url};
+use keelwright_render::backups;
+use rusty_s3::actions::ListObjectsV2;
+use rusty_s3::{Credentials, S3Action, UrlStyle};
+use serde::Serialize;
 
 use super::Session;
+use crate::excerpt::excerpt;
 use crate::kube::Api;
-use crate::project::disk::{self, Readers};
-use crate::{Error, Project, Result};
+use crate::reach::Context;
+use crate::{Backup, Error, Refusal, Result};
 
-/// From the description of the ConfigMap `kube-root-ca.crt`.
-const PUBLISHED_AUTHORITY: &str =
-    "Contains a CA bundle that can be used to verify the kube-apiserver";
-const PEM_LINE: usize = 64;
+const SIGNED_FOR: Duration = Duration::from_secs(3600);
+/// The HTTP client bounds each reply.
+const PART_BYTES: usize = 16 << 20;
 
-/// An etcd snapshot whose checksum holds.
-#[derive(Clone)]
-pub struct Backup(Arc<[u8]>);
+/// A backup in the bucket.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BackupStatus {
+    /// Its name in the cluster's folder.
+    pub name: String,
+    /// Its size.
+    pub bytes: u64,
+    /// The seconds since it was taken.
+    pub age_seconds: u64,
+}
 
-impl fmt::Debug for Backup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Backup({} bytes)", self.0.len())
+impl BackupStatus {
+    /// `None` unless the name is one that the cluster gives, such as `20261231T060000Z.snapshot`.
+    fn of(name: &str, bytes: u64, now: SystemTime) -> Option<Self> {
+        let time = name
+            .strip_suffix(".age")
+            .unwrap_or(name)
+            .strip_suffix(".snapshot")?;
+        let taken = time::OffsetDateTime::parse(
+            time,
+            &time::format_description::well_known::Iso8601::DEFAULT,
+        )
+        .ok()?;
+        let age_seconds = now
+            .duration_since(taken.into())
+            .unwrap_or_default()
+            .as_secs();
+        Some(Self {
+            name: name.to_owned(),
+            bytes,
+            age_seconds,
+        })
     }
 }
 
-impl Backup {
-    /// Reads a backup, with the project's age identity if it is encrypted.
-    ///
-    /// # Errors
-    /// If it cannot be read or decrypted, or is not a whole snapshot.
-    pub fn read(project: &Project, path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(disk::failed("read", path))?;
-        Self::verified(project.store().decrypted(path, bytes)?).map_err(|cause| Error::Stored {
-            path: path.to_owned(),
-            cause: cause.into(),
+struct Bucket {
+    http: Http,
+    bucket: rusty_s3::Bucket,
+    credentials: Credentials,
+    /// With its final `/`.
+    folder: String,
+}
+
+impl Bucket {
+    fn of(cx: &Context) -> Result<Self> {
+        let s3 = cx.render(backups::bucket)?.ok_or(Refusal::NoBackups)?;
+        let unusable = |cause: String| Error::unexpected("backups.s3", cause);
+        let endpoint = Url::parse(&format!("{}/", s3.endpoint.trim_end_matches('/')))
+            .map_err(|it| unusable(it.to_string()))?;
+        let bucket = rusty_s3::Bucket::new(
+            endpoint,
+            UrlStyle::Path,
+            s3.bucket.clone(),
+            s3.region().to_owned(),
+        );
+        Ok(Self {
+            http: Http::new(&cx.connection, Trust::System)?,
+            bucket: bucket.map_err(|it| unusable(it.to_string()))?,
+            credentials: Credentials::new(s3.access_key, s3.secret_key),
+            folder: backups::folder(cx.cluster(), &cx.lock()) + "/",
         })
     }
 
-    /// Writes a new private file, encrypted if the project's secrets are, and returns its size.
-    ///
-    /// # Errors
-    /// If the file exists or cannot be written.
-    pub fn write(&self, project: &Project, path: &Path) -> Result<usize> {
-        let encrypted = match project.cluster().recipients() {
-            [] => None,
-            recipients => Some(Recipients::parse(recipients)?.encrypt(&self.0)?),
+    async fn get(&self, url: Url, range: Option<String>) -> Result<Vec<u8>> {
+        let request = || {
+            let request = self.http.request(Method::GET, url.clone());
+            range
+                .iter()
+                .fold(request, |request, range| request.header("range", range))
         };
-        let bytes = encrypted.as_deref().unwrap_or(&self.0);
-        disk::create_durably(path, bytes, Readers::Owner).map(|()| bytes.len())
+        let read = |reply: Reply| {
+            if reply.status.is_success() {
+                return Ok(reply.body);
+            }
+            // The rest of the reply may repeat the request's signature.
+            let text = String::from_utf8_lossy(&reply.body);
+            let code = text
+                .split_once("<Code>")
+                .and_then(|it| it.1.split_once('<'))
+                .map_or("", |it| it.0);
+            Err(providers::Error::new(
+                reply.class(),
+                format!("the bucket answered {} {}", reply.status, excerpt(code)),
+            ))
+        };
+        Ok(self.http.call(request, read).await?)
     }
 
-    /// etcd sends its database, in whole sectors, and then the database's SHA-256.
-    fn verified(snapshot: Vec<u8>) -> Result<Self, &'static str> {
-        match snapshot.split_last_chunk::<32>() {
-            Some((database, checksum)) if !database.is_empty() && database.len() % 512 == 0 => {
-                if Sha256::digest(database).as_slice() == checksum {
-                    Ok(Self(snapshot.into()))
-                } else {
-                    Err("the snapshot is damaged: its checksum does not match")
-                }
+    /// Oldest first.
+    async fn list(&self) -> Result<Vec<BackupStatus>> {
+        let (mut found, mut next, now) = (Vec::new(), None::<String>, SystemTime::now());
+        loop {
+            let mut action = self.bucket.list_objects_v2(Some(&self.credentials));
+            action.with_prefix(self.folder.clone());
+            if let Some(token) = next.clone() {
+                action.with_continuation_token(token);
             }
-            _ => Err("this is not a whole etcd snapshot"),
+            let reply = self.get(action.sign(SIGNED_FOR), None).await?;
+            let page = ListObjectsV2::parse_response(&String::from_utf8_lossy(&reply))
+                .map_err(|_| Error::unexpected("the list of backups", "it is not S3's"))?;
+            let own = page.contents.iter().filter_map(|it| {
+                BackupStatus::of(
+                    it.key.strip_prefix(&self.folder)?,
+                    it.size.unwrap_or_default(),
+                    now,
+                )
+            });
+            found.extend(own);
+            if page.next_continuation_token.is_none() || page.next_continuation_token == next {
+                found.sort_by(|a, b| a.name.cmp(&b.name));
+                return Ok(found);
+            }
+            next = page.next_continuation_token;
         }
     }
 
-    /// Whether it shows another authority than ours. Kubernetes publishes its authority in a
-    /// ConfigMap, which etcd stores as it is. A cluster that encrypts ConfigMaps shows none.
-    pub(crate) fn is_foreign_to(&self, authority_pem: &str) -> bool {
-        let holds = |text: &str| {
-            self.0
-                .windows(text.len())
-                .any(|window| window == text.as_bytes())
-        };
-        // The last full line lies in the signature, which no other certificate shares.
-        let signature = authority_pem.lines().rfind(|line| line.len() == PEM_LINE);
-        signature.is_some_and(|line| !holds(line)) && holds(PUBLISHED_AUTHORITY)
-    }
-
-    pub(crate) fn snapshot(&self) -> &[u8] {
-        &self.0
+    async fn download(&self, backup: &BackupStatus) -> Result<Vec<u8>> {
+        let (key, mut bytes) = (format!("{}{}", self.folder, backup.name), Vec::new());
+        for start in (0..backup.bytes).step_by(PART_BYTES) {
+            let url = self
+                .bucket
+                .get_object(Some(&self.credentials), &key)
+                .sign(SIGNED_FOR);
+            let last = backup.bytes.min(start.saturating_add(PART_BYTES as u64)) - 1;
+            bytes.extend(self.get(url, Some(format!("bytes={start}-{last}"))).await?);
+        }
+        Ok(bytes)
     }
 }
 
@@ -93,10 +160,42 @@ impl Session {
     pub async fn backup(&self) -> Result<Backup> {
         let control = self.distribution.control_to("back it up")?;
         self.locate().await?;
-        let api = Api::find(&self.cx, None).await?;
-        let snapshot = control.snapshot(&self.cx, api.server()).await?;
-        Backup::verified(snapshot)
-            .map_err(|cause| Error::unexpected(api.server().name.clone(), cause))
+        control
+            .backup(&self.cx, Api::find(&self.cx, None).await?.server())
+            .await
+    }
+
+    /// The backups that the cluster has taken by itself, oldest first. It asks only their bucket.
+    ///
+    /// # Errors
+    /// If the cluster file has no `backups`, or the bucket cannot be read.
+    pub async fn scheduled_backups(&self) -> Result<Vec<BackupStatus>> {
+        Bucket::of(&self.cx)?.list().await
+    }
+
+    /// Downloads the one of these that has a name, or else the newest, and says which it is.
+    ///
+    /// # Errors
+    /// As [`scheduled_backups`](Self::scheduled_backups), and if there is no such backup or it is not whole.
+    pub async fn scheduled_backup(&self, name: Option<&str>) -> Result<(BackupStatus, Backup)> {
+        let bucket = Bucket::of(&self.cx)?;
+        let all = bucket.list().await?;
+        let Some(found) = all
+            .iter()
+            .rfind(|it| name.is_none_or(|name| it.name == name))
+        else {
+            let (folder, found) = (
+                bucket.folder,
+                Vec::from_iter(all.into_iter().map(|it| it.name)),
+            );
+            return Err(Refusal::NoSuchBackup { folder, found }.into());
+        };
+        let backup = Backup::open(
+            &self.cx.project,
+            Path::new(&found.name),
+            bucket.download(found).await?,
+        )?;
+        Ok((found.clone(), backup))
     }
 }
 
@@ -104,28 +203,15 @@ impl Session {
 mod tests {
     use super::*;
 
-    fn snapshot() -> Vec<u8> {
-        let database = vec![7; 1024];
-        [database.as_slice(), &Sha256::digest(&database)].concat()
-    }
-
     #[test]
-    fn a_backup_is_foreign_only_if_it_shows_another_authority() {
-        let pem = |signature: &str| format!("{}\n{}\nAA==\n", "M".repeat(64), signature.repeat(64));
-        let backup = |text: String| Backup(text.into_bytes().into());
-        let ours = pem("a");
-        assert!(backup(pem("b") + PUBLISHED_AUTHORITY).is_foreign_to(&ours));
-        assert!(!backup(pem("a") + PUBLISHED_AUTHORITY).is_foreign_to(&ours));
-        assert!(!backup(pem("b")).is_foreign_to(&ours));
-    }
-
-    #[test]
-    fn only_a_whole_snapshot_is_a_backup() {
-        assert!(Backup::verified(snapshot()).is_ok());
-        let mut flipped = snapshot();
-        flipped[3] ^= 1;
-        assert!(Backup::verified(flipped).unwrap_err().contains("checksum"));
-        assert!(Backup::verified(snapshot()[..600].to_vec()).is_err());
-        assert!(Backup::verified(Sha256::digest([]).to_vec()).is_err());
+    fn a_backups_age_is_read_from_its_name() {
+        let now = humantime::parse_rfc3339("2026-12-31T07:00:00Z").unwrap();
+        let age = |name| BackupStatus::of(name, 1, now).map(|it| it.age_seconds);
+        assert_eq!(age("20261231T060000Z.snapshot.age"), Some(3600));
+        assert_eq!(age("20261231T080000Z.snapshot"), Some(0));
+        assert_eq!(
+            [age("notes.snapshot"), age("20261231T060000Z.txt")],
+            [None, None]
+        );
     }
 }

@@ -1,20 +1,25 @@
 //! What a run is to achieve.
 
+use crate::Backup;
+use keelwright_pki::Subject;
 use keelwright_planner::{self as planner, Goal, Stage};
-
-use super::Backup;
 
 /// What a run is to achieve.
 #[derive(Debug, Clone, Default)]
 pub struct Intent {
     pub(super) aim: planner::Intent,
     pub(super) backup: Option<Backup>,
+    pub(super) subject: Option<Subject>,
 }
 
 impl Intent {
     fn of(goal: Goal, backup: Option<Backup>) -> Self {
         let aim = goal.into();
-        Self { aim, backup }
+        Self {
+            aim,
+            backup,
+            subject: None,
+        }
     }
 
     /// The cluster that the file describes.
@@ -35,6 +40,29 @@ impl Intent {
     /// No cluster. Data volumes stay.
     pub fn destroy() -> Self {
         Self::of(Goal::Destroy, None)
+    }
+
+    /// The machines of a pool or a name, or all, drained and rebooted in turn. All else stays as it is.
+    pub fn reboot(target: Option<String>) -> Self {
+        Self::of(Goal::Reboot(target), None)
+    }
+
+    /// The same machines with their system's updates, and rebooted where those need it.
+    pub fn patch(target: Option<String>) -> Self {
+        Self::of(Goal::Patch(target), None)
+    }
+
+    /// Every node with new certificates, also if they have expired. All else stays as it is.
+    pub fn renew_certificates() -> Self {
+        Self::of(Goal::Renew, None)
+    }
+
+    /// The cluster with new keys of one kind, and the old ones refused.
+    pub fn rotate(subject: Subject) -> Self {
+        Self {
+            subject: Some(subject),
+            ..Self::of(Goal::Rotate, None)
+        }
     }
 
     /// Stops after a stage.

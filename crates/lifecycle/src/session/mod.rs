@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 
 use keelwright_providers::{Connection, Engine, Goal, Needs, Provider};
 
-pub use self::backup::Backup;
+pub use self::backup::BackupStatus;
 pub use self::hold::Holder;
 pub use self::intent::Intent;
 pub use self::plan::{Outcome, Plan};

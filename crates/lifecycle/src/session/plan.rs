@@ -17,7 +17,7 @@ use crate::wait::{GLANCE, minutes};
 use crate::{Change, Refusal, Report, Result, Step};
 
 /// More looks than any run needs. It ends one whose steps undo each other.
-const MOST_ROUNDS: usize = 16;
+const MOST_ROUNDS: usize = 24;
 const UNSEEN: [&str; 3] = [
     "the nodes' versions, settings and health",
     "the add-ons and manifests",
@@ -59,6 +59,8 @@ pub struct Plan {
 pub struct Outcome {
     /// The changes that were made, in stage order.
     pub changes: Vec<Change>,
+    /// The snapshot of etcd that was saved before an upgrade or a rotation.
+    pub snapshot: Option<std::path::PathBuf>,
     /// What is no longer wanted but stays, and may still be billed.
     pub kept: Vec<Kept>,
 }
@@ -91,7 +93,11 @@ impl Session {
         if let Some(backup) = &intent.backup {
             // The nodes would reject it too, but only once their own data was gone.
             self.distribution.control_to("restore it")?;
-            if backup.is_foreign_to(cx.secrets()?.kubernetes_ca()?.pem()) {
+            let is_foreign = |keys: &keelwright_pki::Secrets| {
+                keys.kubernetes_ca()
+                    .is_ok_and(|it| backup.is_foreign_to(it.pem()))
+            };
+            if cx.secrets()?.generations().all(is_foreign) {
                 return Err(Refusal::ForeignBackup.into());
             }
         }
@@ -99,7 +105,7 @@ impl Session {
         if destroys || !cx.lock().addresses.as_plan().retired().is_empty() {
             self.engine.let_lists_catch_up().await?;
         }
-        let mut observer = self.observer(&intent.aim).await?;
+        let mut observer = self.observer(&intent).await?;
         let (world, plan) = self.decide(&mut observer, &intent.aim, &[], GLANCE).await?;
         Ok(self.shown(&observer, world, plan, intent.clone()))
     }
@@ -181,23 +187,27 @@ impl Session {
         self.release_own_hold().await?;
         Ok(Outcome {
             changes: Vec::new(),
+            snapshot: None,
             kept: plan.kept.clone(),
         })
     }
 
-    async fn observer<'a>(&'a self, aim: &'a planner::Intent) -> Result<Observer<'a>> {
+    async fn observer<'a>(&'a self, intent: &'a Intent) -> Result<Observer<'a>> {
+        let aim = &intent.aim;
         if aim.goal != Goal::Destroy {
             self.cx.secrets()?;
             self.cx.project.ensure_secret_values()?;
         }
-        Observer::new(
+        let mut observer = Observer::new(
             &self.cx,
             &self.engine,
             &*self.distribution,
             aim,
             &self.origin.known,
         )
-        .await
+        .await?;
+        observer.subject = intent.subject;
+        Ok(observer)
     }
 
     /// Observes, plans and audits.
@@ -220,6 +230,11 @@ impl Session {
             observer.workloads(&mut world, &plan).await?;
             plan = planner::plan(&world, aim)?;
         }
+        if !matches!(aim.goal, Goal::Rotate | Goal::Destroy)
+            && let Some((subject, _)) = self.cx.secrets()?.rotation()
+        {
+            plan.warnings.push(format!("a rotation has not ended, so old keys may still be accepted: run `keelwright rotate {}`", subject.as_str()));
+        }
         let findings = planner::audit(&world, aim, &plan);
         if !findings.is_empty() {
             let findings = findings.iter().map(ToString::to_string).collect();
@@ -237,7 +252,7 @@ impl Session {
             .backup
             .as_ref()
             .map_or(&[][..], |it| it.snapshot());
-        let mut observer = self.observer(aim).await?;
+        let mut observer = self.observer(&approved.intent).await?;
         let mut changes = std::mem::take(&mut *locked(&self.made));
         let (mut awaited, mut done) = (Vec::new(), Vec::new());
         let mut patience = if aim.goal == Goal::Restore {
@@ -286,13 +301,24 @@ impl Session {
         self.settle(aim, &plan)?;
         changes.sort_by_key(|change| change.stage);
         let kept = observer.cloud.survey.kept().to_vec();
-        Ok(Outcome { changes, kept })
+        Ok(Outcome {
+            changes,
+            kept,
+            snapshot: self.cx.snapshot.get().cloned(),
+        })
     }
 
     async fn begin(&self, aim: &planner::Intent) -> Result<()> {
         let destroys = aim.goal == Goal::Destroy;
         self.cx.update_lock(|lock| {
             lock.destroying = destroys;
+            if let Some(command) = aim.goal.chore() {
+                let unfinished = lock.chore.take().filter(|it| it.command == command);
+                lock.chore = unfinished.or(Some(keelwright_netplan::Chore {
+                    command,
+                    done: Default::default(),
+                }));
+            }
             lock.way_in.get_or_insert(Route::of(self.cx.cluster()));
         })?;
         if destroys {
@@ -326,7 +352,11 @@ impl Session {
             return Err(Refusal::Blocked { changes }.into());
         }
         self.note_way_in(aim, plan)?;
-        if aim.until < Stage::Cleanup || matches!(aim.goal, Goal::Replace(_)) {
+        // After other work, what an unfinished one has done says little.
+        self.cx.update_lock(|lock| lock.chore = None)?;
+        if aim.until < Stage::Cleanup
+            || !matches!(aim.goal, Goal::Apply | Goal::Restore | Goal::Destroy)
+        {
             return Ok(());
         }
         self.cx.update_lock(|lock| {

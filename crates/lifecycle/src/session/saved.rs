@@ -97,7 +97,12 @@ impl Session {
             return stale("the cluster file, a file that it names, a secret value, the addresses or the use of --sandbox has changed".to_owned());
         }
         let aim = saved.intent.clone();
-        let plan = self.plan(Intent { aim, backup: None }).await?;
+        let plan = self
+            .plan(Intent {
+                aim,
+                ..Intent::default()
+            })
+            .await?;
         if saved.partial {
             let in_cloud = plan.world().cloud.iter().map(|it| &it.change);
             let mut unshown =

@@ -1,22 +1,25 @@
 //! How the cluster is doing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
-use keelwright_pki::Certificate;
 use keelwright_pki::Secrets;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::Session;
 use super::outputs::outputs;
-use crate::kube::{Api, NodeObject};
-use crate::reach::Machine;
+
+use crate::kube::{Api, Kube, NodeObject};
+use crate::nodes::credentials::{Credentials, KUBELET_CLIENT};
+use crate::nodes::{addons, upkeep};
 use crate::{Change, Error, Intent, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const WARNING_DAYS: u64 = 60;
+/// For a certificate that its owner renews with a tenth of its year left, or more.
+const LATE_WARNING_DAYS: u64 = 30;
 
 /// A cluster as it is now.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -33,14 +36,19 @@ pub struct Status {
     pub outputs: BTreeMap<String, Value>,
     /// What an apply would change.
     pub drift: Vec<Change>,
-    /// The authorities, each API server's certificate, and the first of each node's others to expire.
+    /// The authorities, the certificate that each API server shows, and those in the nodes' files.
     pub certificates: Vec<CertificateStatus>,
     /// What could not be looked at, or needs attention.
     pub warnings: Vec<String>,
+    /// The newest backup in the bucket of `backups`.
+    pub backup: Option<super::BackupStatus>,
+    /// What is unwell or close to its expiry. Each is among the warnings too.
+    pub problems: Vec<String>,
 }
 
 /// A node as Kubernetes sees it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct NodeStatus {
     /// Its name.
@@ -49,6 +57,12 @@ pub struct NodeStatus {
     pub ready: bool,
     /// Its kubelet's version, if it has registered.
     pub version: Option<String>,
+    /// Its operating system, as its kubelet names it.
+    pub os: Option<String>,
+    /// The kernel that it runs.
+    pub kernel: Option<String>,
+    /// Whether updates await a reboot. Unknown for a node that has no shell or does not answer.
+    pub reboot_pending: Option<bool>,
 }
 
 /// When a certificate runs out.
@@ -67,8 +81,14 @@ pub struct CertificateStatus {
 impl Status {
     fn add_certificate(&mut self, name: String, not_after: SystemTime, now: SystemTime) {
         let days_left = not_after.duration_since(now).unwrap_or_default().as_secs() / DAY.as_secs();
-        if days_left < WARNING_DAYS {
-            self.warnings.push(format!(
+        let is_late = name.starts_with(KUBELET_CLIENT);
+        let margin = if is_late {
+            LATE_WARNING_DAYS
+        } else {
+            WARNING_DAYS
+        };
+        if days_left < margin {
+            self.problems.push(format!(
                 "the certificate of {name} expires in {days_left} days"
             ));
         }
@@ -97,12 +117,14 @@ impl Session {
             Err(refusal) => status.warnings.push(refusal.to_string()),
         }
         status.outputs = outputs(cx);
-        let mut objects = BTreeMap::new();
+        let (mut objects, mut pending) = (BTreeMap::new(), BTreeMap::new());
         let api = Api::probe(cx, None).await.ok();
         let was_built = cx.lock().founded || !cx.lock().observed.machines.is_empty();
         status.api_down = was_built && api.is_none();
         if was_built || api.is_some() {
-            self.add_certificates(secrets, &mut status).await;
+            self.add_certificates(&secrets, &mut status).await;
+            pending = self.look_into_nodes(&mut status).await;
+            self.add_backup(api.as_deref(), &mut status).await;
         }
         if let Some(api) = api {
             objects = api.nodes().await?;
@@ -114,11 +136,44 @@ impl Session {
                     .map(|member| member.name)
                     .collect();
                 status.etcd_members.sort();
+                status
+                    .problems
+                    .extend(self.etcd_problems(&status.etcd_members).await);
+                status.problems.extend(addons::troubles(&api).await?);
             }
+            let absent = cx
+                .cluster()
+                .nodes()
+                .iter()
+                .filter(|node| !objects.contains_key(&node.name));
+            status
+                .problems
+                .extend(absent.map(|node| format!("{} has not registered", node.name)));
+            status
+                .problems
+                .extend(objects.values().filter_map(NodeObject::trouble));
         }
+        if objects.is_empty() {
+            status.problems.push("no Kubernetes API answers".to_owned());
+        }
+        let known = BTreeSet::from_iter(status.warnings.clone());
+        status.warnings.extend(
+            status
+                .problems
+                .iter()
+                .filter(|it| was_built && !known.contains(*it))
+                .cloned(),
+        );
         let describe = |name: &str, object: Option<NodeObject>| NodeStatus {
             name: name.to_owned(),
             ready: object.as_ref().is_some_and(NodeObject::is_ready),
+            os: object
+                .as_ref()
+                .and_then(|it| it.status.node_info.os_image.clone()),
+            kernel: object
+                .as_ref()
+                .and_then(|it| it.status.node_info.kernel_version.clone()),
+            reboot_pending: pending.get(name).copied(),
             version: object.map(|object| object.status.node_info.kubelet_version),
         };
         status.nodes.extend(
@@ -145,11 +200,12 @@ impl Session {
             );
         }
         let servers = cx.control_planes();
-        let expiries = join_all(
-            servers
-                .iter()
-                .map(|server| async { cx.kube(server)?.certificate_expiry().await }),
-        )
+        let expiries = join_all(servers.iter().map(|server| async {
+            cx.kube(server)?
+                .certificate()
+                .await
+                .map(|it| it.not_after())
+        }))
         .await;
         for (server, expiry) in servers.iter().zip(expiries) {
             if let Ok(not_after) = expiry {
@@ -160,35 +216,106 @@ impl Session {
                 );
             }
         }
-        let nodes = cx.nodes();
-        let firsts = join_all(nodes.iter().map(|node| self.first_to_expire(node))).await;
-        for (name, not_after) in firsts.into_iter().flatten() {
-            status.add_certificate(name, not_after, now);
-        }
     }
 
-    async fn first_to_expire(&self, node: &Machine) -> Option<(String, SystemTime)> {
-        let paths = self.distribution.control()?.certificates(node);
-        let mut found = Vec::new();
-        for path in paths {
-            let text = self
-                .cx
-                .host(node)
-                .await
-                .ok()?
-                .answer(&["cat", &path])
+    /// Adds the certificates in the nodes' files, and returns which nodes await a reboot.
+    async fn look_into_nodes(&self, status: &mut Status) -> BTreeMap<String, bool> {
+        let (cx, mut pending) = (&self.cx, BTreeMap::new());
+        let Some(control) = self
+            .distribution
+            .control()
+            .filter(|_| cx.cluster().distribution_kind().uses_ssh())
+        else {
+            return pending;
+        };
+        let nodes = cx.nodes();
+        let looks = nodes.iter().map(|node| async move {
+            let host = cx.host(node).await.ok()?;
+            let credentials = Credentials::read(&host, &control.certificates(node))
                 .await
                 .ok()?;
-            let certificate = text.and_then(|it| Certificate::from_pem(it).ok());
-            found
-                .extend(certificate.map(|it| (format!("{path} on {}", node.name), it.not_after())));
+            Some((
+                &node.name,
+                credentials.certificates,
+                upkeep::awaits_reboot(&host).await.ok()?,
+            ))
+        });
+        for (node, certificates, awaits_reboot) in
+            join_all(Vec::from_iter(looks)).await.into_iter().flatten()
+        {
+            pending.insert(node.clone(), awaits_reboot);
+            for (path, certificate) in certificates {
+                status.add_certificate(
+                    format!("{path} on {node}"),
+                    certificate.not_after(),
+                    SystemTime::now(),
+                );
+            }
         }
-        found.into_iter().min_by_key(|(_, not_after)| *not_after)
+        pending
     }
+
+    async fn etcd_problems(&self, members: &[String]) -> Vec<String> {
+        let (cx, mut problems) = (&self.cx, Vec::new());
+        for server in cx.control_planes().iter().filter(|it| !cx.is_retired(it)) {
+            if !members.contains(&server.name) {
+                problems.push(format!("{} is no member of etcd", server.name));
+            } else if Api::of(cx, server).await.is_err() {
+                problems.push(format!(
+                    "the API server or etcd of {} is not ready",
+                    server.name
+                ));
+            }
+        }
+        let strays = members
+            .iter()
+            .filter(|name| cx.cluster().node(name).is_none());
+        problems.extend(
+            strays.map(|name| format!("etcd has a member {name}, which the cluster file lacks")),
+        );
+        problems
+    }
+
+    async fn add_backup(&self, api: Option<&Kube<'_>>, status: &mut Status) {
+        if self.cx.cluster().spec().backups.is_none() {
+            return;
+        }
+        match self.scheduled_backups().await {
+            Ok(mut backups) => status.backup = backups.pop(),
+            Err(error) => status
+                .warnings
+                .push(format!("the backups cannot be listed: {error}")),
+        }
+        let Some(api) = api else { return };
+        let path = format!(
+            "/apis/batch/v1/namespaces/kube-system/cronjobs/{}",
+            keelwright_render::backups::NAME
+        );
+        if let Ok(job) = api.get::<Value>(&path).await {
+            status.problems.extend(backup_problem(job.as_ref()));
+        }
+    }
+}
+
+fn backup_problem(cron_job: Option<&Value>) -> Option<String> {
+    let Some(cron_job) = cron_job.filter(|it| it["spec"]["suspend"] != true) else {
+        return Some("no backups are scheduled: their CronJob is missing or suspended".to_owned());
+    };
+    let status = &cron_job["status"];
+    let (scheduled, succeeded) = (
+        status["lastScheduleTime"].as_str()?,
+        status["lastSuccessfulTime"].as_str(),
+    );
+    // Both are in UTC, and so compare as text.
+    let has_failed =
+        status["active"].as_array().is_none_or(Vec::is_empty) && succeeded < Some(scheduled);
+    has_failed.then(|| format!("the backup of {scheduled} has failed: see the Jobs in kube-system"))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -197,9 +324,26 @@ mod tests {
         status.add_certificate("far".into(), now + DAY * 60, now);
         status.add_certificate("near".into(), now + DAY * 59, now);
         assert_eq!(
-            status.warnings,
+            status.problems,
             ["the certificate of near expires in 59 days"]
         );
         assert_eq!(status.certificates[0].expires, "1970-03-02T00:00:00Z");
+    }
+
+    #[test]
+    fn a_backup_is_a_problem_once_its_last_run_has_failed() {
+        let problem = |status| backup_problem(Some(&json!({"status": status}))).is_some();
+        let (early, late) = ("2026-12-31T00:00:00Z", "2026-12-31T06:00:00Z");
+        assert!(
+            !problem(json!({}))
+                && !problem(json!({"lastScheduleTime": early, "lastSuccessfulTime": late}))
+        );
+        assert!(!problem(
+            json!({"lastScheduleTime": late, "lastSuccessfulTime": early, "active": [{}]})
+        ));
+        assert!(problem(
+            json!({"lastScheduleTime": late, "lastSuccessfulTime": early})
+        ));
+        assert!(problem(json!({"lastScheduleTime": late})) && backup_problem(None).is_some());
     }
 }

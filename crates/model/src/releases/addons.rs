@@ -13,6 +13,10 @@ pub struct Pin {
 impl Pin {
     /// kube-vip's image.
     pub const KUBE_VIP: Self = Self::new("kube-vip", "v1.2.3");
+    /// The image whose `etcdctl` takes scheduled backups.
+    pub const ETCD: Self = Self::new("etcd", "3.6.5-0");
+    /// The image that uploads them.
+    pub const RCLONE: Self = Self::new("docker.io/rclone/rclone", "1.73.3");
     /// flannel, where the distribution does not bring it.
     pub const FLANNEL: Self = Self::new("flannel", "v0.28.9");
     /// Cilium.

@@ -39,6 +39,8 @@ pub const NEWEST_KUBERNETES_MINOR: u32 = KUBERNETES[KUBERNETES.len() - 1].0;
 
 /// The first kubeadm that does not insist on `conntrack`, which its packages no longer bring.
 pub const WITHOUT_CONNTRACK_MINOR: u32 = 32;
+/// The minor release of Talos from which a control plane can hold several keys for Secrets.
+pub const TALOS_SEVERAL_KEYS_MINOR: u32 = 14;
 
 /// The first kubeadm that reads version `v1beta4` of its configuration.
 pub const OLDEST_KUBEADM_MINOR: u32 = 31;

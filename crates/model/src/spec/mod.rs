@@ -2,6 +2,7 @@
 
 mod access;
 mod addons;
+mod backups;
 mod distribution;
 mod network;
 mod os;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 
 pub use access::*;
 pub use addons::*;
+pub use backups::*;
 pub use distribution::*;
 pub use network::*;
 pub use os::*;
@@ -93,7 +95,9 @@ section! {
         pub addons: Addons,
         /// How the secrets file is kept, and where secret values come from.
         pub secrets: SecretsSpec,
-        /// Makes `destroy` refuse.
+        /// Snapshots of etcd that the cluster takes by itself.
+pub backups: Option<Backups>,
+/// Makes `destroy` refuse.
         pub protect: bool,
         /// Groups of like nodes.
         pub pools: Vec<PoolSpec>,

@@ -1,6 +1,7 @@
 //! Every check that needs no more than the cluster file.
 
 mod access;
+mod backups;
 mod distribution;
 mod findings;
 mod idle;
@@ -84,6 +85,7 @@ fn examine(spec: ClusterSpec, installation: Option<Installation>) -> (Option<Clu
     access::check(&spec, &mut found);
     software::check(&spec, &mut found);
     outbound::check(&spec, &mut found);
+    backups::check(&spec, &mut found);
     secrets::check(&spec, &mut found);
     pools::check(&spec, &mut found);
     let cluster = Cluster::resolve(spec, installation);

@@ -49,7 +49,7 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
             found.error(
                 reference.path,
                 "a secret cannot be used here, since this text reaches user data, plans or plain files",
-                "use secrets in a chart's values, a login, a manifest of a Secret or a Talos patch",
+                "use secrets in a chart's values, a login, the keys of `backups`, a manifest of a Secret or a Talos patch",
             );
         }
     }
@@ -65,6 +65,7 @@ fn is_filled_in(path: &KeyPath) -> bool {
         keys[..],
         ["addons", "charts", "values" | "auth", ..]
             | ["registryAuth", _, _]
+            | ["backups", "s3", "accessKey" | "secretKey"]
             | ["addons", "manifests", ..]
             | [
                 "distribution",

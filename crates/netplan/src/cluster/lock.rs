@@ -33,6 +33,12 @@ pub struct Lock {
     /// A fingerprint of the secrets that the cluster was built with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets_fingerprint: Option<String>,
+    /// How far those secrets have been rotated. An older copy of them is refused.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub secrets_revision: usize,
+    /// A reboot, patching or renewal that has begun and not ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chore: Option<Chore>,
     /// The public half of the SSH key in those secrets, for a plan that is made without them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ssh_public_key: Option<String>,
@@ -77,6 +83,16 @@ pub struct Lock {
     /// What the cloud assigned.
     #[serde(default, skip_serializing_if = "Observed::is_empty")]
     pub observed: Observed,
+}
+
+/// A command that visits each machine once.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Chore {
+    /// Such as `reboot web`.
+    pub command: String,
+    /// The machines that it is done with.
+    pub done: std::collections::BTreeSet<String>,
 }
 
 /// How far a cluster's Secrets are encrypted in etcd.
@@ -169,8 +185,8 @@ pub enum MachineRole {
     Bootstrap,
 }
 
-fn is_zero(number: &u32) -> bool {
-    *number == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 impl Lock {
@@ -182,6 +198,8 @@ impl Lock {
             id,
             identity: None,
             secrets_fingerprint: None,
+            secrets_revision: 0,
+            chore: None,
             ssh_public_key: None,
             admins_bound: false,
             founded: false,
@@ -210,6 +228,8 @@ impl Lock {
             id: self.id,
             identity: (self.identity.clone()).or_else(|| Some(Identity::of(cluster))),
             secrets_fingerprint: self.secrets_fingerprint.clone(),
+            secrets_revision: self.secrets_revision,
+            chore: self.chore.clone(),
             ssh_public_key: self.ssh_public_key.clone(),
             admins_bound: self.admins_bound,
             founded: self.founded,

@@ -19,7 +19,7 @@ mod route;
 pub use addresses::{AddressPlan, Interface};
 pub use id::{ClusterId, ClusterIdError, Mac};
 pub use identity::{Identity, Mismatch};
-pub use lock::{Encryption, FormerBoot, Lock, Machine, MachineRole};
+pub use lock::{Chore, Encryption, FormerBoot, Lock, Machine, MachineRole};
 pub use names::PRIMARY_NETWORK;
 pub use observed::{Observed, ObservedMachine};
 pub use planning::{PlanError, plan};

@@ -66,6 +66,22 @@ pub enum Operation {
     Unmount,
     /// Waits for a machine, and removes these differences.
     Reconfigure(Vec<Drift>),
+    /// Reboots a machine, and waits until it answers.
+    Reboot,
+    /// Has a machine fetch its lists of updates.
+    Refresh,
+    /// Installs a machine's updates, and reboots it if they need that.
+    Patch,
+    /// Gives a node new certificates, and restarts what uses them.
+    Renew,
+    /// Saves a snapshot of etcd on the operator's machine.
+    Snapshot,
+    /// Takes the secrets file to the next phase of a rotation, or out of the last.
+    Rotate,
+    /// Has every Deployment, StatefulSet and DaemonSet replace its pods.
+    RestartPods,
+    /// Stores every Secret anew.
+    RewriteSecrets,
     /// Waits until a node has registered and, as a control plane, serves and votes.
     AwaitHealth {
         /// Whether it must also be Ready. None can be until a network plugin runs.
@@ -115,7 +131,15 @@ impl Operation {
             | Uncordon
             | UpdateComponents
             | Upgrade
-            | AwaitReady(_) => None,
+            | AwaitReady(_)
+            | Reboot
+            | Refresh
+            | Patch
+            | Renew
+            | Snapshot
+            | Rotate
+            | RestartPods
+            | RewriteSecrets => None,
         }
     }
 }
@@ -148,7 +172,13 @@ impl Step {
         match &self.operation {
             Operation::Cloud(changes) => changes.iter().any(Change::is_disruptive),
             Operation::Reconfigure(drift) => drift.iter().any(|it| it.effect > Effect::Live),
-            Operation::Cordon | Operation::Drain | Operation::Unmount => true,
+            Operation::Cordon
+            | Operation::Drain
+            | Operation::Unmount
+            | Operation::Reboot
+            | Operation::Patch
+            | Operation::Renew
+            | Operation::RestartPods => true,
             other => matches!(other.action(), Some(Action::Delete | Action::Replace)),
         }
     }
@@ -157,11 +187,12 @@ impl Step {
     pub(super) fn subject(&self) -> Option<(&'static str, &str)> {
         use Operation::*;
         Some(match self.operation {
-            Cloud(_) | Observe(_) | AwaitReady(_) => return None,
+            Cloud(_) | Observe(_) | AwaitReady(_) | Snapshot => return None,
             Restore(_) => (kind::CLUSTER, "etcd"),
             Bootstrap => (kind::CLUSTER, "control plane"),
             RouteIngress => (kind::CLUSTER, "ingress"),
-            UpdateComponents => (kind::CLUSTER, &self.name),
+            UpdateComponents | Rotate | RestartPods | RewriteSecrets => (kind::CLUSTER, &self.name),
+            Reboot | Refresh | Patch if self.stage == Stage::Network => (kind::BASTION, &self.name),
             ConfigureBastion => (kind::BASTION, &self.name),
             Install | Upgrade | Uninstall(_) => (kind::ADDON, &self.name),
             Prepare
@@ -179,7 +210,11 @@ impl Step {
             | AwaitHealth { .. }
             | Label
             | Uncordon
-            | Admit => (kind::NODE, &self.name),
+            | Admit
+            | Reboot
+            | Refresh
+            | Patch
+            | Renew => (kind::NODE, &self.name),
         })
     }
 

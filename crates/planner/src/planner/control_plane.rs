@@ -24,6 +24,7 @@ impl Draft<'_> {
         }
         self.await_boots(true);
         let ready = self.tail.clone();
+        self.snapshot_before_an_upgrade();
         self.mend()?;
 
         let mut newcomers = self.newcomers(true);
@@ -44,6 +45,19 @@ impl Draft<'_> {
         self.roll_control_planes(Reach::Machines)?;
         self.finish_renaming()?;
         Ok(None)
+    }
+
+    /// The way back from an upgrade is a backup from before its first step.
+    fn snapshot_before_an_upgrade(&mut self) {
+        let upgrades = |node: &Node| {
+            node.drift()
+                .iter()
+                .any(|it| matches!(it.cause, Cause::Kubernetes | Cause::Image))
+        };
+        let servers = self.select(|node| is_staying(node) && node.serves && node.has_joined());
+        if self.intent.goal == Goal::Apply && !servers.is_empty() && servers.iter().all(upgrades) {
+            self.then(Operation::Snapshot, &self.world.name);
+        }
     }
 
     /// A cluster is founded once: never beside etcd data, or a silence that might hide some.
@@ -149,7 +163,7 @@ impl Draft<'_> {
     }
 
     /// For a forecast: what Kubernetes and etcd could not be asked about is as the machines suggest.
-    fn assume_api(&mut self) {
+    pub(super) fn assume_api(&mut self) {
         for node in &mut self.nodes {
             let is_in = !node.is_blank();
             if node.registration.is_unknown() {
@@ -268,7 +282,7 @@ impl Draft<'_> {
         self.select(|node| is_staying(node) && node.serves && node.drift().iter().any(lags))
     }
 
-    fn roll_control_planes(&mut self, reach: Reach) -> Result<(), Refusal> {
+    pub(super) fn roll_control_planes(&mut self, reach: Reach) -> Result<(), Refusal> {
         let mut servers = self.select(is_staying);
         // What an unfinished run left comes first, and so does one that has left etcd already.
         let is_cordoned = |node: &Node| node.registration.present().is_some_and(|it| it.cordoned);

@@ -24,6 +24,8 @@ pub(super) struct Draft<'a> {
     pub(super) stage: Stage,
     pub(super) tail: Tail,
     pub(super) steps: Vec<Step>,
+    /// What cannot be done now, beside the cloud's changes.
+    pub(super) blocked: Vec<String>,
     /// The cloud changes that no step has yet, by their places in the world.
     open: BTreeSet<usize>,
     /// Those of each machine that replace or restart something.
@@ -35,6 +37,7 @@ impl<'a> Draft<'a> {
     pub(super) fn new(world: &'a World, intent: &'a Intent) -> Self {
         let open = match &intent.goal {
             Goal::Replace(name) => needed_to_replace(world, name),
+            goal if goal.chore().is_some() => BTreeSet::new(),
             _ => (0..world.cloud.len()).collect(),
         };
         let mut disturbances: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -53,6 +56,7 @@ impl<'a> Draft<'a> {
             stage: Stage::Network,
             tail: Tail::new(),
             steps: Vec::new(),
+            blocked: Vec::new(),
             open,
             disturbances,
             places: names.zip(0..).collect(),
@@ -71,10 +75,7 @@ impl<'a> Draft<'a> {
 
     /// The nodes that pass a test, of those that the intent is about.
     pub(super) fn select(&self, test: impl Fn(&Node) -> bool) -> Vec<Node> {
-        let concerns = |node: &&Node| match &self.intent.goal {
-            Goal::Replace(name) => *name == node.name,
-            _ => true,
-        };
+        let concerns = |node: &&Node| self.intent.goal.concerns(&node.name, node.pool.as_deref());
         let nodes = self.nodes.iter().filter(concerns);
         nodes.filter(|node| test(node)).cloned().collect()
     }
@@ -220,7 +221,10 @@ impl<'a> Draft<'a> {
 
     /// A cloud change that no step has is waiting for a later stage or a host, or cannot be made.
     pub(super) fn finish(self) -> Result<Plan, Refusal> {
-        let mut plan = Plan::default();
+        let mut plan = Plan {
+            blocked: self.blocked,
+            ..Plan::default()
+        };
         let left = self.open.iter().filter_map(|it| self.world.cloud.get(*it));
         for cloud in left.clone() {
             let (change, why) = (&cloud.change, &cloud.blocked);

@@ -1,6 +1,7 @@
 //! From a world and an intent to steps.
 
 mod addons;
+mod chores;
 mod control_plane;
 mod departure;
 mod draft;
@@ -8,6 +9,7 @@ mod installer;
 mod provision;
 mod refusals;
 mod roll;
+mod rotation;
 mod skew;
 mod warnings;
 mod workers;
@@ -31,6 +33,8 @@ pub fn plan(world: &World, intent: &Intent) -> Result<Plan, Refusal> {
     match (&intent.goal, &world.installation) {
         (Goal::Destroy, _) => draft.destroy(),
         (_, Some(installation)) => draft.install(installation)?,
+        (Goal::Rotate, None) => draft.rotate()?,
+        (Goal::Reboot(_) | Goal::Patch(_) | Goal::Renew, None) => draft.do_chore()?,
         (_, None) => draft.assemble()?,
     }
     let mut plan = draft.finish()?;
@@ -43,14 +47,14 @@ pub fn plan(world: &World, intent: &Intent) -> Result<Plan, Refusal> {
 pub fn rebuilds(world: &World, intent: &Intent) -> BTreeSet<String> {
     let is_asked = |name: &str| matches!(&intent.goal, Goal::Replace(it) if it == name);
     let is_rebuilt = |node: &&Node| match &intent.goal {
-        Goal::Destroy => false,
+        Goal::Destroy | Goal::Reboot(_) | Goal::Patch(_) | Goal::Renew => false,
         Goal::Replace(_) => is_asked(&node.name) && !node.fresh,
         Goal::Restore if node.is_control_plane() && !world.restored => {
             node.machine.is_unknown() && !node.fresh
         }
         // The way back from an upgrade: no node can go to an older version where it stands.
         Goal::Restore if !node.is_control_plane() => skew::is_ahead(node),
-        Goal::Apply | Goal::Restore => has_left_etcd(node) && !node.fresh,
+        Goal::Apply | Goal::Restore | Goal::Rotate => has_left_etcd(node) && !node.fresh,
     };
     let nodes = world.nodes.iter().filter(|node| node.is_wanted());
     let nodes = nodes.filter(|_| world.installation.is_none());

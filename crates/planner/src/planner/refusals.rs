@@ -35,13 +35,44 @@ pub(super) fn before_planning(world: &World, intent: &Intent) -> Result<(), Refu
         }
         (Goal::Restore, Some(_)) => return Err(self_managed("restore it")),
         (Goal::Replace(_), Some(_)) => return Err(self_managed("replace its nodes")),
+        (Goal::Reboot(_) | Goal::Patch(_) | Goal::Renew | Goal::Rotate, Some(_)) => {
+            return Err(self_managed(
+                "reboot or patch its nodes, or rotate its keys",
+            ));
+        }
         (Goal::Restore, None) => {}
         _ if world.cloud_is_empty && world.founded => return Err(nothing_found()),
         (Goal::Replace(name), None) => of_replacement(world, name)?,
-        (Goal::Apply, _) => {}
+        (Goal::Reboot(_) | Goal::Patch(_) | Goal::Renew, None) => {
+            return of_chore(world, &intent.goal);
+        }
+        (Goal::Apply | Goal::Rotate, _) => {}
     }
     of_stale_addresses(world)?;
     of_nodes(world, intent)
+}
+
+fn of_chore(world: &World, goal: &Goal) -> Result<(), Refusal> {
+    let is_concerned =
+        |node: &Node| node.is_wanted() && goal.concerns(&node.name, node.pool.as_deref());
+    let concerns_nodes = world.nodes.iter().any(is_concerned);
+    if let Some(name) = goal.target().filter(|_| !concerns_nodes) {
+        let is_known = world.bastion.iter().any(|it| it.name == name)
+            || world.pools.iter().any(|it| it.name == name);
+        return is_known.then_some(()).ok_or(Refusal::UnknownTarget {
+            name: name.to_owned(),
+        });
+    }
+    match goal {
+        Goal::Patch(_) if world.rules.is_immutable => Err(Refusal::NothingToPatch),
+        _ if !super::exists(world) => Err(Refusal::ApiDown {
+            seen: "the cluster is not yet founded".to_owned(),
+        }),
+        Goal::Reboot(_) | Goal::Patch(_) if !world.api_serves => Err(Refusal::ApiDown {
+            seen: "so no node can be drained".to_owned(),
+        }),
+        _ => Ok(()),
+    }
 }
 
 fn of_replacement(world: &World, name: &str) -> Result<(), Refusal> {

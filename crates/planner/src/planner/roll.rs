@@ -80,7 +80,8 @@ impl Draft<'_> {
             return None;
         }
         let mut drift = node.drift().to_vec();
-        if node.has_joined() && node.registration.is_absent() {
+        if node.has_joined() && node.registration.is_absent() && self.intent.goal.chore().is_none()
+        {
             drift.push(Drift::new("registration", Effect::Restart).caused_by(Cause::Registration));
         }
         Some(Renewal {
@@ -196,8 +197,16 @@ impl Draft<'_> {
     pub(super) fn reconfigure(&mut self, name: &str, drift: &[Drift]) {
         let drift = Vec::from_iter(drift.iter().filter(|it| !is_release(it)).cloned());
         if !drift.is_empty() {
-            let reasons = drift.iter().map(Reason::from).collect();
-            self.because(reasons, Operation::Reconfigure(drift), name);
+            match super::chores::operation(&self.intent.goal, &drift) {
+                Some(chore) => {
+                    self.because(vec![super::chores::reason(&chore, &drift)], chore, name)
+                }
+                None => self.because(
+                    drift.iter().map(Reason::from).collect(),
+                    Operation::Reconfigure(drift),
+                    name,
+                ),
+            }
         }
         self.expect(name, |node| {
             if let Observed::Present(state) = &mut node.machine {

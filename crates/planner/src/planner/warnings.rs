@@ -32,6 +32,12 @@ pub(super) fn of(world: &World, intent: &Intent, plan: &Plan) -> Vec<String> {
             unknown.join(", ")
         ));
     }
+    if !world.attended.is_empty() && !world.refreshed && !plan.steps.is_empty() {
+        let done = Vec::from_iter(world.attended.iter().map(String::as_str)).join(", ");
+        warnings.push(format!(
+            "this goes on from an unfinished run, which is done with {done}"
+        ));
+    }
     for node in &world.nodes {
         let name = &node.name;
         warnings.extend(match (&node.machine, &intent.goal) {

@@ -21,7 +21,10 @@ impl Draft<'_> {
             draft.join(Operation::Join, node);
         });
         self.tail.extend(servers.iter().chain(built));
+        self.roll_workers()
+    }
 
+    pub(super) fn roll_workers(&mut self) -> Result<(), Refusal> {
         let is_down = |node: &Node| {
             (node.registration.present()).is_some_and(|it| it.readiness != Readiness::Ready)
         };

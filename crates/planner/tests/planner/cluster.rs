@@ -290,6 +290,7 @@ pub(crate) const K3S: Rules = Rules {
     reimages_a_pair: true,
     restore_keeps_disks: true,
     upgrades_by_joining: true,
+    is_immutable: false,
 };
 pub(crate) const KUBEADM: Rules = Rules {
     workers_join_early: false,
@@ -301,6 +302,7 @@ pub(crate) const TALOS: Rules = Rules {
     reimages_a_pair: false,
     restore_keeps_disks: false,
     upgrades_by_joining: true,
+    is_immutable: true,
 };
 
 pub(crate) fn release(namespace: &str, version: &str) -> Release {

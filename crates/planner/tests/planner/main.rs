@@ -8,3 +8,4 @@ mod operator;
 mod properties;
 mod scenarios;
 mod steps;
+mod upkeep;

@@ -13,6 +13,9 @@ use crate::{Effect, Found, Resource, Result};
 #[serde(rename_all = "camelCase")]
 pub(super) struct SshKey {
     public_key: String,
+    /// The secrets have been rotated, so Hetzner may have an earlier key of theirs.
+    #[serde(skip)]
+    follows_rotation: bool,
 }
 
 impl SshKey {
@@ -24,6 +27,14 @@ impl SshKey {
                 .take(2)
                 .collect::<Vec<_>>()
                 .join(" "),
+            follows_rotation: false,
+        }
+    }
+
+    pub(super) fn rotated(self, follows_rotation: bool) -> Self {
+        Self {
+            follows_rotation,
+            ..self
         }
     }
 
@@ -42,7 +53,12 @@ impl Resource for SshKey {
     const KIND: &'static str = "sshKey";
 
     fn effect(&self, _field: &str, _found: &Found<Self>) -> Effect {
-        Effect::Refuse("the cluster was made with other secrets; restore its secrets file")
+        match self.follows_rotation {
+            true => Effect::InPlace,
+            false => {
+                Effect::Refuse("the cluster was made with other secrets; restore its secrets file")
+            }
+        }
     }
 
     async fn create(&self, cx: &Cx<'_>) -> Result<u64> {
@@ -51,8 +67,10 @@ impl Resource for SshKey {
         Ok(cx.provider().api.create::<wire::SshKey>(&body).await?.id)
     }
 
-    async fn update(&self, found: &Found<Self>, _cx: &Cx<'_>) -> Result<u64> {
-        Ok(found.output)
+    /// A key cannot be edited. Servers do not depend on it once they are made.
+    async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<u64> {
+        Self::delete(found, cx).await?;
+        self.create(cx).await
     }
 
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {

@@ -45,9 +45,10 @@ pub(super) fn graph(
         graph: Graph::default(),
     };
     layout.add_network()?;
-    layout
-        .graph
-        .add(cluster.name(), SshKey::new(&blueprint.needs.ssh_public_key));
+    layout.graph.add(
+        cluster.name(),
+        SshKey::new(&blueprint.needs.ssh_public_key).rotated(blueprint.lock.secrets_revision > 0),
+    );
     layout.add_bastion()?;
     for pool in cluster.pools() {
         layout.add_pool(pool)?;

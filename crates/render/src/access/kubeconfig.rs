@@ -24,7 +24,7 @@ pub fn kubeconfig_of(
     let cluster = inputs.cluster.name();
     let prefix = user.map(|user| format!("{user}@")).unwrap_or_default();
     let user = format!("{}@{cluster}", user.unwrap_or("admin"));
-    let authority = STANDARD.encode(inputs.secrets.kubernetes_ca()?.pem());
+    let authority = STANDARD.encode(inputs.secrets.kubernetes_trust()?);
     let mut servers = vec![(cluster.to_owned(), server.to_owned())];
     let each = Endpoints::of_each(inputs.cluster, inputs.lock);
     if each.len() > 1 {
@@ -48,13 +48,21 @@ pub fn kubeconfig_of(
     }))
 }
 
-/// The ClusterRoleBinding that gives the administrators' group its rights.
+/// The ClusterRoleBinding that gives the administrators' group its rights. Its one annotation is the
+/// revision of the secrets, by which a checkout with older ones is told.
 pub fn admin_binding(inputs: Inputs<'_>) -> serde_json::Value {
     const RBAC: &str = "rbac.authorization.k8s.io";
+    let mut groups = Vec::from_iter(
+        inputs
+            .secrets
+            .accepted()
+            .map(|it| json!({"apiGroup": RBAC, "kind": "Group", "name": it.admin_group()})),
+    );
+    groups.dedup();
     json!({
         "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding",
-        "metadata": {"name": "keelwright-admins"},
+        "metadata": {"name": "keelwright-admins", "annotations": {"keelwright.dev/secrets-revision": inputs.secrets.revision().to_string()}},
         "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": inputs.secrets.admin_group()}],
+        "subjects": groups,
     })
 }

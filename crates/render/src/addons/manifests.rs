@@ -144,15 +144,21 @@ impl fmt::Debug for Object {
     }
 }
 
-/// The objects of `addons.manifests`, in the order in which they are applied.
+/// The objects of `addons.manifests` and of `backups`, in the order in which they are applied.
 pub fn manifests(inputs: Inputs<'_>) -> Result<Vec<Object>> {
     let written = Written::read(inputs.cluster, inputs.attachments);
     if let Some(problem) = written.problems.into_iter().next() {
         return Err(problem.into());
     }
+    let mut filled = written.objects;
+    for (_, content) in &mut filled {
+        fill(content, inputs.secret_values)?;
+    }
+    for content in crate::backups::objects(inputs)? {
+        filled.push((ObjectName::of(&content, &"backups".into())?, content));
+    }
     let mut objects = Vec::new();
-    for (name, mut content) in written.objects {
-        fill(&mut content, inputs.secret_values)?;
+    for (name, mut content) in filled {
         normalize(&name, &mut content);
         let digest = inputs.secrets.keyed_digest(&content.to_string());
         objects.push(Object {

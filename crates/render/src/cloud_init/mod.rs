@@ -90,14 +90,19 @@ impl<'a> CloudConfig<'a> {
 
 /// The public keys that may log in to a machine: Keelwright's own, then `access.sshKeys`.
 pub fn authorized_keys(inputs: Inputs<'_>) -> Result<Vec<String>> {
-    let own = format!("{} keelwright", inputs.secrets.ssh_client_key()?.public);
+    let own = inputs
+        .secrets
+        .accepted()
+        .map(|it| Ok(format!("{} keelwright", it.ssh_client_key()?.public)));
+    let mut own = own.collect::<Result<Vec<_>>>()?;
+    own.dedup();
     let users = inputs
         .cluster
         .access()
         .ssh_keys
         .iter()
         .map(|key| key.trim().to_owned());
-    Ok(std::iter::once(own).chain(users).collect())
+    Ok(own.into_iter().chain(users).collect())
 }
 
 pub(crate) fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {

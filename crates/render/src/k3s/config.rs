@@ -65,13 +65,8 @@ struct ServerConfig<'a> {
 }
 
 pub(super) fn options(inputs: Inputs<'_>, node: &Node, entry: Entry<'_>) -> Result<Options> {
-    let secrets = inputs.secrets.k3s()?;
     let endpoints = Endpoints::of(inputs.cluster, inputs.lock)?;
-    let token = if node.is_control_plane() {
-        secrets.server_token()
-    } else {
-        secrets.agent_token()
-    };
+    let token = inputs.secrets.k3s_token(node.is_control_plane())?;
     let config = Config {
         cluster_init: entry == Entry::Found && node.is_control_plane(),
         server: endpoints.join_address(inputs, node, entry)?.map(api_url),

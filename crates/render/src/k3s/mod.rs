@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 pub(crate) use self::check::{check, unknown_options};
 pub use self::config::{changed_options, stated_encryption};
 pub use self::service::unit;
+use crate::file::Authority;
 use crate::files::{Files, node_path, per_node, pki};
 use crate::{Endpoints, Entry, File, Inputs, NodeFile, Result, kube_vip, yaml};
 
@@ -83,22 +84,26 @@ pub fn node_files(inputs: Inputs<'_>, node: &Node, entry: Entry<'_>) -> Result<V
 /// The authorities, for the founder before its first start and for no other node: k3s hands them
 /// on through its datastore, and refuses to start beside newer files that differ.
 pub fn authority_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
-    let secrets = inputs.secrets.k3s()?;
-    let authorities = [
-        ("server-ca", &secrets.server_ca),
-        ("client-ca", &secrets.client_ca),
-        ("request-header-ca", &secrets.request_header_ca),
-        ("etcd/server-ca", &secrets.etcd_server_ca),
-        ("etcd/peer-ca", &secrets.etcd_peer_ca),
+    let authorities: [(&str, Authority); 5] = [
+        ("server-ca", |it| Ok(&it.k3s()?.server_ca)),
+        ("client-ca", |it| Ok(&it.k3s()?.client_ca)),
+        ("request-header-ca", |it| Ok(&it.k3s()?.request_header_ca)),
+        ("etcd/server-ca", |it| Ok(&it.k3s()?.etcd_server_ca)),
+        ("etcd/peer-ca", |it| Ok(&it.k3s()?.etcd_peer_ca)),
     ];
-    let pairs = authorities
-        .into_iter()
-        .flat_map(|(name, authority)| NodeFile::authority(TLS_FOLDER, name, authority));
-    let service_key = NodeFile::private(
-        format!("{TLS_FOLDER}service.key"),
-        secrets.service_account_key.expose_pem(),
-    );
-    Ok(pairs.chain([service_key]).collect())
+    let mut files = Vec::new();
+    for (name, of) in authorities {
+        files.extend(NodeFile::authority(
+            &format!("{TLS_FOLDER}{name}"),
+            inputs.secrets,
+            of,
+        )?);
+    }
+    // The first key signs, and all of them verify.
+    let keys =
+        (inputs.secrets).bundle(|it| Ok(it.k3s()?.service_account_key.expose_pem().to_owned()))?;
+    files.push(NodeFile::private(format!("{TLS_FOLDER}service.key"), keys));
+    Ok(files)
 }
 
 fn registries(inputs: Inputs<'_>) -> Result<Option<NodeFile>> {

@@ -215,6 +215,12 @@ fn cluster_configuration<'a>(inputs: Inputs<'a>, node: &Node) -> Result<ClusterC
             .entry(name.to_owned())
             .or_insert(value.to_owned());
     }
+    let mut controller_manager = kubeadm.controller_manager_args.clone();
+    if super::has_signer_file(inputs) {
+        controller_manager
+            .entry("cluster-signing-cert-file".to_owned())
+            .or_insert(super::SIGNER.to_owned());
+    }
     let control_plane = || -> Result<ControlPlane> {
         let environment = crate::outbound::environment(inputs)?.into_iter();
         Ok(ControlPlane {
@@ -229,7 +235,7 @@ fn cluster_configuration<'a>(inputs: Inputs<'a>, node: &Node) -> Result<ClusterC
                 ),
                 ..component(&api_server)
             },
-            controller_manager: mounting(&kubeadm.controller_manager_args)?,
+            controller_manager: mounting(&controller_manager)?,
             scheduler: mounting(&kubeadm.scheduler_args)?,
             etcd: Etcd {
                 local: component(&kubeadm.etcd_args),

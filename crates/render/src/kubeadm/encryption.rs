@@ -22,10 +22,13 @@ pub(super) fn file_in_use(inputs: Inputs<'_>) -> Option<&'static str> {
 
 /// Both files: a joining control plane starts with whichever the others use.
 pub fn files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
-    let key = json!({"name": "keelwright-1", "secret": inputs.secrets.encryption_key().expose()});
+    let keys = inputs.secrets.encryption_keys().into_iter();
+    let keys = Vec::from_iter(keys.map(
+        |(number, key)| json!({"name": format!("keelwright-{number}"), "secret": key.expose()}),
+    ));
     let (plain, encrypted) = (
         json!({"identity": {}}),
-        json!({"secretbox": {"keys": [key]}}),
+        json!({"secretbox": {"keys": keys}}),
     );
     let orders = [
         (READING, [&plain, &encrypted]),

@@ -29,6 +29,7 @@ pub use self::runtime::{
     CONTAINERD_CONFIG, CONTAINERD_ENVIRONMENT, MIRRORS_FOLDER, containerd_config,
     containerd_environment, is_our_containerd_config, runtime_digest,
 };
+use crate::file::Authority;
 use crate::files::{Files, node_path, per_node, pki};
 use crate::settings::ipv6_pods_on_ipv4_nodes;
 use crate::{Endpoints, Entry, Error, File, Inputs, NodeFile, Result, kube_vip};
@@ -41,32 +42,48 @@ pub const JOIN_CONFIG: &str = "/etc/keelwright/join.yaml";
 pub const KUBE_VIP: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 
 const PKI_FOLDER: &str = "/etc/kubernetes/pki/";
+const SIGNER: &str = "/etc/kubernetes/pki/signer.crt";
 
 /// The authorities and the other keys, which every control plane needs.
 pub fn authority_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
-    let secrets = inputs.secrets.kubeadm()?;
-    let authorities = [
-        ("ca", &secrets.ca),
-        ("front-proxy-ca", &secrets.front_proxy_ca),
-        ("etcd/ca", &secrets.etcd_ca),
+    let secrets = inputs.secrets;
+    let authorities: [(&str, Authority); 3] = [
+        ("ca", |it| Ok(&it.kubeadm()?.ca)),
+        ("front-proxy-ca", |it| Ok(&it.kubeadm()?.front_proxy_ca)),
+        ("etcd/ca", |it| Ok(&it.kubeadm()?.etcd_ca)),
     ];
-    let pairs = authorities
-        .into_iter()
-        .flat_map(|(name, authority)| NodeFile::authority(PKI_FOLDER, name, authority));
-    let service_account = [
+    let mut files = Vec::new();
+    for (name, of) in authorities {
+        files.extend(NodeFile::authority(
+            &format!("{PKI_FOLDER}{name}"),
+            secrets,
+            of,
+        )?);
+    }
+    files.extend([
         NodeFile::private(
             format!("{PKI_FOLDER}sa.key"),
-            secrets.service_account_key.expose_pem(),
+            secrets.kubeadm()?.service_account_key.expose_pem(),
         ),
         NodeFile::public(
             format!("{PKI_FOLDER}sa.pub"),
-            secrets.service_account_key.public_pem()?,
+            secrets.bundle(|it| it.kubeadm()?.service_account_key.public_pem())?,
         ),
-    ];
-    Ok(pairs
-        .chain(service_account)
-        .chain(encryption::files(inputs)?)
-        .collect())
+    ]);
+    if has_signer_file(inputs) {
+        files.push(NodeFile::public(SIGNER, secrets.kubernetes_ca()?.pem()));
+    }
+    files.extend(encryption::files(inputs)?);
+    Ok(files)
+}
+
+/// The controller manager takes no bundle to sign with, so from the first rotation of the
+/// authority on it has a file of its own.
+fn has_signer_file(inputs: Inputs<'_>) -> bool {
+    let secrets = inputs.secrets;
+    secrets
+        .generations()
+        .any(|it| it.kubernetes_ca().ok() != secrets.kubernetes_ca().ok())
 }
 
 /// kube-vip for a running control plane, if the cluster has a virtual address.

@@ -112,7 +112,9 @@ fn talosconfig(inputs: Inputs<'_>, admin: &CertifiedKey) -> Result<File> {
             .control_planes()
             .flat_map(endpoints)
             .collect::<Result<_>>()?,
-        ca: STANDARD.encode(inputs.secrets.talos()?.os_ca.certificate.pem()),
+        ca: STANDARD.encode(
+            (inputs.secrets).bundle(|it| Ok(it.talos()?.os_ca.certificate.pem().to_owned()))?,
+        ),
         crt: STANDARD.encode(admin.certificate.pem()),
         key: STANDARD.encode(admin.key.expose_pem()),
     };

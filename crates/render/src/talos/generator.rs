@@ -38,6 +38,8 @@ pub struct Generator<'a> {
     worker: Value,
     /// The documents that every node has.
     pub(super) shared: Vec<Document>,
+    /// The keys for Secrets of every control plane, once they have been rotated.
+    encryption: Option<Document>,
 }
 
 impl<'a> Generator<'a> {
@@ -63,6 +65,11 @@ impl<'a> Generator<'a> {
             &outbound::settings(inputs, Role::Worker)?,
         );
         generator.shared = outbound::documents(inputs)?;
+        let accepted = super::rotation::accepted(inputs.secrets)?;
+        merge(&mut generator.control_plane, &accepted);
+        merge(&mut generator.worker, &accepted);
+        generator.encryption =
+            super::rotation::encryption(inputs.secrets, &mut generator.control_plane)?;
         Ok(generator)
     }
 
@@ -112,6 +119,7 @@ impl<'a> Generator<'a> {
             control_plane,
             worker,
             shared: Vec::new(),
+            encryption: None,
         })
     }
 
@@ -135,6 +143,7 @@ impl<'a> Generator<'a> {
         self.add_mirrors(node, &mut main, &mut extra);
         extra.extend(self.user_volumes(node));
         extra.extend_from_slice(&self.shared);
+        extra.extend(self.encryption.clone().filter(|_| node.is_control_plane()));
 
         let mut documents = vec![Document(main)];
         documents.append(&mut extra);

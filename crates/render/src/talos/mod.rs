@@ -18,6 +18,7 @@ mod outbound;
 mod patch;
 mod patches;
 mod planned;
+mod rotation;
 mod schematic;
 mod shape;
 mod stock;

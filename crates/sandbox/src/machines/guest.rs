@@ -14,6 +14,7 @@ use super::tls::Serving;
 use super::{Disk, Machine};
 
 pub(super) const API_PORT: u16 = 6443;
+pub(super) const KERNEL: &str = "6.12.0-simulated";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Guest {
@@ -81,6 +82,9 @@ pub(super) struct Running {
     pub(super) pods_due: Option<u64>,
     /// Addresses that it announces if it is elected.
     pub(super) vips: Vec<IpAddr>,
+    /// What the kubelet has loaded: the authorities that it trusts, and its own certificate, if that is simulated.
+    #[serde(default)]
+    pub(super) credentials: Option<(String, Option<String>)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ use super::journal::Journal;
 use super::network::Origin;
 use super::state::State;
 use super::tls::Serving;
+use super::tls::{Clients, is_trusted};
 use super::{Backend, Stream, Violation, World, kube, linux, talos};
 
 const PIPE_CAPACITY: usize = 64 * 1024;
@@ -129,6 +130,41 @@ impl Simulated {
                 .map(|it| it.kernel_arguments.clone())
                 .unwrap_or_default())
         })?
+    }
+
+    /// The kubelets and API servers that would now refuse each other's certificates.
+    pub fn distrust(&self) -> io::Result<Vec<String>> {
+        self.step(|state| {
+            let mut found = Vec::new();
+            for guest in state.guests.values() {
+                let Some((kubelet, (roots, own))) = guest
+                    .running
+                    .kubelet
+                    .as_ref()
+                    .zip(guest.running.credentials.as_ref())
+                else {
+                    continue;
+                };
+                for (server, api) in state.guests.values().filter_map(|it| {
+                    Some((it, it.api().filter(|it| it.cluster == kubelet.cluster)?))
+                }) {
+                    let Clients::Optional(accepted) = &api.tls.clients else {
+                        continue;
+                    };
+                    if !is_trusted(&api.tls.authority.certificate, roots)
+                        || own.as_ref().is_some_and(|it| !is_trusted(it, accepted))
+                    {
+                        found.push(format!("{} and {}", kubelet.name, server.spec.name));
+                    }
+                }
+            }
+            found
+        })
+    }
+
+    /// Grows with every change on a machine.
+    pub fn revision(&self) -> u64 {
+        self.lock().state.guests.revision()
     }
 
     /// Runs a command line as root on the Linux machine with this name, and returns its output.

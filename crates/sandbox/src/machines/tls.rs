@@ -79,6 +79,11 @@ impl Authority {
         Ok((certificate.pem(), key.serialize_pem()))
     }
 
+    /// A certificate for a year, where only its dates and its issuer matter.
+    pub(super) fn leaf(&self) -> Result<String, String> {
+        Ok(self.issue(CertificateParams::default())?.0.pem())
+    }
+
     fn issue(&self, mut params: CertificateParams) -> Result<(Certificate, KeyPair), String> {
         let now = time::OffsetDateTime::now_utc();
         (params.not_before, params.not_after) = (
@@ -100,6 +105,37 @@ impl Authority {
         let block = pem::parse(&self.key).map_err(|_| "the private key is not PEM")?;
         KeyPair::try_from(block.contents()).map_err(|error| format!("bad private key: {error}"))
     }
+}
+
+/// The days that the first certificate of a file has left.
+pub(super) fn days_left(text: &str) -> Option<i64> {
+    let block = pem::parse(text).ok()?;
+    let (_, parsed) = x509_parser::parse_x509_certificate(block.contents()).ok()?;
+    Some((parsed.validity().not_after.to_datetime() - time::OffsetDateTime::now_utc()).whole_days())
+}
+
+/// Whether a bundle has the authority that is, or that has signed, the first certificate of a file.
+pub(super) fn is_trusted(text: &str, bundle: &str) -> bool {
+    use x509_parser::extensions::ParsedExtension::{AuthorityKeyIdentifier, SubjectKeyIdentifier};
+    let key_ids = |block: &pem::Pem| -> Vec<Vec<u8>> {
+        let parsed = x509_parser::parse_x509_certificate(block.contents())
+            .ok()
+            .map(|it| it.1);
+        let extensions = parsed.iter().flat_map(|it| it.extensions());
+        extensions
+            .filter_map(|it| match it.parsed_extension() {
+                AuthorityKeyIdentifier(it) => Some(it.key_identifier.as_ref()?.0.to_vec()),
+                SubjectKeyIdentifier(it) => Some(it.0.to_vec()),
+                _ => None,
+            })
+            .collect()
+    };
+    let own = pem::parse(text).map(|it| key_ids(&it)).unwrap_or_default();
+    pem::parse_many(bundle)
+        .unwrap_or_default()
+        .iter()
+        .flat_map(key_ids)
+        .any(|it| own.contains(&it))
 }
 
 /// The DER of a certificate's SubjectPublicKeyInfo.

@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 const MARK: &str = "zqxjzqxj";
 
 /// The keys whose text may hold anything. None goes into a URL or a Proxmox property string.
-const FREE_TEXT: [&str; 24] = [
+const FREE_TEXT: [&str; 26] = [
+    "accessKey",
     "agentOptions",
     "apiServerArgs",
     "caFile",
@@ -35,6 +36,7 @@ const FREE_TEXT: [&str; 24] = [
     "password",
     "patches",
     "schedulerArgs",
+    "secretKey",
     "serverOptions",
     "sshKeys",
     "sysctls",

@@ -4,6 +4,7 @@ samples:
   protect: true
   registryMirrors: {docker.io: ["https://mirror.example.com"]}
   registryAuth: {ghcr.io: {username: deploy, password: word}}
+  backups: {schedule: "0 3 * * *", s3: {endpoint: "https://s3.example.com", bucket: backups, accessKey: id, secretKey: word}}
   proxy: {url: "http://proxy.example.com:3128"}
   trustedAuthorities: [missing.pem]
   recipients: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]

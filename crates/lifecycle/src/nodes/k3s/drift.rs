@@ -8,6 +8,7 @@ use super::config::{node_files, running_entry, unwanted};
 use super::shared;
 use super::{encryption, install, service};
 use crate::Result;
+use crate::nodes::credentials::Credentials;
 use crate::nodes::stopped_service;
 use crate::reach::Host;
 use crate::reach::{Context, Machine};
@@ -41,6 +42,11 @@ pub(super) async fn find(
     let inherited = shared::outdated(cx, machine, host).await?.into_iter();
     drift.extend(inherited.map(|it| restart(format!("the servers' option {it}"))));
     drift.extend(encryption::drift(cx, machine, host).await?);
+    drift.extend(
+        Credentials::read(host, &super::renewal::certificates(machine))
+            .await?
+            .drift(cx, machine)?,
+    );
 
     let mut files = node_files(cx, machine, running_entry(cx, machine))?;
     let surplus = host.digests(&Vec::from_iter(unwanted(&files))).await?;

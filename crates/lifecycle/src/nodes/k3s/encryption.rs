@@ -134,6 +134,41 @@ pub(super) async fn advance(cx: &Context, machine: &Machine, host: &Host) -> Res
     Ok(())
 }
 
+/// Has one server take the step of k3s's own rotation that belongs to this phase. `rotate-keys` would
+/// do all in one, but it uses the new key before it has saved it.
+pub(super) async fn rotate(cx: &Context, host: &Host, phase: keelwright_pki::Phase) -> Result<()> {
+    use keelwright_pki::Phase::{Distrust, Switch, Trust};
+    let step = match phase {
+        Trust => "prepare",
+        Switch => "rotate",
+        Distrust => "reencrypt",
+    };
+    let mut has_begun = None;
+    for server in cx.control_planes().iter().filter(|it| !cx.is_retired(it)) {
+        let host = cx.host(server).await?;
+        if Status::of(&host).await?.stage.starts_with(step) {
+            has_begun = Some(host);
+        }
+    }
+    if has_begun.is_none() {
+        await_status(cx, host, "the servers to agree on their keys", |it| {
+            it.hashmatch
+        })
+        .await?;
+        host.run(&[BINARY, "secrets-encrypt", step]).await?;
+    }
+    if phase == Distrust {
+        await_status(
+            cx,
+            has_begun.as_ref().unwrap_or(host),
+            "k3s to encrypt every Secret",
+            Status::is_done,
+        )
+        .await?;
+    }
+    Ok(())
+}
+
 /// The command gives up after 70 seconds, and the server goes on.
 async fn rotate_keys(host: &Host) -> Result<()> {
     match host.run(&[BINARY, "secrets-encrypt", "rotate-keys"]).await {

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::Phase;
 use super::config::configure;
-use super::service::{disable, start};
+use super::renewal;
+use super::service::disable;
 use crate::kube::{Kube, NodeObject, node_path};
 use crate::nodes::Member;
 use crate::nodes::marker::Marker;
@@ -119,6 +120,7 @@ pub(super) async fn restore(
     let file = format!("{SCRATCH}/snapshot");
     host.write(&file, 0o600, snapshot).await?;
     configure(cx, node, &host, Entry::Found).await?;
+    let former_token = renewal::use_token_of(cx, &host, snapshot).await?;
     host.run(&[
         BINARY,
         "server",
@@ -134,7 +136,7 @@ pub(super) async fn restore(
         host.run(&["rm", "-rf", SERVER_STATE]).await?;
         Phase::Vacant.record(cx, &host).await?;
     }
-    start(cx, node, &host, Entry::Found).await?;
+    renewal::start_restored(cx, node, &host, former_token).await?;
 
     // The snapshot's Nodes still claim to be members.
     let api = cx.kube(node)?;

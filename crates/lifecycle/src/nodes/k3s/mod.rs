@@ -5,6 +5,7 @@ mod drift;
 mod encryption;
 mod etcd;
 mod install;
+mod renewal;
 mod service;
 mod shared;
 
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use self::config::{configure, could_found_again, running_entry};
 use self::service::{disable, start};
+use super::credentials;
 use super::kube_vip;
 use crate::Result;
 use crate::nodes::marker::Marker;
@@ -59,6 +61,7 @@ impl NodeControl for K3s {
             reimages_a_pair: true,
             restore_keeps_disks: true,
             upgrades_by_joining: true,
+            is_immutable: false,
         }
     }
 
@@ -110,13 +113,15 @@ impl NodeControl for K3s {
         if !host.holds(&["test", "-d", ETCD_DATA]).await? {
             host.write_all(&cx.render(render::authority_files)?).await?;
         }
-        start(cx, node, &host, Entry::Found).await
+        start(cx, node, &host, Entry::Found).await?;
+        credentials::note_entered(cx, node, &host).await
     }
 
     async fn join(&self, cx: &Context, node: &Machine, via: &Machine) -> Result<()> {
         let host = cx.host(node).await?;
         Phase::Joining.record(cx, &host).await?;
         start(cx, node, &host, Entry::Join { via: &via.name }).await?;
+        credentials::note_entered(cx, node, &host).await?;
         let founder = cx.host(via).await?;
         if node.is_control_plane() && could_found_again(cx, via, &founder).await? {
             configure(cx, via, &founder, running_entry(cx, via)).await?;
@@ -132,7 +137,12 @@ impl NodeControl for K3s {
         Phase::Changing.record(cx, &host).await?;
         encryption::advance(cx, node, &host).await?;
         install::binary(&self.0, node, &host).await?;
-        start(cx, node, &host, running_entry(cx, node)).await?;
+        match credentials::are_among(drift) {
+            true => {
+                renewal::start_with_present_keys(cx, node, &host, running_entry(cx, node)).await?
+            }
+            false => start(cx, node, &host, running_entry(cx, node)).await?,
+        }
         kube_vip::restart(cx, &host).await
     }
 
@@ -140,20 +150,12 @@ impl NodeControl for K3s {
         Ok(cx.host(node).await?.journal(service::unit(node)).await)
     }
 
-    /// k3s renews these only as it starts.
     fn certificates(&self, node: &Machine) -> Vec<String> {
-        let of_servers = [
-            "server/tls/client-admin",
-            "server/tls/client-controller",
-            "server/tls/client-kube-apiserver",
-            "server/tls/client-scheduler",
-            "server/tls/serving-kube-apiserver",
-            "server/tls/etcd/peer-server-client",
-            "server/tls/etcd/server-client",
-        ];
-        let of_servers = of_servers.into_iter().filter(|_| node.is_control_plane());
-        let names = of_servers.chain(["agent/client-kubelet", "agent/serving-kubelet"]);
-        Vec::from_iter(names.map(|name| format!("/var/lib/rancher/k3s/{name}.crt")))
+        renewal::certificates(node)
+    }
+
+    async fn renew(&self, cx: &Context, node: &Machine) -> Result<()> {
+        renewal::renew(cx, node, &cx.host(node).await?).await
     }
 
     async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()> {

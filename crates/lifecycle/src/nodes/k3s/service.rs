@@ -25,6 +25,14 @@ pub(super) async fn start(
 ) -> Result<()> {
     host.run(&["rm", "-f", LAPSE]).await?;
     configure(cx, node, host, entry).await?;
+    restart(cx, node, host).await?;
+    let host = cx.host(node).await?;
+    shared::note(cx, node, &host).await?;
+    Phase::Running.record(cx, &host).await
+}
+
+/// The same with the files that it has.
+pub(super) async fn restart(cx: &Context, node: &Machine, host: &Host) -> Result<()> {
     let unit = unit(node);
     host.run_all(
         &[
@@ -46,10 +54,7 @@ pub(super) async fn start(
         )
     };
     let what = format!("k3s to start on {}", node.name);
-    cx.waiter.until(&what, minutes(10), active).await?;
-    let host = cx.host(node).await?;
-    shared::note(cx, node, &host).await?;
-    Phase::Running.record(cx, &host).await
+    cx.waiter.until(&what, minutes(10), active).await
 }
 
 /// An agent reports itself ready only once its Node is initialized, which the add-ons do later.

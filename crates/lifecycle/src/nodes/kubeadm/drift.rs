@@ -10,6 +10,7 @@ use super::progress::APPLIED;
 use super::{Target, packages};
 use crate::Result;
 use crate::kube::Kube;
+use crate::nodes::credentials::Credentials;
 use crate::nodes::stopped_service;
 use crate::reach::Host;
 
@@ -23,6 +24,9 @@ impl Target<'_> {
         }
         let kubelet = self.host.service_state("kubelet").await?;
         drift.extend(stopped_service("kubelet", &kubelet));
+        let credentials =
+            Credentials::read(&self.host, &super::renewal::certificates(self.machine)).await?;
+        drift.extend(credentials.drift(self.cx, self.machine)?);
         if self.has_detour().await? {
             drift.push(Drift::new("an unfinished change of etcd", Effect::Restart));
         }

@@ -16,7 +16,7 @@ use crate::reach::Context;
 const HOSTS: [&str; 2] = ["/etc/hosts", "/etc/cloud/templates/hosts.debian.tmpl"];
 /// The others lead to the node's own API server.
 const KUBECONFIGS: [&str; 3] = ["kubelet.conf", "admin.conf", "super-admin.conf"];
-const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+pub(super) const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 pub(super) const KUBE_PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 
 const PROXY_INPUTS: &str = "keelwright.dev/inputs";

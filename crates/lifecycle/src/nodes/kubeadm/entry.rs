@@ -124,6 +124,7 @@ impl Target<'_> {
     pub(super) async fn finish(&self) -> Result<()> {
         self.sync_lasting_files().await?;
         self.host.run(&["rm", "-f", JOIN_CONFIG]).await?;
+        crate::nodes::credentials::note_entered(self.cx, self.machine, &self.host).await?;
         let settings = self.host.run(&["cat", SETTINGS]).await?;
         self.host.write(APPLIED, 0o644, settings.as_bytes()).await
     }

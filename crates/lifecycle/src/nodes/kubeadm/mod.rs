@@ -9,6 +9,7 @@ mod files;
 mod packages;
 mod progress;
 mod reconfigure;
+mod renewal;
 mod restore;
 mod runtime;
 mod static_pods;
@@ -78,6 +79,7 @@ impl NodeControl for Kubeadm {
             reimages_a_pair: true,
             restore_keeps_disks: true,
             upgrades_by_joining: false,
+            is_immutable: false,
         }
     }
 
@@ -143,17 +145,12 @@ impl NodeControl for Kubeadm {
         Ok(cx.host(node).await?.journal("kubelet").await)
     }
 
-    /// Only an upgrade renews these, and with them those in the components' kubeconfigs.
     fn certificates(&self, node: &Machine) -> Vec<String> {
-        let names = [
-            "apiserver-etcd-client",
-            "apiserver-kubelet-client",
-            "front-proxy-client",
-            "etcd/peer",
-            "etcd/server",
-        ];
-        let names = names.into_iter().filter(|_| node.is_control_plane());
-        Vec::from_iter(names.map(|name| format!("/etc/kubernetes/pki/{name}.crt")))
+        renewal::certificates(node)
+    }
+
+    async fn renew(&self, cx: &Context, node: &Machine) -> Result<()> {
+        self.target(cx, node).await?.renew().await
     }
 
     async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()> {
@@ -170,6 +167,11 @@ impl NodeControl for Kubeadm {
             drift.push(Drift::new("network.clusterDns", Effect::Live));
         }
         drift.extend(endpoint::proxy_drift(cx, &api).await?);
+        drift.extend(
+            renewal::cluster_info(cx, &api)
+                .await?
+                .map(|_| Drift::new("the authorities in cluster-info", Effect::Live)),
+        );
         drift.extend(drift::of_add_ons(&api, &self.settings).await?);
         Ok(drift)
     }
@@ -183,6 +185,9 @@ impl NodeControl for Kubeadm {
             self.target(cx, via).await?.phase(&["addon", "all"]).await?;
         }
         endpoint::restart_proxy(cx, &api).await?;
+        if let Some(patch) = renewal::cluster_info(cx, &api).await? {
+            api.merge(endpoint::CLUSTER_INFO, &patch).await?;
+        }
         encryption::rewrite(cx, &api).await
     }
 

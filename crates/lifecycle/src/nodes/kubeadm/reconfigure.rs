@@ -26,6 +26,10 @@ struct StoredConfiguration {
 
 impl Target<'_> {
     pub(super) async fn reconfigure(&self, drift: &[Drift]) -> Result<()> {
+        // First, since all else may need an API that works.
+        if crate::nodes::credentials::are_among(drift) {
+            self.renew().await?;
+        }
         if drift
             .iter()
             .any(|drift| matches!(drift.cause, Cause::Registration | Cause::Service))

@@ -11,6 +11,8 @@ use crate::wait::{Poll, minutes};
 use crate::{Error, Result};
 
 const ETCD_PORT: u16 = 2379;
+/// What a kubelet gives a pod to end. An API server would wait a minute more for its watchers.
+const GRACE: std::time::Duration = std::time::Duration::from_secs(30);
 const OWN_ETCD: &str = "--etcd-servers=https://127.0.0.1:2379";
 const DETOUR: &str = "# Uses the other members of etcd while its own is replaced.\n";
 
@@ -100,24 +102,34 @@ impl Target<'_> {
             return Ok(());
         }
         self.host.run(&["systemctl", "stop", "kubelet"]).await?;
-        if !self.host.holds(&["pkill", "-x", "kube-apiserver"]).await? {
-            return Ok(());
+        self.stop_programs(&["kube-apiserver"]).await
+    }
+
+    /// Asks programs to end, and waits until they have. The kubelet must be stopped, or it starts them again.
+    pub(super) async fn stop_programs(&self, names: &[&str]) -> Result<()> {
+        for name in names {
+            self.host.attempt(&["pkill", "-x", name]).await?;
         }
-        let look = || async {
-            Ok(match self.cx.kube(self.machine)?.ready().await {
-                Err(Error::Unreachable { .. }) => Poll::Done(()),
-                _ => Poll::Pending("it still serves".to_owned()),
-            })
-        };
-        match self
-            .cx
-            .waiter
-            .until("the API server to stop", minutes(1), look)
-            .await
-        {
-            Err(Error::TimedOut { .. }) => Ok(()),
-            waited => waited,
+        for name in names {
+            let look = || async {
+                Ok(match self.host.holds(&["pgrep", "-x", name]).await? {
+                    true => Poll::Pending("it still runs".to_owned()),
+                    false => Poll::Done(()),
+                })
+            };
+            match self
+                .cx
+                .waiter
+                .until(&format!("{name} to stop"), GRACE, look)
+                .await
+            {
+                Err(Error::TimedOut { .. }) => {
+                    drop(self.host.attempt(&["pkill", "-KILL", "-x", name]).await?)
+                }
+                waited => waited?,
+            }
         }
+        Ok(())
     }
 
     pub(super) async fn has_detour(&self) -> Result<bool> {

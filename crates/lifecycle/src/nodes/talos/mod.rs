@@ -11,8 +11,6 @@ mod node;
 mod volumes;
 mod workloads;
 
-use std::sync::OnceLock;
-
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use keelwright_model::API_PORT;
@@ -26,21 +24,27 @@ use crate::nodes::{Distribution, Member, NodeControl, boot};
 use crate::reach::{Context, Machine};
 use crate::wait::{Poll, minutes};
 use crate::{Error, Result};
+use std::sync::Mutex;
 
 #[derive(Default)]
 pub(crate) struct Talos {
-    connectors: OnceLock<Connectors>,
+    /// With the revision of the secrets that they were made from.
+    connectors: Mutex<Option<(usize, Connectors)>>,
     configs: Configs,
 }
 
 impl Talos {
     fn node<'a>(&'a self, cx: &'a Context, machine: &'a Machine) -> Result<Node<'a>> {
-        let connectors = match self.connectors.get() {
-            Some(connectors) => connectors,
-            None => {
-                let issued = Connectors::new(cx.secrets()?)?;
-                self.connectors.get_or_init(|| issued)
-            }
+        let (secrets, mut known) = (cx.secrets()?, crate::reach::locked(&self.connectors));
+        let connectors = match known
+            .clone()
+            .filter(|(revision, _)| *revision == secrets.revision())
+        {
+            Some((_, connectors)) => connectors,
+            None => known
+                .insert((secrets.revision(), Connectors::new(&secrets)?))
+                .1
+                .clone(),
         };
         Ok(Node {
             cx,
@@ -94,6 +98,7 @@ impl NodeControl for Talos {
             reimages_a_pair: false,
             restore_keeps_disks: false,
             upgrades_by_joining: true,
+            is_immutable: true,
         }
     }
 
@@ -133,6 +138,16 @@ impl NodeControl for Talos {
 
     async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String> {
         self.node(cx, node)?.last_words().await
+    }
+
+    /// Talos issues them as it boots.
+    async fn renew(&self, cx: &Context, node: &Machine) -> Result<()> {
+        self.reboot(cx, node).await
+    }
+
+    async fn reboot(&self, cx: &Context, node: &Machine) -> Result<()> {
+        let node = self.node(cx, node)?;
+        node.reboot(&node.client().await?).await
     }
 
     async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()> {

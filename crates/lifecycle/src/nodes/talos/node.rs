@@ -11,10 +11,9 @@ use crate::reach::{Context, Machine};
 use crate::wait::{Poll, minutes};
 use crate::{Error, Refusal, Result};
 
-#[derive(Clone, Copy)]
 pub(super) struct Node<'a> {
     pub cx: &'a Context,
-    pub connectors: &'a Connectors,
+    pub connectors: Connectors,
     pub configs: &'a Configs,
     pub machine: &'a Machine,
 }
@@ -25,7 +24,7 @@ impl Node<'_> {
     }
 
     pub(super) async fn contact(&self) -> Result<Contact> {
-        Contact::make(self.cx, self.connectors, self.machine).await
+        Contact::make(self.cx, &self.connectors, self.machine).await
     }
 
     /// The API of a node that is expected to be configured.

@@ -6,6 +6,7 @@ use crate::excerpt::quote;
 use crate::reach::{Context, Machine};
 use crate::reach::{Host, lasting_generation};
 use crate::{Error, Refusal, Result};
+use keelwright_pki::Secrets;
 
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 /// cloud-init's exit status when it has finished with warnings.
@@ -14,7 +15,7 @@ const DEGRADED: u32 = 2;
 /// The names of what differs.
 pub(super) async fn outdated(cx: &Context, machine: &Machine, host: &Host) -> Result<Vec<String>> {
     let mut fields = Vec::new();
-    if !pin_if_lasting(cx, machine, host)? {
+    if !pin_if_lasting(cx, machine, host)? || shows_former_key(cx, machine, host)? {
         fields.push("SSH host key".to_owned());
     }
     if stale_authorized_keys(cx, host).await?.is_some() {
@@ -27,6 +28,8 @@ pub(super) async fn converge(cx: &Context, machine: &Machine) -> Result<()> {
     let mut host = cx.host(machine).await?;
     if !pin_if_lasting(cx, machine, &host)? {
         await_cloud_init(machine, &host).await?;
+        host = replace_host_key(cx, machine, &host).await?;
+    } else if shows_former_key(cx, machine, &host)? {
         host = replace_host_key(cx, machine, &host).await?;
     }
     if let Some(keys) = stale_authorized_keys(cx, &host).await? {
@@ -83,6 +86,16 @@ fn pin_if_lasting(cx: &Context, machine: &Machine, host: &Host) -> Result<bool> 
     Ok(lasting.is_some())
 }
 
+/// Whether its host key is one that a rotation has replaced.
+fn shows_former_key(cx: &Context, machine: &Machine, host: &Host) -> Result<bool> {
+    let (secrets, generation) = (cx.secrets()?, cx.lock().generation(&machine.name));
+    let is_shown = |keys: &Secrets| {
+        keys.host_key(&machine.name, generation)
+            .is_ok_and(|it| host.showed(&it.public))
+    };
+    Ok(secrets.generations().skip(1).any(is_shown) && !is_shown(&secrets))
+}
+
 /// The boot key came in user data, which any process on the machine can read.
 async fn replace_host_key(cx: &Context, machine: &Machine, host: &Host) -> Result<Host> {
     let key = cx
@@ -104,10 +117,10 @@ async fn replace_host_key(cx: &Context, machine: &Machine, host: &Host) -> Resul
     }
     cx.dialer.hang_up(&machine.name);
     let host = cx.host(machine).await?;
-    if !pin_if_lasting(cx, machine, &host)? {
+    if !pin_if_lasting(cx, machine, &host)? || shows_former_key(cx, machine, &host)? {
         return Err(Error::unreachable(
             &machine.name,
-            "it still shows the host key that it booted with",
+            "it still shows its earlier host key",
         ));
     }
     Ok(host)

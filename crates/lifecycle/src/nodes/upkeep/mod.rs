@@ -5,7 +5,10 @@ mod keys;
 mod login;
 mod os;
 mod outbound;
+mod updates;
 mod volumes;
+
+pub(crate) use self::updates::{awaits_reboot, patch, pending_updates, reboot, refresh};
 
 use futures::try_join;
 use keelwright_netplan::MachineRole;

@@ -9,16 +9,16 @@ use crate::machines::state::State;
 use crate::machines::text::sha256;
 use crate::machines::tls::Authority;
 
-const DIRECTORY: &str = "/var/lib/rancher/k3s/server/tls";
-const AUTHORITIES: &[&str] = &[
+pub(super) const DIRECTORY: &str = "/var/lib/rancher/k3s/server/tls";
+pub(super) const AUTHORITIES: &[&str] = &[
     "server-ca",
     "client-ca",
     "request-header-ca",
     "etcd/peer-ca",
     "etcd/server-ca",
 ];
-const TOKEN: &str = "token";
-const AGENT_TOKEN: &str = "agent-token";
+pub(super) const TOKEN: &str = "token";
+pub(super) const AGENT_TOKEN: &str = "agent-token";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -57,7 +57,7 @@ impl Token {
         })
     }
 
-    /// The hash covers the exact bytes of a file that holds one certificate.
+    /// The hash covers the exact bytes of a file that holds no chain.
     pub(super) fn check_authority(&self, cluster: &Cluster) -> Result<(), String> {
         match &self.hash {
             Some(hash) if *hash != sha256(shared(cluster, "server-ca.crt")) => {
@@ -78,6 +78,22 @@ impl Token {
 
 pub(super) fn shared<'a>(cluster: &'a Cluster, key: &str) -> &'a str {
     cluster.shared.get(key).map_or("", String::as_str)
+}
+
+pub(super) fn authority(cluster: &Cluster, name: &str) -> Authority {
+    let part = |extension| shared(cluster, &format!("{name}.{extension}")).to_owned();
+    Authority {
+        certificate: part("crt"),
+        key: part("key"),
+    }
+}
+
+/// The key of etcd under which the authorities lie.
+pub(super) fn bootstrap_key(password: &str) -> (String, String) {
+    (
+        "bootstrap".to_owned(),
+        format!("/bootstrap/{:.12}", sha256(password)),
+    )
 }
 
 /// What a running server checks before it lets another machine in.
@@ -115,6 +131,7 @@ pub(super) fn gather(files: &Files, config: &Config) -> Result<BTreeMap<String, 
             Token::parse(&text).map(|token| token.password)
         })?;
     let mut stored = BTreeMap::from([
+        bootstrap_key(&token),
         (TOKEN.to_owned(), token),
         (AGENT_TOKEN.to_owned(), agent_token),
     ]);
@@ -131,6 +148,11 @@ pub(super) fn gather(files: &Files, config: &Config) -> Result<BTreeMap<String, 
             (format!("{name}.key"), key),
         ]);
     }
+    stored.extend(
+        files
+            .text(&format!("{DIRECTORY}/service.key"))
+            .map(|it| ("service.key".to_owned(), it.to_owned())),
+    );
     Ok(stored)
 }
 
@@ -143,9 +165,11 @@ fn stored_files(cluster: &Cluster) -> impl Iterator<Item = (String, &String)> {
 }
 
 pub(super) fn check_files(files: &Files, cluster: &Cluster) -> Result<(), String> {
-    match stored_files(cluster)
-        .find(|(path, content)| files.text(path).is_some_and(|own| own != *content))
-    {
+    match stored_files(cluster).find(|(path, content)| {
+        files.text(path).is_some_and(|own| {
+            own != *content && !shared(cluster, super::rotation::OLDER).contains(&sha256(own))
+        })
+    }) {
         Some((path, _)) => Err(format!(
             "{path} newer than datastore and could cause a cluster outage"
         )),

@@ -15,6 +15,8 @@ const STATE: &str = "encryption-config";
 const PREPARED: &str = "prepared";
 const ROTATED: &str = "rotated";
 const FROM_THE_START: &str = "founded";
+const NEW_KEY_READS: &str = "prepare";
+const NEW_KEY_WRITES: &str = "rotate";
 
 pub(super) fn found(cluster: &mut Cluster, config: &Config) {
     if config.is_set("secrets-encryption") {
@@ -81,10 +83,10 @@ pub(super) fn command(
             return Ok(());
         }
         ("status", Some(own)) if config.is_set("secrets-encryption") => {
-            let stage = if own == ROTATED {
-                "reencrypt_finished"
-            } else {
-                "start"
+            let stage = match own {
+                ROTATED => "reencrypt_finished",
+                NEW_KEY_READS | NEW_KEY_WRITES => own,
+                _ => "start",
             };
             let status = json!({"stage": stage, "enable": own != PREPARED, "hashmatch": agree});
             process.print_line(status.to_string());
@@ -92,6 +94,9 @@ pub(super) fn command(
         }
         ("enable", None) if can_enable && agree => PREPARED,
         ("rotate-keys", Some(_)) if agree && config.is_set("secrets-encryption") => ROTATED,
+        ("prepare", Some(ROTATED | FROM_THE_START)) if agree => NEW_KEY_READS,
+        ("rotate", Some(NEW_KEY_READS)) if agree => NEW_KEY_WRITES,
+        ("reencrypt", Some(NEW_KEY_WRITES)) if agree => ROTATED,
         _ => return Err("see server log for details: secret-encrypt error".into()),
     };
     if let Some(cluster) = process.state.clusters.get_mut(&id) {

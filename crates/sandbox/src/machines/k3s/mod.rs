@@ -4,6 +4,7 @@ mod config;
 mod controllers;
 mod credentials;
 mod encryption;
+mod rotation;
 mod server;
 
 use serde_json::json;
@@ -11,6 +12,7 @@ use serde_json::json;
 use self::config::Config;
 pub(super) use self::controllers::{follow_manifests, run_controllers};
 use self::credentials::Role;
+pub(super) use self::rotation::rotate_token;
 use super::guest::API_PORT;
 use super::kube::{self, Kubelet, SYSTEM, secret_value};
 use super::linux::{self, Arguments, Exit, Failure, Process};
@@ -28,6 +30,7 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
     let arguments = Arguments::parse(
         words,
         &[
+            "path",
             "name",
             "dir",
             "etcd-snapshot-dir",
@@ -51,6 +54,10 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
         ["server"] if process.is_service => server::start(process, &config, version),
         ["agent"] if process.is_service => start_agent(process, &config, version),
         ["secrets-encrypt", verb] => encryption::command(process, &config, version, verb),
+        ["certificate", "rotate"] => rotation::discard_certificates(process),
+        ["certificate", "rotate-ca"] if config.is_set("force") => {
+            rotation::rotate_authorities(process, &config)
+        }
         ["etcd-snapshot", "save"] => save_snapshot(process, &config),
         _ => Err(Failure::unsupported(words)),
     }
@@ -180,11 +187,23 @@ fn start_kubelet(process: &mut Process<'_>, cluster: &str, mut kubelet: Kubelet)
         .cloned()
         .unwrap_or_default();
     (process.linux_mut()?.files).put("/run/k3s/embedded-registry", embeds.as_bytes(), 0o644);
+    let stored = process
+        .state
+        .clusters
+        .get(cluster)
+        .ok_or("the cluster is gone")?;
+    let (roots, own) = (
+        credentials::shared(stored, "server-ca.crt").to_owned(),
+        credentials::authority(stored, "client-ca").leaf()?,
+    );
     process
         .linux_mut()?
         .files
-        .put(KUBELET_CERTIFICATE, b"", 0o644);
+        .put(KUBELET_CERTIFICATE, own.as_bytes(), 0o644);
     process.state.start_kubelet(process.id, kubelet);
+    process.state.edit_running(process.id, |running| {
+        running.credentials = Some((roots, Some(own)))
+    });
     Ok(())
 }
 

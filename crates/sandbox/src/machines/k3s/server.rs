@@ -47,7 +47,8 @@ pub(super) fn start(process: &mut Process<'_>, config: &Config, version: &str) -
             .store(&seat.cluster)
             .create(kube::coredns(COREDNS));
     }
-    let api = api_server(&cluster, &seat, config, &kubelet);
+    let authority = super::rotation::load(process, &seat.cluster)?;
+    let api = api_server(&cluster, &seat, config, &kubelet, authority);
     process.state.edit_running(process.id, |running| {
         (running.etcd, running.api) = (Some(seat.clone()), Some(api))
     });
@@ -170,7 +171,13 @@ pub(super) fn node_of(member: &Member) -> &str {
         .map_or(&member.name, |(node, _)| node)
 }
 
-fn api_server(cluster: &Cluster, seat: &Seat, config: &Config, kubelet: &Kubelet) -> ApiServer {
+fn api_server(
+    cluster: &Cluster,
+    seat: &Seat,
+    config: &Config,
+    kubelet: &Kubelet,
+    authority: Authority,
+) -> ApiServer {
     let mut names = kube::service_names(
         shared(cluster, "cluster-domain"),
         shared(cluster, "service-cidr"),
@@ -184,10 +191,7 @@ fn api_server(cluster: &Cluster, seat: &Seat, config: &Config, kubelet: &Kubelet
             .map(str::to_owned),
     );
     names.extend(kubelet.addresses.iter().map(ToString::to_string));
-    let authority = Authority {
-        certificate: shared(cluster, "server-ca.crt").to_owned(),
-        key: shared(cluster, "server-ca.key").to_owned(),
-    };
+
     ApiServer {
         cluster: seat.cluster.clone(),
         version: kubelet.version.clone(),

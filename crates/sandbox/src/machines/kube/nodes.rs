@@ -240,7 +240,7 @@ fn node(kubelet: &Kubelet, architecture: &str) -> Value {
         "apiVersion": "v1", "kind": NODES,
         "metadata": {"name": kubelet.name, "labels": labels},
         "spec": {"taints": taints},
-        "status": {"nodeInfo": {"architecture": architecture, "operatingSystem": "linux"}},
+        "status": {"nodeInfo": {"architecture": architecture, "operatingSystem": "linux", "osImage": "Simulated", "kernelVersion": crate::machines::guest::KERNEL}},
     });
     if let Some(id) = &kubelet.provider_id {
         node.set(&["spec", "providerID"], id.as_str());

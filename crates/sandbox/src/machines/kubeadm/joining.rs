@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::certificates;
 use super::config::Config;
 use super::node::{self, API_MANIFEST};
 use super::phases::{self, ADMIN_CREDENTIALS, kubeconfig, put};
@@ -111,10 +112,17 @@ pub(super) fn join(
         .state
         .find_api(process.id, endpoint)
         .map_err(|error| format!("couldn't validate the identity of the API Server: {error}"))?;
-    let (cluster, certificate) = (api.cluster.clone(), api.tls.authority.certificate.clone());
-    if !discovery["caCertHashes"]
-        .strings()
-        .contains(&pin(&certificate))
+    let (cluster, signer) = (api.cluster.clone(), api.tls.authority.clone());
+    let info = process
+        .state
+        .store(&cluster)
+        .get("ConfigMap", "kube-public", "cluster-info");
+    let certificate = info
+        .and_then(|it| certificates::trusted_by(it["data"]["kubeconfig"].text()))
+        .unwrap_or_default();
+    let mut pins = certificate.split_inclusive("END CERTIFICATE-----").map(pin);
+    if !pins.any(|it| discovery["caCertHashes"].strings().contains(&it))
+        || !tls::is_trusted(&signer.certificate, &certificate)
     {
         return Err("couldn't validate the identity of the API Server: certificate signed by unknown authority".into());
     }
@@ -145,10 +153,10 @@ pub(super) fn join(
     phases::check_skew(kubeadm, config.version())?;
     if !config.is_control_plane() {
         put(process, &format!("{PKI}/ca.crt"), &certificate)?;
-        return enrol(process, &config, &cluster, endpoint);
+        return enrol(process, &config, &cluster, endpoint, &signer);
     }
     let endpoint = config.endpoint().ok_or("unable to add a new control plane instance to a cluster that doesn't have a stable controlPlaneEndpoint")?;
-    if load_authorities(process)?.certificate != certificate {
+    if !tls::is_trusted(&load_authorities(process)?.certificate, &certificate) {
         return Err("the certificate authority on this node is not the cluster's".into());
     }
     let member = member(process, &config)?;
@@ -206,13 +214,32 @@ fn start_control_plane(
         &kubeconfig(&seat.cluster, endpoint),
     )?;
     phases::api_certificate(process, config)?;
+    certificates::renew(process)?;
     phases::control_plane(process, config)?;
     phases::etcd(process, config)?;
-    enrol(process, config, &seat.cluster, endpoint)
+    enrol(
+        process,
+        config,
+        &seat.cluster,
+        endpoint,
+        &load_authorities(process)?,
+    )
 }
 
-fn enrol(process: &mut Process<'_>, config: &Config, cluster: &str, endpoint: &str) -> Exit {
-    put(process, KUBELET_CREDENTIALS, &kubeconfig(cluster, endpoint))?;
+fn enrol(
+    process: &mut Process<'_>,
+    config: &Config,
+    cluster: &str,
+    endpoint: &str,
+    signer: &Authority,
+) -> Exit {
+    let trusted = certificates::trusting(&process.read_text(&format!("{PKI}/ca.crt"))?);
+    put(
+        process,
+        KUBELET_CREDENTIALS,
+        &(kubeconfig(cluster, endpoint) + &trusted),
+    )?;
+    certificates::enrol(process, signer)?;
     phases::start_kubelet(process, config)
 }
 

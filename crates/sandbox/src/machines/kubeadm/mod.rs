@@ -3,6 +3,7 @@
 //! The files that kubeadm writes are at their real paths, and decide what runs as the real ones
 //! do, but hold only the little that the simulation reads back.
 
+mod certificates;
 mod config;
 mod etcd;
 mod joining;
@@ -73,6 +74,7 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
         ["upgrade", "apply", target] if arguments.has(&["y", "yes"]) => {
             phases::upgrade_cluster(process, version, target)
         }
+        ["certs", "renew", "all"] => certificates::renew(process),
         ["upgrade", "node"] => phases::upgrade_node(process, version),
         ["config", "images", "pull"] => phases::pull_images(process),
         ["config", "images", "list"] => {

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::certificates;
 use super::phases::read_kubeconfig;
 use super::{KUBELET_CREDENTIALS, MANIFESTS, PKI};
 use crate::machines::guest::ApiServer;
@@ -55,6 +56,10 @@ fn start(process: &mut Process<'_>, version: &str) -> Exit {
         ));
     }
     process.state.start_kubelet(process.id, kubelet);
+    let credentials = certificates::of_the_kubelet(process);
+    process
+        .state
+        .edit_running(process.id, |running| running.credentials = credentials);
     run_static_pods(process.state, process.id);
     Ok(())
 }
@@ -85,9 +90,11 @@ pub(in crate::machines) fn run_static_pods(state: &mut State, id: &str) {
         return;
     };
     let files = &linux.files;
-    let etcd = linux
-        .etcd_data()
-        .filter(|seat| files.get(ETCD_MANIFEST).is_some() && state.is_member(seat));
+    let etcd = linux.etcd_data().filter(|seat| {
+        files.get(ETCD_MANIFEST).is_some()
+            && state.is_member(seat)
+            && !certificates::have_expired(files)
+    });
     let api = etcd
         .as_ref()
         .and_then(|seat| api_server(files, &seat.cluster, &guest.boot_id));
@@ -126,8 +133,8 @@ pub(in crate::machines) fn run_static_pods(state: &mut State, id: &str) {
 
 fn api_server(files: &Files, cluster: &str, boot_id: &str) -> Option<ApiServer> {
     let manifest = files.text(API_MANIFEST)?;
-    let authority = authority(files, "ca")?;
-    let clients = Clients::Optional(authority.certificate.clone());
+    let clients = Clients::Optional(authority(files, "ca")?.certificate);
+    let authority = serde_json::from_str(files.text(certificates::API_KEY)?).ok()?;
     Some(ApiServer {
         cluster: cluster.to_owned(),
         version: image_tag(yaml::<Value>(manifest).ok()?["spec"]["containers"][0]["image"].text())

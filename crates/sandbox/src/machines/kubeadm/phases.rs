@@ -39,10 +39,9 @@ pub(super) fn published_endpoint(store: &Store) -> Exit<String> {
 }
 
 pub(super) fn publish(process: &mut Process<'_>) -> Exit {
-    let (cluster, text) = (
-        reach_cluster(process)?,
-        process.read_text(ADMIN_CREDENTIALS)?,
-    );
+    let cluster = reach_cluster(process)?;
+    let text = process.read_text(ADMIN_CREDENTIALS)?
+        + &super::certificates::trusting(&process.read_text(&format!("{PKI}/ca.crt"))?);
     let metadata = json!({"namespace": CLUSTER_INFO.0, "name": CLUSTER_INFO.1});
     let info = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"kubeconfig": text}});
     process.state.store(&cluster).put(info);
@@ -87,7 +86,7 @@ pub(super) fn api_certificate(process: &mut Process<'_>, config: &Config) -> Exi
     let files = &process.linux()?.files;
     node::authority(files, "ca").ok_or("couldn't load the certificate authority ca")?;
     let Some(existing) = files.text(API_CERTIFICATE) else {
-        put(process, &format!("{PKI}/apiserver.key"), "")?;
+        super::certificates::sign_for_the_api(process)?;
         return put(process, API_CERTIFICATE, &names.join("\n"));
     };
     match names
@@ -251,6 +250,7 @@ fn upgrade_static_pods(process: &mut Process<'_>, config: &Config) -> Exit {
     }
     etcd(process, config)?;
     control_plane(process, config)?;
+    super::certificates::renew(process)?;
     // Its certificate is renewed with the others.
     let credentials = process.read_text(ADMIN_CREDENTIALS)?;
     put(

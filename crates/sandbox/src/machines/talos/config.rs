@@ -43,6 +43,7 @@ const NEWER_KINDS: &[(u32, &[&str])] = &[
         ],
     ),
     (13, &["KubeSpanConfig", "EnvironmentConfig"]),
+    (14, &["KubeEtcdEncryptionConfig"]),
 ];
 const PROTECTED_KUBELET_FIELDS: &[&str] = &[
     "apiVersion",
@@ -102,6 +103,11 @@ pub(super) struct Config {
     /// A worker has the certificates of the two authorities, but not their keys.
     pub(super) os_authority: Authority,
     pub(super) authority: Authority,
+    /// The other authorities that are accepted beside each of these.
+    #[serde(default)]
+    os_accepted: String,
+    #[serde(default)]
+    accepted: String,
     pub(super) machine_token: String,
     pub(super) machine_names: Vec<String>,
     pub(super) bootstrap_token: String,
@@ -159,6 +165,8 @@ impl Config {
                 .map_err(|error| format!("machine.ca: {error}"))?,
             authority: authority(&cluster["ca"], is_control_plane)
                 .map_err(|error| format!("cluster.ca: {error}"))?,
+            os_accepted: accepted(machine),
+            accepted: accepted(cluster),
             machine_token: machine["token"].text().to_owned(),
             machine_names: machine["certSANs"].strings(),
             bootstrap_token: cluster["token"].text().to_owned(),
@@ -170,7 +178,7 @@ impl Config {
             node_subnets: machine["kubelet"]["nodeIP"]["validSubnets"].strings(),
             labels: labels(machine, is_control_plane),
             control_plane: is_control_plane
-                .then(|| control_plane(cluster, endpoint_host))
+                .then(|| control_plane(cluster, &documents, endpoint_host))
                 .transpose()?,
         };
         let protected = |key: &&&str| !machine["kubelet"]["extraConfig"][**key].is_null();
@@ -181,6 +189,14 @@ impl Config {
             return Err("etcd config is only allowed on control plane machines".into());
         }
         config.check(release).map(|()| config)
+    }
+
+    pub(super) fn os_trust(&self) -> String {
+        format!("{}{}", self.os_authority.certificate, self.os_accepted)
+    }
+
+    pub(super) fn trust(&self) -> String {
+        format!("{}{}", self.authority.certificate, self.accepted)
     }
 
     fn check(&self, release: u32) -> Result<(), String> {
@@ -303,7 +319,37 @@ fn labels(machine: &Value, is_control_plane: bool) -> BTreeMap<String, String> {
         .collect()
 }
 
-fn control_plane(cluster: &Value, endpoint_host: String) -> Result<ControlPlane, String> {
+fn accepted(section: &Value) -> String {
+    let authorities = section["acceptedCAs"].items().iter();
+    authorities
+        .filter_map(|it| decode_base64_text(it["crt"].text()))
+        .collect()
+}
+
+/// The key that the first Secrets were stored with, which has the name `key2` in either form.
+fn first_secretbox_key<'a>(cluster: &'a Value, documents: &'a [Value]) -> Result<&'a str, String> {
+    let field = &cluster["secretboxEncryptionSecret"];
+    let Some(document) = documents
+        .iter()
+        .find(|it| it["kind"] == "KubeEtcdEncryptionConfig")
+    else {
+        return Ok(field.text());
+    };
+    if !field.is_null() {
+        return Err("etcd encryption config is already set in v1alpha1 config".into());
+    }
+    let keys = document["config"]["resources"][0]["providers"][0]["secretbox"]["keys"].items();
+    Ok(keys
+        .iter()
+        .find(|it| it["name"] == "key2")
+        .map_or("", |it| it["secret"].text()))
+}
+
+fn control_plane(
+    cluster: &Value,
+    documents: &[Value],
+    endpoint_host: String,
+) -> Result<ControlPlane, String> {
     let etcd = authority(&cluster["etcd"]["ca"], true)
         .map_err(|error| format!("cluster.etcd.ca: {error}"))?;
     let domain = cluster["network"]["dnsDomain"]
@@ -327,7 +373,7 @@ fn control_plane(cluster: &Value, endpoint_host: String) -> Result<ControlPlane,
         tokens: tokens.join(" "),
         version: image_tag(cluster["apiServer"]["image"].text()).to_owned(),
         names,
-        etcd_secrets: sha256(etcd.certificate + cluster["secretboxEncryptionSecret"].text()),
+        etcd_secrets: sha256(etcd.certificate + first_secretbox_key(cluster, documents)?),
         etcd_subnets: cluster["etcd"]["advertisedSubnets"].strings(),
         manifests: manifests::of(cluster)?,
         pods: manifests::static_pods(cluster),

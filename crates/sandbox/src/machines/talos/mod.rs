@@ -125,7 +125,7 @@ fn serving(guest: &Guest) -> Option<Serving> {
             .flat_map(|config| config.machine_names.clone()),
     );
     let clients = match &talos.config {
-        Some(config) => Clients::Required(config.os_authority.certificate.clone()),
+        Some(config) => Clients::Required(config.os_trust()),
         None => Clients::Anonymous,
     };
     Some(Serving {

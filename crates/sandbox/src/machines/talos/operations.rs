@@ -135,7 +135,11 @@ pub(super) fn reconfigure(
         STAGED => edit(state, id, |talos| talos.staged = Some(new)),
         _ => {
             let restarts_kubelet = (&old.kubelet, &old.node_subnets, &old.network.hostname)
-                != (&new.kubelet, &new.node_subnets, &new.network.hostname);
+                != (&new.kubelet, &new.node_subnets, &new.network.hostname)
+                || old.trust() != new.trust();
+            if old.os_trust() != new.os_trust() {
+                edit(state, id, |talos| talos.apid = None);
+            }
             edit(state, id, |talos| talos.config = Some(new));
             state.guests.get_mut(id).into_iter().for_each(set_addresses);
             services::relabel(state, id, &old.labels);

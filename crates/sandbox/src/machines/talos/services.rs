@@ -19,7 +19,7 @@ const KUBELET_MILLISECONDS: u64 = 100;
 /// The schematic with `qemu-guest-agent` and nothing else.
 const GUEST_AGENT_SCHEMATIC: &str =
     "ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515";
-const BOOTSTRAP_TOKEN: &str = "bootstrap-token";
+
 const ETCD_SECRETS: &str = "etcd-secrets";
 const TOKENS: &str = "service-account-tokens";
 
@@ -75,7 +75,7 @@ fn control_planes<'a>(
         let reachable =
             |(_, address): (&str, IpAddr)| state.holder(Origin::Machine(id), address).is_some();
         config.control_plane.is_some()
-            && config.os_authority.certificate == own.os_authority.certificate
+            && own.os_trust().contains(&config.os_authority.certificate)
             && guest.is_up()
             && (guest.spec.id == id || guest.private_addresses().any(reachable))
     })
@@ -84,8 +84,9 @@ fn control_planes<'a>(
 /// A worker has its certificate signed by a control plane, in return for the machine token.
 fn start_apid(state: &mut State, id: &str) -> Option<()> {
     let (_, config) = configured(state, id).filter(|(guest, _)| guest.listener(PORT).is_none())?;
-    let (_, signer) = control_planes(state, id, config)
-        .find(|(_, other)| other.machine_token == config.machine_token)?;
+    let signers = control_planes(state, id, config)
+        .filter(|(_, other)| other.machine_token == config.machine_token);
+    let (_, signer) = signers.min_by_key(|(guest, _)| guest.spec.id != id)?;
     let apid = Apid::signed_by(signer.os_authority.clone());
     state.guests.get_mut(id)?.talos_mut()?.apid = Some(apid);
     Some(())
@@ -119,10 +120,8 @@ pub(super) fn new_member(guest: &Guest, control_plane: &ControlPlane) -> Option<
 
 pub(super) fn new_cluster(config: &Config, control_plane: &ControlPlane) -> Cluster {
     let mut cluster = Cluster::new(Flavor::Talos, &config.authority.certificate);
-    cluster.shared = BTreeMap::from([
-        (BOOTSTRAP_TOKEN.to_owned(), config.bootstrap_token.clone()),
-        (ETCD_SECRETS.to_owned(), control_plane.etcd_secrets.clone()),
-    ]);
+    cluster.shared =
+        BTreeMap::from([(ETCD_SECRETS.to_owned(), control_plane.etcd_secrets.clone())]);
     cluster
 }
 
@@ -228,12 +227,14 @@ fn start_api_server(state: &mut State, id: &str) -> Option<()> {
     let vips: Vec<IpAddr> = links
         .flat_map(|(index, link)| config.network.vips_of(index, &link.mac))
         .collect();
-    let is_current =
-        |api: &ApiServer| api.version == control_plane.version && api.tls.names == names;
+    let clients = Clients::Optional(config.trust());
+    let is_current = |api: &ApiServer| {
+        api.version == control_plane.version && api.tls.names == names && api.tls.clients == clients
+    };
     if guest.running.api.as_ref().is_some_and(is_current) && guest.running.vips == vips {
         return None;
     }
-    let clients = Clients::Optional(config.authority.certificate.clone());
+
     let api = ApiServer {
         cluster: seat.cluster.clone(),
         version: control_plane.version.clone(),
@@ -250,15 +251,24 @@ fn start_api_server(state: &mut State, id: &str) -> Option<()> {
     create_manifests(state, id)
 }
 
+fn token_secret(config: &Config) -> String {
+    format!(
+        "bootstrap-token-{}",
+        config.bootstrap_token.split('.').next().unwrap_or_default()
+    )
+}
+
 pub(super) fn create_manifests(state: &mut State, id: &str) -> Option<()> {
     let (guest, config) = configured(state, id)?;
     let (groups, cluster) = (
         config.control_plane.as_ref()?.manifests.clone(),
         guest.api()?.cluster.clone(),
     );
+    let token = serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": token_secret(config), "namespace": kube::SYSTEM}});
     groups
         .into_iter()
         .flat_map(|(_, objects)| objects)
+        .chain([token])
         .for_each(|object| state.store(&cluster).create(object));
     Some(())
 }
@@ -270,11 +280,12 @@ fn start_kubelet(state: &mut State, id: &str) -> Option<()> {
     let discovered = control_planes(state, id, config).filter_map(|(other, _)| other.api());
     let admits = |api: &&ApiServer| {
         let token = state
-            .clusters
+            .objects
             .get(&api.cluster)
-            .and_then(|cluster| cluster.shared.get(BOOTSTRAP_TOKEN));
-        api.tls.authority.certificate == config.authority.certificate
-            && token == Some(&config.bootstrap_token)
+            .and_then(|it| it.get("Secret", kube::SYSTEM, &token_secret(config)));
+        // A kubelet that has joined has a certificate.
+        config.trust().contains(&api.tls.authority.certificate)
+            && (token.is_some() || guest.enrolment.is_some())
     };
     let api = guest
         .api()
@@ -293,7 +304,9 @@ fn start_kubelet(state: &mut State, id: &str) -> Option<()> {
             .filter(|addresses| !addresses.is_empty())?;
     }
     kubelet.bind(guest).ok()?;
+    let roots = config.trust();
     state.start_kubelet(id, kubelet);
+    state.edit_running(id, |running| running.credentials = Some((roots, None)));
     relabel(state, id, &BTreeMap::new())
 }
 

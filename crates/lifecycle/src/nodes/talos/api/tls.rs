@@ -13,6 +13,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(in crate::nodes::talos) struct Connectors {
     /// Both sides prove that they belong to the cluster.
     pub mutual: TlsConnector,
@@ -26,9 +27,11 @@ impl Connectors {
         let key = PrivateKeyDer::from_pem_slice(admin.key.to_standard_pem().expose().as_bytes())
             .map_err(unusable)?;
         let mut roots = RootCertStore::empty();
-        roots
-            .add(secrets.talos()?.os_ca.certificate.der().into())
-            .map_err(unusable)?;
+        for keys in secrets.accepted() {
+            roots
+                .add(keys.talos()?.os_ca.certificate.der().into())
+                .map_err(unusable)?;
+        }
 
         let provider = Arc::new(aws_lc_rs::default_provider());
         let any_certificate = AnyCertificate(provider.signature_verification_algorithms);

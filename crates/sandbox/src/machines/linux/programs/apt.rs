@@ -12,6 +12,11 @@ const LISTS_LOCK: &str = "/var/lib/apt/lists/lock";
 /// At pkgs.k8s.io, the copies of the key beside the minor releases before this one have expired.
 const OLDEST_SIGNED: u32 = 35;
 const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+/// Stands for the mirror: each file in it is named after a package that has an update.
+const OFFERED: &str = "/var/lib/apt/offered";
+/// Those that the last `update` has seen.
+const KNOWN: &str = "/var/lib/apt/lists/upgradable";
+const HOLDS: &str = "/var/lib/dpkg/holds";
 
 fn failure(message: String) -> Failure {
     Failure::with_status(APT_ERROR, format!("E: {message}"))
@@ -19,8 +24,10 @@ fn failure(message: String) -> Failure {
 
 pub(super) fn apt_get(process: &mut Process<'_>, words: &[String]) -> Exit {
     process.require_root()?;
-    match Arguments::parse(words, &["o"]).operands[..] {
+    let arguments = Arguments::parse(words, &["o"]);
+    match arguments.operands[..] {
         ["update"] => update(process),
+        ["upgrade"] => upgrade(process, arguments.has(&["simulate"])),
         ["install", ref packages @ ..] => packages
             .iter()
             .try_for_each(|package| install(process, package)),
@@ -31,7 +38,16 @@ pub(super) fn apt_get(process: &mut Process<'_>, words: &[String]) -> Exit {
 pub(super) fn apt_mark(process: &mut Process<'_>, words: &[String]) -> Exit {
     process.require_root()?;
     match words.first().map(String::as_str) {
-        Some("hold" | "unhold" | "auto") => Ok(()),
+        Some("hold") => {
+            for package in words.iter().skip(1) {
+                process
+                    .linux_mut()?
+                    .files
+                    .put(&format!("{HOLDS}/{package}"), b"", 0o644);
+            }
+            Ok(())
+        }
+        Some("unhold" | "auto") => Ok(()),
         _ => Err(Failure::unsupported(words)),
     }
 }
@@ -96,7 +112,30 @@ fn update(process: &mut Process<'_>) -> Exit {
         }
         indexes.insert(release.to_owned());
     }
-    process.linux_mut()?.apt_indexes = Some(indexes);
+    let linux = process.linux_mut()?;
+    linux.apt_indexes = Some(indexes);
+    for package in linux.files.names_in(OFFERED) {
+        linux.files.put(&format!("{KNOWN}/{package}"), b"", 0o644);
+    }
+    Ok(())
+}
+
+fn upgrade(process: &mut Process<'_>, is_simulated: bool) -> Exit {
+    let files = &process.linux()?.files;
+    let (mut packages, held) = (files.names_in(KNOWN), files.names_in(HOLDS));
+    packages.retain(|it| !held.contains(it));
+    for package in packages {
+        process.print_line(format!("Inst {package} [1] (2 simulated)"));
+        if !is_simulated {
+            require_way_out(process)?;
+            let files = &mut process.linux_mut()?.files;
+            files.remove(&format!("{KNOWN}/{package}"));
+            files.remove(&format!("{OFFERED}/{package}"));
+            if package.starts_with("linux-image") {
+                files.put("/run/reboot-required", b"", 0o644);
+            }
+        }
+    }
     Ok(())
 }
 
@@ -131,6 +170,7 @@ fn install(process: &mut Process<'_>, package: &str) -> Exit {
     };
     let architecture = process.guest()?.architecture();
     let files = &mut process.linux_mut()?.files;
+    files.put(&format!("/var/lib/dpkg/info/{name}.list"), b"", 0o644);
     let tools = if name == "containerd" {
         &["ctr"][..]
     } else {

@@ -18,6 +18,7 @@ const CURL_VALUES: &[&str] = &[
     "retry",
     "retry-delay",
     "retry-max-time",
+    "config",
     "cacert",
     "cert",
     "key",
@@ -48,6 +49,20 @@ pub(super) fn curl(process: &mut Process<'_>, words: &[String]) -> Exit {
     }
     let body = match url.strip_prefix(LOCAL_ETCD) {
         Some(path) => kubeadm::gateway(process, path, &arguments)?,
+        None if url == "https://localhost:6443/v1-k3s/token" => {
+            let settings = process.read_text(arguments.value(&["config"]).unwrap_or_default())?;
+            let setting = |name: &str| {
+                settings.lines().find_map(|it| {
+                    serde_json::from_str::<String>(it.strip_prefix(name)?.strip_prefix(" = ")?).ok()
+                })
+            };
+            crate::machines::k3s::rotate_token(
+                process,
+                &setting("user").unwrap_or_default(),
+                &setting("data").unwrap_or_default(),
+            )?;
+            String::new()
+        }
         None => download(process, url)?,
     };
     deliver(process, arguments.value(&["o", "output"]), body.into())

@@ -68,6 +68,7 @@ fn stock(name: &str) -> Option<Program> {
         "mkfs.xfs" => |process, words| disks::mkfs(process, "xfs", words),
         "mount" => disks::mount,
         "mv" => files::mv,
+        "pgrep" => system::pgrep,
         "pkill" => system::pkill,
         "poweroff" => |process, _| system::poweroff(process),
         "printf" => text::printf,
@@ -95,7 +96,7 @@ fn stock(name: &str) -> Option<Program> {
         "xz" | "unxz" | "xzcat" => curl::xz,
         // Nothing that these change or wait for is simulated.
         ":" | "true" | "sleep" | "sync" | "modprobe" | "swapoff" | "udevadm" | "umask"
-        | "locale-gen" => |_, _| Ok(()),
+        | "locale-gen" | "dpkg" => |_, _| Ok(()),
         _ => return None,
     })
 }
@@ -188,6 +189,7 @@ pub(super) fn reads_input(words: &[String]) -> bool {
         .collect();
     match words[..] {
         ["sh" | "bash", "-c", script, ..] => shell::reads_input(script),
+        ["curl", ..] => words.windows(2).any(|it| it == ["--config", "-"]),
         ["cat" | "sh" | "bash"] | ["sh" | "bash", "-s", ..] | ["tee", ..] => true,
         ["dd", ..] => !words.iter().any(|word| word.starts_with("if=")),
         ["sha256sum", ..] => words.iter().skip(1).all(|word| word.starts_with('-')),

@@ -161,10 +161,10 @@ pub(super) fn uname(process: &mut Process<'_>, words: &[String]) -> Exit {
     } else {
         "x86_64"
     };
-    process.print_line(if Arguments::parse(words, &[]).has(&["m"]) {
-        machine
-    } else {
-        "Linux"
+    process.print_line(match words.concat().as_str() {
+        "-m" => machine,
+        "-r" => crate::machines::guest::KERNEL,
+        _ => "Linux",
     });
     Ok(())
 }
@@ -252,7 +252,24 @@ pub(super) fn poweroff(process: &mut Process<'_>) -> Exit {
     Ok(())
 }
 
-/// A kubelet that runs starts either of these again.
+pub(super) fn pgrep(process: &mut Process<'_>, words: &[String]) -> Exit {
+    let running = &process.guest()?.running;
+    let runs = match Arguments::parse(words, &[]).operands[..] {
+        ["kube-apiserver"] => running.api.is_some(),
+        ["etcd"] => running.etcd.is_some(),
+        ["kube-controller" | "kube-scheduler"] => {
+            running.kubelet.is_some() && running.api.is_some()
+        }
+        _ => return Err(Failure::unsupported(words)),
+    };
+    if runs {
+        Ok(())
+    } else {
+        Err(Failure::silent(1))
+    }
+}
+
+/// A kubelet that runs starts any of these again.
 pub(super) fn pkill(process: &mut Process<'_>, words: &[String]) -> Exit {
     process.require_root()?;
     match Arguments::parse(words, &[]).operands[..] {
@@ -260,6 +277,13 @@ pub(super) fn pkill(process: &mut Process<'_>, words: &[String]) -> Exit {
         ["kube-apiserver"] => process
             .state
             .edit_running(process.id, |running| running.api = None),
+        ["etcd"] => {
+            process
+                .state
+                .edit_running(process.id, |running| running.etcd = None);
+            process.state.watch(process.id);
+        }
+        ["kube-controller" | "kube-scheduler"] => {}
         _ => return Err(Failure::unsupported(words)),
     }
     Ok(())

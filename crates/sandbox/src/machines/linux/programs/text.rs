@@ -86,8 +86,23 @@ pub(super) fn grep(process: &mut Process<'_>, words: &[String]) -> Exit {
         (false, true) => line.ends_with(text),
         (false, false) => line.contains(text),
     };
-    let mut lines = read_lines(process, paths)?;
-    lines.retain(|line| matches(line) != arguments.has(&["v"]));
+    let mut lines = Vec::new();
+    for path in inputs(paths) {
+        let own = match read_lines(process, &[path]) {
+            Err(_) if arguments.has(&["s"]) => continue,
+            own => own?,
+        };
+        let own = own
+            .into_iter()
+            .filter(|line| matches(line) != arguments.has(&["v"]));
+        lines.extend(own.map(|line| {
+            if arguments.has(&["H"]) {
+                format!("{path}:{line}")
+            } else {
+                line
+            }
+        }));
+    }
     if !arguments.has(&["q"]) {
         lines.iter().for_each(|line| process.print_line(line));
     }
