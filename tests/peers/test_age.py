@@ -59,3 +59,34 @@ def test_a_backup_is_encrypted_when_the_secrets_are(tool, encrypted):
 
     restored = made.json("restore", "--sandbox", "--yes", "backup.age")
     assert [change["name"] for change in restored["changes"] if change["losesData"]] == ["etcd"]
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "rsa"])
+def test_an_ssh_key_serves_as_recipient_and_as_identity(project, tool, kind):
+    made = project("hetzner-k3s")
+    key, public, values = (made.folder / name for name in ("id", "id.pub", "values.sops.yaml"))
+    run("ssh-keygen", "-q", "-t", kind, "-N", "", "-C", "ada@example.com", "-f", key)
+    recipient = public.read_text().strip()
+    values.write_text("word: only-for-ada\n")
+    run(tool("sops"), "--encrypt", "--age", recipient, "--in-place", values, env=made.environment)
+    made.file.write_text(
+        made.file.read_text()
+        + f"secrets: {{recipients: [{recipient}], values: {{word: {{sops: {values.name}, key: word}}}}}}\n"
+        + "registryAuth: {ghcr.io: {username: ada, password: '${secrets.word}'}}\n"
+    )
+    made.environment.update(PATH=str(tool("sops").parent), SOPS_AGE_KEY_FILE=str(key))
+    rendered = made.render()
+    assert "only-for-ada" in next(rendered.glob("nodes/*/registries.yaml")).read_text()
+    authority, stored = rendered / "pki/server-ca.key", made.folder / "cluster.secrets.yaml.age"
+    before = authority.read_text()
+
+    plain = run(tool("age"), "--decrypt", "--identity", key, stored).stdout
+    stored.unlink()
+    authority.unlink()
+    run(tool("age"), "--encrypt", "--recipients-file", public, "--output", stored, input=plain)
+    made.render()
+    assert authority.read_text() == before
+
+    run("ssh-keygen", "-q", "-p", "-P", "", "-N", "a long phrase", "-f", key)
+    refused = made.run("render", "--dir", "again", check=False)
+    assert refused.returncode == 1 and "has a passphrase" in refused.stderr

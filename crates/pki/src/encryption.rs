@@ -11,11 +11,11 @@ pub fn is_encrypted(bytes: &[u8]) -> bool {
         || bytes.starts_with(b"-----BEGIN AGE ENCRYPTED FILE-----")
 }
 
-/// The age public keys to which a file is encrypted.
+/// The age or SSH public keys to which a file is encrypted.
 pub struct Recipients(Vec<Box<dyn age::Recipient + Send + Sync>>);
 
 impl Recipients {
-    /// Parses `age1…` keys, classic or post-quantum.
+    /// Parses `age1…` keys, classic or post-quantum, and `ssh-ed25519` and `ssh-rsa` ones.
     pub fn parse(keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
         let recipients = keys.into_iter().zip(1..).map(|(key, position)| {
             parse_recipient(key.as_ref().trim()).ok_or(Error::InvalidRecipient { position })
@@ -50,8 +50,11 @@ impl Recipients {
     }
 }
 
-#[expect(deprecated, reason = "`age-keygen` makes classic keys by default")]
+#[expect(deprecated, reason = "classic keys and SSH keys are what people have")]
 fn parse_recipient(key: &str) -> Option<Box<dyn age::Recipient + Send + Sync>> {
+    if let Ok(ssh) = key.parse::<age::ssh::Recipient>() {
+        return Some(Box::new(ssh));
+    }
     match key.parse::<age::x25519::Recipient>() {
         Ok(classic) => Some(Box::new(classic)),
         Err(_) => Some(Box::new(key.parse::<age::pq::Recipient>().ok()?)),
@@ -64,18 +67,30 @@ impl fmt::Debug for Recipients {
     }
 }
 
-/// The age private keys with which a file is decrypted.
+/// The age or SSH private keys with which a file is decrypted.
 pub struct Identities(Vec<Box<dyn age::Identity + Send + Sync>>);
 
 impl Identities {
-    /// Reads an identity file as `age-keygen` writes it.
+    /// Reads an identity file as `age-keygen` writes it, or an SSH private key with no passphrase.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
+        if Self::is_ssh_key(file) {
+            return match age::ssh::Identity::from_buffer(file.trim_ascii(), None) {
+                Ok(key @ age::ssh::Identity::Unencrypted(_)) => Ok(Self(vec![Box::new(key)])),
+                Ok(age::ssh::Identity::Encrypted(_)) => Err(Error::LockedIdentity),
+                _ => Err(Error::InvalidIdentity),
+            };
+        }
         age::IdentityFile::from_buffer(file)
             .ok()
             .and_then(|file| file.into_identities().ok())
             .filter(|identities| !identities.is_empty())
             .map(Self)
             .ok_or(Error::InvalidIdentity)
+    }
+
+    /// Whether an identity file is in SSH's form and not in age's.
+    pub fn is_ssh_key(file: &[u8]) -> bool {
+        file.trim_ascii_start().starts_with(b"-----BEGIN ")
     }
 
     /// Decrypts an age file, binary or armored.

@@ -46,15 +46,24 @@ pub enum Error {
     /// A key is stored beside a certificate that it does not belong to.
     #[error("the key of the {0} authority does not belong to its certificate")]
     KeyMismatch(&'static str),
-    /// An entry of the recipient list is not an age public key.
-    #[error("recipient {position} is not an age public key (age1…); `age-keygen -y` prints one")]
+    /// An entry of the recipient list is no key that age encrypts to.
+    #[error(
+        "recipient {position} is not an age public key (age1…), an ssh-ed25519 key or an ssh-rsa key of at least 2048 bits; `age-keygen -y` prints one"
+    )]
     InvalidRecipient {
         /// Its place in the list, counted from 1. The text may be a private key, so it is not kept.
         position: usize,
     },
     /// The identity file holds no usable age key.
-    #[error("expected an age identity file, with lines that start with AGE-SECRET-KEY-")]
+    #[error(
+        "expected an age identity file, with lines that start with AGE-SECRET-KEY-, or an Ed25519 or RSA key of SSH"
+    )]
     InvalidIdentity,
+    /// The identity is an SSH key that has a passphrase.
+    #[error(
+        "this SSH key has a passphrase, which Keelwright does not ask for; use a key that has none"
+    )]
+    LockedIdentity,
     /// Encryption failed.
     #[error("cannot encrypt: {0}")]
     Encrypt(String),

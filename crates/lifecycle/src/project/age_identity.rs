@@ -1,6 +1,7 @@
 //! The operator's age identity.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use keelwright_model::limits::FILE_BYTES;
@@ -32,7 +33,7 @@ impl AgeIdentity {
         }
     }
 
-    pub(super) fn text(&self) -> Result<&Secret> {
+    fn text(&self) -> Result<&Secret> {
         if let Some(text) = self.text.get() {
             return Ok(text);
         }
@@ -40,6 +41,21 @@ impl AgeIdentity {
         Ok(self
             .text
             .get_or_init(|| String::from_utf8_lossy(&bytes).into_owned().into()))
+    }
+
+    /// `sops` takes an SSH key only from a file, and fails on one among its age keys.
+    pub(super) fn lend_to(&self, sops: &mut Command) -> Result<()> {
+        let text = self.text()?.expose();
+        if !Identities::is_ssh_key(text.as_bytes()) {
+            sops.env("SOPS_AGE_KEY", text);
+            return Ok(());
+        }
+        sops.env_remove("SOPS_AGE_KEY")
+            .env_remove("SOPS_AGE_KEY_FILE");
+        if self.origin.is_file() {
+            sops.env("SOPS_AGE_SSH_PRIVATE_KEY_FILE", &self.origin);
+        }
+        Ok(())
     }
 
     pub(super) fn parsed(&self) -> Result<Identities> {

@@ -78,10 +78,7 @@ impl Project {
         sops.args(["--decrypt", "--output-type", "json"])
             .arg(absolute);
         if let Some(identity) = &self.store.age_identity {
-            sops.env(
-                "SOPS_AGE_KEY",
-                identity.text().map_err(|it| it.to_string())?.expose(),
-            );
+            identity.lend_to(&mut sops).map_err(|it| it.to_string())?;
         }
         let output = sops.stdin(Stdio::null()).output();
         let output = output.map_err(|cause| format!("`sops` cannot be run: {cause}"))?;

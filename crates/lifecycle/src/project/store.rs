@@ -268,7 +268,8 @@ impl Store {
 
     /// An age file does not say whom it is for, so a comment inside it does.
     fn save_encrypted(&self, path: &Path, yaml: &str, recipients: &[String]) -> Result<()> {
-        let plain = format!("# Encrypted to {}\n{yaml}", recipients.join(" "));
+        let keys = Vec::from_iter(recipients.iter().map(|it| it.trim()));
+        let plain = format!("# Encrypted to {}\n{yaml}", keys.join(" "));
         let current = disk::read_if_present(path)?
             .filter(|bytes| is_encrypted(bytes))
             .map(|bytes| self.decrypted(path, bytes))
