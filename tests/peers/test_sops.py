@@ -48,8 +48,10 @@ def test_a_running_clusters_secrets_come_through_sops(folder):
     assert (made.folder / "cluster.secrets.yaml.age").exists()
     assert not (made.folder / "cluster.secrets.yaml").exists()
     assert "only-in-the-encrypted-file" not in made.file.read_text() + said.stdout + said.stderr
-    [patch] = (made.folder / "secret-patches").iterdir()
-    assert patch.stat().st_mode & 0o777 == 0o600
+    values = yaml.safe_load(made.file.read_text())["secrets"]["values"]
+    assert values == {"MOTTO": {"sops": "values.sops.yaml", "key": "MOTTO"}}
+    assert "${secrets.MOTTO}" in (made.folder / "patches/one.yaml").read_text()
+    assert not list(made.folder.glob("secret-*"))
 
 
 def test_without_the_key_nothing_is_imported(folder):

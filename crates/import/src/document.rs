@@ -17,6 +17,7 @@ use crate::{Error, Mistake, Note, NoteKind, hcl};
 
 const SIMPLIFY: &str = "make the file simpler";
 
+#[derive(Clone)]
 pub(crate) struct Document {
     file: PathBuf,
     source: Source,
@@ -29,7 +30,7 @@ pub(crate) struct Document {
     record: RefCell<Record>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Record {
     taken: foldhash::HashSet<KeyPath>,
     reasons: BTreeMap<KeyPath, &'static str>,

@@ -117,6 +117,36 @@ impl From<ClusterSpec> for Draft {
     }
 }
 
+impl Draft {
+    /// Declares a secret value that lies in a private file of its own.
+    pub(crate) fn keep_secret(&mut self, document: &Document, name: &str, value: &str) {
+        let path = format!("secret-values/{name}");
+        document.warn(
+            &KeyPath::root(),
+            format!(
+                "{path} holds a secret value, so it is private and ignored by git: keep a copy"
+            ),
+        );
+        let source = self.spec.secrets.values.entry(name.to_owned()).or_default();
+        source.file = Some(path.clone());
+        self.files.push(File {
+            path,
+            text: value.to_owned(),
+            secret: true,
+        });
+    }
+
+    /// Whether it would be imported.
+    pub(crate) fn passes(&self, document: &Document) -> bool {
+        let is_sound = || document.refuse_if_mistaken().is_ok();
+        is_sound()
+            && to_yaml(&self.spec).is_ok_and(|text| {
+                judge(document, &text, self);
+                is_sound()
+            })
+    }
+}
+
 pub(crate) fn to_yaml(value: &impl serde::Serialize) -> Result<String, Error> {
     let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
     serde_saphyr::to_string_with_options(value, options)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::KeyPath;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Secrecy {
     settings: BTreeSet<KeyPath>,
     /// The secret settings that have gone into the file being made.
@@ -35,6 +35,11 @@ impl Secrecy {
         if !self.values.contains_key(name) {
             self.values.insert(name.to_owned(), value.to_owned());
         }
+    }
+
+    /// The secret variables that were filled in.
+    pub(crate) fn variables(&self) -> Vec<String> {
+        self.values.keys().cloned().collect()
     }
 
     /// A message with `${NAME}` for each secret value that stands in it as a word of its own.

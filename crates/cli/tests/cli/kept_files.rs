@@ -193,7 +193,10 @@ fn an_import_keeps_secret_what_sops_kept_secret() {
         );
         write(&format!("{name}.plain"), text);
     };
-    write("sops", b"#!/bin/sh\nexec /bin/cat \"$2.plain\"\n");
+    let sops = br#"#!/bin/sh
+case "$4" in */a/values.sops.yaml) echo '{"ups": "q7z"}' ;; *) exec /bin/cat "$2.plain" ;; esac
+"#;
+    write("sops", sops);
     fs::set_permissions(folder.path("sops"), fs::Permissions::from_mode(0o755)).unwrap();
     let (recipient, bundle) = (folder.age_key(), running.read("out/talsecret.yaml"));
     let by_age = format!("{{age: [{{recipient: {recipient}}}]}}");
@@ -231,14 +234,22 @@ nodes:
 
     sealed("talsecret.sops.yaml", &bundle, &by_age);
     let ran = import("", "--dir a");
-    assert_eq!((ran.code, holders("a")), (Some(0), 2), "{}", ran.stderr);
+    assert_eq!((ran.code, holders("a")), (Some(0), 1), "{}", ran.stderr);
     assert!(is_encrypted(&folder.read(&format!("a/{ENCRYPTED}"))));
-    folder.ok("render -f a/cluster.yaml --dir out --age-identity key");
+    assert_eq!(
+        folder.read("a/values.sops.yaml"),
+        folder.read("talenv.sops.yaml")
+    );
+    let mut render = folder.command("render -f a/cluster.yaml --dir out --age-identity key");
+    let ran = Ran::of(render.env("PATH", folder.0.path()));
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+    let has_value = |file: &PathBuf| fs::read_to_string(file).unwrap().contains("UPS=q7z");
+    assert!(files_below(&folder.path("out")).iter().any(has_value));
     assert_eq!(folder.read("out/talsecret.yaml"), bundle);
     assert!(!folder.path("a").join(PLAIN).exists());
 
     import("additionalApiServerCertSans: ['${host}']", "--dir b");
-    assert_eq!(holders("b"), 3);
+    assert_eq!(holders("b"), 2);
     let ignored = String::from_utf8(folder.read("b/.gitignore")).unwrap();
     assert!(
         ignored.ends_with("/cluster.yaml\n/cluster.lock\n/secret-patches/\n"),

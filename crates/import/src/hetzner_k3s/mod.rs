@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use keelwright_model::{ClusterSpec, Distribution, K3s, PoolSpec, Role, Taint};
 
+use crate::outcome::Draft;
 use crate::settings::{CREDENTIAL, Setting};
 use crate::{Options, hetzner};
 
@@ -81,12 +82,13 @@ fn is_on_by_default(switch: &Setting<'_>, key: &str, value: &str) -> bool {
     })
 }
 
-pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> ClusterSpec {
+pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
     root.leave_each(NOT_CARRIED);
     let mut spec = hetzner::cluster(root, k3s, pools);
+    let mut registries = registries::Registries::default();
     if let Some(Distribution::K3s(k3s)) = &mut spec.distribution {
         pods::plugin(root, &mut k3s.server_options, &mut spec.addons);
-        spec.registry_mirrors = registries::mirrors(root, &mut k3s.server_options);
+        registries = registries::read(root, &mut k3s.server_options);
     }
     network(root, &mut spec);
     access::convert(root, options, &mut spec);
@@ -110,7 +112,9 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> ClusterSpec {
         .get("addons.cloud_controller_manager.enabled")
         .flag()
         .filter(|on| !on);
-    spec
+    let mut draft = Draft::from(spec);
+    registries.add_to(&mut draft, root.document);
+    draft
 }
 
 fn k3s(root: &Setting<'_>) -> K3s {

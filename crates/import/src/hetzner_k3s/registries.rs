@@ -2,14 +2,35 @@
 
 use std::collections::BTreeMap;
 
+use keelwright_model::references::OPENING;
 use keelwright_model::{OneOrMany, Options, Source};
+use serde_json::Value;
 
 use super::{SERVER_OPTIONS, is_on_by_default};
+use crate::document::Document;
+use crate::outcome::Draft;
 use crate::settings::{Setting, may_hold_credential};
 
-type Mirrors = BTreeMap<String, OneOrMany<String>>;
+#[derive(Default)]
+pub(super) struct Registries {
+    mirrors: BTreeMap<String, OneOrMany<String>>,
+    /// By host, the user's name and the password.
+    logins: BTreeMap<String, [String; 2]>,
+}
 
-pub(super) fn mirrors(root: &Setting<'_>, server: &mut Options) -> Mirrors {
+impl Registries {
+    pub(super) fn add_to(self, draft: &mut Draft, document: &Document) {
+        draft.spec.registry_mirrors = self.mirrors;
+        for (host, [username, password]) in self.logins {
+            let name = format!("registry-{}", host.replace(':', "-"));
+            draft.keep_secret(document, &name, &password);
+            let login = draft.spec.registry_auth.entry(host).or_default();
+            (login.username, login.password) = (username, format!("{OPENING}{name}}}"));
+        }
+    }
+}
+
+pub(super) fn read(root: &Setting<'_>, server: &mut Options) -> Registries {
     let block = root.any(
         "addons.embedded_registry_mirror",
         &["embedded_registry_mirror"],
@@ -24,30 +45,39 @@ pub(super) fn mirrors(root: &Setting<'_>, server: &mut Options) -> Mirrors {
         server.insert(option.into(), true.into());
     }
     let file = block.get("private_registry_config");
-    let mut mirrors = match file.text() {
+    let mut found = match file.text() {
         Some(text) => listed(&file, &text),
         None if is_on => {
             (root.document).implied("registryMirrors", "every registry, with no endpoint");
-            Mirrors::from([("*".to_owned(), OneOrMany::default())])
+            Registries {
+                mirrors: [("*".to_owned(), OneOrMany::default())].into(),
+                ..Registries::default()
+            }
         }
-        None => Mirrors::new(),
+        None => Registries::default(),
     };
-    mirrors.retain(|_, endpoints| is_on || !endpoints.is_empty());
-    mirrors
+    found
+        .mirrors
+        .retain(|_, endpoints| is_on || !endpoints.is_empty());
+    found
 }
 
-fn listed(setting: &Setting<'_>, text: &str) -> Mirrors {
+fn listed(setting: &Setting<'_>, text: &str) -> Registries {
     let Ok(file) = Source::new(text).value() else {
         setting.fail(
             "this text is not valid YAML",
             "write it as k3s's registries.yaml",
         );
-        return Mirrors::new();
+        return Registries::default();
     };
-    let has_more = |value: &serde_json::Value, known: &str| {
-        (value.as_object()).is_some_and(|keys| keys.keys().any(|key| key != known))
+    let has_more = |value: &Value, known: &[&str]| {
+        (value.as_object())
+            .is_some_and(|keys| keys.keys().any(|key| !known.contains(&key.as_str())))
     };
-    let (mut mirrors, mut is_partial) = (Mirrors::new(), has_more(&file, "mirrors"));
+    let (mut found, mut is_partial) = (
+        Registries::default(),
+        has_more(&file, &["mirrors", "configs"]),
+    );
     for (registry, mirror) in file["mirrors"].as_object().into_iter().flatten() {
         let all = mirror["endpoint"].as_array().map_or(&[][..], Vec::as_slice);
         let urls = all.iter().filter_map(|url| url.as_str());
@@ -55,13 +85,32 @@ fn listed(setting: &Setting<'_>, text: &str) -> Mirrors {
             .filter(|url| !may_hold_credential(url))
             .map(str::to_owned)
             .collect();
-        is_partial |= urls.len() < all.len() || has_more(mirror, "endpoint");
-        mirrors.insert(registry.clone(), urls.into());
+        is_partial |= urls.len() < all.len() || has_more(mirror, &["endpoint"]);
+        found.mirrors.insert(registry.clone(), urls.into());
+    }
+    for (host, config) in file["configs"].as_object().into_iter().flatten() {
+        let login = login(host, &config["auth"]);
+        is_partial |= login.is_none()
+            || has_more(config, &["auth"])
+            || has_more(&config["auth"], &["username", "password"]);
+        found.logins.extend(login.map(|it| (host.clone(), it)));
     }
     if is_partial {
         setting.give_up(
-            "its mirrors' endpoints are kept, but not credentials, TLS settings or rewrites",
-        );
+            "its mirrors' endpoints and its hosts' names with passwords are kept, but not other credentials, TLS settings or rewrites");
     }
-    mirrors
+    found
+}
+
+fn login(host: &str, auth: &Value) -> Option<[String; 2]> {
+    let is_one_host = host
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || ".-:".contains(c));
+    let text = |key: &str| {
+        auth[key]
+            .as_str()
+            .filter(|it| is_one_host && !it.is_empty())
+            .map(str::to_owned)
+    };
+    Some([text("username")?, text("password")?])
 }

@@ -5,6 +5,7 @@ mod network;
 mod node;
 mod patches;
 mod pools;
+mod references;
 mod secrets;
 mod sops;
 mod variables;
@@ -34,22 +35,31 @@ pub(crate) const TALOS_SERVICES: &str = "10.96.0.0/12";
 pub(crate) fn read(file: &Path, options: &Options) -> Result<(Document, Draft), Error> {
     let mut document = Document::yaml(file)?;
     let variables = Variables::load(&document, options)?;
-    variables.fill_document(&mut document);
+    let referring = references::choose(&document, &variables, options);
+    referring.fill_document(&mut document);
     document.refuse_if_mistaken()?;
     let secrets = secrets::take_over(&document, &variables, options)?;
     Ok(document.converted(|root| {
-        let mut patches = Patches::new(&variables);
-        let mut spec = convert(root, options, &mut patches);
+        let mut draft = draft(root, &referring, options);
         let (file, recipients) = secrets.unzip();
-        spec.secrets.recipients = recipients
+        draft.spec.secrets.recipients = recipients
             .unwrap_or_else(|| options.recipients.clone())
             .into();
-        Draft {
-            spec,
-            files: file.into_iter().chain(patches.files).collect(),
-            origins: patches.origins,
-        }
+        draft.files.splice(..0, file);
+        draft
     }))
+}
+
+fn draft(root: &Setting<'_>, variables: &Variables, options: &Options) -> Draft {
+    let mut patches = Patches::new(variables);
+    let spec = convert(root, options, &mut patches);
+    let mut draft = Draft {
+        spec,
+        files: patches.files,
+        origins: patches.origins,
+    };
+    references::declare(&mut draft, root.document, variables);
+    draft
 }
 
 /// A version that the source leaves out is one that goes with the other.

@@ -6,8 +6,8 @@ use std::path::Path;
 use keelwright_model::{KeyPath, Patch, Source};
 use serde_json::Value;
 
-use super::sops;
 use super::variables::{Origin, Variables};
+use super::{references, sops};
 use crate::limits::Weight;
 use crate::outcome::to_yaml;
 use crate::settings::{Setting, may_hold_credential};
@@ -169,7 +169,7 @@ impl<'a> Patches<'a> {
             origin.fail(cause, "let nodes share their patches");
             return None;
         }
-        let secret = is_secret || may_hold_credential(&text);
+        let secret = is_secret || may_hold_credential(&references::without_references(&text));
         let path = self.free_path(if secret { "secret-patches" } else { "patches" }, name);
         if secret {
             origin.warn(format!(

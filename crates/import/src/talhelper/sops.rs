@@ -11,6 +11,8 @@ use crate::{Error, document};
 
 pub(super) struct Opened {
     pub(super) text: String,
+    /// The file as it lies there, if that is encrypted.
+    pub(super) sealed: Option<String>,
     /// If it was encrypted, the age keys that each open it. Other kinds of key are left out.
     pub(super) recipients: Option<Vec<String>>,
 }
@@ -22,6 +24,7 @@ pub(super) fn open(file: &Path) -> Result<Opened, Error> {
     if !text.contains("ENC[AES256_GCM,") {
         return Ok(Opened {
             text,
+            sealed: None,
             recipients: None,
         });
     }
@@ -32,12 +35,13 @@ pub(super) fn open(file: &Path) -> Result<Opened, Error> {
         .filter(|key| Recipients::parse([key]).is_ok())
         .map(str::to_owned)
         .collect();
-    let text = decrypt(file).map_err(|cause| Error::Read {
+    let plain = decrypt(file).map_err(|cause| Error::Read {
         file: file.to_owned(),
         cause,
     })?;
     Ok(Opened {
-        text,
+        text: plain,
+        sealed: Some(text),
         recipients: Some(recipients),
     })
 }

@@ -1,16 +1,18 @@
 //! talhelper's `${VAR}`: where values come from, and how they are put in.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use keelwright_model::{KeyPath, Problem, limits};
+use keelwright_model::references::OPENING;
+use keelwright_model::{KeyPath, Problem, Source, limits};
 use serde_json::Value;
 
 use super::sops;
 use crate::document::Document;
 use crate::limits::Weight;
 use crate::settings::may_hold_credential;
-use crate::{Error, Options};
+use crate::{Error, File, Options};
 
 const USUAL_FILES: &[&str] = &[
     "talenv.yaml",
@@ -28,9 +30,21 @@ pub(super) enum Origin {
     Encrypted,
 }
 
-#[derive(Default)]
+/// Where a cluster file can find a variable's value.
+#[derive(Clone)]
+pub(super) enum Home {
+    Environment,
+    PlainFile,
+    Sops(Rc<File>),
+}
+
+#[derive(Clone, Default)]
 pub(super) struct Variables {
     values: BTreeMap<String, (String, Origin)>,
+    pub(super) homes: BTreeMap<String, Home>,
+    /// Those that are written as `${secrets.NAME}` instead of being filled in.
+    pub(super) referred: BTreeSet<String>,
+    encrypted_files: usize,
     /// If any file was encrypted, the age keys that open all such files.
     pub(super) recipients: Option<Vec<String>>,
 }
@@ -52,14 +66,15 @@ impl Variables {
         let mut variables = Self::default();
         for (name, value) in &options.variables {
             variables.set(name, value, false);
+            variables.homes.insert(name.clone(), Home::Environment);
         }
         for file in &options.env_files {
-            variables.read(&sops::open(file)?);
+            variables.read(file, &sops::open(file)?);
         }
         let usual = USUAL_FILES.iter().map(|name| document.folder().join(name));
         for file in usual.filter(|file: &PathBuf| options.env_files.is_empty() && file.exists()) {
             match sops::open(&file) {
-                Ok(opened) => variables.read(&opened),
+                Ok(opened) => variables.read(&file, &opened),
                 Err(error) => document.warn(
                     &KeyPath::root(),
                     format!("{error}; its variables are not set"),
@@ -70,7 +85,9 @@ impl Variables {
     }
 
     /// Lines of `NAME: value` or `NAME=value`.
-    fn read(&mut self, file: &sops::Opened) {
+    fn read(&mut self, path: &Path, file: &sops::Opened) {
+        let copy = self.copy_of(path, file);
+        let parsed = Source::new(&file.text).value().unwrap_or_default();
         if let Some(own) = &file.recipients {
             let shared = self.recipients.get_or_insert_with(|| own.clone());
             shared.retain(|key| own.contains(key));
@@ -81,12 +98,40 @@ impl Variables {
             let unquoted = ['"', '\'']
                 .iter()
                 .find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
-            self.set(
+            let (name, value) = (
                 name.trim_start_matches("export ").trim(),
                 unquoted.unwrap_or(value),
-                file.recipients.is_some(),
             );
+            self.set(name, value, file.recipients.is_some());
+            // talhelper reads lines and sops reads YAML, which need not agree.
+            match copy.clone().filter(|_| parsed[name] == value) {
+                Some(copy) => self.homes.insert(name.to_owned(), Home::Sops(copy)),
+                None if file.sealed.is_some() => self.homes.remove(name),
+                None => self.homes.insert(name.to_owned(), Home::PlainFile),
+            };
         }
+    }
+
+    /// An encrypted YAML file as it would lie beside the cluster file.
+    fn copy_of(&mut self, path: &Path, file: &sops::Opened) -> Option<Rc<File>> {
+        let is_yaml = path
+            .extension()
+            .is_some_and(|it| it == "yaml" || it == "yml");
+        let text = file.sealed.clone().filter(|_| is_yaml)?;
+        self.encrypted_files += 1;
+        let path = match self.encrypted_files {
+            1 => "values.sops.yaml".to_owned(),
+            number => format!("values-{number}.sops.yaml"),
+        };
+        Some(Rc::new(File {
+            path,
+            text,
+            secret: false,
+        }))
+    }
+
+    pub(super) fn value(&self, name: &str) -> &str {
+        self.values.get(name).map_or("", |(value, _)| value)
     }
 
     fn set(&mut self, name: &str, value: &str, was_encrypted: bool) {
@@ -194,6 +239,7 @@ impl Variables {
             _ if reference == "$" => Ok(public("$")),
             // `$patch: delete` is Talos's own syntax.
             _ if name.is_empty() || reference == "patch" => Ok(public(&format!("${reference}"))),
+            Some(_) if self.referred.contains(name) => Ok(public(&format!("{OPENING}{name}}}"))),
             Some((value, origin)) => {
                 if *origin != Origin::Public {
                     document.secrecy.borrow_mut().hide(name, value);

@@ -187,3 +187,26 @@ fn an_open_load_balancer_stays_open_unless_addresses_are_given() {
     let result = try_files(Format::HetznerK3s, &files, &options).unwrap();
     assert!(!cluster(&result).api().open);
 }
+
+#[test]
+fn a_registrys_password_becomes_a_secret_value() {
+    let result = version_2(
+        "embedded_registry_mirror:\n  private_registry_config: |\n    configs: {'hub.example.com:5000': {auth: {username: ada, password: HUNTER2}}}",
+    );
+    let name = "registry-hub.example.com-5000";
+    assert_eq!(
+        data(&result)["registryAuth"],
+        json!({"hub.example.com:5000": {"username": "ada", "password": format!("${{secrets.{name}}}")}})
+    );
+    let [cluster_file, value] = &result.files[..] else {
+        panic!("{:?}", result.files)
+    };
+    assert_eq!(data(&result)["secrets"]["values"][name]["file"], value.path);
+    assert!(value.secret && value.text == "HUNTER2");
+    assert!(!format!("{} {:?}", cluster_file.text, result.notes).contains("HUNTER2"));
+    assert!(
+        noted(&result, NoteKind::NotCarried)
+            .iter()
+            .all(|it| !it.contains("registry"))
+    );
+}

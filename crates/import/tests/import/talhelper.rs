@@ -111,7 +111,48 @@ fn a_credential_goes_only_into_a_private_file() {
         .iter()
         .filter(|file| file.text.contains("HUNTER2"))
         .collect();
-    assert!(matches!(holders[..], [only] if only.secret && only.path == "secret-patches/two.yaml"));
+    assert!(matches!(holders[..], [only] if only.secret && only.path == "secret-values/VPN_KEY"));
+    assert_eq!(
+        data(&result)["secrets"]["values"],
+        json!({"VPN_KEY": {"file": "secret-values/VPN_KEY"}})
+    );
+    assert_eq!(
+        patches_of(&result, "two")[1]["environment"],
+        json!(["KEY=${secrets.VPN_KEY}"])
+    );
+}
+
+#[test]
+fn a_secret_becomes_a_reference_only_where_that_means_the_same() {
+    let mut options = Options::default();
+    options.variables.insert("TOKEN".into(), "HUNTER3".into());
+    for (patch, is_referred) in [
+        (
+            "machine:\n  registries:\n    config:\n      ghcr.io:\n        auth:\n          username: ada\n          password: ${TOKEN}",
+            true,
+        ),
+        ("machine:\n  env:\n    ${TOKEN}: a", false),
+        ("machine: {env: {A: ${TOKEN}}}", false),
+    ] {
+        let files = [FILES, &[("all.yaml", patch.as_bytes())]].concat();
+        let result = try_files(Format::Talhelper, &files, &options).unwrap();
+        let values = &data(&result)["secrets"]["values"];
+        assert_eq!(
+            values["TOKEN"] == json!({"env": "TOKEN"}),
+            is_referred,
+            "{patch}"
+        );
+        assert!(values["VPN_KEY"].is_object());
+        let all = result
+            .files
+            .iter()
+            .find(|it| it.path.ends_with("/all.yaml"))
+            .unwrap();
+        assert_eq!(
+            [all.secret, all.text.contains("HUNTER3")],
+            [!is_referred; 2]
+        );
+    }
 }
 
 #[test]
@@ -216,7 +257,7 @@ fn a_secret_is_followed_however_short_it_is() {
         let secret = result.files.into_iter().filter(|file| file.secret);
         secret.map(|file| file.path).collect::<Vec<_>>().join(" ")
     };
-    let (one, two) = ("secret-patches/one.yaml", "secret-patches/two.yaml");
+    let (one, two) = ("secret-patches/one.yaml", "secret-values/VPN_KEY");
     assert_eq!(secret_files("home", "home", "1"), two);
     assert_eq!(
         secret_files("${MTU}", "${TOKEN}", "1400"),
@@ -228,7 +269,7 @@ fn a_secret_is_followed_however_short_it_is() {
     );
     assert_eq!(
         secret_files("hostname: two", "hostname: ${TOKEN}", "b"),
-        "cluster.yaml secret-patches/node.yaml"
+        format!("cluster.yaml {two}")
     );
 }
 
