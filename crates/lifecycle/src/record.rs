@@ -96,7 +96,7 @@ impl Record for Lock {
             return;
         };
         (machine.login, machine.booting) = (None, false);
-        machine.install_disk = None;
+        (machine.install_disk, machine.talos_platform) = (None, None);
         if machine.host_key.take().is_some() {
             machine.generation = machine.generation.saturating_add(1);
         }

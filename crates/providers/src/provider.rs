@@ -72,6 +72,8 @@ pub trait Provider: Any + Send + Sync {
 pub struct Preflight {
     /// Errors, which stop an apply, and warnings.
     pub problems: Vec<Problem>,
+    /// The rights to write that the credential lacks. They are errors, except in a review.
+    pub denials: Vec<Problem>,
     /// What the cluster will cost, where the API says.
     pub price: Option<Price>,
     /// Defaults that were chosen, for the lock to record.

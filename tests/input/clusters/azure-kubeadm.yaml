@@ -34,7 +34,7 @@ pools:
     role: controlPlane
     subnet: 10.8.1.0/24
     existingSubnet: nodes
-    machine: {type: Standard_D2s_v5, diskType: Premium_LRS, zones: [1]}
+    machine: {type: Standard_D2s_v5, diskType: Premium_LRS, zones: [1], diskEncryptionSet: /subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/keys/providers/Microsoft.Compute/diskEncryptionSets/ours}
     kubeadm: {kubeletArgs: {cpu-manager-policy: static}}
     nodes:
       - {name: first, volumes: [{name: data, size: 10GiB, format: ext4, diskType: Premium_LRS}]}

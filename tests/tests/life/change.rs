@@ -175,16 +175,28 @@ async fn access_and_marks_follow_the_file(shape: Shape) {
 
 #[tokio::test]
 async fn a_chart_that_has_failed_on_k3s_is_mended_by_the_next_apply() {
-    let mut trial = Trial::running(Shape(Existing, K3s).cluster(1, 0)).await;
+    a_failed_chart_shows_its_log_and_is_mended(Shape(Existing, K3s)).await;
+}
+
+#[tokio::test]
+async fn a_chart_that_has_failed_on_kubeadm_is_mended_by_the_next_apply() {
+    a_failed_chart_shows_its_log_and_is_mended(Shape(
+        Existing,
+        keelwright_model::DistributionKind::Kubeadm,
+    ))
+    .await;
+}
+
+async fn a_failed_chart_shows_its_log_and_is_mended(shape: Shape) {
+    let mut trial = Trial::running(shape.cluster(1, 0)).await;
     // First its installation fails, and then an upgrade.
     for version in ["1.0.0", "2.0.0"] {
         let chart = |fails| json!([{"name": "db", "repository": "https://charts.example.com", "version": version, "values": {"failInTheSandbox": fails}}]);
         trial.file["addons"]["charts"] = chart(true);
+        let error = trial.fail(Intent::apply()).await;
         assert!(
-            trial
-                .fail(Intent::apply())
-                .await
-                .contains("helm-install-db")
+            error.contains("the log of") && error.contains("INSTALLATION FAILED"),
+            "{error}"
         );
         trial.file["addons"]["charts"] = chart(false);
         trial.apply().await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keelwright_lifecycle::Intent;
-use keelwright_model::DistributionKind::{K3s, Kubeadm, Talos};
+use keelwright_model::DistributionKind::{K3s, Talos};
 use keelwright_model::ProviderKind::{Azure, Proxmox};
 use keelwright_tests::{Shape, Trial, listed};
 use serde_json::{Value, json};
@@ -67,10 +67,7 @@ async fn a_bad_flag_reaches_one_kubelet(shape: Shape) {
     })
     .await;
     assert_eq!(undone, ["update node demo-work-01"]);
-    assert!(
-        shape.1 != Kubeadm || error.contains("unknown flag"),
-        "{error}"
-    );
+    assert!(error.contains("unknown flag"), "{error}");
 }
 
 #[tokio::test]

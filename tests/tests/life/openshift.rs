@@ -328,3 +328,41 @@ async fn runs_that_are_killed_again_and_again_make_one_bootstrap_machine_and_lea
     assert!(stumble(&trial, Intent::destroy()).await > 5);
     assert_eq!(trial.resources().await, [""; 0]);
 }
+
+#[tokio::test]
+async fn installer_files_that_could_not_finish_are_refused_before_the_first_write() {
+    let mut trial = forge(one_worker).await;
+    trial.file["pools"][0]["count"] = json!(1);
+    let cloud = json!({"data": {"config": r#"{"subscriptionId": "another"}"#}}).to_string();
+    let manifests = [
+        ("manifests/cloud-provider-config.yaml", cloud.as_str()),
+        (
+            "manifests/cluster-dns-02-config.yml",
+            "spec: {publicZone: {id: /subscriptions/s}}",
+        ),
+        (
+            "openshift/99_openshift-machine-api_master-control-plane-machine-set.yaml",
+            "",
+        ),
+    ];
+    edit_json(&trial, "forge-assets/bootstrap.ign", |config| {
+        let files = config["storage"]["files"].as_array_mut().unwrap();
+        files.extend(manifests.map(|(path, text)| {
+            let source = format!(
+                "data:text/plain;charset=utf-8;base64,{}",
+                BASE64_STANDARD.encode(text)
+            );
+            json!({"path": format!("/opt/openshift/{path}"), "contents": {"source": source}})
+        }));
+    });
+    let error = trial.fail(Intent::apply()).await;
+    for cause in [
+        "wait for 3 control planes",
+        "subscription another",
+        "control planes of its own",
+        "`*.apps`",
+    ] {
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(trial.resources().await, [""; 0]);
+}

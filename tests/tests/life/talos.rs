@@ -478,3 +478,31 @@ async fn a_setting_that_is_read_at_boot_reboots_a_talos_that_has_no_mode_for_it(
     trial.apply().await;
     assert_ne!(boot(&trial), before);
 }
+
+#[tokio::test]
+async fn an_existing_machine_is_asked_for_its_platform() {
+    let trial = Trial::new(EXISTING.cluster(1, 0)).await;
+    trial.plan().await;
+    trial.machines().set_platform(FIRST, "nocloud").unwrap();
+    trial.succeed(Intent::apply()).await;
+    assert!(rendered(&trial).contains("/nocloud-installer/"));
+    assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
+
+    // A running node that has another platform's installer on record loses nothing but that.
+    trial.machines().set_platform(FIRST, "vmware").unwrap();
+    assert!(trial.plan().await.steps.iter().all(|it| !it.disruptive));
+    trial.apply().await;
+    assert!(rendered(&trial).contains("/vmware-installer/"));
+}
+
+#[tokio::test]
+async fn a_plan_does_not_make_someones_trial_final() {
+    let mut trial = Trial::running(EXISTING.cluster(1, 0)).await;
+    trial.machines().begin_trial(FIRST).unwrap();
+    trial.file["pools"][0]["talos"]["patches"] =
+        json!([{"machine": {"nodeAnnotations": {"a": "b"}}}]);
+    assert!(!trial.plan().await.changes.is_empty());
+    assert!(trial.machines().is_on_trial(FIRST).unwrap());
+    trial.apply().await;
+    assert!(!trial.machines().is_on_trial(FIRST).unwrap());
+}

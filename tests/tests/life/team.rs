@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-use keelwright_lifecycle::Intent;
+use keelwright_lifecycle::{Connection, Intent, Session, Supervision, Transport};
 use keelwright_model::{DistributionKind, ProviderKind};
+use keelwright_sandbox::Faults;
 use keelwright_tests::{Shape, Trial, listed};
 use serde_json::{Value, json};
 
 scenarios!(k3s: Hetzner K3s, talos: Hetzner Talos, kubeadm: Hetzner Kubeadm => [staging_runs]);
 scenarios!(none k3s_production: Hetzner K3s, talos_production: Hetzner Talos, kubeadm_production: Hetzner Kubeadm => [production_runs]);
+
+scenarios!(all hetzner: Hetzner K3s, proxmox: Proxmox K3s, azure: Azure K3s => [a_token_that_only_reads_will_do_for_a_preview]);
 
 const PASSWORD: &str = "correct horse battery";
 
@@ -126,5 +129,61 @@ async fn a_plan_without_the_secrets_shows_the_cloud_and_approves_no_more_than_it
     assert!(
         refusal.contains("lacks `reconfigure node demo-control-01`"),
         "{refusal}"
+    );
+}
+
+async fn a_token_that_only_reads_will_do_for_a_preview(shape: Shape) {
+    let mut file = shape.cluster(1, 1);
+    file["addons"] = json!({"cloudController": false, "storage": false});
+    file["pools"][0]["volumes"] = json!([{"name": "data", "size": "10GiB"}]);
+    let mut trial = Trial::running(file).await;
+    trial.file["pools"][0]["volumes"][0]["size"] = json!("20GiB");
+    trial.apply().await;
+    shape.resize(&mut trial.file, 1, 2);
+    let expected = listed(&trial.plan().await.changes);
+
+    let mut faults = Faults::default();
+    let rights = "*/write VM.Allocate VM.Config.Disk Datastore.Allocate Datastore.AllocateSpace Pool.Allocate";
+    faults.withheld_privileges = rights.split(' ').map(str::to_owned).collect();
+    trial.sandbox.set_faults(faults).await.unwrap();
+    let mut variables = trial.sandbox.variables();
+    variables.insert("HCLOUD_TOKEN".into(), format!("sandbox{:0>57}", "readonly"));
+    let transport = Transport::through(trial.sandbox.proxy()).trusting(trial.sandbox.ca_pem());
+    let connection = Connection::new(variables)
+        .with_transport(transport)
+        .with_pace(trial.pace);
+    let before = trial.sandbox.requests().unwrap().len();
+
+    // With the cluster's secrets, and without.
+    let reviewer = trial.another_checkout();
+    std::fs::remove_file(reviewer.path("cluster.secrets.yaml")).unwrap();
+    let open = async |checkout: &Trial| {
+        let project = checkout.project().unwrap();
+        Session::open(project, connection.clone(), Supervision::default())
+            .await
+            .unwrap()
+    };
+    // Hetzner does not say what a token may do.
+    let is_told = shape.0 != ProviderKind::Hetzner;
+    for checkout in [&trial, &reviewer] {
+        let plan = open(checkout).await.preview(Intent::apply()).await.unwrap();
+        assert_eq!(listed(&plan.changes), expected);
+        assert_eq!(
+            plan.report
+                .problems()
+                .iter()
+                .any(|it| it.cause.contains(" lacks ")),
+            is_told
+        );
+    }
+    let refusal = open(&trial).await.plan(Intent::apply()).await.err();
+    assert_eq!(
+        refusal.is_some_and(|it| it.to_string().contains(" lacks ")),
+        is_told
+    );
+    assert!(
+        trial.sandbox.requests().unwrap()[before..]
+            .iter()
+            .all(|it| !it.write)
     );
 }

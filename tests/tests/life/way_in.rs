@@ -137,3 +137,27 @@ async fn a_machine_that_has_left_the_file_is_sought_where_it_was_reached() {
     let is_wiped = "test ! -e /etc/rancher/k3s/config.yaml";
     trial.machines().run("demo-work-01", is_wiped).unwrap();
 }
+
+scenarios!(all egress_hetzner: Hetzner K3s, egress_azure: Azure K3s => [the_egress_address_outlasts_the_bastion]);
+
+async fn the_egress_address_outlasts_the_bastion(shape: Shape) {
+    let mut file = shape.cluster(1, 0);
+    file["access"]["bastion"] = json!({"dedicated": {"machine": shape.machine(true)}});
+    let mut trial = Trial::running(file).await;
+    let before = trial.status().await.outputs["egress_ips"].clone();
+    assert_eq!(before.as_array().unwrap().len(), 1);
+
+    let machine = &mut trial.file["access"]["bastion"]["dedicated"]["machine"];
+    *machine = shape.machine(false);
+    if shape.0 == keelwright_model::ProviderKind::Azure {
+        machine["trustedLaunch"] = json!(true);
+    }
+    let made = keelwright_tests::listed(&trial.apply().await.changes);
+    assert!(
+        made.contains(&"replace machine demo-bastion".to_owned()),
+        "{made:?}"
+    );
+    assert_eq!(trial.status().await.outputs["egress_ips"], before);
+    trial.succeed(keelwright_lifecycle::Intent::destroy()).await;
+    assert_eq!(trial.resources().await, [""; 0]);
+}

@@ -61,6 +61,7 @@ pub(super) fn outputs(cx: &Context) -> BTreeMap<String, Value> {
             "control_plane_ips",
             json!(private(MachineRole::ControlPlane)),
         ),
+        ("egress_ips", json!(observed.egress_addresses)),
         ("load_balancers", json!(observed.load_balancers)),
         ("worker_ips", json!(private(MachineRole::Worker))),
     ];

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use keelwright_netplan::{MachineRole, Route};
 use keelwright_planner::{self as planner, Action, Goal, Operation, Stage, World};
+use keelwright_providers::Engine;
 use keelwright_providers::{Kept, Price};
 use serde::Serialize;
 
@@ -86,6 +87,10 @@ impl Session {
     /// # Errors
     /// If they cannot be read, or the intent must be refused.
     pub async fn plan(&self, intent: Intent) -> Result<Plan> {
+        self.plan_with(&self.engine, intent).await
+    }
+
+    async fn plan_with(&self, engine: &Engine, intent: Intent) -> Result<Plan> {
         let cx = &self.cx;
         let destroys = intent.aim.goal == Goal::Destroy;
         if let Some(backup) = &intent.backup {
@@ -99,7 +104,7 @@ impl Session {
         if destroys || !cx.lock().addresses.as_plan().retired().is_empty() {
             self.engine.let_lists_catch_up().await?;
         }
-        let mut observer = self.observer(&intent.aim).await?;
+        let mut observer = self.observer(engine, &intent.aim).await?;
         let (world, plan) = self.decide(&mut observer, &intent.aim, &[], GLANCE).await?;
         Ok(self.shown(&observer, world, plan, intent.clone()))
     }
@@ -110,7 +115,7 @@ impl Session {
     /// # Errors
     /// If the cloud cannot be read, or the intent must be refused.
     pub async fn preview(&self, intent: Intent) -> Result<Plan> {
-        let cx = &self.cx;
+        let (cx, engine) = (&self.cx, &self.engine.clone().reviewing());
         let lacks_secrets = matches!(
             cx.secrets(),
             Err(Error::Refused(
@@ -119,11 +124,10 @@ impl Session {
         );
         let is_recorded = cx.lock().ssh_public_key.is_some();
         if !(lacks_secrets && is_recorded && intent.aim.goal == Goal::Apply) {
-            return self.plan(intent).await;
+            return self.plan_with(engine, intent).await;
         }
         let (distribution, aim) = (&*self.distribution, &intent.aim);
-        let mut observer =
-            Observer::new(cx, &self.engine, distribution, aim, &self.origin.known).await?;
+        let mut observer = Observer::new(cx, engine, distribution, aim, &self.origin.known).await?;
         let world = Box::pin(observer.assume()).await?;
         let plan = planner::plan(&world, aim)?;
         let mut plan = self.shown(&observer, world, plan, intent.clone());
@@ -185,14 +189,18 @@ impl Session {
         })
     }
 
-    async fn observer<'a>(&'a self, aim: &'a planner::Intent) -> Result<Observer<'a>> {
+    async fn observer<'a>(
+        &'a self,
+        engine: &'a Engine,
+        aim: &'a planner::Intent,
+    ) -> Result<Observer<'a>> {
         if aim.goal != Goal::Destroy {
             self.cx.secrets()?;
             self.cx.project.ensure_secret_values()?;
         }
         Observer::new(
             &self.cx,
-            &self.engine,
+            engine,
             &*self.distribution,
             aim,
             &self.origin.known,
@@ -237,7 +245,7 @@ impl Session {
             .backup
             .as_ref()
             .map_or(&[][..], |it| it.snapshot());
-        let mut observer = self.observer(aim).await?;
+        let mut observer = self.observer(&self.engine, aim).await?;
         let mut changes = std::mem::take(&mut *locked(&self.made));
         let (mut awaited, mut done) = (Vec::new(), Vec::new());
         let mut patience = if aim.goal == Goal::Restore {

@@ -102,6 +102,8 @@ static AZURE: Platform = Platform {
         Key::Disk,
         Key::Image,
         Key::DiskType,
+        Key::DiskEncryptionSet,
+        Key::TrustedLaunch,
         Key::Zones,
         Key::Volumes,
         Key::ExistingSubnet,

@@ -164,5 +164,9 @@ keyword! {
         BalancerType = "type",
         /// `proxyProtocol`, of a load balancer or one of its ports.
         ProxyProtocol = "proxyProtocol",
+        /// `machine.diskEncryptionSet`.
+        DiskEncryptionSet = "diskEncryptionSet",
+        /// `machine.trustedLaunch`.
+        TrustedLaunch = "trustedLaunch",
     }
 }

@@ -116,7 +116,7 @@ impl ClusterSpec {
 section! {
     /// How the secrets file is kept, and where secret values come from.
     pub struct SecretsSpec {
-        /// The age public keys to which it is encrypted. Without any it is plain text.
+        /// The age or SSH public keys to which it is encrypted. Without any it is plain text.
         pub recipients: OneOrMany<String>,
         /// Where each value that is used as `${secrets.NAME}` comes from.
         pub values: BTreeMap<String, SecretSource>,

@@ -133,6 +133,10 @@ section! {
         pub disk: Option<Size>,
         /// The boot disk's Azure type, such as `Premium_LRS`.
         pub disk_type: Option<String>,
+        /// The id of the Azure disk encryption set whose key encrypts the boot disk and the volumes.
+        pub disk_encryption_set: Option<String>,
+        /// Whether it has Azure's Trusted Launch: Secure Boot and a virtual TPM. Default: false.
+        pub trusted_launch: Option<bool>,
         /// Azure availability zones, spread in turn.
         #[schemars(with = "OneOrMany<u8>")]
         pub zones: OneOrMany<String>,

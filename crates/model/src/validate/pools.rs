@@ -177,6 +177,11 @@ pub(super) fn machine(machine: &Machine, path: &KeyPath, found: &mut Findings) {
         (Key::Disk, machine.disk.is_some()),
         (Key::Image, machine.image.is_some()),
         (Key::DiskType, machine.disk_type.is_some()),
+        (
+            Key::DiskEncryptionSet,
+            machine.disk_encryption_set.is_some(),
+        ),
+        (Key::TrustedLaunch, machine.trusted_launch.is_some()),
         (Key::Zones, !machine.zones.is_empty()),
     ];
     found.platform_keys(path, &keys);
@@ -191,6 +196,11 @@ pub(super) fn machine(machine: &Machine, path: &KeyPath, found: &mut Findings) {
         found.optional_text(path.key(key), word, &text::WORD);
     }
     found.optional_text(path.key("image"), &machine.image, &text::IMAGE);
+    found.optional_text(
+        path.key("diskEncryptionSet"),
+        &machine.disk_encryption_set,
+        &text::ENCRYPTION_SET,
+    );
     found.texts(path.key("zones"), &machine.zones, &text::ZONE);
     found.texts(path.key("pci"), &machine.pci, &text::WORD);
     found.within(path.key("cores"), machine.cores, 1..=1024);

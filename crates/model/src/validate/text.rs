@@ -152,6 +152,30 @@ pub(super) const CERTIFICATE_NAME: Rule = Rule {
     ..HOST
 };
 
+pub(super) const ENCRYPTION_SET: Rule = Rule {
+    what: "the id of a disk encryption set",
+    fix: "use the `id` that `az disk-encryption-set show` prints",
+    allows: |text| match text.to_lowercase().split('/').collect::<Vec<_>>()[..] {
+        [
+            "",
+            "subscriptions",
+            subscription,
+            "resourcegroups",
+            group,
+            "providers",
+            "microsoft.compute",
+            "diskencryptionsets",
+            name,
+        ] => {
+            text.is_ascii()
+                && (UUID.allows)(subscription)
+                && (RESOURCE_GROUP.allows)(group)
+                && is_made_of(name, 80, "_-")
+        }
+        _ => false,
+    },
+};
+
 pub(super) const REGISTRY: Rule = Rule {
     what: "a registry",
     fix: "write its host, like `docker.io` or `registry.example.com:5000`, or `*` for all",
@@ -263,9 +287,12 @@ pub(super) const PUBLIC_KEY: Rule = Rule {
 };
 
 pub(super) const RECIPIENT: Rule = Rule {
-    what: "an age public key",
-    fix: "use the `age1…` line that `age-keygen -y` prints",
-    allows: |text| text.starts_with("age1") && is_made_of(text, 4096, ""),
+    what: "an age public key, or an Ed25519 or RSA one of SSH",
+    fix: "use the `age1…` line that `age-keygen -y` prints, or the one line of a `.pub` file",
+    allows: |text| match text.split_once(' ') {
+        Some(("ssh-ed25519" | "ssh-rsa", _)) => is_public_key(text),
+        _ => text.starts_with("age1") && is_made_of(text, 4096, ""),
+    },
 };
 
 pub(super) const NODE_PATH: Rule = Rule {

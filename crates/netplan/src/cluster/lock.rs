@@ -139,6 +139,9 @@ pub struct Machine {
     /// The disk that an existing machine has for Talos, where the cluster file names none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub install_disk: Option<String>,
+    /// The platform of the Talos image that an existing machine has booted, unless that is `metal`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub talos_platform: Option<String>,
     /// Whether it has been ordered, and has not answered yet.
     #[serde(skip_serializing_if = "Not::not")]
     pub booting: bool,

@@ -22,6 +22,9 @@ pub struct Observed {
     /// The public addresses of each pool's load balancer, by pool name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub load_balancers: BTreeMap<String, Vec<IpAddr>>,
+    /// The lasting addresses from which nodes without a public one reach the internet.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub egress_addresses: Vec<IpAddr>,
     /// The public address of a bastion that was there before the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub existing_bastion: Option<IpAddr>,

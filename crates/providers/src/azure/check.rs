@@ -8,7 +8,7 @@ use keelwright_model::{
 };
 use keelwright_netplan::Lock;
 
-use super::os_image::{FORMS, Source};
+use super::os_image::{FORMS, OsImage, Source};
 
 /// Azure allows 50 tags, and 15 on a private zone. The rest are ours and the cloud controller's.
 const MOST_TAGS: usize = 40;
@@ -247,6 +247,9 @@ impl<'a> Checker<'a> {
         for node in cluster.distinct_nodes() {
             self.machine(&node.machine, &node.path.key("machine"));
             self.architecture(node);
+            if node.machine.image.is_none() && !cluster.distribution_kind().uses_ssh() {
+                self.managed_image(&node.machine, &node.path.key("machine"));
+            }
         }
         for node in cluster.nodes() {
             for volume in &node.volumes {
@@ -297,6 +300,37 @@ impl<'a> Checker<'a> {
             );
         }
         self.disk_type(machine.disk_type.as_deref(), &path.key("diskType"));
+        match machine.image.as_deref().and_then(Source::parse) {
+            Some(Source::Vhd { .. }) => self.managed_image(machine, path),
+            Some(Source::Azure(OsImage::Resource(id))) if !id.folded().contains("/galleries/") => {
+                self.managed_image(machine, path)
+            }
+            _ => {}
+        }
+        let ours = format!("/subscriptions/{}/", self.names.settings().subscription).to_lowercase();
+        if machine
+            .disk_encryption_set
+            .as_ref()
+            .is_some_and(|it| !it.to_lowercase().starts_with(&ours))
+        {
+            self.error(
+                path.key("diskEncryptionSet"),
+                "a disk takes no encryption set of another subscription",
+                "make one in the cluster's",
+            );
+        }
+    }
+
+    /// For a machine that boots from a managed image, which is what a VHD becomes.
+    fn managed_image(&mut self, machine: &Machine, path: &KeyPath) {
+        if machine.trusted_launch == Some(true) {
+            let fix = "put it into a gallery, with the security type TrustedLaunchSupported, and name that in `image`";
+            self.error(
+                path.key("trustedLaunch"),
+                "a managed image or an imported VHD cannot have Trusted Launch",
+                fix,
+            );
+        }
     }
 
     /// A VHD becomes a managed image, and only a gallery's images can be for ARM.

@@ -36,6 +36,7 @@ pub struct Engine {
     cancellation: CancellationToken,
     /// When it placed a hold that it has yet to give back.
     hold_placed: Arc<Mutex<Option<Instant>>>,
+    reviews: bool,
 }
 
 impl Engine {
@@ -47,6 +48,7 @@ impl Engine {
             listener: Arc::new(drop),
             cancellation: CancellationToken::new(),
             hold_placed: Arc::default(),
+            reviews: false,
         }
     }
 
@@ -61,6 +63,13 @@ impl Engine {
     #[must_use]
     pub fn cancelled_by(mut self, cancellation: CancellationToken) -> Self {
         self.cancellation = cancellation;
+        self
+    }
+
+    /// For a plan that is only read: its surveys warn of the rights to write that are lacking.
+    #[must_use]
+    pub fn reviewing(mut self) -> Self {
+        self.reviews = true;
         self
     }
 
@@ -87,7 +96,7 @@ impl Engine {
             return Err(EngineError::Refused(twice.collect()));
         }
         let mut survey = Survey::new(blueprint, goal, graph, inventory);
-        survey.check(&*self.provider).await?;
+        survey.check(&*self.provider, self.reviews).await?;
         Ok(survey)
     }
 
@@ -112,7 +121,7 @@ impl Engine {
         survey.forced.extend(added.iter().cloned());
         survey.replan();
         if creations(survey) > before
-            && let Err(error) = survey.check(&*self.provider).await
+            && let Err(error) = survey.check(&*self.provider, self.reviews).await
         {
             survey.forced.retain(|key| !added.contains(key));
             survey.replan();

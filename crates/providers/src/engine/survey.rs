@@ -62,12 +62,18 @@ impl Survey {
     }
 
     /// Has the provider look ahead at the changes as they stand now.
-    pub(super) async fn check(&mut self, provider: &dyn Provider) -> Result<()> {
+    pub(super) async fn check(&mut self, provider: &dyn Provider, reviews: bool) -> Result<()> {
         let inventory = self.inventory.get_mut();
         let inventory = inventory.unwrap_or_else(PoisonError::into_inner);
         let mut preflight = provider
             .preflight(&self.blueprint, inventory, &self.plan.changes)
             .await?;
+        for mut denial in preflight.denials.drain(..) {
+            if reviews {
+                denial.severity = Severity::Warning;
+            }
+            preflight.problems.push(denial);
+        }
         preflight.resolved.append(&mut self.preflight.resolved);
         self.preflight = preflight;
         Ok(())

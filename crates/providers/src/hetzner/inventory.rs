@@ -10,6 +10,7 @@ use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
 use super::labels;
 use super::network::{Attachment, DEFAULT_ROUTE, Network, Seat, Subnet};
+use super::primary_ip::{self, PrimaryIp, USERS_ADDRESS};
 use super::rebuild::{Spare, is_spare};
 use super::server::{Server, Shape};
 use super::snapshot::{BUILDER_ROLE, Builder, Snapshot};
@@ -30,10 +31,13 @@ pub(super) struct Project {
     groups: Vec<wire::PlacementGroup>,
     volumes: Vec<wire::Volume>,
     pub(super) snapshots: Vec<wire::Image>,
+    /// Only ours: a project has two for each server.
+    addresses: Vec<wire::PrimaryIp>,
+    bastion_has_users_address: bool,
 }
 
 impl Project {
-    pub(super) async fn list(api: &Api, owner: &Owner) -> Result<Self> {
+    pub(super) async fn list(api: &Api, owner: &Owner, bastion: &str) -> Result<Self> {
         // A server that an interrupted run was deleting is neither there nor gone.
         let probe = || async {
             let servers: Vec<wire::Server> = api.list(&[]).await?;
@@ -47,16 +51,29 @@ impl Project {
             DELETION_DEADLINE,
             probe,
         );
-        let (servers, networks, balancers, keys, firewalls, groups, volumes, snapshots) = tokio::try_join!(
-            servers,
-            api.list(&[]),
-            api.list(&[]),
-            api.list(&[]),
-            api.list(&[]),
-            api.list(&[]),
-            api.list(&[]),
-            api.list(&[("type", "snapshot"), ("label_selector", labels::BUILT_BY)]),
-        )?;
+        let ours = format!("{}={}", labels::ID, owner.id);
+        let ours = [("label_selector", ours.as_str())];
+        let (servers, addresses, networks, balancers, keys, firewalls, groups, volumes, snapshots) =
+            tokio::try_join!(
+                servers,
+                api.list(&ours),
+                api.list(&[]),
+                api.list(&[]),
+                api.list(&[]),
+                api.list(&[]),
+                api.list(&[]),
+                api.list(&[]),
+                api.list(&[("type", "snapshot"), ("label_selector", labels::BUILT_BY)]),
+            )?;
+        let bastion = servers
+            .iter()
+            .find(|it| it.name == bastion && it.labels.is_of(owner));
+        let bastion_has_users_address = match bastion {
+            Some(bastion) if addresses.is_empty() => {
+                primary_ip::claimable(api, bastion, owner).await?.is_none()
+            }
+            _ => false,
+        };
         Ok(Self {
             networks,
             servers,
@@ -66,6 +83,8 @@ impl Project {
             groups,
             volumes,
             snapshots,
+            addresses,
+            bastion_has_users_address,
         })
     }
 
@@ -80,6 +99,7 @@ impl Project {
         sorter.add_all(&self.firewalls, Firewall::read);
         sorter.add_all(&self.groups, PlacementGroup::read);
         self.add_volumes(&mut sorter);
+        self.add_address(&mut sorter, &blueprint.cluster.bastion_name());
         self.add_snapshots(&mut sorter, blueprint);
         self.add_balancers(&mut sorter);
         self.add_servers(&mut sorter, blueprint);
@@ -125,6 +145,21 @@ impl Project {
                     .inventory
                     .add(subnet.ip_range.to_string(), spec, network.id);
             }
+        }
+    }
+
+    /// It goes by its mark, whatever it has been renamed to.
+    fn add_address(&self, sorter: &mut Sorter, bastion: &str) {
+        if let Some(address) = self
+            .addresses
+            .iter()
+            .find(|it| it.labels.is_of(&sorter.owner))
+        {
+            sorter
+                .add(bastion, PrimaryIp::read(address))
+                .machine(bastion);
+        } else if self.bastion_has_users_address {
+            sorter.inventory.foreign(USERS_ADDRESS, bastion, "the user");
         }
     }
 
@@ -282,6 +317,10 @@ impl Sorter {
             .firewalls
             .iter()
             .fold(entry, InventoryEntry::deleted_before);
+        let entry = server
+            .primary_ip
+            .iter()
+            .fold(entry, InventoryEntry::deleted_before);
         server
             .placement_group
             .iter()
@@ -339,6 +378,8 @@ pub(super) fn server(server: &wire::Server, inventory: &Inventory) -> Found<Serv
         image: Some(server.labels.text(labels::IMAGE)).filter(|image| !image.is_empty()),
         boot_settings: server.labels.text(labels::BOOT),
         public_ip: server.public_net.ipv4.is_some(),
+        primary_ip: used(inventory, |id| Some(*id) == server.primary_ip()).pop_first(),
+        users_address: None,
         pool: server.labels.text(labels::POOL),
         role: server.labels.text(labels::ROLE),
         network_prefix: network_prefix.filter(|_| network.is_some()),

@@ -10,6 +10,7 @@ use super::catalogue::Catalogue;
 use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
 use super::network::{Attachment, DEFAULT_ROUTE, Network, Seat, Subnet};
+use super::primary_ip::{PrimaryIp, USERS_ADDRESS};
 use super::rebuild::Spare;
 use super::server::{Server, Shape};
 use super::snapshot::{Recipe, Snapshot};
@@ -183,8 +184,11 @@ impl Layout<'_> {
                 self.blueprint.cluster.bastion_location(),
                 addresses,
             )?;
+            let (primary_ip, users_address) = self.add_address(&name, &server.location);
             let server = Server {
                 role: BASTION_ROLE.to_owned(),
+                primary_ip,
+                users_address,
                 firewalls: [firewall].into(),
                 ..server
             };
@@ -194,6 +198,29 @@ impl Layout<'_> {
                 .machine(&name);
         }
         Ok(())
+    }
+
+    /// The bastion's address: ours, or else the id of one that the user has given it.
+    fn add_address(&mut self, name: &str, location: &str) -> (Option<Ref<PrimaryIp>>, Option<u64>) {
+        if self
+            .inventory
+            .foreign
+            .contains_key(&Key::new(USERS_ADDRESS, name))
+        {
+            let bastion = self
+                .inventory
+                .get::<Server>(name)
+                .filter(|it| it.spec.location == location);
+            return (None, bastion.and_then(|it| it.output.primary_ip()));
+        }
+        let address = PrimaryIp {
+            location: location.to_owned(),
+            auto_delete: false,
+        };
+        (
+            Some(self.graph.add(name, address).machine(name).reference()),
+            None,
+        )
     }
 
     fn add_pool(&mut self, pool: &Pool) -> Result<()> {
@@ -324,6 +351,8 @@ impl Layout<'_> {
             image,
             boot_settings: boot.short_digest(),
             public_ip: true,
+            primary_ip: None,
+            users_address: None,
             pool: String::new(),
             role: String::new(),
             network: Some(self.seat(name, addresses)?),

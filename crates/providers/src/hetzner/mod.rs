@@ -15,6 +15,7 @@ mod limits;
 mod network;
 mod preflight;
 mod price;
+mod primary_ip;
 mod rebuild;
 mod server;
 mod snapshot;
@@ -128,11 +129,11 @@ impl Hetzner {
 #[async_trait]
 impl Provider for Hetzner {
     async fn inventory(&self, blueprint: &Blueprint) -> Result<Inventory> {
-        let owner = blueprint.owner();
+        let (owner, bastion) = (blueprint.owner(), blueprint.cluster.bastion_name());
         let catalogue = self
             .catalogue
             .get_or_try_init(|| Catalogue::fetch(&self.api));
-        let (project, _) = tokio::try_join!(Project::list(&self.api, &owner), catalogue)?;
+        let (project, _) = tokio::try_join!(Project::list(&self.api, &owner, &bastion), catalogue)?;
         let inventory = project.inventory(blueprint);
         self.project.set(project);
         Ok(inventory)

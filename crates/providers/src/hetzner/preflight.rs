@@ -83,6 +83,7 @@ pub(super) async fn run(
         .then(|| (IMAGE_KEY.to_owned(), default_image(blueprint).to_owned()));
     Ok(Preflight {
         problems: distinct(problems),
+        denials: Vec::new(),
         price: price(catalogue, blueprint, &orders),
         resolved: image.into_iter().collect(),
     })

@@ -14,7 +14,9 @@ use super::failure::done_if;
 use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
 use super::labels::{self, Labels};
+use super::layout::BASTION_ROLE;
 use super::network::Seat;
+use super::primary_ip::{PrimaryIp, await_unassigned};
 use super::snapshot::Snapshot;
 use super::volume::{Volume, await_detached};
 use super::wire::{self, Status};
@@ -34,6 +36,10 @@ pub(super) struct Server {
     pub(super) image: Option<String>,
     pub(super) boot_settings: String,
     pub(super) public_ip: bool,
+    pub(super) primary_ip: Option<Ref<PrimaryIp>>,
+    /// The id of a Primary IP that the user gave its predecessor.
+    #[serde(skip)]
+    pub(super) users_address: Option<u64>,
     pub(super) pool: String,
     pub(super) role: String,
     pub(super) network: Option<Seat>,
@@ -91,7 +97,7 @@ impl Resource for Server {
         let (old, new) = (&found.spec.shape, &self.shape);
         let is_attached = found.spec.network.is_some();
         match field {
-            "snapshot" | "sshKey" => Effect::Ignore,
+            "snapshot" | "sshKey" | "primaryIp" => Effect::Ignore,
             "location" | "image" | "bootSettings" | "publicIp" | "role" => Effect::Replace,
             "type" if new.architecture != old.architecture || new.disk < old.disk => {
                 Effect::Replace
@@ -116,6 +122,11 @@ impl Resource for Server {
         for volume in volumes.iter().filter(|volume| volume.holder().is_some()) {
             await_detached(&cx.provider().api, volume).await?;
         }
+        let mut public_net = json!({"enable_ipv4": self.public_ip, "enable_ipv6": self.public_ip});
+        if let Some(id) = cx.outputs(&self.primary_ip)?.pop().or(self.users_address) {
+            await_unassigned(&cx.provider().api, id).await?;
+            public_net["ipv4"] = id.into();
+        }
         let body = NewServer {
             name: cx.name(),
             labels: self.labels(cx),
@@ -123,7 +134,7 @@ impl Resource for Server {
             location: &self.location,
             image: self.image(cx)?,
             start_after_create: false,
-            public_net: json!({"enable_ipv4": self.public_ip, "enable_ipv6": self.public_ip}),
+            public_net,
             ssh_keys: self.ssh_key.iter().map(Ref::name).collect(),
             firewalls: cx
                 .outputs(&self.firewalls)?
@@ -180,6 +191,12 @@ impl Resource for Server {
         machine.id = Some(found.output.id.to_string());
         machine.provider_id = Some(format!("hcloud://{}", found.output.id));
         machine.public_addresses = found.output.public_addresses();
+        // It translates only IPv4, whose address comes first.
+        if found.spec.role == BASTION_ROLE {
+            observed
+                .egress_addresses
+                .extend(machine.public_addresses.first());
+        }
     }
 }
 

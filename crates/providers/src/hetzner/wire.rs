@@ -50,6 +50,12 @@ named!(Network, "networks", "network" { ip_range: IpNet, subnets: Vec<Subnet>, r
 named!(SshKey, "ssh_keys", "ssh_key" { public_key: String });
 named!(Firewall, "firewalls", "firewall" { rules: Vec<Rule> });
 named!(PlacementGroup, "placement_groups", "placement_group" {});
+named!(PrimaryIp, "primary_ips", "primary_ip" {
+    location: Name,
+    auto_delete: bool,
+    protection: Protection,
+    assignee_id: Option<u64>,
+});
 named!(Volume, "volumes", "volume" {
     size: f64,
     location: Name,
@@ -153,6 +159,8 @@ pub(super) struct BalancerPublicNet {
 
 #[derive(Clone, Deserialize)]
 pub(super) struct Address<T> {
+    /// Of its Primary IP.
+    pub(super) id: Option<u64>,
     pub(super) ip: T,
 }
 
@@ -170,6 +178,11 @@ pub(super) fn address_in(attachments: &[PrivateNet], network: u64) -> Option<IpA
 }
 
 impl Server {
+    /// The id of the Primary IP that is its IPv4 address.
+    pub(super) fn primary_ip(&self) -> Option<u64> {
+        self.public_net.ipv4.as_ref()?.id
+    }
+
     /// IPv4 first. A server is given a /64, and takes its first address.
     pub(super) fn public_addresses(&self) -> Vec<IpAddr> {
         let v4 = self

@@ -233,13 +233,17 @@ impl Guest {
         if !now.is_some_and(|now| now.mark.names_same_as(&self.mark)) {
             return Ok(());
         }
+        let is_replaced = cx.is_wanted(&Ref::<R>::new(cx.name()));
+        if is_replaced && self.mark.volume.is_none() {
+            super::ha::set_aside(self.vmid, cx).await?;
+        }
         if self.is_running(api).await? {
             self.switch(api, "stop", &Parameters::new()).await?;
         }
         let _turn = home.turn_to_allocate(cx).await;
         // A successor has the same id, and so inherits its backup jobs. Proxmox does not let
         // entries for HA or replication outlive a VM.
-        if cx.is_wanted(&Ref::<R>::new(cx.name())) {
+        if is_replaced {
             match api.delete(&self.path(""), &[]).await {
                 Err(error)
                     if ["HA resources", "replication job"]

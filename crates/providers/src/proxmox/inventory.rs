@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::OnceCell;
 
 use super::api::{Api, segment};
 use super::files::{self, Download, Seed};
@@ -13,9 +14,11 @@ use super::machine::{Circumstances, Machine};
 use super::mark::{self, Mark};
 use super::offline::{self, Stranded};
 use super::pool::{self, Pool};
+use super::privileges::Privileges;
 use super::site::{Fields, Listed, Site, Storage};
 use super::volume::Volume;
 use super::{Proxmox, layout};
+use super::{property, volume};
 use crate::common::ownership;
 use crate::{Blueprint, Found, Inventory, InventoryEntry, Owner, Ref, Resource, Result, kind};
 
@@ -104,14 +107,48 @@ impl Listing {
         let mut stranded = offline::stranded(&site, &owner, &marks);
         // The id of one that was read is settled, so the VM that passed for it is someone else's.
         stranded.retain(|it| !ours().any(|guest| guest.mark.names_same_as(&it.mark)));
-        Ok(Self {
+        let mut listing = Self {
             stranded,
             site,
             pools,
             guests,
             running,
             contents: contents.into_iter().collect(),
-        })
+        };
+        listing.add_hidden_disks(api, &owner).await?;
+        Ok(listing)
+    }
+
+    /// A token that only reads is shown no disks, which must not pass for lost. The VMs that have
+    /// such a disk say how large it is.
+    async fn add_hidden_disks(&mut self, api: &Api, owner: &Owner) -> Result<()> {
+        let privileges = OnceCell::new();
+        let ours = || self.guests.iter().filter(|it| it.mark.is_of(owner));
+        for holder in ours().filter(|it| it.mark.volume.is_some()) {
+            let (disk, home) = (
+                volume::disk(holder),
+                self.site
+                    .storage_or_named(&holder.host, &holder.mark.storage),
+            );
+            let listed = self
+                .contents
+                .get_mut(&home.place())
+                .map(|(_, listed)| listed);
+            let Some(listed) = listed.filter(|it| !disk.is_empty() && !it.contains_key(&disk))
+            else {
+                continue;
+            };
+            let privileges = privileges.get_or_try_init(|| Privileges::read(api)).await?;
+            if !privileges.sees_disks(&home.name, holder.vmid) {
+                let sizes = ours().filter_map(|guest| {
+                    let (drive, _) = guest.disks().find(|(_, it)| *it == disk)?;
+                    property::mebibytes(&guest.config.text(&drive))
+                });
+                let mebibytes = sizes.max().unwrap_or(holder.mark.disk_mib);
+                listed.insert(disk, mebibytes.saturating_mul(1 << 20));
+            }
+        }
+        Ok(())
     }
 
     /// Machines come after volumes, which their references are looked up in.

@@ -300,6 +300,8 @@ impl Machine {
             .ok_or_else(Error::vanished)?;
         now.configure(api, self.settings(found, &now, !running, cx)?)
             .await?;
+        // Before the start, so that a failure here leaves work that a retry can see.
+        super::ha::restore(guest.vmid, cx).await?;
         if !running {
             guest.start(api).await?;
         }

@@ -6,6 +6,7 @@ mod drives;
 mod failure;
 mod files;
 mod guest;
+mod ha;
 mod hardware;
 mod hold;
 mod inventory;
@@ -23,7 +24,7 @@ mod tasks;
 mod volume;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use keelwright_model::{self as model, Attachments, Cluster, ProxmoxTls};
@@ -53,6 +54,8 @@ struct Proxmox {
     settings: model::Proxmox,
     token: SecretString,
     listing: LastListing<Listing>,
+    /// By machine, the HA settings of the VMs that this client is replacing.
+    ha_entries: Mutex<BTreeMap<String, api::Parameters>>,
 }
 
 pub(crate) fn connect(
@@ -75,6 +78,7 @@ pub(crate) fn connect(
         settings: settings.clone(),
         token: token.into(),
         listing: LastListing::none(),
+        ha_entries: Mutex::default(),
     }))
 }
 

@@ -45,6 +45,7 @@ pub(super) async fn run(
         problems: limits::check(cluster),
         cloud_init_templates: BTreeSet::new(),
     };
+    let mut denials = Vec::new();
     if !changes.is_empty() {
         let touched = changes
             .iter()
@@ -59,7 +60,8 @@ pub(super) async fn run(
             .collect();
         checks.release().await?;
         checks.hosts(&nodes).await?;
-        checks.removals(inventory, changes);
+        let privileges = Privileges::read(&provider.api).await?;
+        checks.removals(inventory, changes, &privileges);
         checks.problems.extend(capacity::check(
             &listing.site,
             &provider.settings,
@@ -67,11 +69,9 @@ pub(super) async fn run(
             inventory,
             changes,
         ));
-        let privileges = Privileges::read(&provider.api).await?;
+
         let templates = &checks.cloud_init_templates;
-        checks
-            .problems
-            .extend(privileges.check(provider, blueprint, &nodes, changes, templates));
+        denials = privileges.check(provider, blueprint, &nodes, changes, templates);
     }
     let boots_default = |node: &Node| {
         let is_stock = blueprint
@@ -92,6 +92,7 @@ pub(super) async fn run(
         .collect();
     Ok(Preflight {
         problems: distinct(checks.problems),
+        denials,
         price: None,
         resolved,
     })
@@ -111,7 +112,7 @@ impl Checks<'_> {
         self.problems.push(Problem::error(path, cause, fix));
     }
 
-    fn removals(&mut self, inventory: &Inventory, changes: &[Change]) {
+    fn removals(&mut self, inventory: &Inventory, changes: &[Change], privileges: &Privileges) {
         let guest = |name: &str| inventory.get::<Machine>(name).map(|it| &it.output);
         self.problems.extend(protected_machines(changes, |name| {
             guest(name).is_some_and(|it| it.config.flag("protection"))
@@ -122,15 +123,20 @@ impl Checks<'_> {
         {
             let listed = guest(&change.name).and_then(|it| self.listing.site.vm(it.vmid));
             if listed.is_some_and(|it| it.is_under_ha) {
-                let cause = format!(
-                    "{} is under HA, so Proxmox deletes it only together with its place there and in backup jobs",
-                    change.name
-                );
-                self.problems.push(Problem::warning(
-                    "provider.proxmox",
-                    cause,
-                    "add the new VM to them again",
-                ));
+                let (what, fix) = if privileges.manages_ha() {
+                    (
+                        "which it leaves until its successor starts",
+                        "if the run stops in between, add the new VM to HA yourself",
+                    )
+                } else {
+                    (
+                        "so Proxmox deletes it only together with its place there and in backup jobs",
+                        "grant the token Sys.Audit and Sys.Console on /, or add the new VM to them again",
+                    )
+                };
+                let cause = format!("{} is under HA, {what}", change.name);
+                self.problems
+                    .push(Problem::warning("provider.proxmox", cause, fix));
             }
         }
     }

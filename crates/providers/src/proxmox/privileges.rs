@@ -50,6 +50,16 @@ impl Privileges {
         })
     }
 
+    pub(super) fn manages_ha(&self) -> bool {
+        self.allows("/", "Sys.Audit") && self.allows("/", "Sys.Console")
+    }
+
+    /// Whether a storage's list has the disks that this VM owns.
+    pub(super) fn sees_disks(&self, storage: &str, vmid: u32) -> bool {
+        self.allows(&format!("/storage/{storage}"), "Datastore.Allocate")
+            || self.allows(&format!("/vms/{vmid}"), "VM.Config.Disk")
+    }
+
     pub(super) fn check(
         &self,
         provider: &Proxmox,

@@ -20,6 +20,7 @@ mod weather;
 mod azure;
 #[cfg(feature = "azure")]
 mod azure_edits;
+mod azure_hardening;
 #[cfg(feature = "azure")]
 mod azure_neighbours;
 #[cfg(feature = "azure")]
@@ -33,6 +34,7 @@ mod health_checks;
 mod hetzner;
 #[cfg(feature = "hetzner")]
 mod hetzner_edits;
+mod hetzner_egress;
 #[cfg(feature = "hetzner")]
 mod hetzner_rebuilds;
 #[cfg(feature = "hetzner")]

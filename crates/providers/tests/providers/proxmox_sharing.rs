@@ -96,7 +96,7 @@ async fn a_vm_under_ha_is_resized_replaced_and_destroyed() {
             trial,
             "POST",
             "cluster/ha/resources",
-            json!({"sid": format!("vm:{id}")}),
+            json!({"sid": format!("vm:{id}"), "max_restart": "3"}),
         )
         .await
     };
@@ -107,7 +107,28 @@ async fn a_vm_under_ha_is_resized_replaced_and_destroyed() {
 
     let mut survey = trial.replacing(NODE).await;
     assert!(survey.problems()[0].cause.contains("under HA"));
+    api(&trial, "POST", "cluster/backup", json!({"vmid": id})).await;
     trial.apply(&mut survey).await.unwrap();
+    let entry = api(
+        &trial,
+        "GET",
+        &format!("cluster/ha/resources/vm:{id}"),
+        Value::Null,
+    )
+    .await;
+    assert_eq!([&entry["max_restart"], &entry["state"]], ["3", "started"]);
+    assert_eq!(
+        api(&trial, "GET", "cluster/backup", Value::Null).await[0]["vmid"],
+        id
+    );
+
+    trial
+        .fault(|it| it.withheld_privileges = vec!["Sys.Console".into()])
+        .await;
+    let mut survey = trial.replacing(NODE).await;
+    assert!(survey.problems()[0].fix.contains("Sys.Console"));
+    trial.apply(&mut survey).await.unwrap();
+    trial.fault(|_| {}).await;
     enrol(&trial).await;
     trial.reach(EVERYTHING).await;
     assert_eq!(trial.resources().await, [""; 0]);

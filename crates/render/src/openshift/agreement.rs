@@ -2,7 +2,7 @@
 
 use keelwright_model::{Cluster, Outbound, Problem};
 
-use super::assets::Assets;
+use super::assets::{ASSETS_KEY, Assets};
 
 const FIX: &str = "change this, or change install-config.yaml and make the installer's files again";
 
@@ -99,6 +99,56 @@ pub(super) fn check(cluster: &Cluster, assets: &Assets) -> Vec<Problem> {
             cause,
             "call one worker pool `worker`; its count may be 0",
         ));
+    }
+    problems
+}
+
+/// What would keep an installation from finishing, long after its machines were ordered.
+pub(super) fn obstacles(cluster: &Cluster, assets: &Assets) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut add = |key: &str, cause: &str, fix: &str| {
+        let (cause, fix) = (
+            format!("the installer's files {cause}"),
+            format!("{fix}, and make the installer's files again"),
+        );
+        problems.push(Problem::error(key, cause, fix));
+    };
+    let replicas = assets
+        .config
+        .as_ref()
+        .and_then(|it| it.control_plane.replicas);
+    if let Some(replicas) = replicas.filter(|it| *it > cluster.control_planes().count()) {
+        add(
+            "pools",
+            &format!("wait for {replicas} control planes"),
+            "have as many here; or lower `controlPlane.replicas`",
+        );
+    }
+    if let Some((theirs, names)) = assets.subscription.as_ref().zip(cluster.azure_names())
+        && !theirs.eq_ignore_ascii_case(&names.settings().subscription)
+    {
+        let cause = format!("are for the subscription {}", theirs.escape_debug());
+        add(
+            "provider.azure.subscription",
+            &cause,
+            "change this; or correct ~/.azure/osServicePrincipal.json",
+        );
+    }
+    if assets.manages_control_planes {
+        let fix = "delete openshift/*_master-machines-*.yaml and openshift/*_master-control-plane-machine-set.yaml from the manifests";
+        add(
+            ASSETS_KEY,
+            "have OpenShift manage control planes of its own",
+            fix,
+        );
+    }
+    if assets.manages_dns {
+        let fix = "delete `privateZone` and `publicZone` from manifests/cluster-dns-02-config.yml";
+        add(
+            ASSETS_KEY,
+            "have OpenShift write `*.apps`, as Keelwright does",
+            fix,
+        );
     }
     problems
 }

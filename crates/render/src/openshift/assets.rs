@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use keelwright_model::{Attachments, Cluster, Installation, OpenShift, Problem};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::ignition::Config;
 
@@ -18,6 +19,10 @@ pub(super) const KUBECONFIG: &str = "auth/kubeconfig";
 
 const CLUSTER_CONFIG: &str = "/opt/openshift/manifests/cluster-config.yaml";
 const INSTALLER_RECORD: &str = "/opt/openshift/openshift/openshift-install-manifests.yaml";
+const CLOUD_CONFIG: &str = "/opt/openshift/manifests/cloud-provider-config.yaml";
+const DNS_CONFIG: &str = "/opt/openshift/manifests/cluster-dns-02-config.yml";
+/// Parts of the names of the manifests with which OpenShift makes its own control planes.
+const OWN_MACHINES: [&str; 2] = ["_master-machines-", "_master-control-plane-machine-set"];
 const LONGEST_INFRA_ID: usize = 27;
 const LONGEST_DOMAIN: usize = 253;
 
@@ -29,6 +34,11 @@ pub(super) struct Assets {
     pub(super) place: Place,
     version: Option<String>,
     pub(super) expiry: Option<i64>,
+    /// Where the cluster's own controllers will look for its resources.
+    pub(super) subscription: Option<String>,
+    /// Whether the ingress operator is to write `*.apps`.
+    pub(super) manages_dns: bool,
+    pub(super) manages_control_planes: bool,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +67,8 @@ struct ConfigMap {
 pub(super) struct InstallConfig {
     networking: Networking,
     pub(super) publish: Option<String>,
+    #[serde(rename = "controlPlane")]
+    pub(super) control_plane: MachinePool,
     pub(super) platform: Platform,
 }
 
@@ -84,6 +96,12 @@ pub(super) struct Platform {
 pub(super) struct AzurePlatform {
     pub(super) outbound_type: Option<String>,
     pub(super) virtual_network: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct MachinePool {
+    pub(super) replicas: Option<usize>,
 }
 
 fn unusable(cause: String) -> Problem {
@@ -134,6 +152,14 @@ impl Assets {
         }
         let config = embedded(&bootstrap, CLUSTER_CONFIG, "install-config")
             .map(|text| serde_saphyr::from_str(&text));
+        let cloud = embedded(&bootstrap, CLOUD_CONFIG, "config");
+        let cloud: Value = cloud
+            .and_then(|it| serde_json::from_str(&it).ok())
+            .unwrap_or_default();
+        let dns = bootstrap.file(DNS_CONFIG);
+        let dns: Value = dns
+            .and_then(|it| serde_saphyr::from_slice(&it).ok())
+            .unwrap_or_default();
         Ok(Some(Self {
             infra_id: metadata.infra_id,
             domain: domain.to_owned(),
@@ -143,6 +169,13 @@ impl Assets {
             place: metadata.azure,
             version: embedded(&bootstrap, INSTALLER_RECORD, "version"),
             expiry: bootstrap.earliest_expiry(),
+            subscription: cloud["subscriptionId"].as_str().map(str::to_owned),
+            manages_dns: ["privateZone", "publicZone"]
+                .iter()
+                .any(|it| !dns["spec"][it].is_null()),
+            manages_control_planes: bootstrap
+                .paths()
+                .any(|path| OWN_MACHINES.iter().any(|it| path.contains(it))),
         }))
     }
 

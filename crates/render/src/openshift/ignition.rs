@@ -64,6 +64,10 @@ impl Config {
             .bytes()
     }
 
+    pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.storage.files.iter().map(|file| file.path.as_str())
+    }
+
     /// The cluster's domain, from the address at which a node asks for its configuration.
     pub(super) fn cluster_domain(&self) -> Option<&str> {
         self.ignition.config.merge.iter().find_map(|include| {

@@ -32,6 +32,14 @@ pub fn expiry(cluster: &Cluster, attachments: &Attachments) -> Option<i64> {
     Assets::read(cluster, attachments).ok()??.expiry
 }
 
+/// What in the installer's files would keep a new cluster from finishing its installation.
+pub fn obstacles(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
+    let assets = Assets::read(cluster, attachments).ok().flatten();
+    assets
+        .map(|it| agreement::obstacles(cluster, &it))
+        .unwrap_or_default()
+}
+
 /// The Ignition file of a node, or of the bootstrap machine. The latter holds the cluster's keys.
 pub fn ignition<'a>(
     cluster: &Cluster,
@@ -74,7 +82,15 @@ pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
 
 pub(crate) fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
     match Assets::read(cluster, attachments) {
-        Ok(Some(assets)) => agreement::check(cluster, &assets),
+        Ok(Some(assets)) => {
+            // A cluster that runs in spite of them must still open.
+            let obstacles = agreement::obstacles(cluster, &assets).into_iter();
+            let warnings = obstacles.map(|it| Problem::warning(it.path, it.cause, it.fix));
+            agreement::check(cluster, &assets)
+                .into_iter()
+                .chain(warnings)
+                .collect()
+        }
         Ok(None) => vec![Problem::warning(
             ASSETS_KEY,
             "the installer's files are not there yet, so names and ranges are provisional",

@@ -227,10 +227,16 @@ impl<'a> Generator<'a> {
         }
     }
 
+    pub(super) fn image(&self, node: &Node) -> Image {
+        let machine = self.lock.machines.get(&node.name);
+        let booted = machine.and_then(|it| it.talos_platform.as_deref());
+        Image::after(booted, self.talos, self.cluster.provider_kind(), node)
+    }
+
     fn install(&self, node: &Node) -> Value {
         let provider = self.cluster.provider_kind();
         let mut install = InstallDisk::fields(InstallDisk::of(provider.platform(), node));
-        install["image"] = Image::of(self.talos, provider, node).installer.into();
+        install["image"] = self.image(node).installer.into();
         // Talos refuses arguments here while GRUB takes the image's.
         let is_patched = self.patches.set(node, "/machine/install/extraKernelArgs");
         if self.shape.image_command_line && is_patched {

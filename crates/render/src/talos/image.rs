@@ -25,6 +25,16 @@ pub struct Image {
 impl Image {
     /// The image for `node`, with the extensions that its tags bring.
     pub fn of(talos: &Talos, provider: ProviderKind, node: &Node) -> Self {
+        Self::after(None, talos, provider, node)
+    }
+
+    /// The same for a machine that may have `booted` another platform's image than its provider's.
+    pub(super) fn after(
+        booted: Option<&str>,
+        talos: &Talos,
+        provider: ProviderKind,
+        node: &Node,
+    ) -> Self {
         let schematic = node
             .talos
             .schematic
@@ -36,7 +46,7 @@ impl Image {
             .map(Schematic::id)
             .or(given)
             .unwrap_or_default();
-        let platform = node.talos.platform.as_deref();
+        let platform = node.talos.platform.as_deref().or(booted);
         let platform = platform.unwrap_or(provider.platform().talos_platform);
         let (factory, version) = (factory_url(talos), &talos.version);
         let registry = factory.split_once("://").map_or(factory, |(_, host)| host);

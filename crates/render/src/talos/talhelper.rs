@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::disks::InstallDisk;
 use super::patch::read_documents;
-use super::{Generator, Image, additions, issuer, patches};
+use super::{Generator, additions, issuer, patches};
 use crate::{Error, Inputs, Result, yaml};
 
 #[derive(Serialize)]
@@ -84,8 +84,7 @@ fn tal_node<'a>(
     generator: &Generator<'_>,
     node: &'a Node,
 ) -> Result<TalNode<'a>> {
-    let provider = inputs.cluster.provider_kind();
-    let image = Image::of(generator.talos, provider, node);
+    let image = generator.image(node);
     let schematic = image
         .schematic
         .as_deref()

@@ -99,6 +99,11 @@ impl Size {
         }
     }
 
+    /// Of the ARM sizes, only those from the sixth version on have it.
+    pub(super) fn has_trusted_launch(&self) -> bool {
+        self.generations().contains("V2") && (!self.arm || self.name.ends_with("_v6"))
+    }
+
     pub(super) fn most_data_disks(&self) -> u64 {
         (self.cores * 2).min(32)
     }
@@ -171,6 +176,7 @@ pub(super) fn skus(filter: &str, faults: &Injector) -> Vec<Value> {
         ];
         let mut sku = sku("virtualMachines", &size.name, &capabilities);
         sku.set("family", size.family.as_str());
+if !size.has_trusted_launch() { sku.push("capabilities", json!({"name": "TrustedLaunchDisabled", "value": "True"})); }
         if faults.is_sold_out(&size.name) {
             let restriction = json!({"type": "Location", "values": [region], "reasonCode": "NotAvailableForSubscription", "restrictionInfo": {"locations": [region]}});
             sku.set("restrictions", json!([restriction]));

@@ -9,6 +9,7 @@ use crate::json::Document;
 use crate::machines::Image;
 
 pub(super) const DISK_SIZE: &str = "properties/diskSizeGB";
+const ENCRYPTION_SET: &str = "properties/encryption/diskEncryptionSetId";
 
 /// Unlike the network provider, Compute refuses properties that it does not know.
 pub(super) fn check_known(body: &Value, known: &str) -> Result<()> {
@@ -65,7 +66,27 @@ pub(super) fn prepare_disk(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> Re
 
     let is_live = tenant.users(&write.id.text).any(|(vm, _)| vm.guest.running);
     let grows_system_disk = body.has("properties/osType") && size != write.old.number(DISK_SIZE);
-    let needs_rest = grows_system_disk || !write.old.is("sku/name", body.text("sku/name"));
+    let set = body.text(ENCRYPTION_SET);
+    if !set.is_empty() {
+        let found = tenant.find(set);
+        require(
+            found.is("location", body.text("location")),
+            "NotFound",
+            format!("{set} was not found in the disk's region."),
+        )?;
+        let is_alike = body.is(
+            "properties/encryption/type",
+            found.text("properties/encryptionType"),
+        );
+        require(
+            is_alike,
+            "InvalidParameter",
+            "The encryption type is not that of the encryption set.",
+        )?;
+    }
+    let needs_rest = grows_system_disk
+        || !write.old.text(ENCRYPTION_SET).eq_ignore_ascii_case(set)
+        || !write.old.is("sku/name", body.text("sku/name"));
     ensure(
         !(is_live && needs_rest),
         "OperationNotAllowed",

@@ -1,4 +1,4 @@
-//! The groups, networks, zones and images that a cluster file borrows.
+//! The groups, networks, zones, images and encryption sets that a cluster file borrows.
 
 use std::collections::BTreeMap;
 
@@ -59,6 +59,24 @@ impl Estate {
         }
         for network in &azure.existing_networks {
             estate.add_network(cluster, azure, network);
+        }
+        let bastion = cluster.dedicated_bastion();
+        let nodes = cluster
+            .nodes()
+            .iter()
+            .map(|node| (&node.machine, node.location.as_str()));
+        for (machine, location) in
+            nodes.chain(bastion.iter().map(|it| (it, cluster.bastion_location())))
+        {
+            if let Some(id) = &machine.disk_encryption_set {
+                estate.add_group(azure, id.split('/').nth(4).unwrap_or_default());
+                let properties =
+                    json!({"encryptionType": "EncryptionAtRestWithPlatformAndCustomerKeys"});
+                estate.resources.push((
+                    id.clone(),
+                    json!({"location": location, "properties": properties}),
+                ));
+            }
         }
         estate
     }

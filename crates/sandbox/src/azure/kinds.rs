@@ -144,6 +144,7 @@ static KINDS: &[Kind] = &[
     Kind { name: VM, listed_as: "machine", etag: Etag::Counter, prepare: vms::prepare, ..COMPUTE_RESOURCE },
     Kind { name: DISK, listed_as: "volume", put: Manner::Accepted, in_use: "OperationNotAllowed",
         prepare: compute::prepare_disk, ..COMPUTE_RESOURCE },
+    Kind { name: "Microsoft.Compute/diskEncryptionSets", listed_as: "diskEncryptionSet", in_use: "OperationNotAllowed", ..COMPUTE_RESOURCE },
     Kind { name: "Microsoft.Compute/images", listed_as: "image", prepare: compute::prepare_image, ..COMPUTE_RESOURCE },
     Kind { name: "Microsoft.Compute/availabilitySets", listed_as: "availabilitySet", put: Manner::Done(200),
         in_use: "OperationNotAllowed", prepare: compute::prepare_availability_set, ..IMMEDIATE },

@@ -21,14 +21,19 @@ fn ok(body: &Value) -> Result<Response> {
     Ok(Response::json(200, body))
 }
 
-/// An image is taken to be for ARM if its name says so.
-fn image(path: &str) -> Value {
+/// An image's name tells whether it is for ARM, of generation 1, or a gallery's for Trusted Launch.
+pub(super) fn image(path: &str) -> Value {
     let architecture = if path.contains("arm64") {
         "Arm64"
     } else {
         "x64"
     };
-    json!({"name": path.rsplit('/').next(), "properties": {"architecture": architecture}})
+    let generation = if path.contains("gen1") { "V1" } else { "V2" };
+    let is_trusted = generation == "V2"
+        && (!path.contains("/images/") || path.contains("galleries/") && path.contains("trusted"));
+    let features =
+        is_trusted.then(|| json!([{"name": "SecurityType", "value": "TrustedLaunchSupported"}]));
+    json!({"name": path.rsplit('/').next(), "properties": {"architecture": architecture, "hyperVGeneration": generation, "features": features}})
 }
 
 fn body(request: &Request) -> Result<Value> {

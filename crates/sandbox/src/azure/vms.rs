@@ -23,6 +23,7 @@ pub(super) const OS_DISK: &str = "properties/storageProfile/osDisk";
 pub(super) const PUBLIC_KEYS: &str = "properties/osProfile/linuxConfiguration/ssh/publicKeys";
 const IMAGE: &str = "properties/storageProfile/imageReference";
 const DISK_CONTROLLER: &str = "properties/storageProfile/diskControllerType";
+const SECURITY_TYPE: &str = "properties/securityProfile/securityType";
 const LARGEST_CUSTOM_DATA: usize = 65_535;
 /// The size of the marketplace's Linux images, in GiB.
 const IMAGE_SIZE: u64 = 30;
@@ -55,6 +56,11 @@ pub(super) fn prepare(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> Result<
     let size = Size::of(&write.entry.body)
         .ok_or_else(|| ArmError::bad("InvalidParameter", "The VM size is not valid."))?;
     tenant.check_placement(write, size)?;
+    require(
+        size.has_trusted_launch() || !write.entry.body.is(SECURITY_TYPE, "TrustedLaunch"),
+        "BadRequest",
+        "The VM size is not supported for the security type TrustedLaunch.",
+    )?;
     // This type removes every identity, whatever a merge has left of them.
     if write.entry.body.is("identity/type", "None") {
         write.entry.body.set("identity", json!({"type": "None"}));
@@ -357,6 +363,12 @@ impl Tenant {
             &urn.join(":"),
         ]
         .map(str::to_lowercase);
+        require(
+            !vm.is(SECURITY_TYPE, "TrustedLaunch")
+                || super::routes::image(&names.concat()).has("properties/features"),
+            "BadRequest",
+            "The image does not support the security type TrustedLaunch.",
+        )?;
         let own = self.entry(reference.text("id")).map(|image| &image.image);
         if let Some(image) = own.or(names.iter().find_map(|name| self.images.get(name))) {
             return Ok(image.clone());

@@ -9,6 +9,7 @@ mod labels;
 mod load_balancers;
 mod networks;
 mod placement_groups;
+mod primary_ips;
 mod routes;
 mod server_actions;
 mod servers;
@@ -50,6 +51,7 @@ pub(crate) struct Project {
     load_balancers: Table<load_balancers::LoadBalancer>,
     networks: Table<networks::Network>,
     placement_groups: Table<placement_groups::PlacementGroup>,
+    primary_ips: Table<primary_ips::PrimaryIp>,
     servers: Table<Server>,
     ssh_keys: Table<ssh_keys::SshKey>,
     volumes: Table<volumes::Volume>,
@@ -119,6 +121,7 @@ impl Project {
         self.load_balancers.remove(id);
         self.networks.remove(id);
         self.placement_groups.remove(id);
+        self.primary_ips.remove(id);
         self.servers.remove(id);
         self.ssh_keys.remove(id);
         self.volumes.remove(id);
@@ -163,6 +166,7 @@ impl Project {
             Ok(())
         };
         stocked
+            .and_then(|()| self.settle_primary_ips())
             .and_then(|()| self.route(&mut Call { request, context }))
             .unwrap_or_else(ApiError::response)
     }
@@ -224,6 +228,7 @@ impl Cloud for Project {
             .chain(self.load_balancers.resources())
             .chain(self.networks.resources())
             .chain(self.placement_groups.resources())
+            .chain(self.primary_ips.resources())
             .chain(self.servers.resources())
             .chain(self.ssh_keys.resources())
             .chain(self.volumes.resources())
@@ -236,6 +241,7 @@ impl Cloud for Project {
             .or(Self::find(&self.load_balancers, resource))
             .or(Self::find(&self.networks, resource))
             .or(Self::find(&self.placement_groups, resource))
+            .or(Self::find(&self.primary_ips, resource))
             .or(Self::find(&self.servers, resource))
             .or(Self::find(&self.ssh_keys, resource))
             .or(Self::find(&self.volumes, resource));

@@ -10,6 +10,7 @@ use super::images::Image;
 use super::load_balancers::LoadBalancer;
 use super::networks::Network;
 use super::placement_groups::PlacementGroup;
+use super::primary_ips::PrimaryIp;
 use super::servers::Server;
 use super::ssh_keys::SshKey;
 use super::table::{Id, Kind, page};
@@ -66,6 +67,8 @@ impl Project {
             ("POST", "load_balancers", []) => self.create_load_balancer(call),
             ("POST", "networks", []) => self.create_network(call),
             ("POST", "placement_groups", []) => self.create_placement_group(call),
+            ("POST", "primary_ips", []) => self.create_primary_ip(call),
+            ("PUT", "primary_ips", [address]) => self.update_primary_ip(call, id(address)?),
             ("POST", "servers", []) => self.create_server(call),
             ("POST", "ssh_keys", []) => self.create_ssh_key(call),
             ("POST", "volumes", []) => self.create_volume(call),
@@ -96,6 +99,9 @@ impl Project {
             (_, "networks", _) => self.route_common::<Network>(call, rest, |_, _| Ok(())),
             (_, "placement_groups", _) => {
                 self.route_common::<PlacementGroup>(call, rest, Self::check_group_empty)
+            }
+            (_, "primary_ips", _) => {
+                self.route_common::<PrimaryIp>(call, rest, Self::check_unassigned)
             }
             (_, "servers", _) => self.route_common::<Server>(call, rest, |_, _| Ok(())),
             (_, "ssh_keys", _) => self.route_common::<SshKey>(call, rest, |_, _| Ok(())),

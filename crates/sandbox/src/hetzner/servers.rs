@@ -149,7 +149,7 @@ impl Kind for Server {
 
     fn fields(server: &Entry<Self>, project: &Project) -> Value {
         let id = server.id;
-        let ipv4 = server.ipv4.map(|ip| json!({"id": id * 10 + 4, "ip": ip, "blocked": false, "dns_ptr": format!("static.{ip}.example")}));
+        let ipv4 = server.ipv4.map(|ip| json!({"id": project.primary_ip_of(ip), "ip": ip, "blocked": false, "dns_ptr": format!("static.{ip}.example")}));
         let ipv6 = server.ipv6.map(|ip| json!({"id": id * 10 + 6, "ip": format!("{ip}/64"), "blocked": false, "dns_ptr": []}));
         let firewalls: Value = project
             .firewalls_of(server)
@@ -203,6 +203,7 @@ struct FirewallRef {
 struct PublicNet {
     enable_ipv4: Option<bool>,
     enable_ipv6: Option<bool>,
+    ipv4: Option<Id>,
 }
 
 impl Project {
@@ -244,6 +245,7 @@ impl Project {
         )?;
         within_limit(order.networks.len(), MOST_NETWORKS, "networks_per_server")?;
         let (ipv4, ipv6) = self.public_addresses();
+        let ipv4 = (order.public_net.ipv4).map_or(Ok(ipv4), |id| self.assignable(id, location))?;
         let image = self.bootable_image(&order.image, kind.is_arm(), kind.disk)?;
         Ok(Server {
             server_type: kind.name.to_owned(),
@@ -285,6 +287,7 @@ impl Project {
             return Err(ApiError::limit("server_limit"));
         }
         let id = self.create(call, server)?;
+        self.settle_primary_ips()?;
         for FirewallRef { firewall } in &order.firewalls {
             self.firewalls
                 .get_mut(*firewall)?

@@ -97,12 +97,30 @@ impl Simulated {
 
     /// Gives the booted Talos machine with this name these disks, beside its data volumes.
     pub fn set_drives(&self, name: &str, drives: Vec<talos::Drive>) -> io::Result<()> {
+        self.with_talos(name, |talos| talos.drives = Some(drives))
+    }
+
+    /// Has the Talos machine with this name be one that booted this platform's image.
+    pub fn set_platform(&self, name: &str, platform: &str) -> io::Result<()> {
+        self.with_talos(name, |talos| platform.clone_into(&mut talos.platform))
+    }
+
+    /// Has someone try a configuration on the Talos machine with this name.
+    pub fn begin_trial(&self, name: &str) -> io::Result<()> {
+        self.with_talos(name, |talos| talos.on_trial = true)
+    }
+
+    /// Whether that configuration would still be taken back.
+    pub fn is_on_trial(&self, name: &str) -> io::Result<bool> {
+        self.with_talos(name, |talos| talos.on_trial)
+    }
+
+    fn with_talos<T>(&self, name: &str, act: impl FnOnce(&mut talos::Talos) -> T) -> io::Result<T> {
         self.step(|state| {
             let id = id_of(state, name)?;
             let talos = state.guests.get_mut(&id).and_then(Guest::talos_mut);
             let talos = talos.ok_or_else(|| io::Error::other(format!("{name} runs no Talos")))?;
-            talos.drives = Some(drives);
-            Ok(())
+            Ok(act(talos))
         })?
     }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::error::{Failure, Result};
-use super::params::Type::Text;
+use super::error::{Failure, Result, ensure};
+use super::params::Type::{Flag, Text};
 use super::tasks::{Job, Work};
 use super::{Call, Datacenter};
 use crate::clock::Time;
@@ -15,12 +15,40 @@ const REACTION: Duration = Duration::from_secs(60);
 
 impl Datacenter {
     pub(super) fn add_ha_resource(&mut self, call: &Call<'_, '_>) -> Result<Value> {
-        call.params.verify(&[&[("sid", Text)]])?;
+        call.params.verify(&[&[(
+            "sid comment failback max_relocate max_restart state type",
+            Text,
+        )]])?;
         call.needs("/", "Sys.Console")?;
         let sid: String = call.params.required("sid")?;
         let vmid = sid.trim_start_matches("vm:").parse();
-        self.vm_mut(vmid.map_err(|error| Failure::parameter("sid", error))?)?
-            .is_under_ha = true;
+        let vm = self.vm_mut(vmid.map_err(|error| Failure::parameter("sid", error))?)?;
+        ensure(
+            !vm.is_under_ha,
+            format!("create resource failed: resource ID '{sid}' already defined"),
+        )?;
+        (vm.is_under_ha, vm.ha_settings) = (true, call.params.0.clone());
+        Ok(Value::Null)
+    }
+
+    pub(super) fn route_ha_resource(&mut self, call: &Call<'_, '_>, sid: &str) -> Result<Value> {
+        let is_read = call.request.is_read();
+        call.params.verify(&[&[("purge", Flag)]])?;
+        call.needs("/", if is_read { "Sys.Audit" } else { "Sys.Console" })?;
+        let vm = sid
+            .trim_start_matches("vm:")
+            .parse()
+            .ok()
+            .and_then(|vmid| self.vms.get_mut(&vmid));
+        let vm = vm
+            .filter(|it| it.is_under_ha)
+            .ok_or_else(|| Failure::died(format!("no such resource '{sid}'")))?;
+        if is_read {
+            let mut entry = json!({"type": "vm", "digest": "0".repeat(40), "state": if vm.running { "started" } else { "stopped" }});
+            crate::json::merge(&mut entry, json!(vm.ha_settings));
+            return Ok(entry);
+        }
+        (vm.is_under_ha, vm.ha_request) = (false, None);
         Ok(Value::Null)
     }
 

@@ -15,7 +15,7 @@ use super::{Call, Datacenter, Pool};
 const STATISTICS_LAG: Duration = Duration::from_secs(10);
 
 const PRIVILEGES: &str = "Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit Mapping.Audit Mapping.Use \
-    Pool.Allocate Pool.Audit SDN.Audit SDN.Use Sys.AccessNetwork Sys.Audit Sys.Modify VM.Allocate VM.Audit VM.Clone VM.Config.CDROM \
+    Pool.Allocate Pool.Audit SDN.Audit SDN.Use Sys.AccessNetwork Sys.Audit Sys.Console Sys.Modify VM.Allocate VM.Audit VM.Clone VM.Config.CDROM \
     VM.Config.CPU VM.Config.Cloudinit VM.Config.Disk VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options \
     VM.GuestAgent.Audit VM.PowerMgmt";
 
@@ -35,6 +35,9 @@ impl Datacenter {
             ("GET", ["cluster", "resources"]) => self.cluster_resources(call),
             ("GET", ["cluster", "tasks"]) => Ok(self.all_tasks()),
             ("POST", ["cluster", "ha", "resources"]) => self.add_ha_resource(call),
+            ("GET" | "DELETE", ["cluster", "ha", "resources", sid]) => {
+                self.route_ha_resource(call, sid)
+            }
             ("POST", ["cluster", "backup"]) => {
                 call.needs("/", "Sys.Modify")?;
                 self.backed_up.insert(call.params.required("vmid")?);

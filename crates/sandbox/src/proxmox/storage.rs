@@ -248,8 +248,12 @@ impl Datacenter {
             ("GET", ["status"]) => Ok(view),
             ("GET", ["content"]) => {
                 params.verify(&[&[("content", Text), ("vmid", VMID)]])?;
+                let sees_disks = ["Datastore.Allocate", "VM.Config.Disk"]
+                    .iter()
+                    .any(|it| call.context.faults.grants(it));
                 let is_asked = |volume: &&Volume| {
                     (volume.is_on(node) && volume.storage() == storage)
+                        && (sees_disks || volume.content != "images")
                         && params
                             .get("content")
                             .is_none_or(|content| content == volume.content)

@@ -30,6 +30,7 @@ pub(super) struct Vm {
     pub(super) running: bool,
     pub(super) reboots: u32,
     pub(super) is_under_ha: bool,
+    pub(super) ha_settings: Config,
     /// Whether HA is to start or to stop it, and when.
     pub(super) ha_request: Option<(bool, Time)>,
     /// What the guest found on its NoCloud disk; `None` until it has been started.

@@ -141,6 +141,8 @@ samples:
   memory: 8GiB
   disk: 80GiB
   diskType: Premium_LRS
+  diskEncryptionSet: /subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/keys/providers/Microsoft.Compute/diskEncryptionSets/ours
+  trustedLaunch: true
   zones: ["1"]
   architecture: arm64
   cpuType: host

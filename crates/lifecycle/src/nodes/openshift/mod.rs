@@ -70,9 +70,15 @@ impl Distribution for OpenShift {
     }
 
     fn vet(&self, cx: &Context) -> Result<()> {
-        let expiry = openshift::expiry(cx.cluster(), cx.attachments());
+        if cx.lock().bootstrapped {
+            return Ok(());
+        }
+        let obstacles = openshift::obstacles(cx.cluster(), cx.attachments());
+        if !obstacles.is_empty() {
+            return Err(cx.project.invalid(obstacles));
+        }
         limits::unexpired(
-            expiry.filter(|_| !cx.lock().bootstrapped),
+            openshift::expiry(cx.cluster(), cx.attachments()),
             SystemTime::now(),
         )
     }

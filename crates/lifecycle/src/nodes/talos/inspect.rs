@@ -15,6 +15,7 @@ impl Node<'_> {
             Contact::Configured(client) => client,
             Contact::Maintenance(_) if is_retired => return Ok(NodeState::default()),
             Contact::Maintenance(client) => {
+                self.note_platform(client.booted_platform()).await?;
                 return Ok(NodeState {
                     installs_to: self.choose_disk(&client, None).await?,
                     ..NodeState::default()
@@ -43,6 +44,7 @@ impl Node<'_> {
         if is_retired {
             return Ok(state);
         }
+        self.note_platform(client.platform()).await?;
         let destination = self.choose_disk(&client, Some(&running)).await?;
         if joined {
             let wanted = self.wanted()?;
@@ -100,6 +102,28 @@ impl Node<'_> {
         };
         let wanted = self.configs.of(cx, like)?;
         cx.update_lock(|lock| talos::adopt_issuer(running, &wanted, lock))
+    }
+
+    /// Asks an existing machine for its platform: another one's installer would leave it without
+    /// that platform's network settings.
+    async fn note_platform(&self, ask: impl Future<Output = Result<Option<String>>>) -> Result<()> {
+        if self.cx.owns_machines() {
+            return Ok(());
+        }
+        // Nothing vouches for the machine, and the word goes into an image's name.
+        let is_word = |it: &String| {
+            (1..=32).contains(&it.len())
+                && it.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        };
+        let Some(platform) = ask.await?.filter(is_word) else {
+            return Ok(());
+        };
+        let usual = self.cx.cluster().platform().talos_platform;
+        self.cx.update_lock(|lock| {
+            if let Some(machine) = lock.machines.get_mut(self.name()) {
+                machine.talos_platform = Some(platform).filter(|it| it != usual);
+            }
+        })
     }
 
     /// Asks an existing machine for its disks, and records the one that the file leaves open.

@@ -6,8 +6,8 @@ use super::{Builder, suffix};
 use crate::azure::layout::{Host, STANDARD_DISK};
 use crate::azure::os_image::{FORMS, OsImage, Source};
 use crate::azure::spec::{
-    AvailabilitySet, Container, Disk, DiskImage, Interface, Launch, Link, Machine, Managed,
-    PublicIp, Purpose, StorageAccount,
+    AvailabilitySet, Container, Disk, DiskImage, Hardening, Interface, Launch, Link, Machine,
+    Managed, PublicIp, Purpose, StorageAccount,
 };
 use crate::digest::digest;
 use crate::{Error, Result};
@@ -48,6 +48,7 @@ impl Builder<'_> {
             zone: host.zone.clone(),
             disk: host.machine.disk.unwrap_or(usual_disk).gib(),
             disk_type: host.disk_type().to_owned(),
+            hardening: Hardening::of(&host.machine),
             image: image_setting(host.machine.image.as_deref()),
             boot_settings: boot.short_digest(),
             interface: Some(self.interface(host)),
@@ -136,6 +137,7 @@ impl Builder<'_> {
                         gibibytes: volume.size.gib(),
                         sku,
                         zone: host.zone.clone(),
+                        hardening: Hardening::of_volumes(&host.machine),
                     },
                 );
                 link

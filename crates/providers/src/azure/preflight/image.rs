@@ -40,8 +40,14 @@ impl Inspection<'_> {
             if let OsImage::Marketplace(urn) = &image {
                 marketplace.entry(urn.clone()).or_insert(host);
             }
-            if replaced.contains(&*host.name) {
-                let alike = (&host.machine.image, host.machine.type_name(), host.region);
+            let is_trusted = host.machine.trusted_launch == Some(true);
+            if is_trusted || replaced.contains(&*host.name) {
+                let alike = (
+                    &host.machine.image,
+                    host.machine.type_name(),
+                    host.region,
+                    is_trusted,
+                );
                 successors.entry(alike).or_insert((image, host));
             }
         }
@@ -59,7 +65,7 @@ impl Inspection<'_> {
         region.join(path.trim_start_matches('/'))
     }
 
-    /// Sees that the image of a replacement exists and suits its size.
+    /// Sees that the image of a replacement, or of a machine with Trusted Launch, exists and suits it.
     async fn successor(&mut self, image: &OsImage, host: &Host<'_>) -> Result<()> {
         let (mut id, api) = match image {
             OsImage::Marketplace(urn) => {
@@ -94,6 +100,7 @@ impl Inspection<'_> {
             self.refuse(machine_key(host, "image"), cause, "name one that exists");
             return Ok(());
         };
+        self.trusted_image(host, &found, api == GALLERIES);
         let catalogue = self.azure.catalogue(host.region).await?;
         let architecture = text(&found, "/properties/architecture");
         if let Some(size) = catalogue.size(host.machine.type_name())

@@ -1,6 +1,7 @@
 //! Finds out by reading what would make the planned changes fail.
 
 mod borrowed;
+mod hardening;
 mod image;
 mod moves;
 mod network;
@@ -78,6 +79,7 @@ pub(super) async fn run(
         inspection.quota(&here, &replaced, inventory, (region, &catalogue, &usages));
     }
     inspection.images(blueprint, &hosts, &replaced).await?;
+    inspection.encryption_sets(&hosts).await?;
     Ok(Preflight {
         problems: distinct(inspection.findings.problems),
         ..inspection.findings
@@ -148,6 +150,7 @@ impl Inspection<'_> {
             );
         }
         self.firmware(host, size);
+        self.trusted_size(host, size);
         if let Some(most) = size
             .count("MaxDataDiskCount")
             .filter(|most| *most < volumes.len() as u64)

@@ -1,5 +1,6 @@
 //! Whether the credential's roles allow the planned writes.
 
+use keelwright_model::Problem;
 use serde::Deserialize;
 
 use super::{Inspection, if_told};
@@ -115,11 +116,10 @@ impl Inspection<'_> {
         actions.retain(|action| !held.iter().any(|it| it.allows(action)));
         if !held.is_empty() && !actions.is_empty() {
             let cause = format!("the credential lacks {} on {scope}", actions.join(", "));
-            self.refuse(
-                "provider.azure",
-                cause,
-                "grant it Contributor and Role Based Access Control Administrator there",
-            );
+            let fix = "grant it Contributor and Role Based Access Control Administrator there";
+            self.findings
+                .denials
+                .push(Problem::error("provider.azure", cause, fix));
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Cx, Managed, Spec, zone_of};
+use super::{Cx, Hardening, Managed, Spec, zone_of};
 use crate::azure::arm::{Api, Id};
 use crate::azure::document::{number, text};
 use crate::{Effect, Result, Retention, kind};
@@ -57,8 +57,11 @@ pub(in crate::azure) struct Disk {
     #[serde(rename = "type")]
     pub(in crate::azure) sku: String,
     pub(in crate::azure) zone: Option<String>,
+    #[serde(flatten)]
+    pub(in crate::azure) hardening: Hardening,
 }
 
+#[async_trait]
 impl Spec for Disk {
     const KIND: &'static str = kind::VOLUME;
     const API: Api = Api::new("Microsoft.Compute", "disks", "2025-01-02");
@@ -69,11 +72,14 @@ impl Spec for Disk {
             gibibytes: number(document, "/properties/diskSizeGB"),
             sku: text(document, "/sku/name").to_owned(),
             zone: zone_of(document),
+            hardening: Hardening::read(document, "/properties/encryption/diskEncryptionSetId"),
         }
     }
 
     fn document(&self, _id: &Id, _found: &Value) -> Value {
+        let (hardening, asked) = self.hardening.tag();
         json!({
+            "tags": {hardening: asked},
             "sku": {"name": self.sku},
             "zones": self.zone.as_ref().map(|zone| [zone]),
             "properties": {"creationData": {"createOption": "Empty"}, "diskSizeGB": self.gibibytes},
@@ -93,8 +99,30 @@ impl Spec for Disk {
                 "add a volume of the new type under another name, and copy the data",
             )),
             "zone" => Some(Effect::Replace),
+            _ if self.hardening.is_of_others(field, &found.hardening) => Some(Effect::Ignore),
+            "diskEncryptionSet" => Some(Effect::Refuse(
+                "Azure changes a disk's key only while no machine runs with it; deallocate the machine and run `az disk update`, or make a new pool and copy the data",
+            )),
             _ => None,
         }
+    }
+
+    /// A disk must repeat whether its encryption set encrypts once or twice.
+    async fn write(wanted: &Managed<Self>, found: &Value, cx: &Cx<'_>) -> Result<Value> {
+        let mut body = wanted.body(found, cx);
+        if let Some(id) = &wanted.spec.hardening.disk_encryption_set {
+            let set = cx
+                .provider()
+                .arm
+                .get(id, Hardening::SETS)
+                .await?
+                .unwrap_or_default();
+            let kind = set["properties"]["encryptionType"]
+                .as_str()
+                .unwrap_or("EncryptionAtRestWithCustomerKey");
+            body["properties"]["encryption"] = json!({"diskEncryptionSetId": id, "type": kind});
+        }
+        wanted.put(&body, found, cx).await
     }
 }
 

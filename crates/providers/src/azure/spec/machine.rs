@@ -10,8 +10,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    AvailabilitySet, Container, Cx, Disk, Identity, Interface, Link, Managed, Spec, sorted_by_key,
-    zone_of,
+    AvailabilitySet, Container, Cx, Disk, Hardening, Identity, Interface, Link, Managed, Spec,
+    sorted_by_key, zone_of,
 };
 use crate::azure::arm::{Api, Condition, Id, State};
 use crate::azure::document::{Ours, entry_name, list, number, text};
@@ -48,6 +48,8 @@ pub(in crate::azure) struct Machine {
     /// The system disk's size in GiB.
     pub(in crate::azure) disk: u64,
     pub(in crate::azure) disk_type: String,
+    #[serde(flatten)]
+    pub(in crate::azure) hardening: Hardening,
     /// The cluster file's image setting, short enough for a tag.
     pub(in crate::azure) image: String,
     pub(in crate::azure) boot_settings: String,
@@ -171,6 +173,10 @@ impl Spec for Machine {
                 "/properties/storageProfile/osDisk/managedDisk/storageAccountType",
             )
             .to_owned(),
+            hardening: Hardening::read(
+                document,
+                "/properties/storageProfile/osDisk/managedDisk/diskEncryptionSet/id",
+            ),
             image: tag(document, IMAGE).unwrap_or_default().to_owned(),
             boot_settings: tag(document, BOOT).unwrap_or_default().to_owned(),
             interface: interface.map(Link::new),
@@ -188,14 +194,17 @@ impl Spec for Machine {
 
     fn document(&self, id: &Id, _found: &Value) -> Value {
         let interfaces = self.interface.iter().map(|interface| json!({"id": interface.id, "properties": {"primary": true, "deleteOption": "Detach"}}));
+        let (hardening, asked) = self.hardening.tag();
+        let set = self.hardening.disk_encryption_set.as_ref();
         json!({
-            "tags": {BOOT: self.boot_settings, IMAGE: self.image},
+            "tags": {BOOT: self.boot_settings, IMAGE: self.image, hardening: asked},
             "zones": self.zone.as_ref().map(|zone| [zone]),
             "identity": self.identity_document(),
             "properties": {
                 "hardwareProfile": {"vmSize": self.size},
                 "availabilitySet": self.availability_set.as_ref().map(Link::to_json),
                 "networkProfile": {"networkInterfaces": interfaces.collect::<Vec<_>>()},
+                "securityProfile": self.hardening.security_profile(),
                 "diagnosticsProfile": {"bootDiagnostics": {"enabled": true}},
                 "storageProfile": {
                     "dataDisks": self.data_disks()["dataDisks"],
@@ -205,7 +214,7 @@ impl Spec for Machine {
                         "deleteOption": "Delete",
                         "caching": "ReadOnly",
                         "diskSizeGB": self.disk,
-                        "managedDisk": {"storageAccountType": self.disk_type},
+                        "managedDisk": {"storageAccountType": self.disk_type, "diskEncryptionSet": set.map(|id| json!({"id": id}))},
                     },
                 },
             },
@@ -225,7 +234,9 @@ impl Spec for Machine {
             "architecture" | "diskController" => Effect::Replace,
             // Azure does not describe the system disk of a machine that is deallocated or half made.
             "disk" if found.disk == 0 => Effect::Ignore,
-            "diskType" if found.disk_type.is_empty() => Effect::Ignore,
+            "diskType" | "diskEncryptionSet" if found.disk_type.is_empty() => Effect::Ignore,
+            _ if self.hardening.is_of_others(field, &found.hardening) => Effect::Ignore,
+            "trustedLaunch" | "diskEncryptionSet" => Effect::Replace,
             "zone" | "disk" | "diskType" | "image" | "bootSettings" | "interface"
             | "availabilitySet" => Effect::Replace,
             _ => return None,

@@ -112,6 +112,7 @@ impl Spec for PublicIp {
         };
         let addresses = match (&self.purpose, tag(document, mark::MACHINE)) {
             (Purpose::Api, _) => &mut observed.api_addresses,
+            (Purpose::Outbound, _) => &mut observed.egress_addresses,
             (Purpose::Pool(pool), _) => observed.load_balancers.entry(pool.clone()).or_default(),
             (Purpose::Machine, Some(machine)) => {
                 &mut observed

@@ -184,6 +184,9 @@ fn start_kubelet(process: &mut Process<'_>, cluster: &str, mut kubelet: Kubelet)
         .linux_mut()?
         .files
         .put(KUBELET_CERTIFICATE, b"", 0o644);
+    if kubelet.fails {
+        process.print_line(kube::KUBELET_FAILURE);
+    }
     process.state.start_kubelet(process.id, kubelet);
     Ok(())
 }

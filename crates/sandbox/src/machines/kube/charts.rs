@@ -118,6 +118,9 @@ pub(super) fn run(store: &mut Store, hosts: &[Host], flavor: Flavor) {
         }
         let outcome =
             Invocation::of(&job).map_or(Ok(()), |helm| helm.execute(store, &job, &secrets));
+        if let Err(message) = &outcome {
+            store.put(failed_pod(&job, message));
+        }
         let (condition, count, message) = match outcome {
             Ok(()) => ("Complete", "succeeded", String::new()),
             // k3s's pod is started again, finds a revision that it did not expect, and ends well.
@@ -133,6 +136,20 @@ pub(super) fn run(store: &mut Store, hosts: &[Host], flavor: Flavor) {
         );
         store.put(job);
     }
+}
+
+fn failed_pod(job: &Value, message: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {
+            "name": format!("{}-x7k2p", name_of(job)), "namespace": namespace_of(job),
+            "labels": {"batch.kubernetes.io/job-name": name_of(job)},
+            "annotations": {super::kubelets::LOG: format!("Error: INSTALLATION FAILED: {message}\n")},
+            "ownerReferences": owner_reference(job),
+        },
+        "spec": job["spec"]["template"]["spec"],
+        "status": {"phase": "Failed"},
+    })
 }
 
 /// The Secrets that a Job mounts, once all of them exist.

@@ -10,6 +10,10 @@ use crate::machines::text::Loose;
 
 /// No component has this flag, so one that is given it exits.
 pub(in crate::machines) const UNKNOWN_FLAG: &str = "fail-in-the-sandbox";
+pub(in crate::machines) const KUBELET_FAILURE: &str =
+    "failed to parse kubelet flag: unknown flag: --fail-in-the-sandbox";
+/// The annotation in which a stored pod keeps its log.
+pub(super) const LOG: &str = "sandbox.keelwright.dev/log";
 
 pub(in crate::machines) fn static_pod(
     name: &str,
@@ -29,7 +33,7 @@ pub(in crate::machines) fn crashes(pod: &Value) -> bool {
     command.iter().any(|word| word.contains(UNKNOWN_FLAG))
 }
 
-/// Answers a read of a lease, a mirror pod or its log, if it is one.
+/// Answers a read of a lease, a mirror pod or a pod's log, if it is one.
 pub(super) fn read(state: &State, cluster: &str, path: &[&str]) -> Option<Reply> {
     let kubelets = state.guests.values();
     let mut kubelets = kubelets.filter_map(|guest| Some((guest, kubelet_in(guest, cluster)?)));
@@ -54,6 +58,11 @@ pub(super) fn read(state: &State, cluster: &str, path: &[&str]) -> Option<Reply>
                 "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
                 "metadata": {"name": name, "namespace": "kube-node-lease"}, "spec": {"renewTime": renewed},
             })))
+        }
+        ["api", "v1", "namespaces", namespace, "pods", name, "log"]
+            if let Some(pod) = state.objects.get(cluster)?.get("Pod", namespace, name) =>
+        {
+            Some(Reply::ok(pod["metadata"]["annotations"][LOG].text()))
         }
         ["api", "v1", "namespaces", SYSTEM, "pods", name, part @ ..] => {
             let pod = kubelets.find_map(|(guest, kubelet)| {

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 
 pub(super) use self::api::{Request, answer};
 pub(super) use self::http::serve;
-pub(super) use self::kubelets::{UNKNOWN_FLAG, crashes, static_pod};
+pub(super) use self::kubelets::{KUBELET_FAILURE, UNKNOWN_FLAG, crashes, static_pod};
 pub(super) use self::nodes::{Kubelet, NODES, Taint, awaits_cloud_controller};
 pub(super) use self::pods::has_work;
 pub(super) use self::store::{Store, Stored, has_condition, name_of, secret_value, set_condition};

@@ -49,10 +49,7 @@ fn start(process: &mut Process<'_>, version: &str) -> Exit {
         .is_some();
     kubelet.bind(process.guest()?)?;
     if kubelet.fails {
-        process.print_line(format!(
-            "failed to parse kubelet flag: unknown flag: --{}",
-            kube::UNKNOWN_FLAG
-        ));
+        process.print_line(kube::KUBELET_FAILURE);
     }
     process.state.start_kubelet(process.id, kubelet);
     run_static_pods(process.state, process.id);

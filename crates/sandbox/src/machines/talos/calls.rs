@@ -8,19 +8,20 @@ use serde_json::{Value, json};
 use tonic::Status;
 
 use super::messages::{
-    Data, Event, Events, Features, FileInfo, MachineConfigSpec, Member, MemberList, PathRequest,
-    Platform, Resource, ResourceMetadata, ResourceReply, ResourceRequest, Service, ServiceHealth,
-    ServiceList, Spec, Version, VersionInfo,
+    Data, Event, Events, Features, FileInfo, LogsRequest, MachineConfigSpec, Member, MemberList,
+    PathRequest, Platform, Resource, ResourceMetadata, ResourceReply, ResourceRequest, Service,
+    ServiceHealth, ServiceList, Spec, Version, VersionInfo,
 };
 use super::{Talos, drives, operations, volumes};
 use crate::machines::cluster::EtcdError;
 use crate::machines::guest::Guest;
+use crate::machines::kube;
 use crate::machines::state::State;
 
 const MACHINE_SERVICE: &str = "/machine.MachineService/";
 const GET_RESOURCE: &str = "/cosi.resource.State/Get";
 const LIST_RESOURCES: &str = "/cosi.resource.State/List";
-const STREAMS: &[&str] = &["Read", "List", "EtcdSnapshot"];
+const STREAMS: &[&str] = &["Read", "List", "Logs", "EtcdSnapshot"];
 /// What the roles below `os:admin` may call.
 const HARMLESS: &[&str] = &["Version", "ServiceList", "EtcdMemberList", "List"];
 const CHUNK: usize = 1 << 20;
@@ -96,6 +97,7 @@ pub(super) fn answer(state: &mut State, id: &str, call: &Call<'_>) -> Result<Rep
         "ServiceList" => Ok(one(services(state, guest, talos))),
         "Read" => read(guest, &call.request()?),
         "List" => list(talos, &call.request()?),
+        "Logs" => log(guest, &call.request()?),
         "EtcdMemberList" => members(state, id).map(one),
         "EtcdSnapshot" => snapshot(state, id),
         GET_RESOURCE => get_resource(state, guest, &call.request()?),
@@ -148,7 +150,7 @@ fn services(state: &State, guest: &Guest, talos: &Talos) -> ServiceList {
     let kubelet = service(
         "kubelet",
         state.has_way_out(&guest.spec.id),
-        guest.is_sound(),
+        guest.is_sound() && !kubelet_fails(guest),
     );
     let mut services = vec![
         service("apid", true, true),
@@ -179,6 +181,24 @@ fn services(state: &State, guest: &Guest, talos: &Talos) -> ServiceList {
         });
     }
     ServiceList { services }
+}
+
+fn kubelet_fails(guest: &Guest) -> bool {
+    guest.running.kubelet.as_ref().is_some_and(|it| it.fails)
+}
+
+/// Only a kubelet that fails has said anything.
+fn log(guest: &Guest, request: &LogsRequest) -> Result<Reply, Status> {
+    if (request.namespace.as_str(), request.id.as_str()) != ("system", "kubelet") {
+        return Err(Status::unknown(format!(
+            "log {:?} was not registered",
+            request.id
+        )));
+    }
+    let line = kubelet_fails(guest).then(|| Data {
+        bytes: format!("{}\n", kube::KUBELET_FAILURE).into(),
+    });
+    Ok(line.map(one).unwrap_or_default())
 }
 
 fn no_such_file(path: &str) -> Status {
@@ -322,6 +342,9 @@ fn resources(state: &State, guest: &Guest, request: &ResourceRequest) -> Vec<Res
     ) {
         ("runtime", "Versions.runtime.talos.dev", Some(talos)) => {
             return only("version", json!({"version": talos.version}));
+        }
+        ("runtime", "PlatformMetadatas.talos.dev", Some(talos)) => {
+            return only("platformmetadata", json!({"platform": talos.platform}));
         }
         ("runtime", "MachineStatuses.runtime.talos.dev", _) => {
             return only("machine", json!({"stage": super::services::stage(guest)}));

@@ -36,6 +36,7 @@ message!(Applied {
     "3" mode(int32): i32,
     "4" mode_details(string): String,
 });
+message!(LogsRequest { "1" namespace(string): String, "2" id(string): String, });
 message!(ServiceRequest { "1" id(string): String, });
 message!(BootstrapRequest { "1" recover_etcd(bool): bool, });
 message!(RemoveMemberRequest { "1" member_id(uint64): u64, });

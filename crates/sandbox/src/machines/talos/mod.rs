@@ -32,7 +32,10 @@ pub(super) const PORT: u16 = 50000;
 pub(super) struct Talos {
     version: String,
     schematic: String,
-    platform: String,
+    pub(super) platform: String,
+    /// Someone's configuration is on trial, and would be taken back.
+    #[serde(default)]
+    pub(super) on_trial: bool,
     /// `None` in maintenance mode.
     config: Option<Config>,
     /// Takes the configuration's place at the next boot.

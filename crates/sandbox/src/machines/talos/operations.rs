@@ -108,7 +108,12 @@ pub(super) fn reconfigure(
         .config
         .clone()
         .ok_or_else(|| Status::unavailable("the machine has no configuration"))?;
+    let on_trial = talos.on_trial;
     let never_reboots = minor(&talos.version) >= Some(NEVER_REBOOTS);
+    // Any other mode stops the timer, before the request is looked at further.
+    if request.mode != TRY && on_trial {
+        edit(state, id, |talos| talos.on_trial = false);
+    }
     if request.mode == TRY && !request.dry_run {
         return Err(Status::unimplemented(
             "the sandbox takes the try mode only in a dry run",

@@ -57,6 +57,12 @@ impl Client {
         Ok(reply.version.unwrap_or_default().tag)
     }
 
+    /// The platform of the image that it has booted.
+    pub(in crate::nodes::talos) async fn platform(&self) -> Result<Option<String>> {
+        let reply: Version = self.call(machine!("Version"), ()).await?;
+        Ok(reply.platform.map(|it| it.name))
+    }
+
     /// The state of a system service, once the node's boot has come far enough to have one.
     pub(in crate::nodes::talos) async fn service_state(&self, id: &str) -> Result<Option<String>> {
         let service = self.services().await?.into_iter().find(|it| it.id == id);
@@ -245,6 +251,13 @@ fn without_values(message: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// From Talos 1.13 on, `preserve` would turn off the check of etcd, as `force` does.
+    #[test]
+    fn an_upgrade_names_its_image_and_nothing_else() {
+        let request = UpgradeRequest { image: "a".into() };
+        assert_eq!(prost::Message::encode_to_vec(&request), b"\x0a\x01a");
+    }
 
     #[test]
     fn a_refusal_names_keys_and_no_values() {

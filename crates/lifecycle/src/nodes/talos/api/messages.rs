@@ -36,6 +36,14 @@ pub(super) struct Data {
 pub(super) struct Version {
     #[prost(message, optional, tag = "2")]
     pub version: Option<VersionInfo>,
+    #[prost(message, optional, tag = "3")]
+    pub platform: Option<PlatformInfo>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct PlatformInfo {
+    #[prost(string, tag = "1")]
+    pub name: String,
 }
 
 #[derive(Clone, Message)]

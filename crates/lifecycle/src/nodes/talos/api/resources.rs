@@ -24,6 +24,7 @@ const MANIFESTS: Kind = ("controlplane", "Manifests.kubernetes.talos.dev");
 const STATIC_PODS: Kind = ("k8s", "StaticPods.kubernetes.talos.dev");
 const STATUS: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
 const VERSIONS: Kind = ("runtime", "Versions.runtime.talos.dev");
+const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
 const ADDRESSES: Kind = ("network", "AddressStatuses.net.talos.dev");
 
 impl Client {
@@ -84,6 +85,11 @@ impl Client {
     /// As [`version`](Self::version), which maintenance mode may refuse.
     pub(in crate::nodes::talos) async fn booted_version(&self) -> Result<Option<String>> {
         self.field(VERSIONS, "version").await
+    }
+
+    /// As [`platform`](Self::platform), for maintenance mode.
+    pub(in crate::nodes::talos) async fn booted_platform(&self) -> Result<Option<String>> {
+        self.field(PLATFORMS, "platform").await
     }
 
     pub(in crate::nodes::talos) async fn has_address(&self, address: IpAddr) -> Result<bool> {
