@@ -200,6 +200,9 @@ fn start_kubelet(process: &mut Process<'_>, cluster: &str, mut kubelet: Kubelet)
         .linux_mut()?
         .files
         .put(KUBELET_CERTIFICATE, own.as_bytes(), 0o644);
+    if kubelet.fails {
+        process.print_line(kube::KUBELET_FAILURE);
+    }
     process.state.start_kubelet(process.id, kubelet);
     process.state.edit_running(process.id, |running| {
         running.credentials = Some((roots, Some(own)))
