@@ -155,13 +155,13 @@ fn neither_debug_nor_an_error_shows_a_secret() -> Outcome {
 
 #[test]
 fn a_newer_format_is_refused_by_its_version() {
-    let error = Secrets::from_yaml(b"version: 2\nsomethingNew: {}\n").unwrap_err();
+    let error = Secrets::from_yaml(b"version: 3\nsomethingNew: {}\n").unwrap_err();
     assert!(
         matches!(
             error,
             Error::NewerFormat {
-                found: 2,
-                supported: 1
+                found: 3,
+                supported: 2
             }
         ),
         "{error}"
@@ -233,7 +233,7 @@ fn a_rotation_trusts_then_switches_then_distrusts_and_survives_its_file() -> Out
         for subject in Subject::ALL {
             let part = |it: &Secrets| -> Result<String, Error> {
                 Ok(match subject {
-                    Subject::Ssh => it.ssh_client_key()?.public_openssh().to_owned(),
+                    Subject::Ssh => it.ssh_client_key()?.public,
                     Subject::Tokens => it.admin_group(),
                     Subject::Encryption => it.encryption_key().expose().to_owned(),
                     Subject::Ca => it.kubernetes_ca()?.pem().to_owned(),

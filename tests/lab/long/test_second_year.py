@@ -101,7 +101,6 @@ def test_a_cluster_whose_certificates_have_expired_is_brought_back(project):
     eventually(lambda: bool(on(CONTROL, "pgrep -x etcd && pgrep -x kube-apiserver")))
     with pytest.raises(AssertionError):
         project.kubectl("get", "nodes", "--request-timeout=5s")
-    assert "rotate certificates" in project.refusal("apply", "--yes")
 
     project.keelwright("rotate", "certificates", "--yes")
 

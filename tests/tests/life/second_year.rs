@@ -28,7 +28,7 @@ async fn running(shape: Shape, control_planes: usize, workers: usize) -> Trial {
     if shape.1 == Talos {
         file["distribution"]["talos"]["version"] = json!("v1.14.0");
     }
-    Trial::running(file).await
+    Box::pin(Trial::running(file)).await
 }
 
 /// Kills the run at its first change on any machine, and each rerun likewise. A rerun that

@@ -3,6 +3,7 @@
 use super::departure::is_left_alone;
 use super::draft::Draft;
 use super::roll::Reach;
+use crate::Readiness;
 use crate::{
     Cause, Change, Drift, Effect, Node, Observed, Operation, Pass, Reason, Refusal, Rotation,
     Stage, Step,
@@ -50,6 +51,12 @@ impl Draft<'_> {
                     self.refuse_strangers(rotation)?;
                     self.then(Operation::Snapshot, &world.name);
                 }
+// One that a killed run has restarted may not have come back with the new keys.
+let is_unwell = |node: &&Node| node.is_wanted() && node.registration.present().is_some_and(|it| it.readiness != Readiness::Ready);
+let unwell = Vec::from_iter(world.nodes.iter().filter(is_unwell).map(|node| node.name.clone()));
+if !unwell.is_empty() {
+self.then(Operation::AwaitReady(unwell), &world.name);
+}
             }
         }
 

@@ -172,7 +172,7 @@ impl Run {
             Operation::Snapshot | Operation::RestartPods | Operation::RewriteSecrets => {
                 assert!(
                     !self.cluster.hosts.iter().any(is_behind),
-                    "`{step}` comes too early"
+                    "{step:?} comes too early"
                 );
                 self.owed.retain(|it| *it != step.operation);
             }
@@ -207,7 +207,7 @@ impl Run {
             assert_eq!(audit(&world, &self.intent, &plan), []);
             assert_eq!(
                 plan.beyond(approved.get_or_insert_with(|| plan.clone()), &world)
-                    .map(ToString::to_string),
+                    .map(|it| it.to_string()),
                 None
             );
             if plan.steps.is_empty() {

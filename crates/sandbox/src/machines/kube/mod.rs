@@ -28,7 +28,6 @@ pub(super) use self::pods::has_work;
 pub(super) use self::store::{Store, Stored, has_condition, name_of, secret_value, set_condition};
 pub(super) use self::workloads::{coredns, daemon_set};
 use super::cluster::Flavor;
-use super::guest::Guest;
 use super::state::State;
 use super::text::Loose;
 use super::{k3s, openshift};
@@ -59,21 +58,26 @@ pub(super) fn run_controllers(state: &mut State, cluster: &str) {
     let server = state
         .guests
         .values()
-        .filter_map(Guest::api)
-        .find(|api| api.cluster == cluster);
-    let Some(server) = server.filter(|_| state.has_quorum(cluster)) else {
+        .find_map(|guest| Some((guest, guest.api().filter(|api| api.cluster == cluster)?)));
+let Some((guest, server)) = server.filter(|_| state.has_quorum(cluster)) else {
         return;
     };
-    let authority = server.tls.authority.certificate.clone();
+    // Talos gives the controller manager only the authority that signs.
+let authority = match &guest.running.credentials {
+Some((roots, _)) if flavor != Flavor::Talos => roots.clone(),
+_ => server.tls.authority.certificate.clone(),
+};
     nodes::register(state, cluster);
     let reports = nodes::reports(state, cluster);
     let mut inputs = DefaultHasher::new();
-    (&reports, state.live_members(cluster)).hash(&mut inputs);
+    (&reports, &authority, state.live_members(cluster)).hash(&mut inputs);
     if !state.store(cluster).is_news(inputs.finish()) {
         return;
     }
     let store = state.store(cluster);
-    store.create(published(&authority));
+    if store.get("ConfigMap", SYSTEM, "kube-root-ca.crt").is_none_or(|it| it["data"]["ca.crt"] != authority) {
+store.put(published(&authority));
+}
     nodes::update(store, &reports);
     let hosts = pods::hosts(store, &reports);
     charts::run(store, &hosts, flavor);
