@@ -1,6 +1,8 @@
 """Real talosctl, and talhelper's schema, judge what is rendered for Talos."""
 
 import json
+import subprocess
+import time
 from pathlib import Path
 
 import jsonschema
@@ -141,6 +143,23 @@ def test_every_node_is_valid(talosctl, rendered, cluster, version):
     for path in configs:
         # Metal mode checks all that cloud mode does, and the installation too.
         talosctl("validate", "--strict", "--mode", "metal", "--config", path)
+
+
+def test_nodes_are_valid_while_two_authorities_are_trusted(talosctl, project):
+    cluster = project(HETZNER.replace("count: 3", "count: 1"))
+    cluster.run("apply", "--sandbox", "--yes")
+    command = [cluster.binary, "rotate", "ca", "--sandbox", "--sandbox-delay", "200ms", "--yes"]
+    with subprocess.Popen(command, cwd=cluster.folder, env=cluster.environment) as rotation:
+        while rotation.poll() is None and "phase:" not in cluster.sandbox_file("cluster.secrets.yaml").read_text():
+            time.sleep(0.01)
+        rotation.kill()
+    cluster.run("render", "--sandbox", "--dir", "rendered")
+    configs = list(cluster.folder.glob("rendered/nodes/*/machineconfig.yaml"))
+    assert len(configs) == 2
+    for path in configs:
+        main = documents(path.read_text())["main"]
+        assert len(main["machine"]["acceptedCAs"]) == 1
+        talosctl("validate", "--strict", "--mode", "cloud", "--config", path)
 
 
 def intended_differences(version, node, address, mac):

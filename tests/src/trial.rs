@@ -243,7 +243,9 @@ impl Trial {
 
     /// How the cluster is doing.
     pub async fn status(&self) -> Status {
-        Box::pin(async { self.session().await?.status().await }).await.unwrap()
+        Box::pin(async { self.session().await?.status().await })
+            .await
+            .unwrap()
     }
 
     /// Checks that exactly the file's nodes are there and Ready, and its control planes are etcd.

@@ -111,6 +111,7 @@ impl Record for Lock {
                 .iter()
                 .any(|prefix| key.starts_with(prefix))
         });
+        self.earlier_lives = self.earlier_lives.saturating_add(self.founded.into());
         (self.founded, self.bootstrapped, self.destroying) = (false, false, false);
         (self.way_in, self.families_unconfirmed) = (None, false);
         self.encryption = Encryption::On;

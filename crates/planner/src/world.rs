@@ -78,8 +78,7 @@ pub struct Pass {
     pub control_planes: Option<Effect>,
     /// What it does to each worker.
     pub workers: Option<Effect>,
-    /// A worker would be shut out if the control planes went before it.
-    pub workers_first: bool,
+
     /// Pods hold what it has outdated until they restart.
     pub restarts_pods: bool,
     /// Every Secret must be stored anew after it.

@@ -2,7 +2,7 @@
 # Uploads the snapshot, and then deletes all but the newest. All settings are in the environment.
 set -eu
 cd /backup
-name=$(date -u +%Y%m%dT%H%M%SZ).snapshot
+name=$(date -u +%Y%m%dT%H%M%SZ)-$LIFE.snapshot
 
 mkdir authorities
 printf '%s' "$AUTHORITIES" >authorities/own.pem
@@ -18,6 +18,6 @@ fi
 
 rclone copyto "$name" "s3:$FOLDER/$name"
 rclone lsf --files-only "s3:$FOLDER" >listed
-grep -E '^[0-9]{8}T[0-9]{6}Z\.snapshot(\.age)?$' listed | sort -r | sed "1,${KEEP}d" | while read -r old; do
+grep -E "^[0-9]{8}T[0-9]{6}Z-$LIFE\.snapshot(\.age)?\$" listed | sort -r | sed "1,${KEEP}d" | while read -r old; do
   rclone deletefile "s3:$FOLDER/$old"
 done

@@ -12,7 +12,7 @@ use crate::{Error, Inputs, Result, outbound};
 pub const NAME: &str = "keelwright-backups";
 const AN_HOUR: u32 = 3600;
 
-/// The cluster's folder in the bucket. With the id, a later cluster of the same name prunes only its own.
+/// The cluster's folder in the bucket. The id keeps it apart from another cluster of the same name.
 pub fn folder(cluster: &Cluster, lock: &Lock) -> String {
     format!("{}-{}", cluster.name(), lock.id)
 }
@@ -67,6 +67,7 @@ pub(crate) fn objects(inputs: Inputs<'_>) -> Result<Vec<Value>> {
         "AUTHORITIES": outbound::authorities(cluster, inputs.attachments)?.unwrap_or_default(),
         "FOLDER": format!("{}/{}", s3.bucket, folder(cluster, inputs.lock)),
         "KEEP": backups.keep().to_string(),
+        "LIFE": inputs.lock.earlier_lives.saturating_add(1).to_string(),
         "RECIPIENTS": cluster.recipients().join("\n"),
         "RCLONE_CONFIG": "/dev/null",
         "RCLONE_CONFIG_S3_TYPE": "s3",
@@ -117,7 +118,7 @@ pub(crate) fn objects(inputs: Inputs<'_>) -> Result<Vec<Value>> {
         "dnsPolicy": "Default",
         "automountServiceAccountToken": false,
         "securityContext": {"runAsUser": 0},
-        "tolerations": [{"operator": "Exists"}],
+        "tolerations": crate::addons::tolerate_uninitialized(cluster),
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_a_control_plane]}}},
         "volumes": volumes,
         "initContainers": [{"name": "snapshot", "image": etcd, "command": save, "volumeMounts": mounts}],

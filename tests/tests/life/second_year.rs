@@ -123,6 +123,20 @@ async fn a_backup_outlives_every_key_and_an_old_checkout_is_refused(shape: Shape
     trial.assert_healthy().await;
     trial.kubernetes("GET", KEPT, &Value::Null).unwrap();
     assert_eq!(trial.machines().distrust().unwrap(), [""; 0]);
+    if shape.1 == DistributionKind::K3s {
+        let status = trial
+            .machines()
+            .run(CONTROL, "k3s secrets-encrypt status --output=json")
+            .unwrap();
+        assert!(status.contains("reencrypt_finished"), "{status}");
+    }
+    trial.succeed(Intent::destroy()).await;
+    let lock = trial
+        .project()
+        .unwrap()
+        .addresses(keelwright_lifecycle::LockPolicy::ReadOnly)
+        .unwrap();
+    assert_eq!(lock.earlier_lives, 1);
 }
 
 fn offer(trial: &Trial, node: &str, package: &str) {

@@ -137,7 +137,13 @@ fn a_missing_value_stops_a_run_and_a_changed_one_is_a_change() {
         .map(|it| &it["name"]);
     assert_eq!(
         Vec::from_iter(names),
-        [NODES[0], NODES[1], "web", "Secret/login"]
+        [
+            NODES[0],
+            NODES[1],
+            "web",
+            "Secret/login",
+            "Secret/kube-system/keelwright-backups"
+        ]
     );
     let other = with("third-word", "apply --sandbox --plan saved");
     assert!(other.stderr.contains("stale-plan"), "{}", other.stderr);

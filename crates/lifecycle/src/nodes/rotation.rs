@@ -13,6 +13,7 @@ use crate::project::signature;
 use crate::reach::Context;
 use crate::wait::{Poll, minutes};
 use crate::{Error, Refusal, Result};
+use keelwright_model::Cluster;
 
 const PUBLISHED_AUTHORITIES: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
 /// API servers only ever add to the authorities in it, and make it anew when it is gone.
@@ -31,7 +32,7 @@ pub(crate) fn of(cx: &Context, subject: Subject) -> Result<Rotation> {
         Some((_, phase)) => Some(phase),
         None => ensure_possible(cx, subject).map(|()| None)?,
     };
-    let pass = |phase| pass(cx.cluster().distribution_kind(), subject, phase);
+    let pass = |phase| pass(cx.cluster(), subject, phase);
     let ahead = [Phase::Trust, Phase::Switch, Phase::Distrust]
         .into_iter()
         .filter(|it| Some(*it) > reached);
@@ -49,14 +50,31 @@ fn ensure_possible(cx: &Context, subject: Subject) -> Result<()> {
             "existing machines are reached with your own keys",
             "edit their authorized keys",
         ),
-        (Subject::Encryption, Distribution::Talos(talos))
-            if talos.version.minor() < releases::TALOS_SEVERAL_KEYS_MINOR =>
+        (Subject::ServiceAccounts | Subject::Ca, Distribution::K3s(k3s))
+            if !releases::k3s_loads_saved_keys(&k3s.version) =>
         {
             (
-                "before 1.14, Talos holds only one key, and a new one would make every Secret unreadable",
-                "upgrade Talos first",
+                "this k3s hands a restarting server the old keys",
+                "upgrade k3s first",
             )
         }
+        (Subject::Encryption, Distribution::K3s(_))
+            if cluster.control_planes().any(|it| {
+                it.k3s
+                    .options
+                    .get("secrets-encryption-provider")
+                    .is_some_and(|it| it == "secretbox")
+            }) =>
+        {
+            (
+                "k3s rotates a secretbox key only in one step",
+                "run `k3s secrets-encrypt rotate-keys` on a server, and restart them all",
+            )
+        }
+        (Subject::Encryption, _) if !holds_several_keys(cluster) => (
+            "before 1.14, Talos holds only one key, and a new one would make every Secret unreadable",
+            "upgrade Talos first",
+        ),
         (Subject::Encryption, Distribution::Talos(_)) if secrets.encryption_keys().is_empty() => (
             "these secrets have no secretbox key",
             "rotate their AES-CBC key by hand",
@@ -88,19 +106,32 @@ fn ensure_possible(cx: &Context, subject: Subject) -> Result<()> {
     .into())
 }
 
-fn pass(kind: DistributionKind, subject: Subject, phase: Phase) -> Pass {
+/// What to tell of a rotation that has not ended.
+pub(crate) fn unfinished(secrets: &Secrets) -> Option<String> {
+    let (subject, _) = secrets.rotation()?;
+    Some(format!(
+        "a rotation has not ended, so old keys may still be accepted: run `keelwright rotate {}`",
+        subject.as_str()
+    ))
+}
+
+/// Whether Talos can accept a second key for service accounts, and one for Secrets.
+fn holds_several_keys(cluster: &Cluster) -> bool {
+    !matches!(cluster.distribution(), Distribution::Talos(talos) if talos.version.minor() < releases::TALOS_SEVERAL_KEYS_MINOR)
+}
+
+fn pass(cluster: &Cluster, subject: Subject, phase: Phase) -> Pass {
     use DistributionKind::{K3s, Kubeadm, Talos};
     use Phase::{Distrust, Switch, Trust};
     use Subject::{Ca, Encryption, ServiceAccounts, Ssh, Tokens};
+    let kind = cluster.distribution_kind();
     let (restart, reboot) = (Some(Effect::Restart), Some(Effect::Reboot));
     let (control_planes, workers) = match (kind, subject, phase) {
         (_, Ca, _) | (K3s, Tokens, Switch) => (restart, restart),
         (Talos, Tokens, Switch) => (reboot, reboot),
-        // Talos holds one key for service accounts. An old key for Secrets stays, to read backups with.
-        (Talos, Ssh, _)
-        | (_, Tokens, _)
-        | (Talos, ServiceAccounts, Trust | Distrust)
-        | (Kubeadm | Talos, Encryption, Distrust) => (None, None),
+        (Talos, ServiceAccounts, Trust | Distrust) if !holds_several_keys(cluster) => (None, None),
+        // An old key for Secrets stays, to read backups with.
+        (Talos, Ssh, _) | (_, Tokens, _) | (Kubeadm | Talos, Encryption, Distrust) => (None, None),
         (_, Ssh, _) => (Some(Effect::Live), Some(Effect::Live)),
         (_, Encryption | ServiceAccounts, _) => (restart, None),
     };
@@ -113,8 +144,7 @@ fn pass(kind: DistributionKind, subject: Subject, phase: Phase) -> Pass {
         purpose: purpose.to_owned(),
         control_planes,
         workers,
-        // A Talos kubelet keeps its old certificate for as long as its own node trusts that.
-        workers_first: (kind, subject, phase) == (Talos, Ca, Distrust),
+
         // Talos gives pods only the authority in use.
         restarts_pods: matches!(
             (kind, subject, phase),

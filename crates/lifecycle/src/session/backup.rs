@@ -34,12 +34,14 @@ pub struct BackupStatus {
 }
 
 impl BackupStatus {
-    /// `None` unless the name is one that the cluster gives, such as `20261231T060000Z.snapshot`.
+    /// `None` unless the name is one that the cluster gives, such as `20261231T060000Z-1.snapshot`.
     fn of(name: &str, bytes: u64, now: SystemTime) -> Option<Self> {
         let time = name
             .strip_suffix(".age")
             .unwrap_or(name)
-            .strip_suffix(".snapshot")?;
+            .strip_suffix(".snapshot")?
+            .split('-')
+            .next()?;
         let taken = time::OffsetDateTime::parse(
             time,
             &time::format_description::well_known::Iso8601::DEFAULT,

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::{Intent, Session};
 use crate::Error;
 use crate::execute::execute;
+use crate::nodes::rotation;
 use crate::observe::Observer;
 use crate::reach::locked;
 use crate::record::Record;
@@ -89,7 +90,7 @@ impl Session {
     /// # Errors
     /// If they cannot be read, or the intent must be refused.
     pub async fn plan(&self, intent: Intent) -> Result<Plan> {
-        self.plan_with(&self.engine, intent).await
+        Box::pin(self.plan_with(&self.engine, intent)).await
     }
 
     async fn plan_with(&self, engine: &Engine, intent: Intent) -> Result<Plan> {
@@ -110,8 +111,8 @@ impl Session {
         if destroys || !cx.lock().addresses.as_plan().retired().is_empty() {
             self.engine.let_lists_catch_up().await?;
         }
-        let mut observer = self.observer(engine, &intent).await?;
-        let (world, plan) = self.decide(&mut observer, &intent.aim, &[], GLANCE).await?;
+        let mut observer = Box::pin(self.observer(engine, &intent)).await?;
+        let (world, plan) = Box::pin(self.decide(&mut observer, &intent.aim, &[], GLANCE)).await?;
         Ok(self.shown(&observer, world, plan, intent.clone()))
     }
 
@@ -130,7 +131,7 @@ impl Session {
         );
         let is_recorded = cx.lock().ssh_public_key.is_some();
         if !(lacks_secrets && is_recorded && intent.aim.goal == Goal::Apply) {
-            return self.plan_with(engine, intent).await;
+            return Box::pin(self.plan_with(engine, intent)).await;
         }
         let (distribution, aim) = (&*self.distribution, &intent.aim);
         let mut observer = Observer::new(cx, engine, distribution, aim, &self.origin.known).await?;
@@ -238,10 +239,9 @@ impl Session {
             observer.workloads(&mut world, &plan).await?;
             plan = planner::plan(&world, aim)?;
         }
-        if !matches!(aim.goal, Goal::Rotate | Goal::Destroy)
-            && let Some((subject, _)) = self.cx.secrets()?.rotation()
-        {
-            plan.warnings.push(format!("a rotation has not ended, so old keys may still be accepted: run `keelwright rotate {}`", subject.as_str()));
+        if !matches!(aim.goal, Goal::Rotate | Goal::Destroy) {
+            plan.warnings
+                .extend(rotation::unfinished(&*self.cx.secrets()?));
         }
         let findings = planner::audit(&world, aim, &plan);
         if !findings.is_empty() {

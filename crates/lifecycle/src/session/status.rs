@@ -13,7 +13,7 @@ use super::outputs::outputs;
 
 use crate::kube::{Api, Kube, NodeObject};
 use crate::nodes::credentials::{Credentials, KUBELET_CLIENT};
-use crate::nodes::{addons, upkeep};
+use crate::nodes::{addons, rotation, upkeep};
 use crate::{Change, Error, Intent, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -153,6 +153,7 @@ impl Session {
                 .problems
                 .extend(objects.values().filter_map(NodeObject::trouble));
         }
+        status.problems.extend(rotation::unfinished(&secrets));
         if objects.is_empty() {
             status.problems.push("no Kubernetes API answers".to_owned());
         }
@@ -283,7 +284,7 @@ impl Session {
         match self.scheduled_backups().await {
             Ok(mut backups) => status.backup = backups.pop(),
             Err(error) => status
-                .warnings
+                .problems
                 .push(format!("the backups cannot be listed: {error}")),
         }
         let Some(api) = api else { return };
@@ -291,25 +292,37 @@ impl Session {
             "/apis/batch/v1/namespaces/kube-system/cronjobs/{}",
             keelwright_render::backups::NAME
         );
-        if let Ok(job) = api.get::<Value>(&path).await {
-            status.problems.extend(backup_problem(job.as_ref()));
+        let jobs = api.get::<Value>("/apis/batch/v1/namespaces/kube-system/jobs");
+        if let (Ok(cron_job), Ok(jobs)) = (api.get::<Value>(&path).await, jobs.await) {
+            status
+                .problems
+                .extend(backup_problem(cron_job.as_ref(), &jobs.unwrap_or_default()));
         }
     }
 }
 
-fn backup_problem(cron_job: Option<&Value>) -> Option<String> {
+fn backup_problem(cron_job: Option<&Value>, jobs: &Value) -> Option<String> {
     let Some(cron_job) = cron_job.filter(|it| it["spec"]["suspend"] != true) else {
         return Some("no backups are scheduled: their CronJob is missing or suspended".to_owned());
     };
-    let status = &cron_job["status"];
-    let (scheduled, succeeded) = (
-        status["lastScheduleTime"].as_str()?,
-        status["lastSuccessfulTime"].as_str(),
-    );
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let has_failed = |job: &Value| {
+        items(&job["metadata"]["ownerReferences"])
+            .iter()
+            .any(|it| it["name"] == keelwright_render::backups::NAME)
+            && items(&job["status"]["conditions"])
+                .iter()
+                .any(|it| it["type"] == "Failed" && it["status"] == "True")
+    };
+    let jobs = items(&jobs["items"]);
+    let failed = jobs
+        .iter()
+        .filter(|it| has_failed(it))
+        .filter_map(|it| it["status"]["startTime"].as_str())
+        .max()?;
     // Both are in UTC, and so compare as text.
-    let has_failed =
-        status["active"].as_array().is_none_or(Vec::is_empty) && succeeded < Some(scheduled);
-    has_failed.then(|| format!("the backup of {scheduled} has failed: see the Jobs in kube-system"))
+    (cron_job["status"]["lastSuccessfulTime"].as_str() < Some(failed))
+        .then(|| format!("the backup of {failed} has failed: see the Jobs in kube-system"))
 }
 
 #[cfg(test)]
@@ -332,18 +345,18 @@ mod tests {
 
     #[test]
     fn a_backup_is_a_problem_once_its_last_run_has_failed() {
-        let problem = |status| backup_problem(Some(&json!({"status": status}))).is_some();
-        let (early, late) = ("2026-12-31T00:00:00Z", "2026-12-31T06:00:00Z");
+        let failed_at_three = |owner| json!({"items": [{"metadata": {"ownerReferences": [{"name": owner}]}, "status": {"startTime": "2026-12-31T03:00:00Z", "conditions": [{"type": "Failed", "status": "True"}]}}]});
+        let problem = |succeeded: Option<&str>, owner| {
+            let cron_job = json!({"status": {"lastSuccessfulTime": succeeded, "active": [{}]}});
+            backup_problem(Some(&cron_job), &failed_at_three(owner)).is_some()
+        };
         assert!(
-            !problem(json!({}))
-                && !problem(json!({"lastScheduleTime": early, "lastSuccessfulTime": late}))
+            problem(None, "keelwright-backups")
+                && problem(Some("2026-12-31T00:00:00Z"), "keelwright-backups")
         );
-        assert!(!problem(
-            json!({"lastScheduleTime": late, "lastSuccessfulTime": early, "active": [{}]})
-        ));
-        assert!(problem(
-            json!({"lastScheduleTime": late, "lastSuccessfulTime": early})
-        ));
-        assert!(problem(json!({"lastScheduleTime": late})) && backup_problem(None).is_some());
+        assert!(
+            !problem(Some("2026-12-31T06:00:00Z"), "keelwright-backups") && !problem(None, "other")
+        );
+        assert!(backup_problem(None, &Value::Null).is_some());
     }
 }

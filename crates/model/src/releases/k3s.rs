@@ -73,3 +73,8 @@ pub fn k3s_stepping_stone(from: &Version, to: &Version) -> Option<Version> {
 pub fn k3s_can_apply_client_side(version: &Version) -> bool {
     first_with(&[(36, 3)], version).is_none()
 }
+
+/// Whether a server that starts takes the keys in the datastore, and not those on another's disk.
+pub fn k3s_loads_saved_keys(version: &Version) -> bool {
+    first_with(&[(31, 7), (32, 3)], version).is_none()
+}

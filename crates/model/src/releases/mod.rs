@@ -7,7 +7,9 @@ pub mod k3s;
 mod support;
 pub mod talos;
 
-pub use self::k3s::{k3s_can_apply_client_side, k3s_can_begin_encryption, k3s_stepping_stone};
+pub use self::k3s::{
+    k3s_can_apply_client_side, k3s_can_begin_encryption, k3s_loads_saved_keys, k3s_stepping_stone,
+};
 pub use self::support::past_end_of_life;
 pub(crate) use self::support::unknown;
 

@@ -36,6 +36,9 @@ pub struct Lock {
     /// How far those secrets have been rotated. An older copy of them is refused.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub secrets_revision: usize,
+    /// How often the cluster has been destroyed. Each of its lives prunes only its own backups.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub earlier_lives: usize,
     /// A reboot, patching or renewal that has begun and not ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chore: Option<Chore>,
@@ -202,6 +205,7 @@ impl Lock {
             identity: None,
             secrets_fingerprint: None,
             secrets_revision: 0,
+            earlier_lives: 0,
             chore: None,
             ssh_public_key: None,
             admins_bound: false,
@@ -232,6 +236,7 @@ impl Lock {
             identity: (self.identity.clone()).or_else(|| Some(Identity::of(cluster))),
             secrets_fingerprint: self.secrets_fingerprint.clone(),
             secrets_revision: self.secrets_revision,
+            earlier_lives: self.earlier_lives,
             chore: self.chore.clone(),
             ssh_public_key: self.ssh_public_key.clone(),
             admins_bound: self.admins_bound,

@@ -15,13 +15,7 @@ impl Draft<'_> {
         let Some(rotation) = &world.rotation else {
             return self.assemble();
         };
-        if rotation.reached.as_ref().is_some_and(|it| it.workers_first) && world.api_serves {
-            self.stage = Stage::Workers;
-            self.roll_workers()?;
-            if self.pending().is_some() {
-                self.observe(Vec::new());
-            }
-        }
+
         self.assemble()?;
         self.stage = Stage::ControlPlane;
 
@@ -51,12 +45,24 @@ impl Draft<'_> {
                     self.refuse_strangers(rotation)?;
                     self.then(Operation::Snapshot, &world.name);
                 }
-// One that a killed run has restarted may not have come back with the new keys.
-let is_unwell = |node: &&Node| node.is_wanted() && node.registration.present().is_some_and(|it| it.readiness != Readiness::Ready);
-let unwell = Vec::from_iter(world.nodes.iter().filter(is_unwell).map(|node| node.name.clone()));
-if !unwell.is_empty() {
-self.then(Operation::AwaitReady(unwell), &world.name);
-}
+                // One that a killed run has restarted may not have come back with the new keys.
+                let is_unwell = |node: &&Node| {
+                    node.is_wanted()
+                        && node
+                            .registration
+                            .present()
+                            .is_some_and(|it| it.readiness != Readiness::Ready)
+                };
+                let unwell = Vec::from_iter(
+                    world
+                        .nodes
+                        .iter()
+                        .filter(is_unwell)
+                        .map(|node| node.name.clone()),
+                );
+                if !unwell.is_empty() {
+                    self.then(Operation::AwaitReady(unwell), &world.name);
+                }
             }
         }
 
@@ -156,15 +162,9 @@ self.then(Operation::AwaitReady(unwell), &world.name);
                 );
             }
         }
-        for workers in [pass.workers_first, !pass.workers_first] {
-            if workers {
-                self.stage = Stage::Workers;
-                self.roll_workers()?;
-            } else {
-                self.stage = Stage::ControlPlane;
-                self.roll_control_planes(Reach::Configuration)?;
-            }
-        }
-        Ok(())
+        self.stage = Stage::ControlPlane;
+        self.roll_control_planes(Reach::Configuration)?;
+        self.stage = Stage::Workers;
+        self.roll_workers()
     }
 }

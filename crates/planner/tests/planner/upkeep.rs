@@ -43,7 +43,7 @@ fn pass(rng: &mut Rng) -> Pass {
         purpose: "a pass".to_owned(),
         control_planes: rng.choice(effects).unwrap(),
         workers: rng.choice(effects).unwrap(),
-        workers_first: rng.bool(),
+
         restarts_pods: rng.bool(),
         rewrites_secrets: rng.bool(),
     }
@@ -177,14 +177,10 @@ impl Run {
                 self.owed.retain(|it| *it != step.operation);
             }
             Operation::Reconfigure(drift) if drift.iter().any(|it| it.effect > Effect::Live) => {
-                let must_wait = self.passes[..self.phase]
-                    .last()
-                    .is_some_and(|it| it.workers_first)
-                    && step.name.starts_with("control");
-                let mut workers = self.cluster.hosts.iter().filter(|it| !it.is_server());
+                let mut servers = self.cluster.hosts.iter().filter(|it| it.is_server());
                 assert!(
-                    !must_wait || !workers.any(is_behind),
-                    "a worker is shut out"
+                    step.name.starts_with("control") || !servers.any(is_behind),
+                    "a worker goes before a control plane"
                 );
             }
             _ => {}

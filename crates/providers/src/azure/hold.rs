@@ -1,6 +1,5 @@
 //! The hold on a cluster: an empty application security group, which costs nothing. It is the
-//! holder's whose request created it, so a run waits neither for it to be provisioned nor for it to
-//! be gone.
+//! holder's whose request created it, so a run does not wait for it to be provisioned.
 
 use serde_json::json;
 
@@ -92,5 +91,5 @@ pub(super) async fn clear(arm: &Arm, blueprint: &Blueprint) -> Result<()> {
     let id = id(blueprint)?;
     // After a short run it may still be being provisioned, and could not be deleted yet.
     arm.settled(&id, API).await?;
-    arm.begin_delete(&id, API).await.map(drop)
+    arm.delete(&id, API).await
 }

@@ -151,6 +151,7 @@ impl Climate {
                     .map_err(|error| format!("seed {seed}: {error}"))
                     .unwrap();
                 trial.fault(|_| {}).await;
+
                 assert_eq!(&trial.resources().await, expected, "seed {seed}");
                 assert_eq!(trial.survey(goal).await.changes(), [], "seed {seed}");
             }

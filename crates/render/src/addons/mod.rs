@@ -28,6 +28,7 @@ use serde_json::Value;
 
 use self::helm::{Installer, Release, Work};
 
+pub(crate) use self::placement::tolerate_uninitialized;
 use crate::{Error, Inputs, Result, digest};
 
 /// What the cloud's drivers sign in with, by the name of its environment variable.

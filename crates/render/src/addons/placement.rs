@@ -27,7 +27,7 @@ pub(super) fn tolerate_start_up(cluster: &Cluster) -> Value {
 }
 
 /// Lets a pod run on a control plane that has a pod network, but is not initialized yet.
-pub(super) fn tolerate_uninitialized(cluster: &Cluster) -> Value {
+pub(crate) fn tolerate_uninitialized(cluster: &Cluster) -> Value {
     tolerate_control_planes(cluster, &[UNINITIALIZED])
 }
 

@@ -50,7 +50,8 @@ fn cluster_files(
     let talconfig = File {
         // Patches are where registry passwords and the like are kept.
         secret: nodes.iter().any(|node| !node.patches.is_empty())
-            || !inputs.cluster.spec().registry_auth.is_empty(),
+            || !inputs.cluster.spec().registry_auth.is_empty()
+            || !generator.keys.is_empty(),
         ..File::public("talconfig.yaml", talhelper::talconfig(inputs, generator)?)
     };
     let is_provisional = |node| {

@@ -13,10 +13,12 @@ use super::network::Networking;
 use super::outbound;
 use super::patches::Patches;
 
+use super::rotation;
 use super::validity::{HOSTNAME, RESOLVER, is_set};
 use super::{Image, MachineConfig, additions, issuer, stock};
 use crate::endpoints::awaits_public_address;
 use crate::{Endpoints, Inputs, Result};
+use keelwright_model::releases::TALOS_SEVERAL_KEYS_MINOR;
 
 const LINK_KINDS: &[&str] = &[
     "LinkConfig",
@@ -38,8 +40,8 @@ pub struct Generator<'a> {
     worker: Value,
     /// The documents that every node has.
     pub(super) shared: Vec<Document>,
-    /// The keys for Secrets of every control plane, once they have been rotated.
-    encryption: Option<Document>,
+    /// The documents in which control planes hold several keys of one kind.
+    pub(super) keys: Vec<Document>,
 }
 
 impl<'a> Generator<'a> {
@@ -65,11 +67,18 @@ impl<'a> Generator<'a> {
             &outbound::settings(inputs, Role::Worker)?,
         );
         generator.shared = outbound::documents(inputs)?;
-        let accepted = super::rotation::accepted(inputs.secrets)?;
-        merge(&mut generator.control_plane, &accepted);
-        merge(&mut generator.worker, &accepted);
-        generator.encryption =
-            super::rotation::encryption(inputs.secrets, &mut generator.control_plane)?;
+        let (secrets, main) = (inputs.secrets, &mut generator.control_plane);
+        merge(
+            &mut generator.worker,
+            &rotation::accepted(secrets, Role::Worker)?,
+        );
+        merge(main, &rotation::accepted(secrets, Role::ControlPlane)?);
+        generator.keys.extend(rotation::encryption(secrets, main)?);
+        if talos.version.minor() >= TALOS_SEVERAL_KEYS_MINOR {
+            generator
+                .keys
+                .extend(rotation::service_accounts(secrets, main)?);
+        }
         Ok(generator)
     }
 
@@ -119,7 +128,7 @@ impl<'a> Generator<'a> {
             control_plane,
             worker,
             shared: Vec::new(),
-            encryption: None,
+            keys: Vec::new(),
         })
     }
 
@@ -143,7 +152,12 @@ impl<'a> Generator<'a> {
         self.add_mirrors(node, &mut main, &mut extra);
         extra.extend(self.user_volumes(node));
         extra.extend_from_slice(&self.shared);
-        extra.extend(self.encryption.clone().filter(|_| node.is_control_plane()));
+        extra.extend(
+            self.keys
+                .iter()
+                .filter(|_| node.is_control_plane())
+                .cloned(),
+        );
 
         let mut documents = vec![Document(main)];
         documents.append(&mut extra);

@@ -7,14 +7,43 @@ use serde_json::{Value, json};
 
 use super::document::Document;
 use crate::Result;
+use keelwright_model::Role;
+use keelwright_pki::{Phase, Subject};
 
 /// The part of every node's main document that accepts the other authorities.
-pub(super) fn accepted(secrets: &Secrets) -> Result<Value> {
+pub(super) fn accepted(secrets: &Secrets, role: Role) -> Result<Value> {
     let own = secrets.talos()?;
     let other = secrets.accepted().nth(1).map(Secrets::talos).transpose()?;
     let other = other.filter(|it| it.os_ca.certificate != own.os_ca.certificate);
     let list = |it: &Certificate| json!({"acceptedCAs": [{"crt": STANDARD.encode(it.pem())}]});
-    Ok(other.map_or(json!({}), |it| json!({"machine": list(&it.os_ca.certificate), "cluster": list(&it.kubernetes_ca.certificate)})))
+    let Some(other) = other else {
+        return Ok(json!({}));
+    };
+    let mut accepted = json!({"machine": list(&other.os_ca.certificate)});
+    // A kubelet keeps its certificate for as long as its node trusts the issuer. Control planes switch first.
+    if role == Role::ControlPlane
+        || secrets
+            .rotation()
+            .is_some_and(|(_, phase)| phase == Phase::Trust)
+    {
+        accepted["cluster"] = list(&other.kubernetes_ca.certificate);
+    }
+    Ok(accepted)
+}
+
+/// While two keys for service accounts are accepted, this takes the place of the main document's one.
+pub(super) fn service_accounts(secrets: &Secrets, main: &mut Value) -> Result<Option<Document>> {
+    let (Some((Subject::ServiceAccounts, _)), Some(other)) =
+        (secrets.rotation(), secrets.accepted().nth(1))
+    else {
+        return Ok(None);
+    };
+    let settings = json!({
+    "issuer": {"privateKey": secrets.talos()?.service_account_key.expose_pem(), "issuerURL": main["cluster"]["controlPlane"]["endpoint"]},
+    "accepted": {"publicKeys": [other.talos()?.service_account_key.public_pem()?]},
+    });
+    json_patch::merge(main, &json!({"cluster": {"serviceAccount": null}}));
+    Ok(Some(Document::extra("KubeServiceAccountConfig", settings)))
 }
 
 /// A control plane's main document holds one key for Secrets. With more, this takes its place.

@@ -145,7 +145,20 @@ fn node_patches(inputs: Inputs<'_>, generator: &Generator<'_>, node: &Node) -> R
             json_patch::merge(&mut ours, &part);
         }
     }
-    let volumes = generator.user_volumes(node);
+    let mut extra = generator.user_volumes(node);
+    // talsecret.yaml has room for one key, under a name that no longer opens the Secrets.
+    let keys = generator
+        .keys
+        .iter()
+        .find(|it| it.kind() == Some("KubeEtcdEncryptionConfig"));
+    if let Some(keys) = keys.filter(|_| node.is_control_plane()) {
+        let delete = serde_json::json!({"$patch": "delete"});
+        if inputs.secrets.talos()?.aescbc_encryption_secret.is_some() {
+            ours["cluster"]["aescbcEncryptionSecret"] = delete.clone();
+        }
+        ours["cluster"]["secretboxEncryptionSecret"] = delete;
+        extra.push(keys.clone());
+    }
     let own = node.patches.iter().map(|patch| {
         match patches::filled(patch, inputs.attachments, inputs.secret_values)? {
             Some(text) => Ok(text),
@@ -153,7 +166,7 @@ fn node_patches(inputs: Inputs<'_>, generator: &Generator<'_>, node: &Node) -> R
         }
     });
     std::iter::once(yaml::document(&ours))
-        .chain(volumes.iter().chain(&generator.shared).map(yaml::document))
+        .chain(extra.iter().chain(&generator.shared).map(yaml::document))
         .chain(own)
         .collect()
 }

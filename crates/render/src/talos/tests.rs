@@ -519,3 +519,33 @@ fn a_release_after_the_known_ones_gets_the_newest_shape() {
     assert_eq!(Case::new(PROXMOX, "v1.15.0", "", patch).problems(), [""; 0]);
     Case::new(PROXMOX, "v1.14.2", "", patch).assert_problem("Error", "no document `FutureConfig`");
 }
+
+#[test]
+fn each_phase_of_a_rotation_accepts_what_talos_needs() {
+    use keelwright_pki::Subject;
+    let case = Case::new(PROXMOX, "v1.14.2", "", "");
+    let after = |subject, phases, path: &str| {
+        let now = std::time::SystemTime::now();
+        let secrets = (0..phases).fold(SECRETS.clone(), |it, _| it.advanced(subject, now).unwrap());
+        let inputs = Inputs::new(&case.cluster, &case.lock, &secrets, &case.attachments);
+        let generator = Generator::new(inputs).unwrap();
+        match case.cluster.node(path) {
+            Some(node) => generator.machine_config(node).unwrap().to_yaml().unwrap(),
+            None => super::talhelper::talconfig(inputs, &generator).unwrap(),
+        }
+    };
+    let lists = |node| {
+        [1, 2, 3].map(|phases| {
+            after(Subject::Ca, phases, node)
+                .matches("acceptedCAs")
+                .count()
+        })
+    };
+    assert_eq!((lists("c"), lists("w")), ([2, 2, 0], [2, 1, 0]));
+
+    let both = after(Subject::ServiceAccounts, 2, "c");
+    assert!(both.contains("BEGIN PUBLIC KEY") && !both.contains("serviceAccount:"));
+    assert!(after(Subject::ServiceAccounts, 3, "c").contains("serviceAccount:"));
+    let talconfig = after(Subject::Encryption, 4, "talconfig.yaml");
+    assert!(talconfig.contains("key3") && talconfig.contains("$$patch"));
+}

@@ -134,9 +134,19 @@ pub(super) async fn advance(cx: &Context, machine: &Machine, host: &Host) -> Res
     Ok(())
 }
 
+/// Whether Secrets are encrypted, with no rotation under way.
+pub(super) async fn is_at_rest(host: &Host) -> Result<bool> {
+    Ok(Status::of(host).await?.is_done())
+}
+
 /// Has one server take the step of k3s's own rotation that belongs to this phase. `rotate-keys` would
 /// do all in one, but it uses the new key before it has saved it.
-pub(super) async fn rotate(cx: &Context, host: &Host, phase: keelwright_pki::Phase) -> Result<()> {
+pub(super) async fn rotate_among(
+    cx: &Context,
+    servers: &[Machine],
+    host: &Host,
+    phase: keelwright_pki::Phase,
+) -> Result<()> {
     use keelwright_pki::Phase::{Distrust, Switch, Trust};
     let step = match phase {
         Trust => "prepare",
@@ -144,7 +154,7 @@ pub(super) async fn rotate(cx: &Context, host: &Host, phase: keelwright_pki::Pha
         Distrust => "reencrypt",
     };
     let mut has_begun = None;
-    for server in cx.control_planes().iter().filter(|it| !cx.is_retired(it)) {
+    for server in servers.iter().filter(|it| !cx.is_retired(it)) {
         let host = cx.host(server).await?;
         if Status::of(&host).await?.stage.starts_with(step) {
             has_begun = Some(host);

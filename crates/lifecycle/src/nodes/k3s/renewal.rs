@@ -3,7 +3,7 @@
 //! Its keys live in the datastore, from which a server takes them as it starts. So they are changed
 //! there, through a server that runs, and never on a disk.
 
-use keelwright_pki::{Secret, Subject};
+use keelwright_pki::{K3sSecrets, Phase, Secret, Subject};
 use keelwright_render::Entry;
 use keelwright_render::k3s::{self as render, BINARY, CONFIG};
 use serde::Deserialize;
@@ -13,9 +13,9 @@ use sha2::{Digest, Sha256};
 use super::config::{configure, running_entry};
 use super::encryption;
 use super::service::{restart, start, unit};
-use crate::Result;
 use crate::nodes::{credentials, kube_vip};
 use crate::reach::{Context, Host, Machine};
+use crate::{Error, Result};
 
 const SERVER: &str = "/var/lib/rancher/k3s/server";
 const PASSWORDS: &str = "/var/lib/rancher/k3s/server/cred/passwd";
@@ -122,13 +122,29 @@ pub(super) async fn start_with_present_keys(
                 }
             }
             (None, Some((Subject::Encryption, phase))) => {
-                encryption::rotate(cx, host, phase).await?
+                encryption::rotate_among(cx, &cx.control_planes(), host, phase).await?
             }
             (None, _) => save_authorities(cx, host).await?,
         }
     }
     discard_certificates(node, host).await?;
     start(cx, node, host, entry).await?;
+    let replaces_files = matches!(
+        secrets.rotation(),
+        Some((Subject::Ca | Subject::ServiceAccounts, _))
+    );
+    if replaces_files
+        && node.is_control_plane()
+        && !host
+            .outdated(cx.render(render::authority_files)?)
+            .await?
+            .is_empty()
+    {
+        return Err(Error::unexpected(
+            format!("k3s on {}", node.name),
+            "it has not taken the keys that were saved for it",
+        ));
+    }
     credentials::note_loaded(cx, node, host).await
 }
 
@@ -255,16 +271,15 @@ pub(super) async fn use_token_of(
     snapshot: &[u8],
 ) -> Result<Option<Secret>> {
     let secrets = cx.secrets()?;
-    let present = &secrets.k3s()?.server_password;
-    let passwords = secrets
-        .generations()
-        .filter_map(|it| Some(&it.k3s().ok()?.server_password));
-    let mut former = passwords.filter(|it| it.expose() != present.expose());
+    let present = secrets.k3s()?;
+    let generations = secrets.generations().filter_map(|it| it.k3s().ok());
+    let mut former =
+        generations.filter(|it| it.server_password.expose() != present.server_password.expose());
     // k3s keeps its keys under the start of the token's digest.
-    let opens = |password: &&Secret| {
+    let opens = |keys: &&K3sSecrets| {
         let key = format!(
             "/bootstrap/{:.12}",
-            hex::encode(Sha256::digest(password.expose()))
+            hex::encode(Sha256::digest(keys.server_password.expose()))
         );
         snapshot
             .windows(key.len())
@@ -276,9 +291,17 @@ pub(super) async fn use_token_of(
     let config = host
         .run(&["cat", CONFIG])
         .await?
-        .replace(secrets.k3s_token(true)?.expose(), former.expose());
+        .replace(
+            secrets.k3s_token(true)?.expose(),
+            former.server_password.expose(),
+        )
+        // With another one, k3s would find its file of passwords newer than the datastore, and stop.
+        .replace(
+            present.agent_password.expose(),
+            former.agent_password.expose(),
+        );
     host.write(CONFIG, 0o600, config.as_bytes()).await?;
-    Ok(Some(former.clone()))
+    Ok(Some(former.server_password.clone()))
 }
 
 /// Starts a restored server. Its snapshot has brought back the keys of its day, which the other nodes
@@ -303,6 +326,13 @@ pub(super) async fn start_restored(
         credentials::note_changing(cx, host).await?;
         save_authorities(cx, host).await?;
         renew(cx, node, host).await?;
+    }
+    // Nothing says which key for Secrets the snapshot has brought back, and it may have been given up.
+    if cx.secrets()?.encryption_keys().len() > 1 && encryption::is_at_rest(host).await? {
+        for phase in [Phase::Trust, Phase::Switch, Phase::Distrust] {
+            encryption::rotate_among(cx, std::slice::from_ref(node), host, phase).await?;
+            restart(cx, node, host).await?;
+        }
     }
     credentials::note_entered(cx, node, host).await
 }

@@ -163,16 +163,11 @@ impl Arm {
 
     /// Deletes a resource, and waits until it is gone.
     pub(super) async fn delete(&self, id: &Id, api: Api) -> Result<()> {
-        if let Some(accepted) = self.begin_delete(id, api).await? {
+        let request = Request::new(Method::DELETE, self.url(id, api));
+        if let Some(accepted) = optional(self.send(&request, Ok).await)? {
             self.follow(&accepted).await?;
         }
         Ok(())
-    }
-
-    /// Returns as soon as Azure has accepted the deletion, or `None` if there is nothing to delete.
-    pub(super) async fn begin_delete(&self, id: &Id, api: Api) -> Result<Option<Reply>> {
-        let request = Request::new(Method::DELETE, self.url(id, api));
-        optional(self.send(&request, Ok).await)
     }
 
     /// Calls an action that Azure finishes in the background, and waits until it has.

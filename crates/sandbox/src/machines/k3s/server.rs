@@ -138,6 +138,12 @@ pub(super) fn reset(process: &mut Process<'_>, config: &Config, version: &str) -
     };
     let snapshot = Snapshot::parse(&bytes)?;
     Token::of(config)?.check_decrypts(&snapshot.cluster)?;
+    // The real one writes this password into its file, and fails only at its next start.
+    if config.value(credentials::AGENT_TOKEN).is_some_and(|it| {
+        it.rsplit(':').next() != Some(shared(&snapshot.cluster, credentials::AGENT_TOKEN))
+    }) {
+        return Err("cred/passwd newer than datastore and could cause a cluster outage".into());
+    }
     let (cluster, member) = (
         snapshot.cluster.clone(),
         member(&kubelet(process, config, version)?)?,

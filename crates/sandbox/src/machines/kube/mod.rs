@@ -59,14 +59,14 @@ pub(super) fn run_controllers(state: &mut State, cluster: &str) {
         .guests
         .values()
         .find_map(|guest| Some((guest, guest.api().filter(|api| api.cluster == cluster)?)));
-let Some((guest, server)) = server.filter(|_| state.has_quorum(cluster)) else {
+    let Some((guest, server)) = server.filter(|_| state.has_quorum(cluster)) else {
         return;
     };
     // Talos gives the controller manager only the authority that signs.
-let authority = match &guest.running.credentials {
-Some((roots, _)) if flavor != Flavor::Talos => roots.clone(),
-_ => server.tls.authority.certificate.clone(),
-};
+    let authority = match &guest.running.credentials {
+        Some((roots, _)) if flavor != Flavor::Talos => roots.clone(),
+        _ => server.tls.authority.certificate.clone(),
+    };
     nodes::register(state, cluster);
     let reports = nodes::reports(state, cluster);
     let mut inputs = DefaultHasher::new();
@@ -75,9 +75,12 @@ _ => server.tls.authority.certificate.clone(),
         return;
     }
     let store = state.store(cluster);
-    if store.get("ConfigMap", SYSTEM, "kube-root-ca.crt").is_none_or(|it| it["data"]["ca.crt"] != authority) {
-store.put(published(&authority));
-}
+    if store
+        .get("ConfigMap", SYSTEM, "kube-root-ca.crt")
+        .is_none_or(|it| it["data"]["ca.crt"] != authority)
+    {
+        store.put(published(&authority));
+    }
     nodes::update(store, &reports);
     let hosts = pods::hosts(store, &reports);
     charts::run(store, &hosts, flavor);

@@ -43,7 +43,10 @@ const NEWER_KINDS: &[(u32, &[&str])] = &[
         ],
     ),
     (13, &["KubeSpanConfig", "EnvironmentConfig"]),
-    (14, &["KubeEtcdEncryptionConfig"]),
+    (
+        14,
+        &["KubeEtcdEncryptionConfig", "KubeServiceAccountConfig"],
+    ),
 ];
 const PROTECTED_KUBELET_FIELDS: &[&str] = &[
     "apiVersion",
