@@ -4,6 +4,7 @@ import functools
 import http.server
 import json
 import os
+import re
 import shutil
 import ssl
 import subprocess
@@ -31,6 +32,10 @@ ZONE = f""". {{
 
 
 class Files(http.server.SimpleHTTPRequestHandler):
+    def translate_path(self, path: str) -> str:
+        # The repositories of all minor versions have one key, also those that the lab lacks.
+        return super().translate_path(re.sub(r"v1\.\d+(?=/deb/Release\.key$)", "v1.34", path))
+
     def log_message(self, format: str, *args: object) -> None:
         pass
 

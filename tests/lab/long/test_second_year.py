@@ -121,7 +121,9 @@ def test_the_old_ssh_key_is_refused(project):
     with pytest.raises(AssertionError, match="HOST IDENTIFICATION HAS CHANGED"):
         log_in("before", WORKER)
     shutil.copy(next(project.folder.glob("before/**/id_ed25519")), next(project.folder.glob("after/**/id_ed25519")))
-    shutil.copy(next(project.folder.glob("before/**/id_ed25519.pub")), next(project.folder.glob("after/**/id_ed25519.pub")))
+    shutil.copy(
+        next(project.folder.glob("before/**/id_ed25519.pub")), next(project.folder.glob("after/**/id_ed25519.pub"))
+    )
     for machine in machines():
         with pytest.raises(AssertionError, match=r"Permission denied \(publickey"):
             log_in("after", machine)

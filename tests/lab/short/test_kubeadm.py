@@ -151,9 +151,7 @@ ALL_ADDONS = """addons:
 @pytest.mark.parametrize(
     "cluster",
     [
-        pytest.param(
-            CLUSTER.replace(NO_ADDONS, ALL_ADDONS), id="hetzner"
-        ),
+        pytest.param(CLUSTER.replace(NO_ADDONS, ALL_ADDONS), id="hetzner"),
         pytest.param((EXAMPLES / "azure-kubeadm.yaml").read_text(), id="azure"),
         pytest.param(
             (EXAMPLES / "proxmox-talos.yaml").read_text()

@@ -34,6 +34,7 @@ async fn running(shape: Shape, control_planes: usize, workers: usize) -> Trial {
 /// Kills the run at its first change on any machine, and each rerun likewise. A rerun that
 /// has the plan of the one before gets further, so that cuts fall within steps as well as between them.
 #[expect(clippy::print_stdout, reason = "the docs quote these counts")]
+#[expect(clippy::panic, reason = "a panic is how a test fails")]
 async fn haltingly(trial: &Trial, intent: Intent) {
     let (machines, mut last, mut allowed) = (trial.machines(), String::new(), 1);
     for cuts in 0..600 {
@@ -64,7 +65,7 @@ async fn haltingly(trial: &Trial, intent: Intent) {
             }
         }
     }
-    unreachable!("it never got past {last}");
+    panic!("it never got past {last}");
 }
 
 async fn the_authorities_are_rotated(shape: Shape) {

@@ -189,6 +189,7 @@ impl Run {
     }
 
     /// One command, with its steps in any order that they allow.
+    #[expect(clippy::panic, reason = "a panic is how a test fails")]
     fn command(&mut self, rng: &mut Rng, cuts: &mut Vec<Self>) -> End {
         let (mut approved, mut refreshed) = (None, false);
         for _ in 0..12 {
@@ -224,7 +225,7 @@ impl Run {
             }
             self.cluster.wait();
         }
-        unreachable!("the command never ended")
+        panic!("the command never ended")
     }
 
     /// Each machine that it concerns was visited once and no other, and the file's edits still wait.
@@ -257,7 +258,7 @@ impl Run {
 }
 
 #[test]
-#[expect(clippy::print_stdout, reason = "a failure shows its seed")]
+
 fn every_chore_and_rotation_ends_well_from_every_cut() {
     for seed in 0..WORLDS {
         let rng = &mut Rng::with_seed(seed);
