@@ -20,6 +20,7 @@ use crate::{Change, Refusal, Report, Result, Step};
 
 /// More looks than any run needs. It ends one whose steps undo each other.
 const MOST_ROUNDS: usize = 24;
+const MOST_LOOKS: usize = 3;
 const UNSEEN: [&str; 3] = [
     "the nodes' versions, settings and health",
     "the add-ons and manifests",
@@ -227,7 +228,13 @@ impl Session {
         awaited: &[String],
         patience: Duration,
     ) -> Result<(World, planner::Plan)> {
-        let world = Box::pin(observer.look(awaited, patience)).await;
+        let mut world = Box::pin(observer.look(awaited, patience)).await;
+        // An API server may answer, and then restart before it has been asked everything.
+        for _ in 1..MOST_LOOKS {
+            if world.as_ref().is_err_and(Error::is_transient) {
+                world = Box::pin(observer.look(awaited, patience)).await;
+            }
+        }
         let mut world = world.map_err(|error| self.cx.project.redacted_error(error))?;
         self.origin
             .ensure_ours(&self.cx, &*self.distribution)
