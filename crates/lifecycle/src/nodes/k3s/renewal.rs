@@ -133,13 +133,7 @@ pub(super) async fn start_with_present_keys(
         secrets.rotation(),
         Some((Subject::Ca | Subject::ServiceAccounts, _))
     );
-    if replaces_files
-        && node.is_control_plane()
-        && !host
-            .outdated(cx.render(render::authority_files)?)
-            .await?
-            .is_empty()
-    {
+    if replaces_files && node.is_control_plane() && !has_authorities(cx, host).await? {
         return Err(Error::unexpected(
             format!("k3s on {}", node.name),
             "it has not taken the keys that were saved for it",
@@ -238,12 +232,18 @@ async fn save_token(cx: &Context, host: &Host, former: &Secret) -> Result<()> {
     .map(drop)
 }
 
+/// Whether a server has started with the present authorities and service accounts' keys.
+async fn has_authorities(cx: &Context, host: &Host) -> Result<bool> {
+    let files = cx.render(render::authority_files)?;
+    Ok(host.outdated(files).await?.is_empty())
+}
+
 /// Saves the authorities and the service accounts' keys, unless this server has started with them.
 async fn save_authorities(cx: &Context, host: &Host) -> Result<()> {
-    let mut files = cx.render(render::authority_files)?;
-    if host.outdated(files.clone()).await?.is_empty() {
+    if has_authorities(cx, host).await? {
         return Ok(());
     }
+    let mut files = cx.render(render::authority_files)?;
     for file in &mut files {
         file.path = file.path.replacen(SERVER, SCRATCH, 1);
     }
@@ -317,12 +317,7 @@ pub(super) async fn start_restored(
         save_token(cx, host, &former).await?;
     }
     start(cx, node, host, Entry::Found).await?;
-    if cx.secrets()?.revision() > 0
-        && !host
-            .outdated(cx.render(render::authority_files)?)
-            .await?
-            .is_empty()
-    {
+    if cx.secrets()?.revision() > 0 && !has_authorities(cx, host).await? {
         credentials::note_changing(cx, host).await?;
         save_authorities(cx, host).await?;
         renew(cx, node, host).await?;

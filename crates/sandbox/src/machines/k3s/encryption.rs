@@ -51,12 +51,7 @@ pub(super) fn command(
     version: &str,
     verb: &str,
 ) -> Exit {
-    let id = process
-        .guest()?
-        .api()
-        .ok_or("connection refused")?
-        .cluster
-        .clone();
+    let id = super::served_cluster(process)?;
     let state = &*process.state;
     let copy_of = |machine: &str| state.linux(machine)?.files.text(COPY);
     let servers = state.guests.keys().into_iter();

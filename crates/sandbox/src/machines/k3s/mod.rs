@@ -161,6 +161,12 @@ fn node_password(process: &mut Process<'_>) -> Exit<String> {
     process.read_text(NODE_PASSWORD)
 }
 
+/// The cluster of the server that runs on this machine, which k3s's commands call.
+fn served_cluster(process: &Process<'_>) -> Exit<String> {
+    let api = process.guest()?.api().ok_or("connection refused")?;
+    Ok(api.cluster.clone())
+}
+
 fn start_kubelet(process: &mut Process<'_>, cluster: &str, mut kubelet: Kubelet) -> Exit {
     let hash = sha256(node_password(process)?);
     process.state.store(cluster).put(json!({

@@ -25,12 +25,7 @@ const LEAVES: [&str; 3] = [
 const RENEWED_WITHIN_DAYS: i64 = 120;
 
 fn datastore<'a>(process: &'a mut Process<'_>) -> Exit<&'a mut Cluster> {
-    let id = process
-        .guest()?
-        .api()
-        .ok_or("connection refused")?
-        .cluster
-        .clone();
+    let id = super::served_cluster(process)?;
     Ok(process
         .state
         .clusters
