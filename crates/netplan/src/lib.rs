@@ -19,9 +19,9 @@ pub use audit::Finding;
 #[cfg(feature = "cluster")]
 pub use cluster::{
     AddressPlan, BastionReport, Chore, ClusterId, ClusterIdError, Encryption, FormerBoot,
-    HostReport, Identity, Interface, Lock, Login, Mac, Machine, MachineRole, Mismatch, NodeReport,
-    Observed, ObservedMachine, PRIMARY_NETWORK, PlanError, RangeReport, Report, RetiredReport,
-    Route, SubnetReport, plan, revise,
+    HostReport, Identity, Interface, Lock, Login, Mac, Machine, MachineRole, Mismatch, NodeGroups,
+    NodeReport, Observed, ObservedMachine, PRIMARY_NETWORK, PlanError, RangeReport, Report,
+    RetiredReport, Route, SEGMENT_MEMBERS, Subnet, SubnetReport, plan, revise,
 };
 pub use error::{Conflict, Refusal};
 pub use file::FileError;

@@ -62,6 +62,13 @@ pub struct Owner {
     pub id: String,
 }
 
+impl Owner {
+    /// The names of its autoscaled pools and their machines.
+    pub fn node_groups(&self) -> keelwright_netplan::NodeGroups<'_> {
+        keelwright_netplan::NodeGroups::new(&self.name, &self.id)
+    }
+}
+
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the cluster {} with id {}", self.name, self.id)
@@ -81,7 +88,8 @@ pub struct Needs {
     /// The SSH ports that machines which still exist were built with. Wherever a firewall admits
     /// the cluster's SSH port, it admits these too.
     pub former_ssh_ports: Vec<u16>,
-    /// What each machine boots from, by name: nodes, a dedicated bastion, the bootstrap machine.
+    /// What each machine boots from, by name: nodes, a dedicated bastion, the bootstrap machine, and
+    /// the template of each autoscaled pool. A template's digest is empty if the secrets are not at hand.
     pub machines: BTreeMap<String, Boot>,
     /// Whether the bootstrap machine should exist now.
     pub bootstrap: bool,

@@ -162,7 +162,8 @@ impl InventoryEntry<'_> {
         self
     }
 
-    /// Says that the cluster's cloud controller or CSI driver made it: only `destroy` touches it.
+    /// Says that the cluster's cloud controller, CSI driver or autoscaler made it: only `destroy`
+    /// and [`Engine::replace_machines`](crate::Engine::replace_machines) touch it.
     pub fn leftover(self) -> Self {
         self.record.leftover = true;
         self

@@ -50,14 +50,14 @@ pub use self::trace::{MachineTrace, Trace};
 
 /// What the cluster's provider would refuse, as far as can be told offline.
 pub fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
-    match cluster.provider_kind() {
+    let mut problems = match cluster.provider_kind() {
         #[cfg(feature = "azure")]
         ProviderKind::Azure => azure::check(cluster, lock),
         #[cfg(feature = "hetzner")]
-        ProviderKind::Hetzner => hetzner::check(cluster),
+        ProviderKind::Hetzner => hetzner::check(cluster, lock),
         #[cfg(feature = "proxmox")]
         ProviderKind::Proxmox => proxmox::check(cluster),
-        ProviderKind::Existing => existing::check(cluster, lock),
+        ProviderKind::Existing => Vec::new(),
         #[cfg(not(feature = "azure"))]
         ProviderKind::Azure => Vec::new(),
         #[cfg(not(feature = "hetzner"))]
@@ -66,7 +66,9 @@ pub fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
         ProviderKind::Proxmox => Vec::new(),
         // It was checked with its settings.
         ProviderKind::Outside(_) => Vec::new(),
-    }
+    };
+    problems.extend(existing::check(cluster, lock));
+    problems
 }
 
 /// The provider that the cluster file names. Nothing is sent yet.

@@ -84,8 +84,11 @@ pub struct Preflight {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Price {
-    /// The amount per month.
+    /// The amount per month, with each autoscaled pool at its smallest.
     pub monthly: f64,
+    /// The same with each at its largest, if there is one.
+    #[serde(rename = "monthlyMax", skip_serializing_if = "Option::is_none")]
+    pub monthly_max: Option<f64>,
     /// The currency's ISO 4217 code.
     pub currency: String,
 }
@@ -95,6 +98,7 @@ impl Price {
     pub fn new(monthly: f64, currency: impl Into<String>) -> Self {
         Self {
             monthly,
+            monthly_max: None,
             currency: currency.into(),
         }
     }

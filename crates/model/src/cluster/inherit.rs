@@ -39,6 +39,7 @@ impl Machine {
             disk_type: either(&self.disk_type, &wider.disk_type),
             disk_encryption_set: either(&self.disk_encryption_set, &wider.disk_encryption_set),
             trusted_launch: self.trusted_launch.or(wider.trusted_launch),
+            spot: self.spot.or(wider.spot),
             zones: either_list(&self.zones, &wider.zones),
             architecture: self.architecture.or(wider.architecture),
             image: source.image.clone(),

@@ -87,7 +87,12 @@ impl Cluster {
         let is_talos = self.distribution_kind() == DistributionKind::Talos;
         // Talos sets its link there to this, and not to what the network carries.
         let of_links = (is_talos && self.provider_kind() == ProviderKind::Azure).then_some(1400);
-        [self.network.mtu, self.platform().mtu, of_links]
+        let of_vswitch = self
+            .pools
+            .iter()
+            .any(|pool| pool.vswitch.is_some())
+            .then_some(1400);
+        [self.network.mtu, self.platform().mtu, of_links, of_vswitch]
             .into_iter()
             .flatten()
             .min()
@@ -178,13 +183,42 @@ impl Cluster {
         &self.nodes
     }
 
-    /// One node for each declaration in the file: the first of a pool's counted nodes, and every
-    /// listed one. Checking these covers all [`NodeSettings`].
+    /// Those of its nodes that come from its provider, and not from a pool's own.
+    pub fn providers_nodes(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.nodes
+            .iter()
+            .filter(|node| node.platform == self.platform())
+    }
+
+    /// The [`Pool::template`] of each autoscaled pool.
+    pub fn templates(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.pools.iter().flat_map(|pool| &pool.template)
+    }
+
+    /// Whether it has an autoscaled pool.
+    pub fn autoscales(&self) -> bool {
+        self.templates().next().is_some()
+    }
+
+    /// Whether it has a pool of existing machines beside its provider's own.
+    pub fn is_mixed(&self) -> bool {
+        self.pools
+            .iter()
+            .any(|pool| pool.platform != self.platform())
+    }
+
+    /// How many nodes it has with every autoscaled pool at its largest.
+    pub fn most_nodes(&self) -> usize {
+        self.pools.iter().map(Pool::most_nodes).sum()
+    }
+
+    /// One node for each declaration in the file: the first of a pool's counted nodes, every listed
+    /// one, and each template. Checking these covers all [`NodeSettings`].
     pub fn distinct_nodes(&self) -> impl Iterator<Item = &Node> + Clone {
         let runs = self
             .nodes
             .chunk_by(|a, b| Arc::ptr_eq(&a.settings, &b.settings));
-        runs.filter_map(<[_]>::first)
+        runs.filter_map(<[_]>::first).chain(self.templates())
     }
 
     /// The node of that name.
@@ -242,12 +276,13 @@ impl Cluster {
         self.distribution.kind()
     }
 
-    /// The settings that are kept current on a node's Linux, or on the dedicated bastion's.
+    /// The settings that are kept current on the Linux of a node, a template or the dedicated bastion.
     pub fn os_of(&self, machine: &str) -> crate::PoolOs {
         let mut os = self.os().for_pools();
-        let Some((node, pool)) =
-            (self.node(machine)).and_then(|it| Some((it, self.pool(&it.pool)?)))
-        else {
+        let node = self
+            .node(machine)
+            .or_else(|| self.templates().find(|it| it.name == machine));
+        let Some((node, pool)) = node.and_then(|it| Some((it, self.pool(&it.pool)?))) else {
             return os;
         };
         for (name, value) in node.expected_sysctls() {

@@ -44,6 +44,15 @@ pub struct Pool {
     pub load_balancer: Option<LoadBalancer>,
     /// How many nodes a rolling change takes down at once. Always 1 for a control plane.
     pub max_unavailable: usize,
+    /// Its provider's record: the cluster's, or that of existing machines.
+    pub platform: &'static crate::Platform,
+    /// The Hetzner vSwitch that its existing machines are on.
+    pub vswitch: Option<u32>,
+    /// Its bounds, if the cluster autoscaler makes its nodes.
+    pub autoscale: Option<crate::Autoscale>,
+    /// What each of those nodes is like. Its name is no machine's.
+    pub template: Option<Node>,
+    pub(super) unavailable: Option<crate::Share>,
     pub(super) os: crate::PoolOs,
     pub(super) nodes: Range<usize>,
 }
@@ -52,6 +61,18 @@ impl Pool {
     /// How many nodes it has, which may be none.
     pub fn count(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// The most nodes that it may have.
+    pub fn most_nodes(&self) -> usize {
+        self.autoscale
+            .as_ref()
+            .map_or(self.count(), |it| it.max as usize)
+    }
+
+    /// [`max_unavailable`](Self::max_unavailable), while it has so many nodes.
+    pub fn max_unavailable_of(&self, nodes: usize) -> usize {
+        self.unavailable.map_or(1, |share| share.of(nodes))
     }
 }
 
@@ -87,6 +108,10 @@ pub struct NodeSettings {
     pub pool: String,
     /// What it does.
     pub role: Role,
+    /// Its pool's [`Pool::platform`].
+    pub platform: &'static crate::Platform,
+    /// Whether it is a [`Pool::template`].
+    pub is_template: bool,
     /// Where the file declares it: its own entry, or its pool if it is counted.
     pub path: KeyPath,
     /// The locations that the file allows it. A running node may stay in any of them.
@@ -124,6 +149,36 @@ pub struct NodeSettings {
 }
 
 impl Node {
+    /// The label of an existing machine beside a provider's own, which the provider's drivers avoid.
+    pub const EXISTING_LABEL: (&str, &str) = ("keelwright.dev/provider", "existing");
+
+    /// The same node with one more label.
+    #[must_use]
+    pub fn with_label(&self, key: &str, value: &str) -> Self {
+        let mut node = self.clone();
+        Arc::make_mut(&mut node.settings)
+            .labels
+            .insert(key.to_owned(), value.to_owned());
+        node
+    }
+
+    /// Whether a kubelet may put a label with this key on its own Node.
+    pub fn may_label_itself(key: &str) -> bool {
+        let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+        let within = |zone: &str| {
+            domain
+                .strip_suffix(zone)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        !(within("kubernetes.io") || within("k8s.io"))
+            || within("node.kubernetes.io")
+            || within("kubelet.kubernetes.io")
+            || matches!(
+                key,
+                "topology.kubernetes.io/region" | "topology.kubernetes.io/zone"
+            )
+    }
+
     /// Whether it runs the API and etcd.
     pub fn is_control_plane(&self) -> bool {
         self.role == Role::ControlPlane

@@ -84,18 +84,32 @@ impl Cluster {
 
     /// The user as whom Keelwright logs in to nodes.
     pub fn ssh_user(&self) -> &str {
-        let Provider::Existing(existing) = &self.provider else {
-            return self.os().user();
-        };
-        let user = existing.ssh.user.as_ref().or(self.os().user.as_ref());
-        user.map_or("root", String::as_str)
+        self.ssh_login_on(self.platform()).0
     }
 
     /// The port on which nodes and a dedicated bastion listen for SSH.
     pub fn ssh_port(&self) -> u16 {
+        self.ssh_login_on(self.platform()).1
+    }
+
+    /// That user and that port, for the machines of a platform.
+    pub fn ssh_login_on(&self, platform: &crate::Platform) -> (&str, u16) {
+        let (os, ssh) = (self.os(), self.existing_ssh());
+        if platform != crate::ProviderKind::Existing.platform() {
+            return (os.user(), os.ssh_port());
+        }
+        let user = ssh.user.as_ref().or(os.user.as_ref());
+        (
+            user.map_or("root", String::as_str),
+            ssh.port.unwrap_or(os.ssh_port()),
+        )
+    }
+
+    /// What the file says of logging in to existing machines.
+    pub fn existing_ssh(&self) -> &crate::SshLogin {
         match &self.provider {
-            Provider::Existing(existing) => existing.ssh.port.unwrap_or(self.os().ssh_port()),
-            _ => self.os().ssh_port(),
+            Provider::Existing(existing) => &existing.ssh,
+            _ => &self.access().ssh,
         }
     }
 

@@ -41,9 +41,14 @@ impl Cluster {
             };
             nodes.extend(cluster.resolve_nodes(spec, &pool, wide));
             pool.nodes = first..nodes.len();
-            if let Some(share) = spec.max_unavailable {
-                pool.max_unavailable = share.of(pool.nodes.len());
-            }
+            pool.max_unavailable = pool.max_unavailable_of(pool.count());
+            pool.template = pool.autoscale.is_some().then(|| Node {
+                name: format!("the pool {}", pool.name),
+                index: 0,
+                location: in_turn(&pool.locations, 0).unwrap_or_default(),
+                zone: None,
+                settings: Arc::new(cluster.common_settings(spec, &pool, wide)),
+            });
             pools.push(pool);
         }
         cluster.positions = nodes
@@ -69,12 +74,15 @@ impl Cluster {
     }
 
     fn resolve_pool(&self, spec: &PoolSpec, path: KeyPath) -> Pool {
+        let is_existing = spec.provider.is_some();
         let mut locations = spec.location.to_vec();
-        if locations.is_empty() && !self.provider.location().is_empty() {
+        if locations.is_empty() && !is_existing && !self.provider.location().is_empty() {
             locations.push(self.provider.location().to_owned());
         }
         let mut machine = spec.machine.inheriting(&self.default_machine());
-        if !self.distribution_kind().uses_ssh() {
+        if is_existing {
+            machine = spec.machine.clone();
+        } else if !self.distribution_kind().uses_ssh() {
             // `os.image` is then the bastion's alone.
             machine.image.clone_from(&spec.machine.image);
         }
@@ -89,6 +97,15 @@ impl Cluster {
             ports: spec.ports.iter().map(|port| port.0.clone()).collect(),
             load_balancer: (spec.load_balancer.as_ref()).map(|own| own.with_defaults_in_ports()),
             max_unavailable: 1,
+            platform: if is_existing {
+                crate::ProviderKind::Existing.platform()
+            } else {
+                self.platform()
+            },
+            vswitch: spec.vswitch,
+            autoscale: spec.autoscale.clone(),
+            template: None,
+            unavailable: spec.max_unavailable,
             os: spec.os.clone(),
             nodes: 0..0,
         }
@@ -123,8 +140,20 @@ impl Cluster {
     /// What every node of a pool has in common.
     fn common_settings(&self, spec: &PoolSpec, pool: &Pool, wide: &RoleSettings) -> NodeSettings {
         let patches = located(&spec.talos.patches, pool.path.key("talos").key("patches"));
+        let mut labels = spec.labels.clone();
+        if pool.platform != self.platform() {
+            let (key, value) = Node::EXISTING_LABEL;
+            labels.insert(key.to_owned(), value.to_owned());
+        }
+        // Nothing logs in to an autoscaled node, so it needs a public address only as its way out.
+        let is_public = match pool.autoscale {
+            Some(_) => pool.platform.needs_nat,
+            None => pool.platform.owns_machines && self.public_by_default(pool.role),
+        };
         NodeSettings {
             pool: pool.name.clone(),
+            platform: pool.platform,
+            is_template: pool.autoscale.is_some(),
             role: pool.role,
             path: pool.path.clone(),
             locations: pool.locations.clone(),
@@ -134,8 +163,8 @@ impl Cluster {
             interface: None,
             mac: None,
             networks: self.joined_networks(&spec.networks, &[]),
-            public_ip: spec.public_ip.unwrap_or(self.public_by_default(pool.role)),
-            labels: spec.labels.clone(),
+            public_ip: spec.public_ip.unwrap_or(is_public),
+            labels,
             taints: overlay(&[], &spec.taints, |taint| (taint.key.clone(), taint.effect)),
             tags: overlay(&[], &spec.tags, String::clone),
             volumes: spec.volumes.clone(),
@@ -151,6 +180,8 @@ impl Cluster {
         let patches = located(&own.talos.patches, path.key("talos").key("patches"));
         NodeSettings {
             pool: pool.pool.clone(),
+            platform: pool.platform,
+            is_template: false,
             role: pool.role,
             path,
             locations: (own.location.clone()).map_or_else(|| pool.locations.clone(), |at| vec![at]),

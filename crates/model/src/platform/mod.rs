@@ -168,5 +168,13 @@ keyword! {
         DiskEncryptionSet = "diskEncryptionSet",
         /// `machine.trustedLaunch`.
         TrustedLaunch = "trustedLaunch",
+        /// A pool's `autoscale`.
+        Autoscale = "autoscale",
+        /// `machine.spot`.
+        Spot = "spot",
+        /// A pool's `provider`.
+        PoolProvider = "provider",
+        /// A pool's `vswitch`.
+        Vswitch = "vswitch",
     }
 }

@@ -34,6 +34,9 @@ impl Pin {
     /// Azure's disk driver.
     pub const AZURE_STORAGE: Self = Self::new("azuredisk-csi-driver", "1.34.5");
 
+    /// The cluster autoscaler's chart.
+    pub const AUTOSCALER: Self = Self::new("cluster-autoscaler", "9.59.0");
+
     const fn new(name: &'static str, version: &'static str) -> Self {
         Self { name, version }
     }
@@ -57,5 +60,20 @@ pub fn azure_controller_tag(kubernetes: u32) -> &'static str {
         35 => "v1.35.4",
         36 => "v1.36.0",
         _ => "v1.37.0",
+    }
+}
+
+/// The first Kubernetes that serves all that the oldest autoscaler of [`autoscaler_tag`] watches.
+pub const OLDEST_AUTOSCALED_MINOR: u32 = 34;
+
+/// The first Talos that can keep pods from the metadata service, with a `RoutingRuleConfig`.
+pub const OLDEST_AUTOSCALED_TALOS_MINOR: u32 = 13;
+
+/// The autoscaler's image for a minor release of Kubernetes, which it should match. Before 1.35
+/// it cannot keep Hetzner servers to a subnet.
+pub fn autoscaler_tag(kubernetes: u32) -> &'static str {
+    match kubernetes {
+        ..=35 => "v1.35.2",
+        _ => "v1.36.1",
     }
 }

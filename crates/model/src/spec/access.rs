@@ -50,6 +50,8 @@ section! {
         pub bastion: Option<Bastion>,
         /// Says that Keelwright runs inside the network and reaches private addresses itself.
         pub internal: bool,
+        /// How to log in to the machines of pools that have `provider: existing`.
+        pub ssh: crate::SshLogin,
     }
 }
 

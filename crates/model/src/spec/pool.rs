@@ -28,6 +28,12 @@ section! {
         pub role: Role,
         /// How many nodes, named `CLUSTER-POOL-01` and so on. Instead of `nodes`.
         pub count: Option<u32>,
+        /// Lets the cluster autoscaler choose how many, on Hetzner and Azure. Instead of `count`.
+        pub autoscale: Option<Autoscale>,
+        /// `existing` for workers that already run, beside those of Hetzner or Proxmox.
+        pub provider: Option<PoolProvider>,
+        /// The id of the Hetzner vSwitch that such workers are on. `subnet` gives its range.
+        pub vswitch: Option<u32>,
         /// A Hetzner location, Azure region or Proxmox host. A list is spread in turn.
         pub location: OneOrMany<String>,
         /// The nodes' size.
@@ -66,6 +72,27 @@ section! {
         pub kubeadm: KubeadmNode,
         /// The nodes, by name. Instead of `count`.
         pub nodes: Vec<NodeSpec>,
+    }
+}
+
+section! {
+    /// The bounds of a pool whose nodes the cluster autoscaler makes and deletes.
+    #[schemars(extend("required" = ["max"]))]
+    pub struct Autoscale {
+        /// The fewest nodes. Default: 0.
+        pub min: u32,
+        /// The most nodes.
+        pub max: u32,
+    }
+}
+
+keyword! {
+    /// Where a pool's machines come from, if not from the cluster's provider.
+    #[non_exhaustive]
+    pub enum PoolProvider {
+        /// They are already running.
+        #[default]
+        Existing = "existing",
     }
 }
 
@@ -137,6 +164,8 @@ section! {
         pub disk_encryption_set: Option<String>,
         /// Whether it has Azure's Trusted Launch: Secure Boot and a virtual TPM. Default: false.
         pub trusted_launch: Option<bool>,
+        /// Whether it is an Azure Spot VM, which may be taken away. Only in an autoscaled pool.
+        pub spot: Option<bool>,
         /// Azure availability zones, spread in turn.
         #[schemars(with = "OneOrMany<u8>")]
         pub zones: OneOrMany<String>,

@@ -114,6 +114,8 @@ section! {
     pub struct Hetzner {
         /// The default location, such as `nbg1`.
         pub location: String,
+        /// The type of the routers of a cluster with over 100 servers. Default: the first control plane's.
+        pub router_type: Option<String>,
     }
 }
 

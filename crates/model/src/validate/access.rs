@@ -20,6 +20,12 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     if let Some(oidc) = &api.oidc {
         sign_in(oidc, found);
     }
+    provider::login(&access.ssh, &"access.ssh".into(), found);
+    found.only_on(
+        |it| it.keys.contains(&crate::PlatformKey::PoolProvider),
+        &"access".into(),
+        &[("ssh", !crate::spec::is_unset(&access.ssh))],
+    );
     found.texts("access.sshKeys", &access.ssh_keys, &text::PUBLIC_KEY);
     found.texts(
         "secrets.recipients",

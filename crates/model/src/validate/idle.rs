@@ -55,7 +55,7 @@ pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
             "Azure's probes have none to set",
         );
     }
-    for node in cluster.distinct_nodes().filter(|_| platform.is_cloud()) {
+    for node in cluster.distinct_nodes().filter(|it| it.platform.is_cloud()) {
         architecture(&node.machine, node.path.key("machine"), found);
     }
     if let Some(machine) = cluster.dedicated_bastion().filter(|_| platform.is_cloud()) {

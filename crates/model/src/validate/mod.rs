@@ -1,10 +1,12 @@
 //! Every check that needs no more than the cluster file.
 
 mod access;
+mod autoscale;
 mod backups;
 mod distribution;
 mod findings;
 mod idle;
+mod mixed;
 mod network;
 mod os;
 mod outbound;
@@ -91,6 +93,8 @@ fn examine(spec: ClusterSpec, installation: Option<Installation>) -> (Option<Clu
     let cluster = Cluster::resolve(spec, installation);
     if let Some(cluster) = &cluster {
         topology::check(cluster, &mut found);
+        autoscale::check(cluster, &mut found);
+        mixed::check(cluster, &mut found);
         pools::check_schedulable(cluster, &mut found);
         network::check_mtus(cluster, &mut found);
         os::check_kubelets(cluster, &mut found);

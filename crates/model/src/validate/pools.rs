@@ -23,7 +23,22 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
         .map(|extra| extra.name.as_str())
         .collect();
     for (index, settings) in spec.pools.iter().enumerate() {
-        let path = list.index(index);
+        let (path, provider) = (list.index(index), found.platform);
+        found.only_on(
+            Platform::is_cloud,
+            &path,
+            &[("subnet", !settings.subnet.is_empty())],
+        );
+        found.platform_keys(
+            &path,
+            &[
+                (Key::PoolProvider, settings.provider.is_some()),
+                (Key::Vswitch, settings.vswitch.is_some()),
+            ],
+        );
+        if settings.provider.is_some() {
+            found.platform = Some(crate::ProviderKind::Existing.platform());
+        }
         pool(settings, &path, found);
         joined(&settings.networks, &networks, &path, found);
         for (index, own) in settings.nodes.iter().enumerate() {
@@ -34,6 +49,7 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
                 require_type(&own.machine, &node_path, found);
             }
         }
+        found.platform = provider;
     }
 }
 
@@ -60,11 +76,11 @@ fn pool(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
         path,
         &[(Key::ExistingSubnet, pool.existing_subnet.is_some())],
     );
-    let cloud_keys = [
-        ("subnet", !pool.subnet.is_empty()),
-        ("publicIp", pool.public_ip == Some(true)),
-    ];
-    found.only_on(Platform::is_cloud, path, &cloud_keys);
+    found.only_on(
+        Platform::is_cloud,
+        path,
+        &[("publicIp", pool.public_ip == Some(true))],
+    );
     let balancer = [("loadBalancer", pool.load_balancer.is_some())];
     found.only_on(|it| it.balancers.is_some(), path, &balancer);
     marks(&pool.labels, &pool.taints, &pool.tags, path, found);
@@ -88,11 +104,19 @@ fn members(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
         ("nodes", !pool.nodes.is_empty()),
         ("count", pool.count.is_some()),
     );
+    for other in [
+        ("nodes", !pool.nodes.is_empty()),
+        ("count", pool.count.is_some()),
+    ] {
+        found.exclusive(path, other, ("autoscale", pool.autoscale.is_some()));
+    }
     if !pool.nodes.is_empty() {
         return;
     }
     if !found.is_on(is_existing) {
-        found.require(path.key("count"), &pool.count, "3");
+        if pool.autoscale.is_none() {
+            found.require(path.key("count"), &pool.count, "3");
+        }
         require_type(&pool.machine, path, found);
     } else if pool.count.is_some_and(|count| count > 0) {
         let fix = "list them, like `nodes: [{name: node-1, addresses: [192.168.1.11]}]`";
@@ -182,6 +206,7 @@ pub(super) fn machine(machine: &Machine, path: &KeyPath, found: &mut Findings) {
             machine.disk_encryption_set.is_some(),
         ),
         (Key::TrustedLaunch, machine.trusted_launch.is_some()),
+        (Key::Spot, machine.spot.is_some()),
         (Key::Zones, !machine.zones.is_empty()),
     ];
     found.platform_keys(path, &keys);

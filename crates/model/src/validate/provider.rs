@@ -16,10 +16,17 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
                 &text::REGION,
                 "nbg1",
             );
+            found.optional_text(
+                "provider.hetzner.routerType",
+                &hetzner.router_type,
+                &text::WORD,
+            );
         }
         Some(Provider::Proxmox(settings)) => proxmox(settings, found),
         Some(Provider::Azure(settings)) => azure(settings, found),
-        Some(Provider::Existing(existing)) => login(&existing.ssh, found),
+        Some(Provider::Existing(existing)) => {
+            login(&existing.ssh, &"provider.existing.ssh".into(), found)
+        }
         Some(Provider::Outside(own)) => {
             for problem in &own.problems {
                 found.add(problem.clone());
@@ -117,8 +124,7 @@ fn azure(azure: &Azure, found: &mut Findings) {
     }
 }
 
-fn login(login: &SshLogin, found: &mut Findings) {
-    let path = KeyPath::from("provider.existing.ssh");
+pub(super) fn login(login: &SshLogin, path: &KeyPath, found: &mut Findings) {
     found.optional_text(path.key("user"), &login.user, &text::USER);
     found.port(path.key("port"), login.port);
     found.optional_text(path.key("identityFile"), &login.identity_file, &text::FILE);

@@ -17,9 +17,12 @@ pub(super) fn check(spec: &ClusterSpec) -> Result<(), Problem> {
     let wide = encoded_length(&spec.distribution.clone().map(without_patches));
     for (index, pool) in spec.pools.iter().enumerate() {
         let path = KeyPath::from("pools").index(index);
-        let count = (pool.count.unwrap_or(0) as usize).saturating_add(pool.nodes.len());
+        let most = pool.count.or(pool.autoscale.as_ref().map(|it| it.max));
+        let count = (most.unwrap_or(0) as usize).saturating_add(pool.nodes.len());
         let key = if pool.count.is_some() {
             "count"
+        } else if most.is_some() {
+            "autoscale"
         } else {
             "nodes"
         };

@@ -167,13 +167,16 @@ fn public_addresses(cluster: &Cluster, found: &mut Findings) {
     );
     let is_talos = cluster.conventions().setup == Setup::TalosApi;
     let has_relay = cluster.control_planes().any(|node| node.public_ip);
-    for node in cluster.distinct_nodes().filter(|node| !node.public_ip) {
+    for node in cluster
+        .distinct_nodes()
+        .filter(|node| !node.public_ip && node.platform.owns_machines)
+    {
         let (cause, fix) = match way_in {
             _ if lacks_nat => (
                 no_way_out.as_str(),
                 "add `access.bastion.dedicated`, which does NAT, or remove `publicIp: false`",
             ),
-            WayIn::Public if is_talos => (
+            WayIn::Public if is_talos && !node.is_template => (
                 "a Talos node with no public address cannot be reached to be configured",
                 "add `access.bastion`, set `access.internal: true`, or remove `publicIp: false`",
             ),

@@ -29,6 +29,18 @@ pub struct Interface {
     pub gateways: Vec<IpAddr>,
 }
 
+/// A subnet of the primary network.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Subnet<'a> {
+    /// Its first range.
+    pub cidr: IpNet,
+    /// The pool that it is for, if any.
+    pub pool: Option<&'a str>,
+    /// See [`AddressPlan::segment`].
+    pub segment: usize,
+}
+
 impl AddressPlan {
     /// The same plan in general terms.
     pub fn as_plan(&self) -> &Plan {
@@ -80,6 +92,45 @@ impl AddressPlan {
             Some(network) if network.blocks.is_empty() => &network.cidrs,
             _ => self.block(&names::POOL.entry(pool)),
         }
+    }
+
+    /// The ranges in which an autoscaled pool's machines get their addresses. Nothing is planned in them.
+    pub fn autoscaled_subnet(&self, pool: &str) -> &[IpNet] {
+        self.block(&names::AUTOSCALE.entry(pool))
+    }
+
+    /// The blocks of the primary network that are not retired.
+    pub fn subnets(&self) -> impl Iterator<Item = Subnet<'_>> {
+        let blocks = self.primary().into_iter().flat_map(|it| &it.blocks);
+        blocks
+            .filter(|(_, block)| !block.retired)
+            .filter_map(|(name, block)| {
+                Some(Subnet {
+                    cidr: *block.cidrs.first()?,
+                    pool: names::pool_of_subnet(name),
+                    segment: names::segment_of_subnet(name),
+                })
+            })
+    }
+
+    /// The segment that a node is in, from 1. A cluster that one Hetzner network cannot hold has
+    /// several, which share one range and are joined by routers. Any other has one.
+    pub fn segment(&self, node: &str) -> usize {
+        self.subnet_holding(&names::NODE.entry(node))
+            .map_or(1, names::segment_of_subnet)
+    }
+
+    /// The address of each segment's router. There are none for a single segment.
+    pub fn routers(&self) -> std::collections::BTreeMap<usize, IpAddr> {
+        let router = |it: Subnet<'_>| {
+            Some((
+                it.segment,
+                *self
+                    .live_host(&names::ROUTER.entry(&it.segment.to_string()))
+                    .first()?,
+            ))
+        };
+        self.subnets().filter_map(router).collect()
     }
 
     /// The ranges of a pool's subnet in one of its Azure regions.

@@ -161,6 +161,9 @@ pub struct Machine {
     /// The platform of the Talos image that an existing machine has booted, unless that is `metal`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub talos_platform: Option<String>,
+    /// Whether it is an existing machine beside the provider's own, and so is never deleted.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub existing: bool,
     /// Whether it has been ordered, and has not answered yet.
     #[serde(skip_serializing_if = "Not::not")]
     pub booting: bool,
@@ -323,6 +326,12 @@ impl Lock {
         let held = self.location(&node.name);
         let mut allowed = node.locations.iter();
         (allowed.find(|location| Some(location.as_str()) == held)).unwrap_or(&node.location)
+    }
+
+    /// Whether the provider's cloud controller cannot know a node: it is not the provider's, or is
+    /// outside the one network that the controller is told of.
+    pub fn is_beyond_cloud_controller(&self, node: &str) -> bool {
+        self.machines.get(node).is_some_and(|it| it.existing) || self.addresses.segment(node) > 1
     }
 
     /// The availability zone of a machine.

@@ -8,6 +8,7 @@ mod identity;
 mod layout;
 mod lock;
 mod names;
+mod node_group;
 mod observed;
 mod planning;
 mod problems;
@@ -16,11 +17,13 @@ mod report;
 mod revise;
 mod route;
 
-pub use addresses::{AddressPlan, Interface};
+pub use addresses::{AddressPlan, Interface, Subnet};
 pub use id::{ClusterId, ClusterIdError, Mac};
 pub use identity::{Identity, Mismatch};
+pub use layout::segments::SEGMENT_MEMBERS;
 pub use lock::{Chore, Encryption, FormerBoot, Lock, Machine, MachineRole};
 pub use names::PRIMARY_NETWORK;
+pub use node_group::NodeGroups;
 pub use observed::{Observed, ObservedMachine};
 pub use planning::{PlanError, plan};
 pub use report::{

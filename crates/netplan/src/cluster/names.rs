@@ -21,10 +21,12 @@ pub(super) const IPV6_VIP: &str = "vip6";
 pub(super) struct Kind(&'static str);
 
 pub(super) const API: Kind = Kind("api/");
+pub(super) const AUTOSCALE: Kind = Kind("autoscale/");
 pub(super) const LOAD_BALANCER: Kind = Kind("loadBalancer/");
 pub(super) const NODE: Kind = Kind("node/");
 pub(super) const POOL: Kind = Kind("pool/");
 pub(super) const REGION: Kind = Kind("region/");
+pub(super) const ROUTER: Kind = Kind("router/");
 
 /// The name of a pool's subnet in a region other than its first.
 pub(super) fn regional_subnet(pool: &str, region: &str) -> String {
@@ -32,7 +34,24 @@ pub(super) fn regional_subnet(pool: &str, region: &str) -> String {
 }
 
 pub(super) fn pool_of_subnet(subnet: &str) -> Option<&str> {
-    POOL.name_in(subnet)?.split('@').next()
+    POOL.name_in(subnet)
+        .or(AUTOSCALE.name_in(subnet))?
+        .split('@')
+        .next()
+}
+
+/// The name of a pool's subnet in a segment.
+pub(super) fn segment_subnet(pool: &str, segment: usize) -> String {
+    if segment == 1 {
+        POOL.entry(pool)
+    } else {
+        regional_subnet(pool, &segment.to_string())
+    }
+}
+
+pub(super) fn segment_of_subnet(subnet: &str) -> usize {
+    let number = ROUTER.name_in(subnet).or(subnet.split('@').nth(1));
+    number.and_then(|it| it.parse().ok()).unwrap_or(1)
 }
 
 impl Kind {

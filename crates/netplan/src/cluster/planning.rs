@@ -56,8 +56,15 @@ pub(super) fn attempt(cluster: &Cluster, previous: &Lock) -> Result<Lock, Obstac
     }
     let request = layout::request(cluster, &ranges, previous);
     let kept = layout::kept(cluster, previous);
-    let addresses = request.plan(&kept).map_err(Obstacle::Addresses)?;
-    Ok(previous.successor(cluster, AddressPlan(addresses), machines(cluster, previous)))
+    let addresses = AddressPlan(request.plan(&kept).map_err(Obstacle::Addresses)?);
+    let problems = layout::outgrown(cluster, &addresses);
+    if !problems.is_empty() {
+        return Err(Obstacle::Ranges(Unfit {
+            problems,
+            contradicted: Vec::new(),
+        }));
+    }
+    Ok(previous.successor(cluster, addresses, machines(cluster, previous)))
 }
 
 fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
@@ -65,7 +72,7 @@ fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
     let mut settled = 0;
     for (name, machine) in &mut machines {
         if let Some(node) = cluster.node(name) {
-            settle(node, machine, previous);
+            settle(cluster, node, machine, previous);
             settled += 1;
         } else {
             // The bootstrap machine is in no file: whoever records it also removes it.
@@ -77,7 +84,7 @@ fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
         let new = nodes.filter(|node| !previous.machines.contains_key(&node.name));
         let new = new.map(|node| {
             let mut machine = Machine::default();
-            settle(node, &mut machine, previous);
+            settle(cluster, node, &mut machine, previous);
             (node.name.clone(), machine)
         });
         machines.append(&mut new.collect());
@@ -92,7 +99,8 @@ fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
 }
 
 /// A node stays where it is for as long as the file allows that, whatever its position in a list.
-fn settle(node: &Node, machine: &mut Machine, previous: &Lock) {
+fn settle(cluster: &Cluster, node: &Node, machine: &mut Machine, previous: &Lock) {
+    machine.existing = node.platform != cluster.platform();
     machine.role = if node.is_control_plane() {
         MachineRole::ControlPlane
     } else {

@@ -308,7 +308,7 @@ impl Chooser<'_> {
         let holds = block
             .checked_sub(pods.prefix_len())
             .map_or(0, |bits| 2_u64.saturating_pow(bits.into()));
-        let nodes = self.cluster.nodes().len();
+        let nodes = self.cluster.most_nodes();
         format!("the pod range {pods} holds a /{block} for {holds} nodes, and there are {nodes}")
     }
 
@@ -352,7 +352,7 @@ impl Chooser<'_> {
         if purpose == Purpose::Services {
             return family.bits();
         }
-        let node_bits = family.bits() - family.prefix_holding(self.cluster.nodes().len() as u128);
+        let node_bits = family.bits() - family.prefix_holding(self.cluster.most_nodes() as u128);
         defaults::node_block(self.cluster, family).saturating_sub(node_bits)
     }
 

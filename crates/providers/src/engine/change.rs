@@ -60,7 +60,7 @@ pub struct Change {
     pub restarts: bool,
     /// Whether a data volume's contents are lost.
     pub loses_data: bool,
-    /// Whether the cloud controller or the CSI driver made the resource.
+    /// Whether the cloud controller, the CSI driver or the autoscaler made the resource.
     pub leftover: bool,
     /// The other changes of the survey that it cannot be made without. Either half of a
     /// replacement counts, so two replacements may name each other: those are made together.

@@ -144,7 +144,8 @@ impl Diff<'_> {
 
     fn unwanted(&self) -> impl Iterator<Item = (&Key, &Record)> {
         self.inventory.records.iter().filter(|(key, record)| {
-            !self.graph.wanted.contains_key(key) && (self.goal.destroy || !record.leftover)
+            !self.graph.wanted.contains_key(key)
+                && (self.goal.destroy || !record.leftover || self.forced.contains(key))
         })
     }
 

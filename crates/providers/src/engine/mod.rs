@@ -101,8 +101,8 @@ impl Engine {
     }
 
     /// Has machines replaced although nothing about them differs, and checks the changes again:
-    /// see [`Survey::verdict`]. A missing machine is simply created. No request is made unless
-    /// this adds a replacement.
+    /// see [`Survey::verdict`]. A missing machine is simply created, and one that the autoscaler
+    /// has made is only deleted. No request is made unless this adds a change.
     ///
     /// # Errors
     /// If the cloud cannot be read. The survey is then as it was.
@@ -116,7 +116,12 @@ impl Engine {
         if added.is_empty() {
             return Ok(());
         }
-        let creations = |it: &Survey| it.changes().iter().filter(|it| it.creates()).count();
+        let creations = |it: &Survey| {
+            it.changes()
+                .iter()
+                .filter(|it| it.creates() || it.leftover)
+                .count()
+        };
         let before = creations(survey);
         survey.forced.extend(added.iter().cloned());
         survey.replan();

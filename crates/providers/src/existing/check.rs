@@ -4,7 +4,10 @@ use keelwright_model::{Cluster, Node, Problem};
 use keelwright_netplan::Lock;
 
 pub(crate) fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
-    let nodes = cluster.nodes().iter();
+    let nodes = cluster
+        .nodes()
+        .iter()
+        .filter(|it| it.platform == keelwright_model::ProviderKind::Existing.platform());
     nodes
         .flat_map(|node| unstated_addresses(node, lock).chain(unstated_devices(node)))
         .collect()

@@ -93,19 +93,38 @@ pub(super) enum Target {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Selector {
-    selector: String,
+    pub(super) selector: String,
+}
+
+impl Selector {
+    /// The servers of an autoscaled pool's group.
+    pub(super) fn of_group(group: &str) -> Self {
+        Self {
+            selector: format!("{}={group}", labels::NODE_GROUP),
+        }
+    }
+
+    /// Whether it is of our making, on an object with these labels.
+    pub(super) fn is_ours(&self, on: &Labels) -> bool {
+        let group = self
+            .selector
+            .strip_prefix(labels::NODE_GROUP)
+            .and_then(|it| it.strip_prefix('='));
+        let is_our_group =
+            |(group, owner): (&str, crate::Owner)| owner.node_groups().pool(group).is_some();
+        self.selector.starts_with(labels::ID) || group.zip(on.owner()).is_some_and(is_our_group)
+    }
 }
 
 impl Target {
-    fn is_ours(&self) -> bool {
-        matches!(self, Self::LabelSelector { label_selector, .. } if label_selector.selector.starts_with(labels::ID))
+    fn is_ours(&self, on: &Labels) -> bool {
+        matches!(self, Self::LabelSelector { label_selector, .. } if label_selector.is_ours(on))
     }
 
-    /// The cluster's servers that have this label, at their private addresses.
-    pub(super) fn labelled(cluster_id: &str, key: &str, value: &str) -> Self {
-        let selector = format!("{}={cluster_id},{key}={value}", labels::ID);
+    /// The selected servers, at their private addresses.
+    pub(super) fn private(label_selector: Selector) -> Self {
         Self::LabelSelector {
-            label_selector: Selector { selector },
+            label_selector,
             use_private_ip: true,
         }
     }
@@ -178,7 +197,7 @@ impl LoadBalancer {
             targets: balancer
                 .targets
                 .iter()
-                .filter(|it| it.is_ours())
+                .filter(|it| it.is_ours(&balancer.labels))
                 .cloned()
                 .collect(),
             role: balancer.labels.text(labels::ROLE),

@@ -1,4 +1,4 @@
-//! Firewalls: one for each pool, and one for a dedicated bastion.
+//! Firewalls: one for each pool, one for a dedicated bastion, and one that autoscaled servers start with.
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -9,6 +9,7 @@ use keelwright_model::{API_PORT, Cidr, Cluster, Pool, Role, WayIn};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::balancer::Selector;
 use super::labels::Labels;
 use super::{Cx, Hetzner, wire};
 use crate::common::with_former_ssh_ports;
@@ -20,9 +21,11 @@ const EVERYONE: [IpNet; 2] = [
     IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::UNSPECIFIED, 0)),
 ];
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub(super) struct Firewall {
     pub(super) rules: BTreeSet<Rule>,
+    /// The autoscaled servers that it is applied to. Ours are given theirs one by one.
+    pub(super) servers: Option<Selector>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,7 +42,7 @@ impl Firewall {
     pub(super) fn of_pool(cluster: &Cluster, pool: &Pool, needs: &Needs) -> Self {
         let is_control_plane = pool.role == Role::ControlPlane;
         let is_way_in = match cluster.way_in() {
-            WayIn::Public => true,
+            WayIn::Public => pool.autoscale.is_none(),
             WayIn::ControlPlane => is_control_plane,
             _ => false,
         };
@@ -68,6 +71,7 @@ impl Firewall {
         });
         Self {
             rules: operators.chain(users).collect(),
+            servers: None,
         }
     }
 
@@ -77,16 +81,27 @@ impl Firewall {
         let rules = open.iter().flat_map(|port| inbound("tcp", port, &allowed));
         Self {
             rules: rules.collect(),
+            servers: None,
         }
     }
 
     pub(super) fn read(firewall: &wire::Firewall) -> Found<Self> {
+        let mut selectors = firewall.applied_to.iter().flat_map(|it| &it.label_selector);
         Found {
             spec: Self {
                 rules: firewall.rules.iter().cloned().collect(),
+                servers: selectors.find(|it| it.is_ours(&firewall.labels)).cloned(),
             },
             output: firewall.id,
         }
+    }
+
+    fn resources(&self) -> Vec<serde_json::Value> {
+        Vec::from_iter(
+            self.servers
+                .iter()
+                .map(|it| json!({"type": "label_selector", "label_selector": it})),
+        )
     }
 }
 
@@ -116,25 +131,37 @@ impl Resource for Firewall {
     const KIND: &'static str = "firewall";
 
     async fn create(&self, cx: &Cx<'_>) -> Result<u64> {
-        let body =
-            json!({"name": cx.name(), "labels": Labels::of(&cx.owner()), "rules": self.rules});
+        let body = json!({"name": cx.name(), "labels": Labels::of(&cx.owner()), "rules": self.rules, "apply_to": self.resources()});
         Ok(cx.provider().api.create::<wire::Firewall>(&body).await?.id)
     }
 
     async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<u64> {
-        let body = json!({"rules": self.rules});
-        cx.provider()
-            .api
-            .act::<wire::Firewall>(found.output, "set_rules", body)
+        let (api, id) = (&cx.provider().api, found.output);
+        if self.rules != found.spec.rules {
+            api.act::<wire::Firewall>(id, "set_rules", json!({"rules": self.rules}))
+                .await?;
+        }
+        if self.servers.is_some() && self.servers != found.spec.servers {
+            api.act::<wire::Firewall>(
+                id,
+                "apply_to_resources",
+                json!({"apply_to": self.resources()}),
+            )
             .await?;
-        Ok(found.output)
+        }
+        Ok(id)
     }
 
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
-        cx.provider()
-            .api
-            .delete::<wire::Firewall>(found.output)
-            .await
+        let api = &cx.provider().api;
+        if found.spec.servers.is_some() {
+            let body = json!({"remove_from": found.spec.resources()});
+            crate::optional(
+                api.act::<wire::Firewall>(found.output, "remove_from_resources", body)
+                    .await,
+            )?;
+        }
+        api.delete::<wire::Firewall>(found.output).await
     }
 
     async fn find(cx: &Cx<'_>) -> Result<Option<Found<Self>>> {

@@ -9,9 +9,12 @@ use super::balancer::LoadBalancer;
 use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
 use super::labels;
+use super::network::Route;
 use super::network::{Attachment, DEFAULT_ROUTE, Network, Seat, Subnet};
 use super::primary_ip::{self, PrimaryIp, USERS_ADDRESS};
 use super::rebuild::{Spare, is_spare};
+use super::router::{ROUTER_ROLE, Router};
+use super::segments;
 use super::server::{Server, Shape};
 use super::snapshot::{BUILDER_ROLE, Builder, Snapshot};
 use super::volume::Volume;
@@ -129,8 +132,21 @@ impl Project {
                 .flat_map(|block| &block.cidrs);
             let planned: BTreeSet<_> = planned
                 .copied()
-                .chain(blueprint.lock.addresses.cloud_controller_subnet())
+                .chain([segments::transit_range(&blueprint.lock.addresses)])
                 .collect();
+            // A route that leads to a planned subnet is ours too.
+            for route in network
+                .routes
+                .iter()
+                .filter(|it| planned.contains(&it.destination))
+            {
+                let route = Route {
+                    network: Ref::new(&network.name),
+                    destination: route.destination,
+                    gateway: route.gateway,
+                };
+                sorter.inventory.add(route.name(), route, network.id);
+            }
             for subnet in network
                 .subnets
                 .iter()
@@ -140,6 +156,7 @@ impl Project {
                     network: Ref::new(&network.name),
                     cidr: subnet.ip_range,
                     zone: subnet.network_zone.clone(),
+                    vswitch: subnet.vswitch_id,
                 };
                 sorter
                     .inventory
@@ -231,12 +248,24 @@ impl Project {
                 sorter.inventory.add(&listed.name, Builder {}, listed.id);
                 continue;
             }
+            if listed.labels.get(labels::ROLE) == Some(ROUTER_ROLE) {
+                sorter.inventory.add(
+                    &listed.name,
+                    router(listed, blueprint, &sorter.inventory),
+                    listed.id,
+                );
+                continue;
+            }
             let found = server(listed, &sorter.inventory);
             if is_spare(listed) {
                 sorter.add_spare(&listed.name, &found.spec);
                 continue;
             }
+            let is_autoscaled = listed.labels.autoscaled_pool(&sorter.owner).is_some();
             let mut entry = sorter.add(&listed.name, found).machine(&listed.name);
+            if is_autoscaled {
+                entry = entry.leftover();
+            }
             // It gets out through the bastion for as long as it lasts.
             if let (Some(bastion), None) = (&leaving, &listed.public_net.ipv4) {
                 entry = entry.deleted_before(bastion);
@@ -344,6 +373,22 @@ fn seat(attachments: &[wire::PrivateNet], inventory: &Inventory) -> Option<Seat>
     })
 }
 
+fn router(server: &wire::Server, blueprint: &Blueprint, inventory: &Inventory) -> Router {
+    let transit = segments::transit_range(&blueprint.lock.addresses);
+    let (outer, inner): (Vec<_>, Vec<_>) = server
+        .private_net
+        .iter()
+        .cloned()
+        .partition(|it| transit.contains(&it.ip));
+    Router {
+        r#type: server.server_type.name.clone(),
+        seats: [seat(&inner, inventory), seat(&outer, inventory)],
+        running: server.status == Status::Running,
+        ssh_key: None,
+        recipe: Default::default(),
+    }
+}
+
 /// References to those of our resources whose outputs `is_used` accepts.
 fn used<R: Resource>(
     inventory: &Inventory,
@@ -387,6 +432,7 @@ pub(super) fn server(server: &wire::Server, inventory: &Inventory) -> Found<Serv
         firewalls: used(inventory, |id| {
             server.public_net.firewalls.iter().any(|it| it.id == *id)
         }),
+        segment: 1,
         is_placed_by_others: group.is_some() && placement_group.is_none(),
         placement_group,
         volumes: used(inventory, |it: &wire::Volume| {

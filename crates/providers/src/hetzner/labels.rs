@@ -22,6 +22,10 @@ pub(super) const ROUTED: &str = "keelwright/routed";
 pub(super) const BUILT_BY: &str = "keelwright/built-by";
 /// The cluster's id, on volumes that its CSI driver made.
 pub(super) const CSI: &str = "keelwright-csi";
+/// On servers that the cluster autoscaler made.
+pub(super) const NODE_GROUP: &str = "hcloud/node-group";
+/// On servers outside the first segment, which no load balancer can reach.
+pub(super) const SEGMENT: &str = "keelwright/segment";
 /// On load balancers that a cloud controller made.
 pub(super) const SERVICE: &str = "hcloud-ccm/service-uid";
 
@@ -50,7 +54,13 @@ impl Labels {
     }
 
     pub(super) fn is_of(&self, owner: &Owner) -> bool {
-        self.get(ID) == Some(&owner.id) && self.get(CLUSTER) == Some(&owner.name)
+        (self.get(ID) == Some(&owner.id) && self.get(CLUSTER) == Some(&owner.name))
+            || self.autoscaled_pool(owner).is_some()
+    }
+
+    /// The pool for which the cluster's autoscaler has made the server with these labels.
+    pub(super) fn autoscaled_pool(&self, owner: &Owner) -> Option<&str> {
+        owner.node_groups().pool(self.get(NODE_GROUP)?)
     }
 
     /// These labels, and those of `current` that others put there: a write replaces the whole map.

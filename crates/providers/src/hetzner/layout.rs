@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use keelwright_model::{ApiFront, Cluster, Machine, Node, Pool, Role};
 
+use super::balancer::Selector;
 use super::balancer::{API_ROLE, DEFAULT_TYPE, LoadBalancer, Service, Target};
 use super::catalogue::Catalogue;
 use super::firewall::Firewall;
@@ -12,6 +13,7 @@ use super::fixtures::{PlacementGroup, SshKey};
 use super::network::{Attachment, DEFAULT_ROUTE, Network, Seat, Subnet};
 use super::primary_ip::{PrimaryIp, USERS_ADDRESS};
 use super::rebuild::Spare;
+use super::segments::{self, Networks};
 use super::server::{Server, Shape};
 use super::snapshot::{Recipe, Snapshot};
 use super::volume::Volume;
@@ -20,6 +22,8 @@ use crate::common::stage_of;
 use crate::{Blueprint, Error, Graph, Image, Inventory, Key, Ref, Result};
 
 pub(super) const BASTION_ROLE: &str = "bastion";
+/// A project has 50. The rest are left for later control planes, and for its other servers.
+pub(super) const MOST_PLACEMENT_GROUPS: usize = 40;
 
 struct Layout<'a> {
     blueprint: &'a Blueprint,
@@ -27,6 +31,8 @@ struct Layout<'a> {
     catalogue: &'a Catalogue,
     inventory: &'a Inventory,
     subnets: Vec<Subnet>,
+    /// Those of the placement groups that are wanted so far, or hold a server.
+    groups: BTreeSet<Ref<PlacementGroup>>,
     graph: Graph,
 }
 
@@ -36,13 +42,20 @@ pub(super) fn graph(
     catalogue: &Catalogue,
 ) -> Result<Graph> {
     let cluster = &blueprint.cluster;
-    let subnets = subnets(blueprint, catalogue);
+    let zone = cluster
+        .providers_nodes()
+        .find_map(|node| catalogue.zone_of(blueprint.lock.location_of(node)));
+    let subnets = segments::subnets(blueprint, zone.unwrap_or_default());
     let mut layout = Layout {
         blueprint,
         cluster,
         catalogue,
         inventory,
         subnets,
+        groups: inventory
+            .all::<Server>()
+            .filter_map(|(_, it)| it.spec.placement_group.clone())
+            .collect(),
         graph: Graph::default(),
     };
     layout.add_network()?;
@@ -51,36 +64,20 @@ pub(super) fn graph(
         SshKey::new(&blueprint.needs.ssh_public_key).rotated(blueprint.lock.secrets_revision > 0),
     );
     layout.add_bastion()?;
-    for pool in cluster.pools() {
-        layout.add_pool(pool)?;
-    }
-    Ok(layout.graph)
-}
-
-fn subnets(blueprint: &Blueprint, catalogue: &Catalogue) -> Vec<Subnet> {
-    let (cluster, plan) = (&blueprint.cluster, &blueprint.lock.addresses);
-    let has_bastion = cluster.dedicated_bastion().is_some() || existing_bastion(cluster).is_some();
-    let of_pools = cluster
+    for pool in cluster
         .pools()
         .iter()
-        .flat_map(|pool| plan.subnet(&pool.name));
-    let of_bastion = plan.bastion_subnet().iter().filter(|_| has_bastion);
-    let of_controller = plan.cloud_controller_subnet();
-    let cidrs: BTreeSet<_> = of_pools
-        .chain(of_bastion)
-        .copied()
-        .chain(of_controller)
-        .collect();
-    let zone = cluster
-        .nodes()
-        .iter()
-        .find_map(|node| catalogue.zone_of(blueprint.lock.location_of(node)));
-    let subnet = |cidr| Subnet {
-        network: Ref::new(cluster.name()),
-        cidr,
-        zone: zone.unwrap_or_default().to_owned(),
-    };
-    cidrs.into_iter().map(subnet).collect()
+        .filter(|it| it.platform.owns_machines)
+    {
+        layout.add_pool(pool)?;
+    }
+    if cluster.templates().any(|it| it.public_ip) {
+        layout.graph.add(
+            format!("{}--autoscaled", cluster.name()),
+            Firewall::default(),
+        );
+    }
+    Ok(layout.graph)
 }
 
 pub(super) fn volume_name(node: &Node, volume: &keelwright_model::Volume) -> String {
@@ -122,22 +119,17 @@ impl Layout<'_> {
             .cidrs()
             .first()
             .ok_or_else(|| unplanned("the network"))?;
-        let default_route = match self.cluster.dedicated_bastion() {
+        let way_out = match self.cluster.dedicated_bastion() {
             Some(_) => plan.bastion().first().copied(),
             None => self.route_in_use(),
         };
-        let first_subnets = self.subnets.clone();
-        self.graph.add(
-            self.cluster.name(),
-            Network {
-                cidr,
-                default_route,
-                first_subnets,
-            },
-        );
-        for subnet in &self.subnets {
-            self.graph.add(subnet.cidr.to_string(), subnet.clone());
+        Networks {
+            blueprint: self.blueprint,
+            cidr,
+            subnets: &self.subnets,
+            way_out,
         }
+        .add_to(&mut self.graph);
         Ok(())
     }
 
@@ -234,8 +226,11 @@ impl Layout<'_> {
             );
         }
         self.add_balancer(pool, &name)?;
+        if let Some(template) = &pool.template {
+            self.add_template(pool, template)?;
+        }
         for (node, group) in nodes.iter().zip(self.placement_groups(&name, nodes)) {
-            if !self.graph.contains(&group) {
+            if let Some(group) = group.as_ref().filter(|it| !self.graph.contains(it)) {
                 self.graph.add(group.name(), PlacementGroup {});
             }
             self.add_node(node, Ref::new(&name), group)?;
@@ -243,45 +238,74 @@ impl Layout<'_> {
         Ok(())
     }
 
+    /// What the autoscaler's servers need, which must be there before the first of them.
+    fn add_template(&mut self, pool: &Pool, template: &Node) -> Result<()> {
+        if let Image::Disk { id, url } = &self.blueprint.boot(&template.name)?.image {
+            let snapshot = self.snapshot(url, &template.machine, &template.location);
+            self.graph.wanted.remove(&Ref::<Snapshot>::new(id).key());
+            self.graph.add(id, snapshot);
+        }
+        if template.public_ip && !pool.ports.is_empty() {
+            let group = self.blueprint.owner().node_groups().name(&pool.name);
+            let firewall = Firewall::of_pool(self.cluster, pool, &self.blueprint.needs);
+            self.graph.add(
+                &group,
+                Firewall {
+                    servers: Some(Selector::of_group(&group)),
+                    ..firewall
+                },
+            );
+        }
+        Ok(())
+    }
+
     /// A group for each node. Moving between groups takes a restart, so servers keep theirs, and
     /// those that are about to go still take up their seats.
-    fn placement_groups(&self, prefix: &str, nodes: &[Node]) -> Vec<Ref<PlacementGroup>> {
+    fn placement_groups(
+        &mut self,
+        prefix: &str,
+        nodes: &[Node],
+    ) -> Vec<Option<Ref<PlacementGroup>>> {
+        let (inventory, groups) = (self.inventory, &mut self.groups);
+        let is_large = !self.blueprint.lock.addresses.routers().is_empty();
         let mut members = BTreeMap::<_, usize>::new();
-        for group in self
-            .inventory
+        for group in inventory
             .all::<Server>()
             .filter_map(|(_, it)| it.spec.placement_group.clone())
         {
             *members.entry(group).or_default() += 1;
         }
         let mut number = 1;
-        let mut free_seat = || loop {
+        let mut free_seat = |node: &Node| loop {
             let group = Ref::new(format!("{prefix}-{number}"));
+            let is_spent =
+                is_large && groups.len() >= MOST_PLACEMENT_GROUPS && !node.is_control_plane();
+            if is_spent && !groups.contains(&group) {
+                return None;
+            }
             let taken = members.entry(group.clone()).or_default();
             if *taken < PlacementGroup::SEATS {
                 *taken += 1;
-                return group;
+                groups.insert(group.clone());
+                return Some(group);
             }
             number += 1;
         };
-        let current = |node: &Node| {
-            self.inventory
-                .get::<Server>(&node.name)?
-                .spec
-                .placement_group
-                .clone()
+        let place = |node: &Node| match inventory
+            .get::<Server>(&node.name)
+            .map(|it| &it.spec.placement_group)
+        {
+            Some(current) if current.is_some() || is_large => current.clone(),
+            _ => free_seat(node),
         };
-        nodes
-            .iter()
-            .map(|node| current(node).unwrap_or_else(&mut free_seat))
-            .collect()
+        nodes.iter().map(place).collect()
     }
 
     fn add_node(
         &mut self,
         node: &Node,
         firewall: Ref<Firewall>,
-        group: Ref<PlacementGroup>,
+        group: Option<Ref<PlacementGroup>>,
     ) -> Result<()> {
         let stage = stage_of(node);
         let location = self.blueprint.lock.location_of(node);
@@ -302,7 +326,8 @@ impl Layout<'_> {
             pool: node.pool.clone(),
             role: node.role.as_str().to_owned(),
             firewalls: node.public_ip.then_some(firewall).into_iter().collect(),
-            placement_group: Some(group),
+            placement_group: group,
+            segment: self.blueprint.lock.addresses.segment(&node.name),
             volumes,
             behind: (!node.public_ip).then(|| Ref::new(self.cluster.bastion_name())),
             ..self.server(&node.name, &node.machine, location, addresses)?
@@ -365,6 +390,7 @@ impl Layout<'_> {
                 .first()
                 .map(|it| it.prefix_len()),
             is_placed_by_others: false,
+            segment: 1,
             firewalls: BTreeSet::new(),
             placement_group: None,
             volumes: BTreeSet::new(),
@@ -385,51 +411,62 @@ impl Layout<'_> {
     ) -> Ref<Snapshot> {
         let snapshot = Ref::new(id);
         if !self.graph.contains(&snapshot) {
-            let architecture = self
-                .catalogue
-                .server_type(machine.type_name())
-                .map(|it| &it.architecture);
-            // A snapshot serves every location, so it may be made in any.
-            let alike = self
-                .catalogue
-                .server_types
-                .iter()
-                .filter(|it| Some(&it.architecture) == architecture);
-            let offers = alike.flat_map(|kind| kind.offered_in().map(move |place| (kind, place)));
-            let smallest =
-                offers.min_by_key(|(kind, place)| (kind.disk as u64, *place != location));
-            let (server_type, location) = smallest
-                .map_or((machine.type_name(), location), |(kind, place)| {
-                    (&kind.name, place)
-                });
-            let recipe = Recipe {
-                url: url.to_owned(),
-                server_type: server_type.to_owned(),
-                location: location.to_owned(),
-                ssh_key: Ref::new(self.cluster.name()),
-            };
             self.graph
-                .add(
-                    id,
-                    Snapshot {
-                        available: true,
-                        recipe: Some(recipe),
-                    },
-                )
+                .add(id, self.snapshot(url, machine, location))
                 .on_demand();
         }
         snapshot
+    }
+
+    fn snapshot(&self, url: &str, machine: &Machine, location: &str) -> Snapshot {
+        let architecture = self
+            .catalogue
+            .server_type(machine.type_name())
+            .map(|it| &it.architecture);
+        // A snapshot serves every location, so it may be made in any.
+        let alike = self
+            .catalogue
+            .server_types
+            .iter()
+            .filter(|it| Some(&it.architecture) == architecture);
+        let offers = alike.flat_map(|kind| kind.offered_in().map(move |place| (kind, place)));
+        let smallest = offers.min_by_key(|(kind, place)| (kind.disk as u64, *place != location));
+        let (server_type, location) = smallest
+            .map_or((machine.type_name(), location), |(kind, place)| {
+                (&kind.name, place)
+            });
+        let recipe = Recipe {
+            url: url.to_owned(),
+            server_type: server_type.to_owned(),
+            location: location.to_owned(),
+            ssh_key: Ref::new(self.cluster.name()),
+        };
+        Snapshot {
+            available: true,
+            recipe: Some(recipe),
+        }
     }
 
     fn add_balancer(&mut self, pool: &Pool, name: &str) -> Result<()> {
         let Some(settings) = &pool.load_balancer else {
             return Ok(());
         };
-        let (id, is_api) = (self.blueprint.owner().id, is_api_front(self.cluster, pool));
-        let target = if is_api {
-            Target::labelled(&id, labels::ROLE, Role::ControlPlane.as_str())
+        let (owner, is_api) = (self.blueprint.owner(), is_api_front(self.cluster, pool));
+        let ours = |key: &str, value: &str| Selector {
+            selector: format!("{}={},{key}={value}", labels::ID, owner.id),
+        };
+        let plan = &self.blueprint.lock.addresses;
+        let selector = if is_api {
+            ours(labels::ROLE, Role::ControlPlane.as_str())
+        } else if pool.autoscale.is_some() {
+            Selector::of_group(&owner.node_groups().name(&pool.name))
+        } else if plan
+            .subnets()
+            .any(|it| it.pool == Some(&pool.name) && it.segment > 1)
+        {
+            ours(labels::POOL, &format!("{},!{}", pool.name, labels::SEGMENT))
         } else {
-            Target::labelled(&id, labels::POOL, &pool.name)
+            ours(labels::POOL, &pool.name)
         };
         let balancer = LoadBalancer {
             r#type: settings
@@ -443,7 +480,7 @@ impl Layout<'_> {
                 self.blueprint.lock.addresses.load_balancer(&pool.name),
             )?),
             ports: services(pool),
-            targets: [target].into(),
+            targets: [Target::private(selector)].into(),
             role: if is_api { API_ROLE } else { "pool" }.to_owned(),
             pool: pool.name.clone(),
             location: pool.locations.first().cloned().unwrap_or_default(),
@@ -453,16 +490,9 @@ impl Layout<'_> {
     }
 
     fn seat(&self, holder: &str, addresses: &[IpAddr]) -> Result<Seat> {
-        let seat = addresses.first().and_then(|&address| {
-            let subnet = self
-                .subnets
-                .iter()
-                .find(|subnet| subnet.cidr.contains(&address))?;
-            Some(Seat {
-                subnet: Ref::new(subnet.cidr.to_string()),
-                address,
-            })
-        });
+        let seat = addresses
+            .first()
+            .and_then(|it| segments::seat(&self.subnets, *it));
         seat.ok_or_else(|| unplanned(holder))
     }
 }

@@ -8,8 +8,10 @@ use super::firewall::Firewall;
 use super::{existing_bastion, layout};
 use crate::Needs;
 use crate::common::distinct;
+use keelwright_netplan::{AddressPlan, Lock, SEGMENT_MEMBERS};
 
-const NETWORK_MEMBERS: usize = 100;
+const MOST_SERVERS: usize = 1000;
+const ROUTES: usize = 100;
 const SUBNETS: usize = 50;
 const FIREWALL_RULES: usize = 50;
 const EFFECTIVE_FIREWALL_RULES: usize = 500;
@@ -18,19 +20,24 @@ const VOLUME_GIGABYTES: RangeInclusive<u64> = 10..=10_240;
 const VOLUME_NAME: usize = 64;
 const LABEL_VALUE: usize = 63;
 
-pub(crate) fn check(cluster: &Cluster) -> Vec<Problem> {
-    let mut problems = check_network(cluster);
+pub(crate) fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
+    let mut problems = check_network(cluster, &lock.addresses);
+    problems.extend(check_segments(cluster, &lock.addresses));
     for pool in cluster.pools() {
         problems.extend(check_firewall(cluster, pool));
         problems.extend(check_health_checks(pool));
     }
-    for node in cluster.nodes() {
+    for node in cluster
+        .distinct_nodes()
+        .filter(|it| it.is_template)
+        .chain(cluster.providers_nodes())
+    {
         check_node(node, &mut problems);
     }
     distinct(problems)
 }
 
-fn check_network(cluster: &Cluster) -> Vec<Problem> {
+fn check_network(cluster: &Cluster, plan: &AddressPlan) -> Vec<Problem> {
     let bastions =
         usize::from(cluster.dedicated_bastion().is_some() || existing_bastion(cluster).is_some());
     let balancers = cluster
@@ -38,9 +45,14 @@ fn check_network(cluster: &Cluster) -> Vec<Problem> {
         .iter()
         .filter(|pool| pool.load_balancer.is_some())
         .count();
-    let members = cluster.nodes().len() + balancers + bastions;
-    // One more is kept for the cloud controller's load balancers.
-    let subnets = cluster.pools().len() + bastions + 1;
+    let counted = cluster
+        .providers_nodes()
+        .filter(|it| plan.segment(&it.name) == 1)
+        .count();
+    let autoscaled = cluster.most_nodes() - cluster.nodes().len();
+    let routers = usize::from(!plan.routers().is_empty());
+    let members = counted + autoscaled + balancers + bastions + routers;
+    let subnets = plan.subnets().filter(|it| it.segment == 1).count();
     let mut problems = Vec::new();
     if cluster.network().cidr.iter().any(|range| !range.is_ipv4()) {
         let cause = "Hetzner's private networks are IPv4 only";
@@ -50,11 +62,17 @@ fn check_network(cluster: &Cluster) -> Vec<Problem> {
             "remove the IPv6 range",
         ));
     }
-    if members > NETWORK_MEMBERS {
-        let cause = format!(
-            "a Hetzner network holds {NETWORK_MEMBERS} servers and load balancers, and this cluster has {members}"
-        );
+    if cluster.providers_nodes().count() + autoscaled > MOST_SERVERS {
+        let cause = format!("a cluster on Hetzner has at most {MOST_SERVERS} servers");
         problems.push(Problem::error("pools", cause, "use fewer, larger nodes"));
+    } else if members > SEGMENT_MEMBERS {
+        let cause = format!(
+            "a Hetzner network holds {SEGMENT_MEMBERS} servers and load balancers, and the cluster's first needs {members}: \
+        {counted} nodes that are or must be in it, {autoscaled} for the autoscaler, which knows no other, and {} more",
+            members - counted - autoscaled
+        );
+        let fix = "lower `autoscale.max`; or take workers out, apply, and add them again, which puts them in a further network";
+        problems.push(Problem::error("pools", cause, fix));
     }
     if subnets > SUBNETS {
         let cause =
@@ -62,6 +80,60 @@ fn check_network(cluster: &Cluster) -> Vec<Problem> {
         problems.push(Problem::error("pools", cause, "merge pools"));
     }
     problems
+}
+
+/// What cannot be had with several networks.
+fn check_segments(cluster: &Cluster, plan: &AddressPlan) -> Vec<Problem> {
+    let (mut problems, routers) = (Vec::new(), plan.routers().len());
+    if routers == 0 {
+        return problems;
+    }
+    // One more is the default route.
+    let routes = plan.subnets().count() - routers + 1;
+    if routes > ROUTES {
+        let cause = format!(
+            "a Hetzner network holds {ROUTES} routes, and the one between this cluster's routers needs {routes}"
+        );
+        problems.push(Problem::error("pools", cause, "merge pools"));
+    }
+    for pool in cluster.pools() {
+        if pool.vswitch.is_some() {
+            let cause = format!(
+                "a vSwitch reaches one network, and a cluster of over {SEGMENT_MEMBERS} servers has several"
+            );
+            problems.push(Problem::error(
+                pool.path.key("vswitch"),
+                cause,
+                "use fewer, larger cloud servers",
+            ));
+        }
+        if pool.load_balancer.is_some()
+            && pool.most_nodes() > 0
+            && targets(cluster, plan, pool) == 0
+        {
+            let cause =
+                "a load balancer reaches only the first network, which has no room for this pool";
+            problems.push(Problem::error(
+                pool.path.key("loadBalancer"),
+                cause,
+                "give it to a pool that has nodes there",
+            ));
+        }
+    }
+    problems
+}
+
+/// The most servers that a pool's load balancer sends to.
+pub(super) fn targets(cluster: &Cluster, plan: &AddressPlan, pool: &Pool) -> usize {
+    if layout::is_api_front(cluster, pool) {
+        return cluster.control_planes().count();
+    }
+    pool.most_nodes()
+        - cluster
+            .nodes_of(pool)
+            .iter()
+            .filter(|it| plan.segment(&it.name) > 1)
+            .count()
 }
 
 fn check_firewall(cluster: &Cluster, pool: &Pool) -> Option<Problem> {

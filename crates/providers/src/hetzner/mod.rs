@@ -17,6 +17,8 @@ mod preflight;
 mod price;
 mod primary_ip;
 mod rebuild;
+mod router;
+mod segments;
 mod server;
 mod snapshot;
 mod user_data;
@@ -192,7 +194,7 @@ impl Provider for Hetzner {
             };
             let is_machine = !matches!(
                 server.labels.get(labels::ROLE),
-                Some(snapshot::BUILDER_ROLE | rebuild::SPARE_ROLE)
+                Some(snapshot::BUILDER_ROLE | rebuild::SPARE_ROLE | router::ROUTER_ROLE)
             );
             Some((
                 server.labels.owner()?,
@@ -209,9 +211,9 @@ impl Provider for Hetzner {
         [(TOKEN_VARIABLE.to_owned(), self.token.clone())].into()
     }
 
-    /// More than a network holds: servers that wait for the bastion must not keep it from starting.
+    /// More than a cluster has: servers that wait for the bastion must not keep it from starting.
     fn concurrency(&self) -> usize {
-        256
+        2048
     }
 
     fn list_lag(&self) -> Duration {

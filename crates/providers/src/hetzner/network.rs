@@ -19,7 +19,9 @@ use crate::{Effect, Error, Found, Ref, Resource, Result};
 pub(super) const DEFAULT_ROUTE: &str = "defaultRoute";
 const EVERYWHERE: &str = "0.0.0.0/0";
 /// A network takes one change at a time.
-const TURN: &str = "network";
+async fn turn(cx: &Cx<'_>, network: u64) -> crate::Turn {
+    cx.turn(&format!("network {network}")).await
+}
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,12 +32,15 @@ pub(super) struct Network {
     /// Made in the same call as the network, which saves a call and a wait for each.
     #[serde(skip)]
     pub(super) first_subnets: Vec<Subnet>,
+    #[serde(skip)]
+    pub(super) first_routes: Vec<Route>,
 }
 
 #[derive(Clone)]
 pub(super) struct NetworkOutput {
     pub(super) id: u64,
     subnets: BTreeSet<IpNet>,
+    routes: BTreeSet<IpNet>,
 }
 
 impl Network {
@@ -54,10 +59,12 @@ impl Network {
                 cidr: network.ip_range,
                 default_route: default.map(|route| route.gateway),
                 first_subnets: Vec::new(),
+                first_routes: Vec::new(),
             },
             output: NetworkOutput {
                 id: network.id,
                 subnets,
+                routes: network.routes.iter().map(|it| it.destination).collect(),
             },
         }
     }
@@ -91,7 +98,7 @@ impl Resource for Network {
             "labels": Labels::of(&cx.owner()),
             "ip_range": self.cidr,
             "subnets": self.first_subnets.iter().map(Subnet::body).collect::<Vec<_>>(),
-            "routes": self.default_route.into_iter().map(route).collect::<Vec<_>>(),
+            "routes": self.default_route.into_iter().map(route).chain(self.first_routes.iter().map(Route::body)).collect::<Vec<_>>(),
         });
         Ok(Self::read(&cx.provider().api.create(&body).await?).output)
     }
@@ -125,9 +132,11 @@ impl Resource for Network {
     }
 
     fn observe(_name: &str, found: &Found<Self>, observed: &mut Observed) {
+        // The first segment's name begins those of the others, so it is seen first.
         observed
             .cloud
-            .insert("networkId".to_owned(), found.output.id.to_string());
+            .entry("networkId".to_owned())
+            .or_insert(found.output.id.to_string());
     }
 }
 
@@ -147,7 +156,7 @@ async fn note_routes(range: IpNet, cx: &Cx<'_>) -> Result<()> {
 }
 
 async fn change(cx: &Cx<'_>, network: u64, command: &str, body: Value) -> Result<()> {
-    let _turn = cx.turn(TURN).await;
+    let _turn = turn(cx, network).await;
     cx.provider()
         .api
         .act::<wire::Network>(network, command, body)
@@ -160,11 +169,17 @@ pub(super) struct Subnet {
     pub(super) network: Ref<Network>,
     pub(super) cidr: IpNet,
     pub(super) zone: String,
+    /// The vSwitch that it couples to the network.
+    pub(super) vswitch: Option<u32>,
 }
 
 impl Subnet {
     fn body(&self) -> Value {
-        json!({"type": "cloud", "ip_range": self.cidr, "network_zone": self.zone})
+        let mut body = json!({"type": "cloud", "ip_range": self.cidr, "network_zone": self.zone});
+        if let Some(id) = self.vswitch {
+            (body["type"], body["vswitch_id"]) = ("vswitch".into(), id.into());
+        }
+        body
     }
 }
 
@@ -180,6 +195,9 @@ impl Resource for Subnet {
             "zone" => {
                 Effect::Refuse("a cluster cannot leave its network zone; choose a location in it")
             }
+            "vswitch" => Effect::Refuse(
+                "a subnet stays with its vSwitch; remove the pool, apply, and add it again",
+            ),
             _ => Effect::InPlace,
         }
     }
@@ -219,6 +237,61 @@ impl Resource for Subnet {
     }
 }
 
+/// The way from one network to a subnet of another. It goes by both.
+#[derive(Clone, Serialize)]
+pub(super) struct Route {
+    pub(super) network: Ref<Network>,
+    pub(super) destination: IpNet,
+    pub(super) gateway: IpAddr,
+}
+
+impl Route {
+    pub(super) fn name(&self) -> String {
+        format!("{} to {}", self.network.name(), self.destination)
+    }
+
+    fn body(&self) -> Value {
+        json!({"destination": self.destination, "gateway": self.gateway})
+    }
+}
+
+#[async_trait]
+impl Resource for Route {
+    type Provider = Hetzner;
+    /// The network's id.
+    type Output = u64;
+    const KIND: &'static str = "route";
+
+    async fn create(&self, cx: &Cx<'_>) -> Result<u64> {
+        let network = cx.output(&self.network)?;
+        if !network.routes.contains(&self.destination) {
+            change(cx, network.id, "add_route", self.body()).await?;
+        }
+        Ok(network.id)
+    }
+
+    async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<u64> {
+        Self::delete(found, cx).await?;
+        change(cx, found.output, "add_route", self.body()).await?;
+        Ok(found.output)
+    }
+
+    async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
+        if !cx.is_wanted(&found.spec.network) {
+            return Ok(());
+        }
+        let network: wire::Network = cx.provider().api.get(found.output).await?;
+        if network
+            .routes
+            .iter()
+            .any(|it| it.destination == found.spec.destination)
+        {
+            change(cx, network.id, "delete_route", found.spec.body()).await?;
+        }
+        Ok(())
+    }
+}
+
 /// A server's or a load balancer's place in the network.
 #[derive(Clone, PartialEq, Serialize)]
 pub(super) struct Seat {
@@ -245,7 +318,7 @@ impl Seat {
         }
         let body = json!({"network": network, "ip": self.address});
         // Attachments may run side by side, but not beside a change of subnets or routes.
-        let turn = cx.turn(TURN).await;
+        let turn = turn(cx, network).await;
         let started = api.start::<T>(id, "attach_to_network", Some(body)).await;
         drop(turn);
         api.finish(done_if(&format!("{}_already_attached", T::ITEM), started)?)

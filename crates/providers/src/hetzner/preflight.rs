@@ -12,17 +12,22 @@ use super::catalogue::Catalogue;
 use super::inventory::Project;
 use super::price::price;
 use super::rebuild::Spare;
+use super::router::Router;
+use super::segments;
 use super::server::Server;
 use super::{IMAGE_KEY, default_image, existing_bastion, labels, layout, limits, wire};
+use crate::Resource;
 use crate::common::{distinct, protected_machines};
 use crate::{Blueprint, Change, Image, Inventory, Preflight, Result, kind, optional};
 
-/// A node or the bastion.
+/// A node, the bastion, a router, or the template of an autoscaled pool.
 pub(super) struct Order<'a> {
     name: String,
     pub(super) machine: Machine,
     pub(super) location: &'a str,
     pub(super) public_ip: bool,
+    /// The fewest and the most servers that it stands for.
+    pub(super) count: [u32; 2],
     path: KeyPath,
 }
 
@@ -36,18 +41,44 @@ pub(super) async fn run(
 ) -> Result<Preflight> {
     let orders = orders(blueprint);
     // A running server may keep a type that can no longer be ordered.
-    let machines = changes.iter().filter(|change| change.kind == kind::MACHINE);
+    let machines = changes
+        .iter()
+        .filter(|change| [kind::MACHINE, Router::KIND].contains(&&*change.kind));
     let placed = machines
         .filter(|it| it.creates() || it.reasons.iter().any(|reason| reason.field == "type"));
-    let placed: BTreeSet<_> = placed.map(|change| &change.name).collect();
+    let mut placed: BTreeSet<_> = placed.map(|change| &change.name).collect();
+    // An autoscaled pool's type must be on offer when the pool is new, and when its servers give way.
+    let (owner, plan) = (blueprint.owner(), &blueprint.lock.addresses);
+    let (needed, idle): (Vec<_>, Vec<_>) = blueprint.cluster.templates().partition(|template| {
+        let subnet = plan
+            .autoscaled_subnet(&template.pool)
+            .first()
+            .map(ToString::to_string);
+        changes.iter().any(|it| {
+            Some(&it.name) == subnet.as_ref()
+                || owner.node_groups().pool_of_machine(&it.name) == Some(&template.pool)
+        }) || catalogue
+            .server_type(template.machine.type_name())
+            .is_none()
+    });
+    placed.extend(needed.iter().map(|it| &it.name));
     let new: Vec<_> = orders
         .iter()
         .filter(|order| placed.contains(&order.name))
         .collect();
 
-    let mut problems = limits::check(&blueprint.cluster);
-    problems.extend(check_locations(catalogue, &orders));
     let graph = layout::graph(blueprint, inventory, catalogue)?;
+    let mut problems = limits::check(&blueprint.cluster, &blueprint.lock);
+    let idle = orders
+        .iter()
+        .filter(|order| idle.iter().any(|it| it.name == order.name));
+    problems.extend(
+        idle.filter_map(|order| check_type(catalogue, order))
+            .map(|it| Problem::warning(it.path, it.cause, it.fix)),
+    );
+    problems.extend(crossing(blueprint, &graph, changes));
+    problems.extend(check_locations(catalogue, &orders));
+
     let is_rebuilt = |name: &str| {
         let old = inventory.get::<Server>(name).map(|it| &it.spec);
         let old = old.or(inventory.get::<Spare>(name).map(|it| &it.output));
@@ -91,27 +122,104 @@ pub(super) async fn run(
 
 fn orders(blueprint: &Blueprint) -> Vec<Order<'_>> {
     let cluster = &blueprint.cluster;
-    let nodes = cluster.nodes().iter().map(|node| Order {
-        name: node.name.clone(),
-        machine: node.machine.clone(),
-        location: blueprint.lock.location_of(node),
-        public_ip: node.public_ip,
-        path: node.path.clone(),
-    });
+    let count = |node: &keelwright_model::Node| {
+        cluster
+            .pool(&node.pool)
+            .filter(|_| node.is_template)
+            .and_then(|it| it.autoscale.as_ref())
+            .map_or([1, 1], |it| [it.min, it.max])
+    };
+    let nodes = cluster
+        .providers_nodes()
+        .chain(cluster.templates())
+        .map(|node| Order {
+            count: count(node),
+            name: node.name.clone(),
+            machine: node.machine.clone(),
+            location: blueprint.lock.location_of(node),
+            public_ip: node.public_ip,
+            path: node.path.clone(),
+        });
     let bastion = cluster.dedicated_bastion().map(|machine| Order {
         name: cluster.bastion_name(),
         machine,
         location: cluster.bastion_location(),
         public_ip: true,
+        count: [1, 1],
         path: "access.bastion.dedicated".into(),
     });
-    nodes.chain(bastion).collect()
+    let routers = blueprint
+        .lock
+        .addresses
+        .routers()
+        .into_keys()
+        .map(|segment| {
+            let mut machine = Machine::default();
+            machine.r#type = Some(segments::router_type(cluster).to_owned());
+            Order {
+                name: segments::router_name(cluster, segment),
+                machine,
+                location: segments::router_location(blueprint),
+                public_ip: false,
+                count: [1, 1],
+                path: "provider.hetzner.routerType".into(),
+            }
+        });
+    nodes.chain(bastion).chain(routers).collect()
+}
+
+/// What changes for a cluster as it outgrows one network, and as it outgrows its placement groups.
+fn crossing(blueprint: &Blueprint, graph: &crate::Graph, changes: &[Change]) -> Vec<Problem> {
+    let (cluster, plan) = (&blueprint.cluster, &blueprint.lock.addresses);
+    let new = || {
+        changes
+            .iter()
+            .filter(|it| it.action == crate::Action::Create)
+    };
+    let mut problems = Vec::new();
+    if new().any(|it| it.name == segments::router_name(cluster, 1)) {
+        let outer = cluster
+            .providers_nodes()
+            .filter(|it| plan.segment(&it.name) > 1)
+            .count();
+        let cause = format!(
+            "one Hetzner network cannot hold this cluster, so {outer} nodes go into further ones; no running node changes. \
+            Traffic between networks stays private and passes their routers, so a router that is down cuts its network off. \
+            Load balancers send only to nodes in the first"
+        );
+        problems.push(Problem::warning("pools", cause, "choose `provider.hetzner.routerType` for that traffic, and run `keelwright apply` if a router fails"));
+    }
+    let unplaced = new().filter_map(|it| {
+        graph
+            .spec::<Server>(&it.name)
+            .filter(|_| it.kind == kind::MACHINE)
+    });
+    let unplaced = unplaced
+        .filter(|it| !it.pool.is_empty() && it.placement_group.is_none())
+        .count();
+    if unplaced > 0 {
+        let cause = format!(
+            "{unplaced} new servers get no placement group, since the cluster has {} of a project's 50, and so may share a host",
+            layout::MOST_PLACEMENT_GROUPS
+        );
+        problems.push(Problem::warning(
+            "pools",
+            cause,
+            "list first the pools that must be spread",
+        ));
+    }
+    problems
 }
 
 fn is_stock(blueprint: &Blueprint, order: &Order) -> bool {
+    image_of(blueprint, order) == &Image::Stock
+}
+
+/// No distribution asks anything of a router.
+fn image_of<'a>(blueprint: &'a Blueprint, order: &Order) -> &'a Image {
     blueprint
         .boot(&order.name)
-        .is_ok_and(|boot| boot.image == Image::Stock)
+        .map_or(&Image::Stock, |boot| &boot.image)
 }
 
 fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
@@ -185,14 +293,14 @@ async fn check_images(
     let (mut problems, mut stock) = (Vec::new(), BTreeMap::new());
     let cluster = &blueprint.cluster;
     let runs_talos = |order: &Order<'_>| {
-        !cluster.distribution_kind().uses_ssh() && cluster.node(&order.name).is_some()
+        !cluster.distribution_kind().uses_ssh() && order.path.starts_with(&"pools".into())
     };
     for order in new {
         let Some(kind) = catalogue.server_type(order.machine.type_name()) else {
             continue;
         };
         let (architecture, path) = (kind.architecture.as_str(), order.path.key("machine"));
-        let (name, image) = match &blueprint.boot(&order.name)?.image {
+        let (name, image) = match image_of(blueprint, order) {
             // One that is not there yet is built before any server goes.
             Image::Disk { id, .. } => {
                 let mut snapshots = project.snapshots.iter();
@@ -257,11 +365,7 @@ fn check_balancer(catalogue: &Catalogue, blueprint: &Blueprint, pool: &Pool) -> 
         .as_deref()
         .unwrap_or(DEFAULT_TYPE);
     let cluster = &blueprint.cluster;
-    let targets = if layout::is_api_front(cluster, pool) {
-        cluster.control_planes().count()
-    } else {
-        pool.count()
-    };
+    let targets = limits::targets(cluster, &blueprint.lock.addresses, pool);
     let services = layout::services(pool).len();
     let fitting = catalogue
         .balancer_types
@@ -348,13 +452,12 @@ fn check_addresses(project: &Project, blueprint: &Blueprint) -> Vec<Problem> {
         &blueprint.lock.addresses,
         blueprint.owner(),
     );
-    let Some(network) = project
-        .networks
-        .iter()
-        .find(|network| network.labels.is_of(&owner))
-    else {
-        return Vec::new();
-    };
+    let networks = Vec::from_iter(
+        project
+            .networks
+            .iter()
+            .filter(|network| network.labels.is_of(&owner)),
+    );
     let servers = project
         .servers
         .iter()
@@ -367,7 +470,9 @@ fn check_addresses(project: &Project, blueprint: &Blueprint) -> Vec<Problem> {
         .chain(balancers)
         .filter_map(|(what, name, attachments, labels)| {
             Some((
-                wire::address_in(attachments, network.id)?,
+                networks
+                    .iter()
+                    .find_map(|it| wire::address_in(attachments, it.id))?,
                 (what, name, labels.is_of(&owner)),
             ))
         })

@@ -12,15 +12,18 @@ pub(super) fn price(
     orders: &[Order],
 ) -> Option<Price> {
     let (cluster, pricing) = (&blueprint.cluster, &catalogue.pricing);
-    let mut monthly = 0.0;
+    let (mut monthly, mut headroom) = (0.0, 0.0);
     for order in orders {
-        monthly += catalogue
+        let mut each = catalogue
             .server_type(order.machine.type_name())?
             .prices
             .monthly(order.location)?;
         if order.public_ip {
-            monthly += pricing.addresses(order.location);
+            each += pricing.addresses(order.location);
         }
+        let [fewest, most] = order.count.map(f64::from);
+        monthly += each * fewest;
+        headroom += each * (most - fewest);
     }
     for pool in cluster.pools() {
         if let Some(balancer) = &pool.load_balancer {
@@ -30,14 +33,15 @@ pub(super) fn price(
         }
     }
     let gigabytes: u64 = cluster
-        .nodes()
-        .iter()
+        .providers_nodes()
         .flat_map(|node| &node.volumes)
         .map(|it| it.size.gib())
         .sum();
     monthly += gigabytes as f64 * pricing.gigabyte()?;
+    let rounded = |amount: f64| (amount * 100.0).round() / 100.0;
     Some(Price {
-        monthly: (monthly * 100.0).round() / 100.0,
+        monthly: rounded(monthly),
+        monthly_max: cluster.autoscales().then(|| rounded(monthly + headroom)),
         currency: pricing.currency.clone(),
     })
 }

@@ -53,6 +53,9 @@ pub(super) struct Server {
     pub(super) ssh_key: Option<Ref<SshKey>>,
     #[serde(skip)]
     pub(super) shape: Shape,
+    /// See [`labels::SEGMENT`].
+    #[serde(skip)]
+    pub(super) segment: usize,
     /// Someone has put it into a placement group of their own.
     #[serde(skip)]
     pub(super) is_placed_by_others: bool,
@@ -290,8 +293,11 @@ impl Server {
     }
 
     pub(super) fn labels(&self, cx: &Cx<'_>) -> Labels {
-        Labels::of(&cx.owner())
-            .with(labels::POOL, &self.pool)
+        let mut mark = Labels::of(&cx.owner());
+        if self.segment > 1 {
+            mark = mark.with(labels::SEGMENT, &self.segment.to_string());
+        }
+        mark.with(labels::POOL, &self.pool)
             .with(labels::ROLE, &self.role)
             .with(labels::IMAGE, self.image.as_deref().unwrap_or_default())
             .with(labels::BOOT, &self.boot_settings)
@@ -398,7 +404,7 @@ pub(super) async fn settled(api: &Api, id: u64) -> Result<wire::Server> {
 }
 
 /// Asks the guest to stop, and cuts the power if it does not.
-async fn shut_down(api: &Api, id: u64) -> Result<()> {
+pub(super) async fn shut_down(api: &Api, id: u64) -> Result<()> {
     api.command::<wire::Server>(id, "shutdown").await?;
     for _ in 0..SHUTDOWN_POLLS {
         if api.get::<wire::Server>(id).await?.status == Status::Off {

@@ -48,7 +48,7 @@ macro_rules! named {
 
 named!(Network, "networks", "network" { ip_range: IpNet, subnets: Vec<Subnet>, routes: Vec<Route> });
 named!(SshKey, "ssh_keys", "ssh_key" { public_key: String });
-named!(Firewall, "firewalls", "firewall" { rules: Vec<Rule> });
+named!(Firewall, "firewalls", "firewall" { rules: Vec<Rule>, applied_to: Vec<Application> });
 named!(PlacementGroup, "placement_groups", "placement_group" {});
 named!(PrimaryIp, "primary_ips", "primary_ip" {
     location: Name,
@@ -112,6 +112,13 @@ pub(super) struct Name {
 pub(super) struct Subnet {
     pub(super) ip_range: IpNet,
     pub(super) network_zone: String,
+    pub(super) vswitch_id: Option<u32>,
+}
+
+/// What a firewall is applied to.
+#[derive(Clone, Deserialize)]
+pub(super) struct Application {
+    pub(super) label_selector: Option<super::balancer::Selector>,
 }
 
 #[derive(Clone, Deserialize)]

@@ -27,7 +27,7 @@ pub(super) fn check(
         .map(|it| &it.name)
         .collect();
     let (mut problems, mut needed) = (Vec::new(), BTreeMap::new());
-    for node in blueprint.cluster.nodes() {
+    for node in blueprint.cluster.providers_nodes() {
         let found = inventory.get::<Machine>(&node.name);
         let host = match found {
             _ if new.contains(&node.name) => blueprint.lock.location_of(node),

@@ -253,8 +253,7 @@ async fn await_earlier_run(
     // A clone's task goes by its template's id, and runs on its template's host.
     let templates: BTreeSet<_> = blueprint
         .cluster
-        .nodes()
-        .iter()
+        .providers_nodes()
         .filter_map(|node| node.machine.template)
         .collect();
     let of_templates = templates

@@ -56,7 +56,7 @@ pub(super) fn marks(blueprint: &Blueprint) -> Vec<Mark> {
             ..mark(name, "")
         }));
     }
-    for node in blueprint.cluster.nodes() {
+    for node in blueprint.cluster.providers_nodes() {
         let machine = mark(&node.name, blueprint.lock.location_of(node));
         marks.extend(node.volumes.iter().map(|it| Mark {
             volume: Some(it.name.clone()),
@@ -140,7 +140,7 @@ impl Layout<'_> {
             graph.add(name, Pool {});
         }
         // The first node to need an image on a shared storage has its own host download it.
-        let mut nodes: Vec<_> = self.blueprint.cluster.nodes().iter().collect();
+        let mut nodes: Vec<_> = self.blueprint.cluster.providers_nodes().collect();
         nodes.sort_by_key(|node| {
             !self
                 .listing

@@ -11,7 +11,7 @@ const NETWORK_CARDS: usize = 32;
 const COMPRESSED: [&str; 6] = ["xz", "gz", "zst", "bz2", "lzo", "zip"];
 
 pub(crate) fn check(cluster: &Cluster) -> Vec<Problem> {
-    distinct(cluster.nodes().iter().flat_map(check_node).collect())
+    distinct(cluster.providers_nodes().flat_map(check_node).collect())
 }
 
 fn check_node(node: &Node) -> Vec<Problem> {

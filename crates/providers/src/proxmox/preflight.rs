@@ -54,8 +54,7 @@ pub(super) async fn run(
             .filter_map(|change| change.machine.as_ref())
             .collect();
         let nodes: Vec<_> = cluster
-            .nodes()
-            .iter()
+            .providers_nodes()
             .filter(|node| touched.contains(&node.name))
             .collect();
         checks.release().await?;
@@ -84,8 +83,7 @@ pub(super) async fn run(
         layout::default_image(blueprint).to_owned(),
     );
     let resolved = cluster
-        .nodes()
-        .iter()
+        .providers_nodes()
         .any(boots_default)
         .then_some(image)
         .into_iter()

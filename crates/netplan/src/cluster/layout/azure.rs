@@ -40,10 +40,11 @@ pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet], lock: &Lock) -> Networ
         lock,
         subnets: Vec::new(),
     };
-    cluster
+    let (autoscaled, counted): (Vec<_>, Vec<_>) = cluster
         .pools()
         .iter()
-        .for_each(|pool| layout.add_pool(pool));
+        .partition(|it| it.autoscale.is_some());
+    counted.into_iter().for_each(|pool| layout.add_pool(pool));
     let regions = cluster.locations();
     for region in &regions {
         if layout
@@ -87,6 +88,12 @@ pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet], lock: &Lock) -> Networ
             let is_shared = subnet.is_borrowed() || subnet.has_come_to_hold_reserved(cluster, lock);
             subnet.request((ipv4 + SUBNET_BITS).max(USUAL_SUBNET), is_shared)
         });
+        let autoscaled = autoscaled
+            .iter()
+            .filter(|pool| pool.locations.iter().any(|it| it == region));
+        let subnets = subnets.chain(autoscaled.map(|pool| {
+            super::autoscaled_subnet(pool, (ipv4 + SUBNET_BITS).max(USUAL_SUBNET), Rules::AZURE)
+        }));
         if is_borrowed(cluster, region) {
             blocks.extend(subnets);
             continue;

@@ -6,9 +6,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 use keelwright_model::{Cluster, Pool, Role};
 
+use super::segments::Segments;
 use super::{nets, node};
 use crate::cluster::{Lock, PRIMARY_NETWORK, names};
 use crate::{BlockRequest, HostRequest, NetworkRequest, Plan, Rules};
+use std::collections::{BTreeMap, BTreeSet};
 
 const USUAL_PREFIX: u8 = 24;
 /// A small network is still cut into 16 subnets.
@@ -17,10 +19,11 @@ const LOAD_BALANCER_OFFSET: u128 = 100;
 /// A smaller pinned subnet has no address to spare for a load balancer that may never come.
 const SMALLEST_WITH_SPARE: u8 = 28;
 const BASTION_INDEX: u128 = 100;
+const ROUTER_PREFIX: u8 = 29;
 /// The gateway of every server's public interface.
 const PUBLIC_GATEWAY: IpAddr = IpAddr::V4(Ipv4Addr::new(172, 31, 1, 1));
 
-pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet]) -> NetworkRequest {
+pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet], lock: &Lock) -> NetworkRequest {
     let prefix = cidrs
         .first()
         .map_or(0, |cidr| cidr.prefix_len() + SUBNET_BITS)
@@ -29,37 +32,91 @@ pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet]) -> NetworkRequest {
         .pools()
         .iter()
         .position(|pool| pool.role == Role::ControlPlane);
-    let pools = cluster.pools().iter().enumerate().map(|(position, pool)| {
-        let subnet = pool_subnet(cluster, pool);
-        if Some(position) == first {
-            subnet.prefer(0)
-        } else {
-            subnet
-        }
-    });
+    let segments = super::segments::assign(cluster, lock);
+    let pools = cluster
+        .pools()
+        .iter()
+        .enumerate()
+        .filter_map(|(position, pool)| {
+            let subnet = pool_subnet(cluster, pool, &segments)?;
+            Some(if Some(position) == first {
+                subnet.prefer(0)
+            } else {
+                subnet
+            })
+        });
     let cloud_controller = BlockRequest::subnet(names::CLOUD_CONTROLLER, []).prefer(u128::MAX);
     let bastion = cluster.access().bastion.as_ref().map(|_| {
         BlockRequest::subnet(names::BASTION, [HostRequest::new(names::BASTION)])
             .prefer(BASTION_INDEX)
     });
-    let subnets = pools.chain([cloud_controller]).chain(bastion);
+    let outer = cluster
+        .pools()
+        .iter()
+        .flat_map(|pool| outer_subnets(cluster, pool, &segments));
+    let subnets = pools.chain([cloud_controller]).chain(bastion).chain(outer);
     let subnets = subnets.map(|subnet| subnet.ipv4_prefix(prefix).elastic());
+    let autoscaled = cluster
+        .pools()
+        .iter()
+        .filter(|pool| pool.autoscale.is_some());
+    let autoscaled = autoscaled.map(|pool| super::autoscaled_subnet(pool, prefix, Rules::HETZNER));
+    let outer = BTreeSet::from_iter(segments.values().copied());
+    let routed = (!outer.is_empty()).then_some(1).into_iter().chain(outer);
+    let routers = routed.map(|segment| {
+        let name = names::ROUTER.entry(&segment.to_string());
+        BlockRequest::subnet(&name, [HostRequest::new(&name)]).ipv4_prefix(ROUTER_PREFIX)
+    });
+    let subnets = subnets.chain(autoscaled).chain(routers);
     NetworkRequest::divided(PRIMARY_NETWORK, cidrs.to_vec(), subnets)
         .rules(Rules::HETZNER)
         .reserve([PUBLIC_GATEWAY.into()])
 }
 
-fn pool_subnet(cluster: &Cluster, pool: &Pool) -> BlockRequest {
-    let has_spare = pool
-        .subnet
+/// A pool's subnet in the first segment. An autoscaled pool has one only for its load balancer.
+fn pool_subnet(cluster: &Cluster, pool: &Pool, segments: &Segments<'_>) -> Option<BlockRequest> {
+    let name = names::POOL.entry(&pool.name);
+    let load_balancer =
+        HostRequest::new(names::LOAD_BALANCER.entry(&pool.name)).prefer(LOAD_BALANCER_OFFSET);
+    if pool.autoscale.is_some() {
+        return pool
+            .load_balancer
+            .is_some()
+            .then(|| BlockRequest::subnet(name, [load_balancer]));
+    }
+    let has_spare = pool.vswitch.is_none()
+        && pool
+            .subnet
+            .iter()
+            .all(|pin| pin.prefix_len() <= SMALLEST_WITH_SPARE);
+    let load_balancer = (has_spare || pool.load_balancer.is_some()).then_some(load_balancer);
+    let nodes = cluster
+        .nodes_of(pool)
         .iter()
-        .all(|pin| pin.prefix_len() <= SMALLEST_WITH_SPARE);
-    let load_balancer = (has_spare || pool.load_balancer.is_some()).then(|| {
-        HostRequest::new(names::LOAD_BALANCER.entry(&pool.name)).prefer(LOAD_BALANCER_OFFSET)
-    });
-    let nodes = cluster.nodes_of(pool).iter().map(|own| node(cluster, own));
-    BlockRequest::subnet(names::POOL.entry(&pool.name), nodes.chain(load_balancer))
-        .pin(nets(&pool.subnet))
+        .filter(|it| !segments.contains_key(&*it.name));
+    let hosts = nodes.map(|own| node(cluster, own)).chain(load_balancer);
+    // A vSwitch's gateway is its subnet's first host.
+    let first_host = if pool.vswitch.is_some() { 2 } else { 0 };
+    Some(
+        BlockRequest::subnet(name, hosts)
+            .pin(nets(&pool.subnet))
+            .hosts_from(first_host),
+    )
+}
+
+fn outer_subnets(cluster: &Cluster, pool: &Pool, segments: &Segments<'_>) -> Vec<BlockRequest> {
+    let mut hosts: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+    for own in cluster.nodes_of(pool) {
+        if let Some(segment) = segments.get(&*own.name) {
+            hosts.entry(*segment).or_default().push(node(cluster, own));
+        }
+    }
+    hosts
+        .into_iter()
+        .map(|(segment, hosts)| {
+            BlockRequest::subnet(names::segment_subnet(&pool.name, segment), hosts)
+        })
+        .collect()
 }
 
 /// An address that is only held in case must not keep an empty pool from following a new pin.

@@ -3,6 +3,7 @@
 mod azure;
 mod flat;
 mod hetzner;
+pub(super) mod segments;
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -27,7 +28,7 @@ pub(super) fn kept<'a>(cluster: &Cluster, previous: &'a Lock) -> Cow<'a, Plan> {
 
 pub(super) fn request(cluster: &Cluster, ranges: &Ranges, lock: &Lock) -> Request {
     let primary = match cluster.platform().layout {
-        Layout::SubnetPerPool => hetzner::network(cluster, &ranges.nodes),
+        Layout::SubnetPerPool => hetzner::network(cluster, &ranges.nodes, lock),
         Layout::NetworkPerRegion => azure::network(cluster, &ranges.nodes, lock),
         Layout::Flat => flat::primary(cluster, &ranges.nodes, lock),
     };
@@ -53,6 +54,44 @@ fn services(cluster: &Cluster, cidrs: &[IpNet]) -> NetworkRequest {
         cidrs.to_vec(),
         [api, dns.pin(cluster.network().cluster_dns.to_vec())],
     )
+}
+
+/// The subnet of an autoscaled pool: of the `usual` size, or larger if its nodes need that.
+fn autoscaled_subnet(
+    pool: &keelwright_model::Pool,
+    usual: u8,
+    rules: crate::Rules,
+) -> crate::BlockRequest {
+    let needed = crate::span::Family::V4.prefix_holding(addresses_needed(pool, rules));
+    crate::BlockRequest::subnet(names::AUTOSCALE.entry(&pool.name), [])
+        .pin(nets(&pool.subnet))
+        .ipv4_prefix(usual.min(needed))
+}
+
+/// One more is for a gateway that may lie in it.
+fn addresses_needed(pool: &keelwright_model::Pool, rules: crate::Rules) -> u128 {
+    pool.most_nodes() as u128 + rules.first_offset() + u128::from(rules.lost_at_end) + 1
+}
+
+/// A subnet stays as it was first placed, so `max` may outgrow it.
+pub(super) fn outgrown(
+    cluster: &Cluster,
+    plan: &super::AddressPlan,
+) -> Vec<keelwright_model::Problem> {
+    let problem = |pool: &keelwright_model::Pool| {
+        let subnet = *plan.autoscaled_subnet(&pool.name).first()?;
+        let needed = addresses_needed(pool, plan.primary()?.rules);
+        (crate::span::Family::V4.prefix_holding(needed) < subnet.prefix_len()).then(|| keelwright_model::Problem::error(
+            pool.path.key("autoscale").key("max"),
+            format!("the pool's subnet {subnet} cannot hold {} nodes", pool.most_nodes()),
+            "put the further nodes in a new pool, or give a pool that is not built yet a larger `subnet`"))
+    };
+    cluster
+        .pools()
+        .iter()
+        .filter(|pool| pool.autoscale.is_some())
+        .filter_map(problem)
+        .collect()
 }
 
 /// A node on the primary network.
