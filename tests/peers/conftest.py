@@ -50,6 +50,14 @@ class Project:
     def sandbox_file(self, name: str) -> Path:
         return next((self.folder / ".keelwright").rglob(name))
 
+    def account(self, name: str) -> dict[str, Any]:
+        """What the sandbox has stored of a cloud: its document, with the changes since it was written."""
+        account: dict[str, Any] = json.loads(self.sandbox_file("accounts.json").read_text()).get(name, {})
+        for line in self.sandbox_file("accounts.jsonl").read_text().splitlines():
+            for table, changes in dict(json.loads(line)[1])[name]:
+                account[table] = {key: row for key, row in (account.get(table, {}) | changes).items() if row}
+        return account
+
     def requests(self) -> list[dict[str, Any]]:
         """Every request that the sandbox's services have had."""
         return [json.loads(line) for line in self.sandbox_file("requests.jsonl").read_text().splitlines()]

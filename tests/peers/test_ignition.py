@@ -18,7 +18,7 @@ def forge(project):
 @pytest.fixture(scope="module")
 def pointer(forge):
     # The request log blanks custom data, so it is taken from the simulated account.
-    resources = json.loads(forge.sandbox_file("accounts.json").read_text())["azure"]["entries"]
+    resources = forge.account("azure")["entries"]
     (machine,) = (resource for path, resource in resources.items() if "/virtualmachines/" in path)
     return machine["guest"]["custom_data"]
 

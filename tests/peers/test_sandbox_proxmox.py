@@ -3,7 +3,6 @@
 import base64
 import gzip
 import io
-import json
 
 import pycdlib
 import pytest
@@ -60,7 +59,7 @@ def test_proxmoxer_builds_and_removes_a_vm(project, tmp_path):
         assert "shrinking" in finish(api, vm.resize.put(disk="scsi0", size="10G"))
         assert vm.config.get()["scsi0"] == f"local-lvm:vm-{vmid}-disk-0,size=20G"
         assert finish(api, vm.status.start.post()) == "OK"
-        stored = json.loads(cluster.sandbox_file("accounts.json").read_text())["proxmox"]["vms"][vmid]
+        stored = cluster.account("proxmox")["vms"][vmid]
         assert stored["seed"]["host_name"] == "guest"
 
         with pytest.raises(ResourceException, match="is running - destroy failed"):
@@ -74,7 +73,7 @@ def test_an_independent_reader_finds_the_cidata_files(project):
     cluster = project("proxmox-talos")
     cluster.run("apply", "--sandbox", "--yes")
     planned = {node["name"]: node["addresses"][0] for node in cluster.json("addresses")["nodes"]}
-    volumes = json.loads(cluster.sandbox_file("accounts.json").read_text())["proxmox"]["volumes"]
+    volumes = cluster.account("proxmox")["volumes"].values()
 
     found = set()
     for volume in filter(lambda volume: volume["packed"], volumes):

@@ -15,6 +15,7 @@ mod reach;
 
 mod project;
 
+mod batch;
 mod error;
 mod event;
 mod excerpt;

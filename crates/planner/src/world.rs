@@ -128,8 +128,6 @@ impl<T> From<Option<T>> for Observed<T> {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rules {
-    /// Workers may join while a control plane does.
-    pub workers_join_early: bool,
     /// One of exactly two control planes can take a new system image.
     pub reimages_a_pair: bool,
     /// A restore leaves the workloads' files on the control planes.

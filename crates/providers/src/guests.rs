@@ -32,7 +32,7 @@ impl BootData {
 #[async_trait]
 pub trait Guests: Send + Sync {
     /// What `machine` reads at its first boot. Asked before each attempt to create it, once its
-    /// dependencies exist.
+    /// dependencies exist. Here and in the next call, `observed` may lack the other workers.
     async fn boot_data(&self, machine: &str, observed: &Observed) -> Result<BootData>;
 
     /// Waits until the bastion forwards traffic. Asked before a node behind it is powered on.

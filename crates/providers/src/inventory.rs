@@ -121,9 +121,16 @@ impl Inventory {
 
     /// What the cloud has assigned to the resources that `counts` accepts.
     pub(crate) fn observed_of(&self, counts: impl Fn(&Record) -> bool) -> Observed {
+        self.observed_in(self.records.iter().filter(|(_, record)| counts(record)))
+    }
+
+    pub(crate) fn observed_among<'a>(&'a self, keys: impl Iterator<Item = &'a Key>) -> Observed {
+        self.observed_in(keys.filter_map(|key| self.records.get_key_value(key)))
+    }
+
+    fn observed_in<'a>(&self, records: impl Iterator<Item = (&'a Key, &'a Record)>) -> Observed {
         let mut observed = self.observed.clone();
-        let records = self.records.iter();
-        for (key, record) in records.filter(|(_, record)| !record.leftover && counts(record)) {
+        for (key, record) in records.filter(|(_, record)| !record.leftover) {
             record.found.observe(&key.name, &mut observed);
         }
         observed

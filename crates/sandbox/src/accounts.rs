@@ -9,8 +9,9 @@ use crate::cloud::{Cloud, Context};
 use crate::factory::Factory;
 use crate::fixtures::{ExistingBastion, Fixtures};
 use crate::folder::Folder;
-use crate::machines::{Backend, World};
+use crate::machines::{Backend, Machine, World};
 use crate::premises::Premises;
+use crate::table::Revision;
 use crate::{Error, Resource, Service, azure, hetzner, proxmox, store};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -68,7 +69,35 @@ impl Accounts {
             .contains(&true)
     }
 
-    pub(crate) fn world(&self) -> World {
+    /// The rows of each account's tables that have changed. All else is serialized with the account.
+    pub(crate) fn changes(&self, since: Revision) -> impl Serialize {
+        (
+            ("hetzner", self.hetzner.changes(since)),
+            ("proxmox", self.proxmox.changes(since)),
+            ("azure", self.azure.changes(since)),
+            ("premises", self.premises.changes(since)),
+        )
+    }
+
+    /// At least the machines that have changed, each with its account's number and its key there.
+    pub(crate) fn machines(
+        &self,
+        since: Revision,
+    ) -> impl Iterator<Item = ((usize, String), Option<Machine>)> {
+        let clouds = self.clouds().map(|cloud| cloud.machines(since));
+        let accounts = clouds
+            .into_iter()
+            .chain([self.premises.machines(since)])
+            .zip(0..);
+        accounts.flat_map(|(machines, account)| {
+            machines
+                .into_iter()
+                .map(move |(key, it)| ((account, key), it))
+        })
+    }
+
+    /// The world without its machines.
+    pub(crate) fn surroundings(&self) -> World {
         let mut world = World::default();
         for cloud in self.clouds() {
             cloud.describe(&mut world);

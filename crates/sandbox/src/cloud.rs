@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{self, Time};
 use crate::factory::Factory;
 use crate::faults::Injector;
-use crate::machines::World;
+use crate::machines::{Machine, World};
+use crate::table::Revision;
 use crate::wire::{Request, Response};
 
 /// A service that the sandbox stands in for.
@@ -84,6 +85,9 @@ impl Context<'_> {
     }
 }
 
+/// Machines by a key of their account's own, with `None` for one that is not there.
+pub(crate) type Machines = Vec<(String, Option<Machine>)>;
+
 /// A service as a state machine, with no I/O and no clock of its own.
 pub(crate) trait Cloud {
     fn handle(&mut self, request: &Request, context: &mut Context<'_>) -> Response;
@@ -105,6 +109,11 @@ pub(crate) trait Cloud {
     /// Makes a resource vanish, whatever depends on it, and says whether it was there.
     fn remove(&mut self, resource: &Resource) -> bool;
 
-    /// Adds the machines, and the networks between them.
+    /// Adds what surrounds the machines: networks, load balancers and names.
     fn describe(&self, world: &mut World);
+
+    /// At least those of its machines that have changed.
+    fn machines(&self, _since: Revision) -> Machines {
+        Vec::new()
+    }
 }

@@ -30,6 +30,10 @@ impl Folder {
         self.0.join("accounts.json")
     }
 
+    pub(crate) fn changes(&self) -> PathBuf {
+        self.0.join("accounts.jsonl")
+    }
+
     pub(crate) fn address(&self) -> PathBuf {
         self.0.join("address.json")
     }
@@ -76,6 +80,7 @@ impl Folder {
             self.accounts(),
             self.address(),
             self.ca(),
+            self.changes(),
             self.checksums(),
             self.identity(),
             self.known_hosts(),

@@ -15,9 +15,11 @@ use crate::cloud::Context;
 use crate::control::Command;
 use crate::faults::{Delivery, Injector};
 use crate::folder::Folder;
-use crate::machines::{Backend, Simulated, Stream, World};
+use crate::ledger::Ledger;
+use crate::machines::{Backend, Simulated, Stream};
+use crate::picture::Picture;
 use crate::wire::{Request, Response};
-use crate::{Error, LoggedRequest, Options, Reply, Resource, Service, store};
+use crate::{Error, LoggedRequest, Options, Reply, Resource, Service};
 
 /// How long, in simulated time, a stalled request hangs before it is dropped.
 const STALL: Duration = Duration::from_secs(120);
@@ -47,14 +49,14 @@ pub(crate) struct Hub {
 struct State {
     accounts: Accounts,
     faults: Injector,
-    /// What the back end was last told.
-    world: World,
+    ledger: Ledger,
+    picture: Picture,
 }
 
 impl Hub {
     pub(crate) async fn open(folder: Folder, options: Options) -> Result<Self, Error> {
-        let accounts: Accounts =
-            store::load(&folder.accounts()).map_err(Error::at(&folder.accounts()))?;
+        let (ledger, accounts) = Ledger::open(&folder.accounts(), &folder.changes())
+            .map_err(Error::at(&folder.accounts()))?;
         let (backend, simulated) = match options.backend {
             Some(backend) => (backend, None),
             None => {
@@ -64,8 +66,12 @@ impl Hub {
                 (simulated.clone() as Arc<dyn Backend>, Some(simulated))
             }
         };
-        let world = accounts.world();
-        backend.reconcile(&world).await.map_err(Error::Machines)?;
+        let mut picture = Picture::default();
+        picture.update(&accounts);
+        backend
+            .reconcile(&picture.world)
+            .await
+            .map_err(Error::Machines)?;
         Ok(Self {
             key: format!("{:032x}", fastrand::u128(..)),
             closed: CancellationToken::new(),
@@ -79,7 +85,8 @@ impl Hub {
             state: Mutex::new(State {
                 accounts,
                 faults: Injector::new(options.faults),
-                world,
+                ledger,
+                picture,
             }),
         })
     }
@@ -190,20 +197,25 @@ impl Hub {
     }
 
     async fn commit(&self, state: &mut State) -> Result<(), Error> {
+        self.commit_as(state, false).await
+    }
+
+    /// The machines that go in an `accident` are nobody's fault.
+    async fn commit_as(&self, state: &mut State, accident: bool) -> Result<(), Error> {
         if self.closed.is_cancelled() {
             return Err(self.folder.in_use());
         }
-        let path = self.folder.accounts();
-        store::save(&path, &state.accounts).map_err(Error::at(&path))?;
-        let world = state.accounts.world();
-        if world != state.world {
-            self.backend
-                .reconcile(&world)
-                .await
-                .map_err(Error::Machines)?;
-            state.world = world;
+        (state.ledger.commit(&state.accounts)).map_err(Error::at(&self.folder.changes()))?;
+        let Some(difference) = state.picture.update(&state.accounts) else {
+            return Ok(());
+        };
+        for id in difference.gone.iter().filter(|_| accident) {
+            self.backend.expect_loss(id);
         }
-        Ok(())
+        let update =
+            self.backend
+                .update(&state.picture.world, &difference.changed, &difference.gone);
+        update.await.map_err(Error::Machines)
     }
 
     pub(crate) async fn run(&self, command: Command) -> Result<Value, Error> {
@@ -228,6 +240,7 @@ impl Hub {
                 .collect(),
             Command::UserData => {
                 let machines = state
+                    .picture
                     .world
                     .machines
                     .iter()
@@ -263,13 +276,7 @@ impl Hub {
 
     async fn remove(&self, state: &mut State, resource: &Resource) -> Result<bool, Error> {
         let found = state.accounts.remove(resource);
-        let remaining = state.accounts.world().machines;
-        for machine in &state.world.machines {
-            if remaining.iter().all(|other| other.id != machine.id) {
-                self.backend.expect_loss(&machine.id);
-            }
-        }
-        self.commit(state).await?;
+        self.commit_as(state, true).await?;
         Ok(found)
     }
 }

@@ -13,15 +13,18 @@ mod folder;
 mod hetzner;
 mod hub;
 mod json;
+mod ledger;
 mod log;
 pub mod machines;
 mod multipart;
 mod options;
+mod picture;
 mod premises;
 mod proxmox;
 mod sandbox;
 mod server;
 mod store;
+mod table;
 mod wire;
 
 pub use cloud::{Resource, Service};

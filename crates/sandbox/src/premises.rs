@@ -1,5 +1,6 @@
 //! Machines that run outside any cloud's API, and the keys that open them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
@@ -12,8 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use crate::cloud::Machines;
 use crate::fixtures::{ExistingBastion, installed_image};
 use crate::machines::{Disk, Drive, Image, Interface, Machine, Network, World};
+use crate::table::{Revision, Row, Table};
 
 const BOOT_DISK_SIZE: u64 = 128 << 30;
 const BASTION: &str = "bastion";
@@ -123,10 +126,35 @@ fn drive(node: &Node) -> Drive {
 pub(crate) struct Premises {
     seed: u64,
     installed: u32,
-    machines: BTreeMap<String, Machine>,
+    #[serde(default, skip_serializing)]
+    machines: Table<Machine>,
     names: BTreeMap<String, Vec<IpAddr>>,
     /// Each `known_hosts` pattern with its key.
     host_keys: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tag {
+    /// Those of its first interface.
+    Addresses(Vec<IpAddr>),
+    Network(String),
+}
+
+impl Row for Machine {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let networks = self
+            .interfaces
+            .iter()
+            .map(|it| Tag::Network(it.network.clone()));
+        networks.chain([addresses(self)]).collect()
+    }
+}
+
+fn addresses(machine: &Machine) -> Tag {
+    let first = machine.interfaces.first();
+    Tag::Addresses(first.map(|it| it.addresses.clone()).unwrap_or_default())
 }
 
 impl Default for Premises {
@@ -134,7 +162,7 @@ impl Default for Premises {
         Self {
             seed: fastrand::u64(..),
             installed: 0,
-            machines: BTreeMap::new(),
+            machines: Table::default(),
             names: BTreeMap::new(),
             host_keys: BTreeMap::new(),
         }
@@ -196,8 +224,11 @@ impl Premises {
 
     /// A machine that is already there keeps its system, and takes on the disks.
     fn install(&mut self, mut machine: Machine) {
-        if let Some(known) = self.machines.get_mut(&machine.name) {
-            (known.drive, known.disks) = (machine.drive, machine.disks);
+        if let Some(known) = self.machines.get(&machine.name) {
+            let differs = (&known.drive, &known.disks) != (&machine.drive, &machine.disks);
+            if differs && let Some(known) = self.machines.get_mut(&machine.name) {
+                (known.drive, known.disks) = (machine.drive, machine.disks);
+            }
             return;
         }
         self.installed += 1;
@@ -207,9 +238,7 @@ impl Premises {
 
     pub(crate) fn add_host(&mut self, Host { mut machine, login }: Host) -> io::Result<()> {
         // A new name in the cluster file makes no new machine.
-        let addresses = |it: &Machine| it.interfaces.first().map(|link| link.addresses.clone());
-        let mut known = self.machines.values();
-        if let Some(known) = known.find(|it| addresses(it) == addresses(&machine)) {
+        if let Some(known) = self.machines.tagged(&addresses(&machine)).next() {
             machine.name.clone_from(&known.name);
         }
         if let Some(login) = login {
@@ -265,14 +294,22 @@ impl Premises {
         self.machines.remove(name).is_some()
     }
 
+    pub(crate) fn changes(&self, since: Revision) -> impl Serialize {
+        [("machines", self.machines.changes(since))]
+    }
+
+    pub(crate) fn machines(&self, since: Revision) -> Machines {
+        let changes = self.machines.changes(since).into_iter();
+        Vec::from_iter(changes.map(|(name, it)| (name, it.map(Cow::into_owned))))
+    }
+
     /// Comes after the clouds, so that the bastion has a route into their networks.
     pub(crate) fn describe(&self, world: &mut World) {
-        let ids: BTreeSet<_> = self
-            .machines
-            .values()
-            .flat_map(|machine| &machine.interfaces)
-            .map(|interface| interface.network.clone())
-            .collect();
+        let tags = self.machines.tags_from(&Tag::Network(String::new()));
+        let ids = BTreeSet::from_iter(tags.into_iter().filter_map(|tag| match tag {
+            Tag::Network(id) => Some(id),
+            Tag::Addresses(_) => None,
+        }));
         let flat = ids.iter().filter(|id| *id != BASTION_NETWORK);
         world.networks.extend(flat.map(|id| Network {
             id: id.clone(),
@@ -292,7 +329,7 @@ impl Premises {
                 ..Network::default()
             });
         }
-        world.machines.extend(self.machines.values().cloned());
+
         world.names.extend(self.names.clone());
     }
 }

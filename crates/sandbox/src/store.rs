@@ -1,6 +1,7 @@
 //! JSON files that a killed process never leaves half written.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
 use serde::Serialize;
@@ -13,6 +14,23 @@ pub(crate) fn load<T: DeserializeOwned + Default>(path: &Path) -> io::Result<T> 
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
         Err(error) => Err(error),
     }
+}
+
+/// Reads a file of one value a line, if there is one, but for a last line that a kill cut short.
+pub(crate) fn read_lines<T: DeserializeOwned>(
+    path: &Path,
+    mut take: impl FnMut(T),
+) -> io::Result<()> {
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        file => BufReader::new(file?),
+    };
+    let mut line = Vec::new();
+    while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        take(serde_json::from_slice(&line)?);
+        line.clear();
+    }
+    Ok(())
 }
 
 /// Replaces `path` with `value` as JSON.

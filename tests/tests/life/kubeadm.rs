@@ -119,3 +119,35 @@ async fn an_upgrade_goes_by_the_arguments_that_come_with_it() {
         "rules: []"
     );
 }
+
+#[tokio::test]
+async fn a_worker_whose_join_loses_the_api_joins_again_but_not_for_ever() {
+    let tokens = |trial: &Trial| {
+        let secrets = trial.kubernetes(
+            "GET",
+            "/api/v1/namespaces/kube-system/secrets",
+            &Value::Null,
+        );
+        secrets
+            .unwrap()
+            .to_string()
+            .matches("bootstrap-token-")
+            .count()
+    };
+    let mut trial = Trial::new(EXISTING.cluster(3, 1)).await;
+    trial.machines().interrupt_joins("demo-work-01", 2).unwrap();
+    trial.apply().await;
+    trial.assert_healthy().await;
+    assert_eq!(tokens(&trial), 0);
+
+    EXISTING.resize(&mut trial.file, 1, 2);
+    trial.machines().interrupt_joins("demo-work-02", 5).unwrap();
+    let error = trial.fail(Intent::apply()).await;
+    assert!(
+        error.contains("kubeadm join") && error.contains("connection refused"),
+        "{error}"
+    );
+    assert_eq!(tokens(&trial), 0);
+    trial.apply().await;
+    trial.assert_healthy().await;
+}

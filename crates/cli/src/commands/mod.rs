@@ -12,6 +12,8 @@ mod ssh;
 
 use std::process::ExitCode;
 
+use rustix::process::{Resource, getrlimit, setrlimit};
+
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result};
 use crate::output;
@@ -67,9 +69,24 @@ pub(crate) fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> 
 
 /// Runs a command that talks to a cloud or the sandbox. The others are spared starting a runtime.
 fn online<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    allow_many_connections();
     let runtime = tokio::runtime::Runtime::new().map_err(Failure::System)?;
     let outcome = runtime.block_on(Box::pin(command));
     // A read of the terminal cannot be cancelled, and must not keep the program alive.
     runtime.shutdown_background();
     outcome
+}
+
+/// Each node has a connection, and a shell allows 1,024 open files, or 256 on macOS.
+fn allow_many_connections() {
+    let mut limit = getrlimit(Resource::Nofile);
+    // macOS refuses more than the second, whatever its hard limit says.
+    for wanted in [65_536, 10_240] {
+        let wanted = limit.maximum.map_or(wanted, |most| most.min(wanted));
+        let before = limit.current.replace(wanted);
+        if before.is_none_or(|it| it >= wanted) || setrlimit(Resource::Nofile, limit).is_ok() {
+            return;
+        }
+        limit.current = before;
+    }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use async_trait::async_trait;
 use keelwright_model::Stage;
-use keelwright_netplan::Observed;
+use keelwright_netplan::{Lock, Observed, ObservedMachine};
 use keelwright_providers::{self as providers, BootData};
 use tokio::sync::OnceCell;
 use tokio::sync::mpsc::UnboundedSender;
@@ -45,6 +45,47 @@ impl<'a> Guests<'a> {
         }
     }
 
+    /// Takes into the lock what the cloud has assigned, but for what only `except` is about.
+    fn take_in(&self, observed: &Observed, except: &str) -> Result<()> {
+        let (mut whole, lock) = (observed.clone(), self.cx.lock());
+        let mut machines = std::mem::take(&mut whole.machines);
+        machines.retain(|name, it| name != except && lock.observed.machines.get(name) != Some(it));
+        if machines.is_empty() && whole == lock.observed.without_machines() {
+            return Ok(());
+        }
+        self.cx.update_lock(|lock| {
+            lock.observed.machines.extend(machines);
+            whole.machines = std::mem::take(&mut lock.observed.machines);
+            lock.observed = whole;
+        })
+    }
+
+    /// Returns once the lock's file has all that a machine's boot data is made from.
+    async fn record(&self, name: &str, observed: &Observed) -> Result<()> {
+        let cx = self.cx;
+        self.take_in(observed, name)?;
+        let own = observed.machines.get(name);
+        let login = cx.machine(name).map(|it| cx.wanted_login(&it)).ok();
+        let (machine, assigned, is_built) =
+            (name.to_owned(), own.cloned(), self.building.contains(name));
+        let note = move |lock: &mut Lock| {
+            set_assigned(lock, &machine, assigned.as_ref());
+            if is_built {
+                lock.forget_machine(&machine);
+                // Also tells a later run that this machine is one that the lock has seen made.
+                if let Some(entry) = lock.machines.get_mut(&machine) {
+                    (entry.login, entry.booting) = (login.clone(), true);
+                }
+            }
+        };
+        cx.update_lock_together(note).await?;
+        // The end of a stage may have come in between, and knows of no disks that are only planned.
+        if cx.lock().observed.machines.get(name) != own {
+            cx.update_lock(|lock| set_assigned(lock, name, own))?;
+        }
+        Ok(())
+    }
+
     async fn await_forwarding(&self) -> Result<()> {
         let cx = self.cx;
         let Some(bastion) = cx.bastion() else {
@@ -72,26 +113,14 @@ impl<'a> Guests<'a> {
 #[async_trait]
 impl providers::Guests for Guests<'_> {
     async fn boot_data(&self, machine: &str, observed: &Observed) -> providers::Result<BootData> {
-        let login = self.cx.machine(machine).map(|it| self.cx.wanted_login(&it));
-        let noted = self.cx.update_lock(|lock| {
-            lock.observed = observed.clone();
-            if self.building.contains(machine) {
-                lock.forget_machine(machine);
-                // Also tells a later run that this machine is one that the lock has seen made.
-                if let Some(entry) = lock.machines.get_mut(machine) {
-                    (entry.login, entry.booting) = (login.ok(), true);
-                }
-            }
-        });
-        noted
+        self.record(machine, observed)
+            .await
             .and_then(|()| self.distribution.boot_data(self.cx, machine))
             .map_err(permanent)
     }
 
     async fn await_way_out(&self, observed: &Observed) -> providers::Result<()> {
-        self.cx
-            .update_lock(|lock| lock.observed = observed.clone())
-            .map_err(permanent)?;
+        self.take_in(observed, "").map_err(permanent)?;
         self.way_out
             .get_or_try_init(|| self.await_forwarding())
             .await
@@ -121,6 +150,16 @@ impl providers::Guests for Guests<'_> {
             self.reached.send(stage).ok();
         }
     }
+}
+
+fn set_assigned(lock: &mut Lock, name: &str, assigned: Option<&ObservedMachine>) {
+    match assigned {
+        Some(assigned) => lock
+            .observed
+            .machines
+            .insert(name.to_owned(), assigned.clone()),
+        None => lock.observed.machines.remove(name),
+    };
 }
 
 fn permanent(error: Error) -> providers::Error {

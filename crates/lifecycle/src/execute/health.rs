@@ -40,16 +40,18 @@ impl Executor<'_> {
 
     async fn ailment(self, node: &Machine, ready: bool) -> Result<Option<String>> {
         let (cx, name) = (self.cx, node.name.as_str());
-        let api = if node.is_control_plane() {
+        let (api, object) = if node.is_control_plane() {
             let (api, members) = (Api::of(cx, node).await?, self.control()?.members(cx, node));
             if !(members.await?.iter()).any(|it| it.name == name && !it.learner) {
                 return Ok(Some("it has no vote in etcd".into()));
             }
-            api
+            let object = api.node(name).await?;
+            (api, object)
         } else {
-            Api::probe(cx, None).await?
+            Api::with_node(cx, name).await?
         };
-        Ok(match self.label(&api, name).await? {
+        self.label(&api, name, object.as_ref()).await?;
+        Ok(match object {
             None => Some("it has not registered".into()),
             Some(object) if ready && !object.is_ready() => object.trouble(),
             Some(_) => None,

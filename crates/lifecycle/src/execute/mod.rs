@@ -8,12 +8,10 @@ mod health;
 mod progress;
 mod steps;
 
-use std::collections::BTreeSet;
-
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use keelwright_planner::{Change, Operation, Stage, Step};
+use keelwright_planner::{Change, Operation, Step};
 use keelwright_providers::Provider;
 use tokio::sync::{Mutex, mpsc};
 
@@ -22,9 +20,6 @@ use crate::nodes::Distribution;
 use crate::observe::{Cloud, Observer};
 use crate::reach::Context;
 use crate::{Error, Result};
-
-/// How many workers are worked on at once.
-const AT_ONCE: usize = 32;
 
 /// What every step works with.
 #[derive(Clone, Copy)]
@@ -77,18 +72,17 @@ impl Executor<'_> {
         let (mut progress, mut failure) = (Progress::new(self.cx, steps), None);
         let mut running: FuturesUnordered<BoxFuture<'_, (Vec<usize>, Result<()>)>> =
             FuturesUnordered::new();
-        let (mut in_cloud, mut on_workers) = (Vec::new(), BTreeSet::new());
+        let mut in_cloud = Vec::new();
         loop {
             // The engine takes all that is ready in one go, since it can overlap the work.
             let is_idle = in_cloud.is_empty();
             for (place, step) in progress.ready() {
                 let is_cloud = matches!(step.operation, Operation::Cloud(_));
-                let is_limited = !is_cloud && step.stage >= Stage::Workers;
-                if (is_cloud && !is_idle) || (is_limited && on_workers.len() >= AT_ONCE) {
+                if is_cloud && !is_idle {
                     continue;
                 }
                 progress.start(place);
-                on_workers.extend(is_limited.then_some(place));
+
                 if is_cloud {
                     in_cloud.push((place, step));
                 } else {
@@ -116,7 +110,7 @@ impl Executor<'_> {
                     let Some((places, result)) = ended else { break };
                     in_cloud.retain(|(place, _)| !places.contains(place));
                     for place in places {
-                        on_workers.remove(&place);
+
                         match &result {
                             Ok(()) => progress.finish(place),
                             Err(_) => progress.fail(place),

@@ -279,28 +279,29 @@ impl<'a> Executor<'a> {
             match step.operation {
                 Operation::Cordon => api.cordon(name).await.map(drop),
                 Operation::Uncordon => api.uncordon(name).await,
-                _ => self.label(&api, name).await.map(drop),
+                _ => self.label(&api, name, api.node(name).await?.as_ref()).await,
             }
         };
         self.persist(name, "be updated in Kubernetes", minutes(5), mark)
             .await
     }
 
-    /// Corrects a node's labels and taints, and returns it as it was, if it has registered.
-    pub(super) async fn label(self, api: &Api<'_>, name: &str) -> Result<Option<NodeObject>> {
-        let object = api.node(name).await?;
+    /// Corrects a node's labels and taints, if it has registered.
+    pub(super) async fn label(
+        self,
+        api: &Api<'_>,
+        name: &str,
+        object: Option<&NodeObject>,
+    ) -> Result<()> {
         let marks = self
             .cx
             .cluster()
             .node(name)
             .map(|it| Marks::of(self.cx, it));
-        if let Some(correction) = marks
-            .zip(object.as_ref())
-            .and_then(|(it, node)| it.correction(node))
-        {
+        if let Some(correction) = marks.zip(object).and_then(|(it, node)| it.correction(node)) {
             api.merge(&node_path(name), &correction.patch).await?;
         }
-        Ok(object)
+        Ok(())
     }
 }
 

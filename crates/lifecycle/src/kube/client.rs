@@ -4,6 +4,7 @@
 //! would also make every program that depends on this crate choose a Kubernetes version.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,17 +19,19 @@ use keelwright_pki::Certificate;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_rustls::client::TlsStream;
 
 use super::{List, NODES, NodeObject, node_path, object_path};
 use crate::reach::Stream;
-use crate::reach::{Context, Credentials, Machine};
+use crate::reach::{Context, Credentials, Machine, locked};
 use crate::{Error, Result};
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(60);
 /// Room for the Node objects of the largest cluster that a file can describe.
 const LARGEST_REPLY: usize = 512 << 20;
+/// Of all steps, to one API server. It serves hundreds, but the nodes that join need those.
+const REQUESTS_AT_ONCE: usize = 32;
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -39,9 +42,14 @@ type Connection = SendRequest<Full<Bytes>>;
 pub(crate) struct Kube<'a> {
     cx: &'a Context,
     server: Machine,
-    credentials: std::sync::Arc<Credentials>,
+    credentials: Arc<Credentials>,
     idle: Mutex<Vec<Connection>>,
+    places: Arc<Semaphore>,
 }
+
+/// By control plane.
+#[derive(Default)]
+struct Places(std::sync::Mutex<BTreeMap<String, Arc<Semaphore>>>);
 
 struct Reply {
     status: StatusCode,
@@ -56,8 +64,14 @@ struct Failure {
 impl Context {
     /// The Kubernetes API of one control plane.
     pub(crate) fn kube(&self, server: &Machine) -> Result<Kube<'_>> {
+        let places = Arc::clone(
+            locked(&self.shared::<Places>().0)
+                .entry(server.name.clone())
+                .or_insert_with(|| Arc::new(Semaphore::new(REQUESTS_AT_ONCE))),
+        );
         Ok(Kube {
             cx: self,
+            places,
             server: server.clone(),
             credentials: self.credentials()?,
             idle: Mutex::default(),
@@ -222,6 +236,7 @@ impl Kube<'_> {
             .header(header::CONTENT_TYPE, content_type)
             .body(Full::from(body))
             .map_err(|error| Error::unexpected(format!("the Kubernetes path {path}"), error))?;
+        let _place = self.places.acquire().await;
         let reply = tokio::time::timeout(REQUEST_LIMIT, self.exchange(request))
             .await
             .map_err(|e| self.lost(e))??;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, TryStreamExt};
 use keelwright_netplan::MachineRole;
 use keelwright_planner::{Action, Bastion, Goal, Node, NodeState, Observed, Origin, Role, kind};
 
@@ -12,9 +13,6 @@ use crate::nodes::upkeep;
 use crate::reach::Machine;
 use crate::wait::{BOOT, GLANCE};
 use crate::{Error, Result};
-
-/// How many machines are looked at together.
-const AT_ONCE: usize = 32;
 
 impl Observer<'_> {
     /// Finds the addresses of machines that carry our mark and that the lock has never heard of.
@@ -57,7 +55,7 @@ impl Observer<'_> {
         let replaced = changes_that(Action::Replace, kind::MACHINE);
         let observed = survey.observed();
 
-        let mut looks = Vec::new();
+        let mut looks = FuturesOrdered::new();
         for machine in cx.nodes() {
             let mut node = self.describe(&machine);
             let is_there = made.remove(&machine.name) || !cx.owns_machines();
@@ -76,9 +74,9 @@ impl Observer<'_> {
                 };
                 Ok::<_, Error>(node)
             };
-            looks.push(look.boxed());
+            looks.push_back(look.boxed());
         }
-        let mut nodes: Vec<Node> = stream::iter(looks).buffered(AT_ONCE).try_collect().await?;
+        let mut nodes: Vec<Node> = looks.try_collect().await?;
         for node in nodes.iter_mut().filter(|node| node.machine.is_unknown()) {
             if let Some(why) = unreachable.get(&node.name) {
                 node.machine = Observed::Unknown(why.clone());

@@ -13,12 +13,14 @@ use keelwright_render::{Inputs, Object};
 
 use super::dialer::Dialer;
 use super::{Credentials, Host, Machine, Stream};
+use crate::batch::Batch;
 use crate::record::Record;
 use crate::wait::Waiter;
 use crate::{Event, Project, Result};
 use keelwright_pki::Subject;
 
 pub(crate) type Listener = Arc<dyn Fn(Event) + Send + Sync>;
+type Edit = Arc<dyn Fn(&mut Lock) + Send + Sync>;
 
 pub(crate) struct Context {
     pub(crate) project: Project,
@@ -29,6 +31,9 @@ pub(crate) struct Context {
     pub(crate) bastion_turn: tokio::sync::Mutex<()>,
     listener: Listener,
     lock: Mutex<Arc<Lock>>,
+    edits: Batch<Edit, ()>,
+    /// What the layers above share among their steps, by its type.
+    shared: Mutex<http::Extensions>,
     /// Until a run begins, the lock changes in memory only: a plan writes nothing.
     writing: AtomicBool,
     /// Both change with each phase of a rotation.
@@ -57,6 +62,8 @@ impl Context {
             bastion_turn: tokio::sync::Mutex::default(),
             listener,
             lock: Mutex::new(Arc::new(lock)),
+            edits: Batch::default(),
+            shared: Mutex::default(),
             writing: AtomicBool::new(false),
             credentials: Mutex::default(),
             secrets: Mutex::default(),
@@ -123,6 +130,45 @@ impl Context {
             *current = Arc::new(next);
         }
         Ok(())
+    }
+
+    /// The same for what is done for every node. The edits that wait are written together, and
+    /// nobody sees one before it has been.
+    pub(crate) async fn update_lock_together(
+        &self,
+        edit: impl Fn(&mut Lock) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let write = |edits: Vec<Edit>| {
+            std::future::ready(self.update_lock(|lock| edits.iter().for_each(|edit| edit(lock))))
+        };
+        // A write blocks every step, and takes longer the more nodes there are.
+        (self.edits.ask(Arc::new(edit), write, |_, took| took * 8)).await
+    }
+
+    /// Changes what the lock has of one machine, if it has the machine.
+    pub(crate) async fn update_machine(
+        &self,
+        name: &str,
+        edit: impl Fn(&mut keelwright_netplan::Machine) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let is_news = self.lock().machines.get(name).is_some_and(|before| {
+            let mut after = before.clone();
+            edit(&mut after);
+            after != *before
+        });
+        if !is_news {
+            return Ok(());
+        }
+        let name = name.to_owned();
+        self.update_lock_together(move |lock| {
+            lock.machines.get_mut(&name).into_iter().for_each(&edit)
+        })
+        .await
+    }
+
+    /// The session's one value of a type.
+    pub(crate) fn shared<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        Arc::clone(locked(&self.shared).get_or_insert_default())
     }
 
     pub(crate) fn note_founded(&self) -> Result<()> {

@@ -2,6 +2,7 @@
 //! by either way.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -16,10 +17,12 @@ use super::{Context, Host, Machine, Stream, locked, login, operator, tcp};
 use crate::{Error, Refusal, Result};
 
 const RELAY: &str = "the bastion";
+/// sshd has a file open for each connection that it forwards, and usually 1,024 for each login.
+const NODES_PER_RELAY_LOGIN: usize = 256;
 
 type Slot = Arc<tokio::sync::Mutex<Option<Arc<Ssh>>>>;
 
-/// Keeps one SSH connection per machine, and one per relay.
+/// Keeps one SSH connection per machine, and one or a few per relay.
 #[derive(Default)]
 pub(crate) struct Dialer {
     connections: Mutex<BTreeMap<String, Slot>>,
@@ -96,7 +99,9 @@ impl Dialer {
             Route::ControlPlane => self.open_relay(cx, cx.control_planes()),
         };
         // No machine can have a name with a space.
-        let relay = self.shared(&format!("by {route:?}"), open).await?;
+        let relay = self
+            .shared(&format!("by {route:?} {}", lane(cx, &machine.name)), open)
+            .await?;
         let forwarded = relay.forward(&private.to_string(), port).await;
         forwarded.map_err(|error| {
             let cause = error.cause();
@@ -123,7 +128,9 @@ impl Dialer {
             Ssh::open(&name, stream, &identity).await
         };
         async move {
-            let relay = self.shared(&format!("by {jump:?}"), open.boxed()).await?;
+            let relay = self
+                .shared(&format!("by {jump:?} {}", lane(cx, name)), open.boxed())
+                .await?;
             relay.forward(&target.host, port).await.map_err(|error| {
                 let (through, to, cause) = (&jump.host, &target.host, error.cause());
                 Error::unreachable(
@@ -232,6 +239,12 @@ impl Dialer {
             None => Ok(Arc::clone(slot.insert(Arc::new(open.await?)))),
         }
     }
+}
+
+/// Which of the logins to a relay leads to a machine.
+fn lane(cx: &Context, machine: &str) -> u64 {
+    let lanes = cx.cluster().nodes().len().div_ceil(NODES_PER_RELAY_LOGIN);
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(machine) % lanes.max(1) as u64
 }
 
 /// The shell of the rescue system at a public address.

@@ -31,7 +31,26 @@ impl HostKeys {
     /// for a port that has none of its own.
     pub(super) fn listed(file: &str, host: &str, port: u16) -> Option<Self> {
         let host = host.to_lowercase();
-        let entries: Vec<Entry> = KnownHosts::new(file).flatten().collect();
+        let with_port = (port != 22).then(|| format!("[{host}]:{port}"));
+        // Reading a key is slow, and a file with a line for each node is read for each node.
+        let may_matter = |line: &&str| {
+            let patterns = line.split_whitespace().next().unwrap_or_default();
+            let is_host = |it: &str| {
+                with_port
+                    .iter()
+                    .chain([&host])
+                    .any(|name| name.eq_ignore_ascii_case(it))
+            };
+            match patterns.as_bytes() {
+                [b'|', ..] => (patterns.parse())
+                    .is_ok_and(|it| with_port.iter().chain([&host]).any(|name| names(&it, name))),
+                bytes => {
+                    bytes.iter().any(|it| b"@*?".contains(it)) || patterns.split(',').any(is_host)
+                }
+            }
+        };
+        let lines = file.lines().filter(may_matter);
+        let entries: Vec<Entry> = lines.flat_map(KnownHosts::new).flatten().collect();
         let marked = |marker| (entries.iter()).filter(move |it| it.marker().copied() == marker);
         let revoked = marked(Some(Marker::Revoked)).map(|it| it.public_key().key_data().clone());
         let revoked = Vec::from_iter(revoked);
@@ -40,7 +59,6 @@ impl HostKeys {
             let keys = own.map(|entry| entry.public_key().clone());
             Vec::from_iter(keys.filter(|key| !revoked.contains(key.key_data())))
         };
-        let with_port = (port != 22).then(|| format!("[{host}]:{port}"));
         let (keys, authorities) = (with_port.iter().chain([&host]))
             .map(|name| {
                 (

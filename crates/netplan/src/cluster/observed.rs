@@ -58,6 +58,20 @@ impl Observed {
         *self == Self::default()
     }
 
+    /// What concerns the cluster as a whole.
+    #[must_use]
+    pub fn without_machines(&self) -> Self {
+        Self {
+            machines: BTreeMap::new(),
+            api_addresses: self.api_addresses.clone(),
+            api_names: self.api_names.clone(),
+            load_balancers: self.load_balancers.clone(),
+            egress_addresses: self.egress_addresses.clone(),
+            existing_bastion: self.existing_bastion,
+            cloud: self.cloud.clone(),
+        }
+    }
+
     /// The public addresses of a machine; none if it has none or does not exist.
     pub fn public_addresses(&self, machine: &str) -> &[IpAddr] {
         self.machines

@@ -83,7 +83,7 @@ impl Draft<'_> {
             self.prepare_after(&ready, node);
             self.join(Operation::Join, node);
         }
-        Ok(self.world.rules.workers_join_early.then_some(open))
+        Ok(Some(open))
     }
 
     /// Makes sure of every machine that may hold etcd data, and removes those that a failed first

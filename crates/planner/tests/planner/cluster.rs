@@ -286,19 +286,16 @@ impl Cluster {
 }
 
 pub(crate) const K3S: Rules = Rules {
-    workers_join_early: true,
     reimages_a_pair: true,
     restore_keeps_disks: true,
     upgrades_by_joining: true,
     is_immutable: false,
 };
 pub(crate) const KUBEADM: Rules = Rules {
-    workers_join_early: false,
     upgrades_by_joining: false,
     ..K3S
 };
 pub(crate) const TALOS: Rules = Rules {
-    workers_join_early: true,
     reimages_a_pair: false,
     restore_keeps_disks: false,
     upgrades_by_joining: true,

@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Engine;
+use crate::graph::Wanted;
 use crate::{
     Blueprint, BootData, Error, Found, Graph, Guests, Inventory, Key, Owner, Pace, Provider, Ref,
     Resource, Result, locked,
@@ -19,6 +20,10 @@ pub(super) struct Run<'a> {
     pub(super) engine: &'a Engine,
     pub(super) blueprint: &'a Blueprint,
     pub(super) graph: &'a Graph,
+    /// For each resource, the wanted ones that refer to it.
+    pub(super) users: BTreeMap<&'a Key, Vec<(&'a Key, &'a Wanted)>>,
+    /// The keys of what exists or is wanted, by the worker whose it is, if any.
+    pub(super) parts: BTreeMap<Option<String>, BTreeSet<Key>>,
     pub(super) guests: &'a dyn Guests,
     pub(super) inventory: &'a Mutex<Inventory>,
     /// The resources that this run has yet to finish.
@@ -26,6 +31,36 @@ pub(super) struct Run<'a> {
     /// Fires on cancellation and on the first failure.
     pub(super) stopping: CancellationToken,
     pub(super) turns: Mutex<BTreeMap<String, Arc<Semaphore>>>,
+}
+
+pub(super) fn users(graph: &Graph) -> BTreeMap<&Key, Vec<(&Key, &Wanted)>> {
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    for (key, wanted) in &graph.wanted {
+        for used in &wanted.references {
+            users.entry(used).or_default().push((key, wanted));
+        }
+    }
+    users
+}
+
+pub(super) fn parts(
+    blueprint: &Blueprint,
+    graph: &Graph,
+    inventory: &Inventory,
+) -> BTreeMap<Option<String>, BTreeSet<Key>> {
+    let is_worker =
+        |name: &&String| (blueprint.cluster.node(name)).is_some_and(|it| !it.is_control_plane());
+    let found = inventory
+        .records
+        .iter()
+        .filter(|(key, _)| !graph.wanted.contains_key(key));
+    let wanted = graph.wanted.iter().map(|(key, it)| (key, &it.machine));
+    let mut parts = BTreeMap::<_, BTreeSet<_>>::new();
+    for (key, machine) in found.map(|(key, it)| (key, &it.machine)).chain(wanted) {
+        let worker = machine.as_ref().filter(is_worker).cloned();
+        parts.entry(worker).or_default().insert(key.clone());
+    }
+    parts
 }
 
 /// One resource within a run.
@@ -98,6 +133,12 @@ impl<'a, P: Provider> Context<'a, P> {
         locked(self.run.inventory).observed()
     }
 
+    /// The same without the other workers, on which nothing of a machine depends.
+    pub(crate) fn observed_by(&self, machine: &str) -> Observed {
+        let parts = [None, Some(machine.to_owned())].map(|it| self.run.parts.get(&it));
+        locked(self.run.inventory).observed_among(parts.into_iter().flatten().flatten())
+    }
+
     /// The outputs of a resource that this one refers to.
     ///
     /// # Errors
@@ -152,7 +193,10 @@ impl<'a, P: Provider> Context<'a, P> {
     /// # Errors
     /// Those of [`Guests::boot_data`].
     pub async fn boot_data(&self, machine: &str) -> Result<BootData> {
-        self.run.guests.boot_data(machine, &self.observed()).await
+        self.run
+            .guests
+            .boot_data(machine, &self.observed_by(machine))
+            .await
     }
 
     /// Waits for the turn on `subject`, for services that take one change at a time per network

@@ -178,10 +178,13 @@ impl Engine {
             .collect();
         let steps = order::steps(&survey.graph, &locked(&survey.inventory), &changes, chosen);
         let unfinished: BTreeSet<_> = steps.keys().map(|step| step.key().clone()).collect();
+        let parts = context::parts(&survey.blueprint, &survey.graph, &locked(&survey.inventory));
         let run = Run {
             engine: self,
             blueprint: &survey.blueprint,
             graph: &survey.graph,
+            users: context::users(&survey.graph),
+            parts,
             guests,
             inventory: &survey.inventory,
             unfinished: watch::Sender::new(unfinished),

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keelwright_model::Stage;
+
 use super::{Action, Change};
 use crate::graph::Wanted;
 use crate::{Graph, Inventory, Key};
@@ -24,6 +26,61 @@ impl Step {
     pub(super) fn ends(&self, change: &Change) -> bool {
         change.action != Action::Replace || matches!(self, Self::Converge(_))
     }
+}
+
+/// The steps of a run, each handed out once those that it waits for have finished.
+pub(super) struct Queue<'a> {
+    changes: &'a BTreeMap<Key, Change>,
+    waits: BTreeMap<&'a Step, usize>,
+    followers: BTreeMap<&'a Step, Vec<&'a Step>>,
+    /// Earlier stages come first, since more follows from them.
+    ready: BTreeSet<(Option<Stage>, &'a Step)>,
+    unfinished: BTreeSet<(Option<Stage>, &'a Step)>,
+}
+
+impl<'a> Queue<'a> {
+    pub(super) fn new(
+        steps: &'a BTreeMap<Step, BTreeSet<Step>>,
+        changes: &'a BTreeMap<Key, Change>,
+    ) -> Self {
+        let mut followers = BTreeMap::<_, Vec<_>>::new();
+        for (step, earlier) in steps {
+            for earlier in earlier {
+                followers.entry(earlier).or_default().push(step);
+            }
+        }
+        let free = steps.iter().filter(|(_, earlier)| earlier.is_empty());
+        Self {
+            changes,
+            waits: steps.iter().map(|(step, it)| (step, it.len())).collect(),
+            followers,
+            ready: free.map(|(step, _)| staged(changes, step)).collect(),
+            unfinished: steps.keys().map(|step| staged(changes, step)).collect(),
+        }
+    }
+
+    pub(super) fn next_ready(&mut self) -> Option<&'a Step> {
+        self.ready.pop_first().map(|(_, step)| step)
+    }
+
+    pub(super) fn finish(&mut self, step: &'a Step) {
+        self.unfinished.remove(&staged(self.changes, step));
+        for follower in self.followers.remove(step).unwrap_or_default() {
+            if let Some(waits) = self.waits.get_mut(follower) {
+                *waits -= 1;
+                (self.ready).extend((*waits == 0).then(|| staged(self.changes, follower)));
+            }
+        }
+    }
+
+    /// The earliest stage that has a step still to finish.
+    pub(super) fn earliest_stage(&self) -> Option<Stage> {
+        self.unfinished.first()?.0
+    }
+}
+
+fn staged<'a>(changes: &BTreeMap<Key, Change>, step: &'a Step) -> (Option<Stage>, &'a Step) {
+    (changes.get(step.key()).map(|change| change.stage), step)
 }
 
 /// Fills in [`Change::after`], and sorts by stage and then by what waits for what.

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use keelwright_model::Stage;
+
 use tokio::time::Instant;
 
 use super::context::{Run, STOPPED, Scope};
 use super::erased::Shared;
-use super::order::Step;
+use super::order::{Queue, Step};
 use super::{Action, Change, Event, Failure};
 use crate::graph::Wanted;
 use crate::inventory::{Record, Standing};
@@ -33,21 +33,21 @@ impl Run<'_> {
     pub(super) async fn execute(
         &self,
         changes: &BTreeMap<Key, Change>,
-        mut waiting: BTreeMap<Step, BTreeSet<Step>>,
+        waiting: BTreeMap<Step, BTreeSet<Step>>,
     ) -> Outcome {
         let places = self.engine.provider.concurrency().max(1);
         let mut outcome = Outcome::default();
         let mut began = BTreeMap::new();
         let mut running = FuturesUnordered::new();
-        let mut stage = self.earliest_stage(changes);
+        let mut queue = Queue::new(&waiting, changes);
+        let mut stage = queue.earliest_stage();
         loop {
             let free = if self.stopping.is_cancelled() {
                 0
             } else {
                 places - running.len()
             };
-            for step in ready(&waiting, changes).into_iter().take(free) {
-                waiting.remove(&step);
+            for step in std::iter::from_fn(|| queue.next_ready()).take(free) {
                 let Some(change) = changes.get(step.key()) else {
                     continue;
                 };
@@ -55,7 +55,7 @@ impl Run<'_> {
                     self.engine.emit(Event::Started(change.clone()));
                     Instant::now()
                 });
-                running.push(async move { (self.step(&step, change).await, step, change) });
+                running.push(async move { (self.step(step, change).await, step, change) });
             }
             let Some((result, step, change)) = running.next().await else {
                 break;
@@ -64,9 +64,7 @@ impl Run<'_> {
                 self.fail(change, error, &mut outcome);
                 continue;
             }
-            for waits in waiting.values_mut() {
-                waits.remove(&step);
-            }
+            queue.finish(step);
             if step.ends(change) {
                 let took = began
                     .get(step.key())
@@ -77,7 +75,7 @@ impl Run<'_> {
                 self.engine.emit(Event::Finished(change.clone(), took));
                 outcome.made.push(change.clone());
             }
-            if let Some(next) = self.earliest_stage(changes)
+            if let Some(next) = queue.earliest_stage()
                 && stage.replace(next) != Some(next)
             {
                 let observed = locked(self.inventory).observed();
@@ -86,13 +84,6 @@ impl Run<'_> {
         }
         outcome.left = self.unfinished.borrow().clone();
         outcome
-    }
-
-    /// The earliest stage that has a change still to finish.
-    fn earliest_stage(&self, changes: &BTreeMap<Key, Change>) -> Option<Stage> {
-        let unfinished = self.unfinished.borrow();
-        let stages = unfinished.iter().filter_map(|key| changes.get(key));
-        stages.map(|change| change.stage).min()
     }
 
     fn fail(&self, change: &Change, error: Error, outcome: &mut Outcome) {
@@ -192,12 +183,7 @@ impl Run<'_> {
         let mut inventory = locked(self.inventory);
         if is_new {
             let renewed = BTreeSet::from([key.clone()]);
-            for (user, spec) in self
-                .graph
-                .wanted
-                .iter()
-                .filter(|(_, it)| it.references.contains(key))
-            {
+            for &(user, spec) in self.users.get(key).into_iter().flatten() {
                 if let Some(record) = inventory.records.get_mut(user) {
                     record.stale |= !spec.spec.differences(&*record.found, &renewed).is_empty();
                 }
@@ -213,14 +199,6 @@ impl Run<'_> {
         };
         inventory.records.insert(key.clone(), record);
     }
-}
-
-/// The steps that wait for nothing. Earlier stages come first, since more follows from them.
-fn ready(waiting: &BTreeMap<Step, BTreeSet<Step>>, changes: &BTreeMap<Key, Change>) -> Vec<Step> {
-    let free = waiting.iter().filter(|(_, waits)| waits.is_empty());
-    let mut ready: Vec<_> = free.map(|(step, _)| step.clone()).collect();
-    ready.sort_by_cached_key(|step| changes.get(step.key()).map(|change| change.stage));
-    ready
 }
 
 async fn update(

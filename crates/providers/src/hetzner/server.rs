@@ -316,7 +316,9 @@ impl Server {
     pub(super) async fn await_way_out(&self, cx: &Cx<'_>) -> Result<()> {
         if let Some(bastion) = &self.behind {
             cx.finished(bastion).await?;
-            cx.guests().await_way_out(&cx.observed()).await?;
+            cx.guests()
+                .await_way_out(&cx.observed_by(bastion.name()))
+                .await?;
         }
         Ok(())
     }

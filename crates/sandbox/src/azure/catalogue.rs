@@ -19,8 +19,8 @@ const WITHOUT_ZONES: &str = "australiacentral australiasoutheast canadaeast chin
 const ZONES: [&str; 3] = ["1", "2", "3"];
 const THREE_FAULT_DOMAINS: &str = "canadacentral centralus eastus eastus2 northcentralus northeurope southcentralus westeurope westus";
 
-const FAMILY_QUOTA: u64 = 1000;
-const REGION_QUOTA: u64 = 2000;
+const FAMILY_QUOTA: u64 = 10_000;
+const REGION_QUOTA: u64 = 20_000;
 const ADDRESS_QUOTA: u64 = 1000;
 const ALL_CORES: &str = "cores";
 

@@ -120,17 +120,11 @@ pub(super) fn prepare_record(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> 
 
 impl Tenant {
     fn records(&self, scope: &str) -> impl Iterator<Item = &Value> {
-        let inside = self
+        let records = self
             .entries
-            .iter()
-            .filter(move |(key, _)| is_within(key, scope));
-        inside
-            .filter(|(_, entry)| {
-                entry
-                    .kind()
-                    .is_some_and(|kind| kind.listed_as == "dnsRecord")
-            })
-            .map(|(_, entry)| &entry.body)
+            .tagged(&super::store::Tag::Record)
+            .map(|entry| &entry.body);
+        records.filter(move |record| is_within(&record.text("id").to_lowercase(), scope))
     }
 
     /// A zone's record sets, with the SOA that every zone has.

@@ -196,9 +196,9 @@ impl Tenant {
                 .entry(&id.text)
                 .map_or(Some(wanted.clone()), |known| grown(&known.body, &wanted));
             if document.is_some_and(|document| self.save(call, &id, document).is_ok()) {
-                self.entries.entry(id.key()).and_modify(|entry| {
-                    (entry.provisioned, entry.created) = (true, Default::default())
-                });
+                if let Some(entry) = self.entries.get_mut(&id.key()) {
+                    (entry.provisioned, entry.created) = (true, Default::default());
+                }
                 self.fixtures.extend(
                     names
                         .iter()

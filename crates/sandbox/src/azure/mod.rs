@@ -34,9 +34,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::Resource;
 use crate::clock::{Bucket, Time};
-use crate::cloud::{Cloud, Context};
+use crate::cloud::{Cloud, Context, Machines};
 use crate::json::Document;
 use crate::machines::{Image, World};
+use crate::table::{Revision, Table};
 use crate::wire::{Request, Response};
 use error::{ArmError, Result};
 pub(crate) use estate::Estate;
@@ -51,7 +52,8 @@ pub(crate) struct Tenant {
     uids_used: u64,
     pub(crate) operator_inside: bool,
     /// By key, which is the id in lower case.
-    entries: BTreeMap<String, Entry>,
+    #[serde(skip_serializing)]
+    entries: Table<Entry>,
     /// By the container's key and the blob's name.
     blobs: BTreeMap<String, blobs::Blob>,
     /// The keys of what was there before anyone used the tenant.
@@ -61,7 +63,8 @@ pub(crate) struct Tenant {
     registered: BTreeSet<String>,
     /// Interfaces that cannot be deleted yet.
     reservations: BTreeMap<String, Time>,
-    operations: Vec<operations::Operation>,
+    #[serde(skip_serializing)]
+    operations: Table<operations::Operation, usize>,
     #[serde(skip)]
     tokens: BTreeMap<String, tokens::Token>,
     #[serde(skip)]
@@ -86,6 +89,13 @@ impl Tenant {
             },
             estate,
         );
+    }
+
+    pub(crate) fn changes(&self, since: Revision) -> impl Serialize {
+        (
+            ("entries", self.entries.changes(since)),
+            ("operations", self.operations.changes(since)),
+        )
     }
 
     fn next_uid(&mut self) -> u64 {
@@ -116,7 +126,7 @@ impl Tenant {
     /// Everything that was made, each with its key.
     fn listed(&self) -> Vec<(String, Resource)> {
         let mut listed = Vec::new();
-        for (key, entry) in &self.entries {
+        for (key, entry) in self.entries.iter() {
             listed.extend(
                 self.listed_as(key, entry)
                     .map(|kind| (key.clone(), Resource::new(kind, entry.body.text("name")))),
@@ -243,5 +253,9 @@ impl Cloud for Tenant {
 
     fn describe(&self, world: &mut World) {
         self.add_to(world);
+    }
+
+    fn machines(&self, since: Revision) -> Machines {
+        self.changed_machines(since)
     }
 }

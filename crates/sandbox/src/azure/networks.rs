@@ -160,7 +160,14 @@ impl Tenant {
                     _ => "Connected",
                 }
             });
-            states.push((id.to_lowercase(), next.collect::<Vec<_>>()));
+            let next = Vec::from_iter(next);
+            let now = network.body.items(PEERINGS).iter();
+            if now
+                .map(|peering| peering.text(PEERING_STATE))
+                .ne(next.iter().copied())
+            {
+                states.push((id.to_lowercase(), next));
+            }
         }
         for (key, states) in states {
             let peerings = self

@@ -9,6 +9,7 @@ use super::kinds::Manner;
 use super::{Call, Tenant};
 use crate::clock::Time;
 use crate::json::merge;
+use crate::table::Row;
 use crate::wire::Response;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -20,13 +21,29 @@ pub(super) enum Effect {
     Restart,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Operation {
     key: String,
     due: Time,
     running: bool,
     effect: Effect,
     failure: Option<ArmError>,
+}
+
+/// Of one that is running.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tag {
+    Due(Time),
+    On(String),
+}
+
+impl Row for Operation {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let tags = [Tag::Due(self.due), Tag::On(self.key.clone())];
+        tags.into_iter().filter(|_| self.running).collect()
+    }
 }
 
 impl Tenant {
@@ -87,18 +104,18 @@ impl Tenant {
     }
 
     pub(super) fn is_busy(&self, key: &str) -> bool {
-        self.operations
-            .iter()
-            .any(|operation| operation.running && operation.key == key)
+        self.operations.count(&Tag::On(key.to_owned())) > 0
     }
 
     pub(super) fn finish_operations(&mut self, now: Time) -> bool {
         let mut ended = Vec::new();
-        for operation in self
+        for number in self
             .operations
-            .iter_mut()
-            .filter(|operation| operation.running && operation.due <= now)
+            .keys_between(&Tag::Due(Time::default()), &Tag::Due(now))
         {
+            let Some(operation) = self.operations.get_mut(&number) else {
+                continue;
+            };
             operation.running = false;
             ended.push((
                 operation.key.clone(),
@@ -133,7 +150,7 @@ impl Tenant {
         number
             .parse()
             .ok()
-            .and_then(|number: usize| self.operations.get(number))
+            .and_then(|number: usize| self.operations.get(&number))
             .ok_or_else(|| ArmError::not_found("NotFound", "The operation"))
     }
 

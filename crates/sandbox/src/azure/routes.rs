@@ -242,7 +242,14 @@ impl Tenant {
             request,
             self.entries
                 .iter()
+                .filter(|(key, _)| {
+                    request
+                        .parameter(SKIP_TOKEN)
+                        .is_none_or(|after| key.as_str() > after)
+                })
                 .filter(is_asked)
+                // One more than a page shows that another follows.
+                .take(PAGE_SIZE + 1)
                 .map(|(_, entry)| show(entry))
                 .collect(),
         )

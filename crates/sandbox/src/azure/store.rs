@@ -10,6 +10,7 @@ use super::kinds::{self, Kind};
 use crate::clock::Time;
 use crate::json::Document;
 use crate::machines::Image;
+use crate::table::Row;
 
 /// Fields that say who refers to a resource. They are worked out for each reply, and ignored in requests.
 const BACK_REFERENCES: [(&str, &str, &str, bool); 7] = [
@@ -75,6 +76,30 @@ pub(super) struct Reference {
     pub(super) from: String,
     /// A key.
     pub(super) to: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tag {
+    /// By its type.
+    Is(String),
+    Record,
+    /// It refers to what has this key.
+    Uses(String),
+    /// It refers to the resource with this key, or to something inside it.
+    Needs(String),
+}
+
+impl Row for Entry {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let targets = self.references.iter().map(|reference| &reference.to);
+        let is_record = self.kind().is_some_and(|it| it.listed_as == "dnsRecord");
+        (targets.flat_map(|key| [Tag::Uses(key.clone()), Tag::Needs(top_level(key))]))
+            .chain([Tag::Is(self.body.text("type").to_owned())])
+            .chain(is_record.then_some(Tag::Record))
+            .collect()
+    }
 }
 
 impl Entry {
@@ -180,7 +205,7 @@ impl Tenant {
     }
 
     pub(super) fn all(&self, kind: &'static str) -> impl Iterator<Item = &Entry> {
-        self.entries.values().filter(move |entry| entry.is(kind))
+        self.entries.tagged(&Tag::Is(kind.to_owned()))
     }
 
     /// A resource or a part of one; null if there is none.
@@ -203,12 +228,15 @@ impl Tenant {
     /// Those who refer to `id`, each with the id of the referring part.
     pub(super) fn users(&self, id: &str) -> impl Iterator<Item = (&Entry, &str)> + use<'_> {
         let key = id.to_lowercase();
-        let all = self.entries.values().flat_map(|entry| {
-            entry
-                .references
-                .iter()
-                .map(move |reference| (entry, reference))
-        });
+        let all = self
+            .entries
+            .tagged(&Tag::Uses(key.clone()))
+            .flat_map(|entry| {
+                entry
+                    .references
+                    .iter()
+                    .map(move |reference| (entry, reference))
+            });
         all.filter(move |(_, reference)| reference.to == key)
             .map(|(entry, reference)| (entry, reference.from.as_str()))
     }
@@ -297,7 +325,10 @@ impl Tenant {
                 _ => {}
             }
         }
-        for entry in self.entries.values_mut() {
+        for key in self.entries.keys() {
+            let Some(entry) = self.entries.get_mut(&key) else {
+                continue;
+            };
             prune(&mut entry.body, gone);
             entry.references = entry
                 .kind()
@@ -312,8 +343,11 @@ impl Tenant {
             .entry(key)
             .map(|entry| super::vms::taken_along(&entry.body))
             .unwrap_or_default();
-        self.entries
-            .retain(|other, _| !is_within(other, key) && !dependants.contains(other));
+        let inside = self.entries.under(key.to_owned()).map(|(other, _)| other);
+        let inside = inside.filter(|other| is_within(other, key)).cloned();
+        for other in Vec::from_iter(inside.chain(dependants)) {
+            self.entries.remove(&other);
+        }
         self.blobs.retain(|other, _| !is_within(other, key));
         self.fixtures.retain(|other| !is_within(other, key));
         self.settle_peerings();

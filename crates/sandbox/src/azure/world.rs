@@ -1,5 +1,6 @@
 //! The subscription as its machines experience it.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -11,14 +12,16 @@ use super::compute::DISK_SIZE;
 use super::id::top_level;
 use super::interfaces::{CONFIGURATIONS, POOLS, private_address};
 use super::networks::PEERINGS;
-use super::store::Entry;
+use super::store::{Entry, Tag};
 use super::vms::{DATA_DISKS, INTERFACES, OS_DISK, PUBLIC_KEYS};
 use super::{Tenant, kinds, security};
+use crate::cloud::Machines;
 use crate::json::Document;
 use crate::machines::{
     Disk, FirewallRule, HealthCheck, Interface, Listener, LoadBalancer, Machine, Network, WayOut,
     World,
 };
+use crate::table::Revision;
 
 const LONGEST_PROBE: Duration = Duration::from_secs(30);
 
@@ -31,6 +34,24 @@ fn network_of(configuration: &Value) -> String {
 }
 
 impl Tenant {
+    /// A machine is made of its own document and of those that it refers to, however indirectly.
+    pub(super) fn changed_machines(&self, since: Revision) -> Machines {
+        let (mut open, mut keys) = (
+            Vec::from_iter(self.entries.changed(since).cloned()),
+            BTreeSet::new(),
+        );
+        while let Some(key) = open.pop() {
+            if keys.insert(key.clone()) {
+                open.extend(self.entries.keys_tagged(&Tag::Needs(key)));
+            }
+        }
+        let machine = |key: String| {
+            let vm = (self.entries.get(&key)).filter(|it| it.is(kinds::VM) && it.provisioned);
+            (key, vm.map(|vm| self.machine(vm)))
+        };
+        keys.into_iter().map(machine).collect()
+    }
+
     pub(super) fn add_to(&self, world: &mut World) {
         world
             .networks
@@ -53,11 +74,7 @@ impl Tenant {
                     ..Network::default()
                 }
             }));
-        world.machines.extend(
-            self.all(kinds::VM)
-                .filter(|vm| vm.provisioned)
-                .map(|vm| self.machine(vm)),
-        );
+
         for balancer in self.all(kinds::BALANCER).map(|entry| &entry.body) {
             world.load_balancers.extend(
                 balancer

@@ -8,6 +8,7 @@ use super::servers::Status;
 use super::table::{Id, Kind, page};
 use super::{Call, Project};
 use crate::clock::Time;
+use crate::table::Row;
 use crate::wire::{Request, Response};
 
 const MOST_IDS: usize = 50;
@@ -50,6 +51,27 @@ pub(super) struct Action {
     effect: Effect,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tag {
+    Id(Id),
+    /// It has yet to end, as it will at this time.
+    Due(Time),
+    /// It has yet to end, and has this subject.
+    On(Id),
+}
+
+impl Row for Action {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let subjects = self.subjects.iter().map(|subject| Tag::On(subject.id));
+        let while_running = subjects
+            .chain([Tag::Due(self.due)])
+            .filter(|_| self.running);
+        while_running.chain([Tag::Id(self.id)]).collect()
+    }
+}
+
 impl Action {
     /// A shutdown has succeeded once its signal is sent, before the server is off.
     fn is_running(&self) -> bool {
@@ -80,14 +102,14 @@ impl Action {
 impl Project {
     pub(super) fn is_locked(&self, subject: &Subject) -> bool {
         self.actions
-            .iter()
+            .tagged(&Tag::On(subject.id))
             .any(|action| action.blocks(subject, false))
     }
 
     pub(super) fn check_idle(&self, subjects: &[Subject]) -> Result<()> {
         let is_blocked = |subject: &&Subject| {
             self.actions
-                .iter()
+                .tagged(&Tag::On(subject.id))
                 .any(|action| action.blocks(subject, subjects.len() > 1))
         };
         match subjects.iter().find(is_blocked) {
@@ -174,13 +196,14 @@ impl Project {
 
     pub(super) fn finish_actions(&mut self, now: Time) -> bool {
         let mut effects = Vec::new();
-        for action in self
+        for place in self
             .actions
-            .iter_mut()
-            .filter(|action| action.running && action.due <= now)
+            .keys_between(&Tag::Due(Time::default()), &Tag::Due(now))
         {
-            action.running = false;
-            effects.push(action.effect);
+            if let Some(action) = self.actions.get_mut(&place) {
+                action.running = false;
+                effects.push(action.effect);
+            }
         }
         for effect in &effects {
             match *effect {
@@ -209,8 +232,8 @@ impl Project {
     pub(super) fn show_action(&self, id: Id) -> Result<Response> {
         let action = self
             .actions
-            .iter()
-            .find(|action| action.id == id)
+            .tagged(&Tag::Id(id))
+            .next()
             .ok_or_else(|| ApiError::not_found("action"))?;
         Ok(Response::json(200, &json!({"action": action.view()})))
     }
@@ -222,10 +245,8 @@ impl Project {
             return Err(ApiError::usual(410, Some("deprecated_api_endpoint")));
         }
         require(ids.len() <= MOST_IDS, "id", "has too many values")?;
-        let actions: Value = self
-            .actions
-            .iter()
-            .filter(|action| ids.contains(&action.id))
+        let actions: Value = (std::collections::BTreeSet::from_iter(ids).into_iter())
+            .flat_map(|id| self.actions.tagged(&Tag::Id(id)))
             .map(Action::view)
             .collect();
         Ok(Response::json(200, &json!({"actions": actions})))
@@ -247,7 +268,7 @@ impl Project {
         };
         let actions = self
             .actions
-            .iter()
+            .values()
             .filter(|action| action.subjects.iter().any(is_subject) && is_asked(action));
         page("actions", actions.map(Action::view), request)
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::actions::{Effect, Subject};
 use super::error::{ApiError, Result, body, ensure, require, within_limit};
 use super::servers::{Server, ServerRef, Servers};
-use super::table::{Entry, Id, Kind, stored_in};
+use super::table::{Entry, Id, Kind, Tag, stored_in};
 use super::{Call, Project};
 use crate::machines::FirewallRule;
 use crate::wire::Response;
@@ -150,21 +150,28 @@ impl Kind for Firewall {
                 json!({"type": "label_selector", "label_selector": label_selector, "applied_to_resources": matched})
             }
         };
-        json!({"rules": firewall.rules, "applied_to": firewall.applied_to.iter().map(application).collect::<Value>()})
+        json!({"rules": firewall.rules, "applied_to": project.applications(firewall).iter().map(application).collect::<Value>()})
     }
 }
 
 impl Project {
+    fn applications(&self, firewall: &Entry<Firewall>) -> Vec<Servers> {
+        let ordered = self.servers.keys_tagged(&Tag::With(firewall.id));
+        let ordered = ordered.into_iter().map(Servers::one);
+        firewall.applied_to.iter().cloned().chain(ordered).collect()
+    }
+
     pub(super) fn firewalls_of(
         &self,
         server: &Entry<Server>,
     ) -> impl Iterator<Item = &Entry<Firewall>> {
         self.firewalls.iter().filter(move |firewall| {
             server.is_public()
-                && firewall
-                    .applied_to
-                    .iter()
-                    .any(|servers| servers.include(server))
+                && (server.firewalls.contains(&firewall.id)
+                    || firewall
+                        .applied_to
+                        .iter()
+                        .any(|servers| servers.include(server)))
         })
     }
 
@@ -231,6 +238,7 @@ impl Project {
             remove_from,
         } = body(call.request)?;
         let mut firewall = self.firewalls.get(id)?.item.clone();
+        firewall.applied_to = self.applications(self.firewalls.get(id)?);
         let command = match name {
             "set_rules" => {
                 firewall.rules =
@@ -268,6 +276,10 @@ impl Project {
             vec![Subject::of::<Firewall>(id)],
             |project| {
                 project.firewalls.get_mut(id)?.item = firewall;
+                let ordered = project.servers.keys_tagged(&Tag::With(id));
+                project
+                    .servers
+                    .edit(ordered, |server| server.firewalls.retain(|it| *it != id));
                 Ok(Effect::None)
             },
         )?;
@@ -276,7 +288,7 @@ impl Project {
 
     pub(super) fn check_firewall_unused(&self, id: Id) -> Result<()> {
         ensure(
-            self.firewalls.get(id)?.applied_to.is_empty(),
+            self.applications(self.firewalls.get(id)?).is_empty(),
             "resource_in_use",
         )
     }

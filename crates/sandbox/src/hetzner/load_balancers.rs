@@ -67,6 +67,16 @@ impl LoadBalancer {
         address.filter(|_| target.servers.include(server))
     }
 
+    /// At least the servers that it [`reaches`](Self::reaches), in the order of their ids.
+    pub(super) fn candidates<'a>(&self, project: &'a Project) -> Vec<&'a Entry<Server>> {
+        let ids = self
+            .targets
+            .iter()
+            .flat_map(|target| target.servers.candidates(project));
+        let ids = std::collections::BTreeSet::from_iter(ids);
+        Vec::from_iter(ids.into_iter().flat_map(|id| project.servers.get(id)))
+    }
+
     pub(super) fn reaches(&self, server: &Entry<Server>) -> bool {
         self.targets
             .iter()

@@ -26,12 +26,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Resource;
 use crate::clock::{Bucket, Time};
-use crate::cloud::{Cloud, Context};
+use crate::cloud::{Cloud, Context, Machines};
 use crate::machines::{Image, World};
+use crate::table::Revision;
 use crate::wire::{Request, Response};
 use error::{ApiError, Result};
 use servers::{Server, Servers, Status};
-use table::{Id, Kind, Table};
+use table::{Id, Kind, Table, Tag};
 
 pub(crate) const TOKEN: &str = "sandbox000000000000000000000000000000000000000000000000readwrite";
 const READ_ONLY_TOKEN: &str = "sandbox0000000000000000000000000000000000000000000000000readonly";
@@ -45,18 +46,31 @@ pub(crate) struct Project {
     ids_used: u64,
     addresses_used: u16,
     pub(crate) operator_inside: bool,
-    actions: Vec<actions::Action>,
+    #[serde(skip_serializing)]
+    actions: crate::table::Table<actions::Action, usize>,
+    #[serde(skip_serializing)]
     firewalls: Table<firewalls::Firewall>,
+    #[serde(skip_serializing)]
     images: Table<images::Image>,
+    #[serde(skip_serializing)]
     load_balancers: Table<load_balancers::LoadBalancer>,
+    #[serde(skip_serializing)]
     networks: Table<networks::Network>,
+    #[serde(skip_serializing)]
     placement_groups: Table<placement_groups::PlacementGroup>,
+    #[serde(skip_serializing)]
     primary_ips: Table<primary_ips::PrimaryIp>,
+    #[serde(skip_serializing)]
     servers: Table<Server>,
+    #[serde(skip_serializing)]
     ssh_keys: Table<ssh_keys::SshKey>,
+    #[serde(skip_serializing)]
     volumes: Table<volumes::Volume>,
     #[serde(skip)]
     rate_limit: Bucket,
+    /// The primary IPs have followed the servers up to this change.
+    #[serde(skip)]
+    addresses_settled: Revision,
 }
 
 struct Call<'a, 'c> {
@@ -65,6 +79,21 @@ struct Call<'a, 'c> {
 }
 
 impl Project {
+    pub(crate) fn changes(&self, since: Revision) -> impl Serialize {
+        (
+            ("actions", self.actions.changes(since)),
+            ("firewalls", self.firewalls.changes(since)),
+            ("images", self.images.changes(since)),
+            ("load_balancers", self.load_balancers.changes(since)),
+            ("networks", self.networks.changes(since)),
+            ("placement_groups", self.placement_groups.changes(since)),
+            ("primary_ips", self.primary_ips.changes(since)),
+            ("servers", self.servers.changes(since)),
+            ("ssh_keys", self.ssh_keys.changes(since)),
+            ("volumes", self.volumes.changes(since)),
+        )
+    }
+
     /// Ids are unique across all kinds.
     fn next_id(&mut self) -> Id {
         self.ids_used += 1;
@@ -125,31 +154,38 @@ impl Project {
         self.servers.remove(id);
         self.ssh_keys.remove(id);
         self.volumes.remove(id);
-        for firewall in self.firewalls.iter_mut() {
+        let holders = self
+            .firewalls
+            .ids_where(|it| it.applied_to.contains(&Servers::one(id)));
+        self.firewalls.edit(holders, |firewall| {
             firewall
                 .applied_to
-                .retain(|servers| *servers != Servers::one(id));
-        }
-        for balancer in self.load_balancers.iter_mut() {
-            balancer
-                .targets
-                .retain(|target| target.servers != Servers::one(id));
-            if balancer
-                .attachment
-                .is_some_and(|attachment| attachment.network == id)
-            {
-                balancer.detach();
-            }
-        }
-        for server in self.servers.iter_mut() {
-            server
-                .attachments
-                .retain(|attachment| attachment.network != id);
-            server.placement_group.take_if(|group| *group == id);
-        }
-        for volume in self.volumes.iter_mut() {
-            volume.server.take_if(|server| *server == id);
-        }
+                .retain(|servers| *servers != Servers::one(id))
+        });
+        self.load_balancers
+            .edit(self.load_balancers.keys(), |balancer| {
+                balancer
+                    .targets
+                    .retain(|target| target.servers != Servers::one(id));
+                if balancer
+                    .attachment
+                    .is_some_and(|attachment| attachment.network == id)
+                {
+                    balancer.detach();
+                }
+            });
+        self.servers
+            .edit(self.servers.keys_tagged(&Tag::With(id)), |server| {
+                server.firewalls.retain(|firewall| *firewall != id);
+                server
+                    .attachments
+                    .retain(|attachment| attachment.network != id);
+                server.placement_group.take_if(|group| *group == id);
+            });
+        self.volumes
+            .edit(self.volumes.keys_tagged(&Tag::With(id)), |volume| {
+                volume.server = None
+            });
     }
 
     fn find<T: Kind>(table: &Table<T>, resource: &Resource) -> Option<Id> {
@@ -250,5 +286,9 @@ impl Cloud for Project {
 
     fn describe(&self, world: &mut World) {
         self.add_to(world);
+    }
+
+    fn machines(&self, since: Revision) -> Machines {
+        self.changed_machines(since)
     }
 }

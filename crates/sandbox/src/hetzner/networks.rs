@@ -250,12 +250,15 @@ struct Member {
 
 impl Project {
     fn members(&self, network: Id) -> Vec<Member> {
-        let servers = self.servers.iter().flat_map(|server| {
-            server
-                .attachments
-                .iter()
-                .map(|at| (server.id, "server", at))
-        });
+        let servers = self
+            .servers
+            .tagged(&super::Tag::With(network))
+            .flat_map(|server| {
+                server
+                    .attachments
+                    .iter()
+                    .map(|at| (server.id, "server", at))
+            });
         let balancers = self
             .load_balancers
             .iter()

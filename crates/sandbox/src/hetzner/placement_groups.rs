@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::{Result, body, ensure, require, within_limit};
-use super::table::{Entry, Id, Kind, stored_in};
+use super::table::{Entry, Id, Kind, Tag, stored_in};
 use super::{Call, Project};
 use crate::wire::Response;
 
@@ -29,8 +29,7 @@ impl Kind for PlacementGroup {
 
 impl Project {
     fn servers_in_group(&self, id: Id) -> Vec<Id> {
-        self.servers
-            .ids_where(|server| server.placement_group == Some(id))
+        self.servers.keys_tagged(&Tag::With(id))
     }
 
     pub(super) fn create_placement_group(&mut self, call: &Call<'_, '_>) -> Result<Response> {

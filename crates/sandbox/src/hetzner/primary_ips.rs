@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::catalogue::Location;
 use super::error::{Result, body, ensure, require};
-use super::table::{Entry, Id, Kind, stored_in};
+use super::table::{Entry, Id, Kind, Tag, stored_in};
 use super::{Call, Project};
 use crate::wire::Response;
 
@@ -31,6 +31,10 @@ impl Kind for PrimaryIp {
     const LISTED_AS: &'static str = "primaryIp";
     stored_in!(primary_ips);
 
+    fn tags(&self) -> Vec<Tag> {
+        vec![Tag::Address(self.ip)]
+    }
+
     fn fields(address: &Entry<Self>, project: &Project) -> Value {
         let assignee = project.assignee(address);
         json!({
@@ -46,23 +50,27 @@ impl Kind for PrimaryIp {
 
 impl Project {
     fn assignee(&self, address: &PrimaryIp) -> Option<Id> {
-        self.servers
-            .ids_where(|it| it.ipv4 == Some(address.ip))
-            .pop()
+        self.servers.keys_tagged(&Tag::Address(address.ip)).pop()
     }
 
     pub(super) fn primary_ip_of(&self, ip: Ipv4Addr) -> Option<Id> {
-        self.primary_ips.ids_where(|it| it.ip == ip).pop()
+        self.primary_ips.keys_tagged(&Tag::Address(ip)).pop()
     }
 
     /// Gives each server that was ordered without one its own, which goes with it.
     pub(super) fn settle_primary_ips(&mut self) -> Result<()> {
-        let is_left =
-            |it: &Entry<PrimaryIp>| it.auto_delete && self.assignee(it).is_none() && it.fixture;
-        for id in self.primary_ips.ids_where(is_left) {
+        let since = std::mem::replace(&mut self.addresses_settled, crate::table::present());
+        let mut changed = self.servers.changed_tags(since);
+        changed.extend(self.primary_ips.changed_tags(since));
+        changed.retain(|tag| matches!(tag, Tag::Address(_)));
+        let addresses = changed.iter().flat_map(|tag| self.primary_ips.tagged(tag));
+        let left =
+            addresses.filter(|it| it.auto_delete && self.assignee(it).is_none() && it.fixture);
+        for id in Vec::from_iter(left.map(|it| it.id)) {
             self.primary_ips.remove(id);
         }
-        let bare = self.servers.iter().filter_map(|server| {
+        let servers = changed.iter().flat_map(|tag| self.servers.tagged(tag));
+        let bare = servers.filter_map(|server| {
             let ip = server.ipv4.filter(|ip| self.primary_ip_of(*ip).is_none())?;
             let location = server.location.clone();
             Some((

@@ -12,7 +12,7 @@ use super::images::Image;
 use super::labels::{Selector, is_host_name};
 use super::networks::{AttachRequest, Attachment};
 use super::placement_groups::PlacementGroup;
-use super::table::{Entry, Id, Kind, stored_in};
+use super::table::{Entry, Id, Kind, Tag, stored_in};
 use super::{Call, Project, firewalls};
 use crate::machines;
 use crate::wire::Response;
@@ -47,6 +47,9 @@ pub(super) struct Server {
     pub(super) ipv6: Option<Ipv6Addr>,
     pub(super) attachments: Vec<Attachment>,
     pub(super) placement_group: Option<Id>,
+    /// The firewalls that it was ordered with, until they take it over among their own.
+    #[serde(default)]
+    pub(super) firewalls: Vec<Id>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +95,21 @@ impl Servers {
             Self::LabelSelector { label_selector } => {
                 Selector::parse(&label_selector.selector).map(drop)
             }
+        }
+    }
+
+    /// At least those that it includes.
+    pub(super) fn candidates(&self, project: &Project) -> Vec<Id> {
+        let selector = match self {
+            Self::Server { server } => return vec![server.id],
+            Self::LabelSelector { label_selector } => &label_selector.selector,
+        };
+        // A term that some server has as a label is an equality, so all of them must have it.
+        let terms = selector.split(',').map(|term| Tag::Label(term.to_owned()));
+        let counted = terms.map(|tag| (project.servers.count(&tag), tag));
+        match counted.filter(|(count, _)| *count > 0).min() {
+            Some((_, rarest)) => project.servers.keys_tagged(&rarest),
+            None => project.servers.keys(),
         }
     }
 
@@ -167,9 +185,20 @@ impl Kind for Server {
             "rescue_enabled": server.rescue_next.is_some(), "backup_window": null, "primary_disk_size": server.disk,
             "outgoing_traffic": 0, "ingoing_traffic": 0, "included_traffic": INCLUDED_TRAFFIC,
             "protection": {"delete": server.protected, "rebuild": server.protected},
-            "volumes": project.volumes.ids_where(|volume| volume.server == Some(id)),
+            "volumes": project.volumes.keys_tagged(&Tag::With(id)),
             "load_balancers": project.load_balancers.ids_where(|balancer| balancer.reaches(server)),
         })
+    }
+
+    fn tags(&self) -> Vec<Tag> {
+        let networks = self.attachments.iter().map(|at| at.network);
+        let others = networks
+            .chain(self.placement_group)
+            .chain(self.firewalls.iter().copied());
+        (others.map(Tag::With))
+            .chain(self.ipv4.map(Tag::Address))
+            .chain(self.rescue.is_some().then_some(Tag::InRescue))
+            .collect()
     }
 
     fn is_valid_name(name: &str) -> bool {
@@ -263,6 +292,7 @@ impl Project {
                 .map(|id| self.place(AttachRequest::anywhere_in(*id), location))
                 .collect::<Result<_>>()?,
             placement_group: order.placement_group,
+            firewalls: order.firewalls.iter().map(|it| it.firewall).collect(),
             ..Server::default()
         })
     }
@@ -279,21 +309,12 @@ impl Project {
             server.is_public() || order.firewalls.is_empty(),
             "private_net_only_server",
         )?;
-        if !call
-            .context
-            .faults
-            .allows_machines(self.servers.iter().count() + 1)
-        {
+        if !call.context.faults.allows_machines(self.servers.len() + 1) {
             return Err(ApiError::limit("server_limit"));
         }
         let id = self.create(call, server)?;
         self.settle_primary_ips()?;
-        for FirewallRef { firewall } in &order.firewalls {
-            self.firewalls
-                .get_mut(*firewall)?
-                .applied_to
-                .push(Servers::one(id));
-        }
+
         for volume in &order.volumes {
             self.volumes.get_mut(*volume)?.server = Some(id);
         }

@@ -1,8 +1,9 @@
 //! What all kinds of resource share: ids, names, labels, protection, lists and pages.
 
-use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::ops::{Deref, DerefMut};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -11,6 +12,7 @@ use super::labels::{self, Labels, Selector};
 use super::{Call, Project};
 use crate::Resource;
 use crate::clock::Time;
+use crate::table::{self, Row};
 use crate::wire::{Request, Response};
 
 pub(super) type Id = u64;
@@ -18,7 +20,21 @@ pub(super) type Id = u64;
 const DEFAULT_PAGE: usize = 25;
 const LARGEST_PAGE: usize = 50;
 
-pub(super) trait Kind: Sized {
+/// The fields by which a list can be narrowed.
+const FILTERS: [&str; 5] = ["name", "status", "type", "architecture", "fingerprint"];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tag {
+    Name(String),
+    /// It is attached to, placed in or filtered by the resource with this id.
+    With(Id),
+    Address(Ipv4Addr),
+    InRescue,
+    /// As `key=value`.
+    Label(String),
+}
+
+pub(super) trait Kind: Clone {
     /// The key of one in a reply. With an `s` it is the key of a list, and the path.
     const KEY: &'static str;
     /// The kind in the sandbox's own list.
@@ -29,6 +45,11 @@ pub(super) trait Kind: Sized {
 
     /// The reply's fields, other than id, name, labels and time of creation.
     fn fields(entry: &Entry<Self>, project: &Project) -> Value;
+
+    /// What it is found by, beside its name.
+    fn tags(&self) -> Vec<Tag> {
+        Vec::new()
+    }
 
     fn is_valid_name(name: &str) -> bool {
         (1..=128).contains(&name.len()) && name.trim() == name
@@ -84,12 +105,34 @@ impl<T: Kind> Entry<T> {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Table<T>(BTreeMap<Id, Entry<T>>);
+impl<T: Kind> Row for Entry<T> {
+    type Tag = Tag;
 
-impl<T> Default for Table<T> {
+    fn tags(&self) -> Vec<Tag> {
+        let labels = self
+            .labels
+            .iter()
+            .map(|(key, value)| Tag::Label(format!("{key}={value}")));
+        let own = labels.chain([Tag::Name(self.name.clone())]);
+        own.chain(self.item.tags()).collect()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(bound = "T: DeserializeOwned")]
+pub(super) struct Table<T: Kind>(table::Table<Entry<T>, Id>);
+
+impl<T: Kind> Default for Table<T> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self(table::Table::default())
+    }
+}
+
+impl<T: Kind> Deref for Table<T> {
+    type Target = table::Table<Entry<T>, Id>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
     }
 }
 
@@ -108,8 +151,11 @@ impl<T: Kind> Table<T> {
         self.0.values()
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entry<T>> {
-        self.0.values_mut()
+    /// Edits those with these ids that are there.
+    pub(super) fn edit(&mut self, ids: Vec<Id>, mut edit: impl FnMut(&mut Entry<T>)) {
+        for id in ids {
+            self.0.get_mut(&id).into_iter().for_each(&mut edit);
+        }
     }
 
     pub(super) fn ids_where(&self, condition: impl Fn(&Entry<T>) -> bool) -> Vec<Id> {
@@ -120,9 +166,9 @@ impl<T: Kind> Table<T> {
     }
 
     pub(super) fn named(&self, name: &str) -> Option<Id> {
-        self.iter()
-            .find(|entry| entry.name == name)
-            .map(|entry| entry.id)
+        self.keys_tagged(&Tag::Name(name.to_owned()))
+            .first()
+            .copied()
     }
 
     pub(super) fn remove(&mut self, id: Id) {
@@ -213,13 +259,18 @@ impl Project {
         let selector =
             Selector::parse(call.request.parameter("label_selector").unwrap_or_default())?;
         let entries = T::table(self).iter().filter(|entry| {
-            call.context.is_listed(entry.created) && selector.matches(&entry.labels)
+            let mut names = call.request.parameters("name").peekable();
+            (names.peek().is_none() || names.any(|name| name == entry.name))
+                && call.context.is_listed(entry.created)
+                && selector.matches(&entry.labels)
         });
-        page(
-            &format!("{}s", T::KEY),
-            entries.map(|entry| entry.view(self)),
-            call.request,
-        )
+        let (key, view) = (format!("{}s", T::KEY), |entry: &Entry<T>| entry.view(self));
+        // A filter or an order needs every view. Without one, only those of the page are made.
+        let mut parameters = FILTERS.iter().chain(&["sort"]);
+        match parameters.any(|it| call.request.parameter(it).is_some()) {
+            true => page(&key, entries.map(view), call.request),
+            false => page_of(&key, entries.collect(), view, call.request),
+        }
     }
 
     pub(super) fn change_protection<T: Kind>(&mut self, id: Id, request: &Request) -> Result<()> {
@@ -246,6 +297,32 @@ pub(super) fn page(
     views: impl Iterator<Item = Value>,
     request: &Request,
 ) -> Result<Response> {
+    let passes = |view: &Value, field| {
+        request.parameter(field).is_none()
+            || request
+                .parameters(field)
+                .any(|wanted| view[field] == wanted)
+    };
+
+    let mut views: Vec<_> = views
+        .filter(|view| FILTERS.iter().all(|field| passes(view, field)))
+        .collect();
+    let order = request.parameter("sort").unwrap_or("id");
+    if order.starts_with("name") {
+        views.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+    }
+    if order.ends_with(":desc") {
+        views.reverse();
+    }
+    page_of(key, views, |view| view, request)
+}
+
+fn page_of<T>(
+    key: &str,
+    items: Vec<T>,
+    view: impl Fn(T) -> Value,
+    request: &Request,
+) -> Result<Response> {
     let number = |name, default| match request.parameter(name).map(str::parse) {
         None => Ok(default),
         Some(Ok(number @ 1..)) => Ok(number),
@@ -255,32 +332,16 @@ pub(super) fn page(
         number("page", 1)?,
         number("per_page", DEFAULT_PAGE)?.min(LARGEST_PAGE),
     );
-    let passes = |view: &Value, field| {
-        request.parameter(field).is_none()
-            || request
-                .parameters(field)
-                .any(|wanted| view[field] == wanted)
-    };
-    let filters = ["name", "status", "type", "architecture", "fingerprint"];
-    let mut views: Vec<_> = views
-        .filter(|view| filters.iter().all(|field| passes(view, field)))
-        .collect();
-    let order = request.parameter("sort").unwrap_or("id");
-    if order.starts_with("name") {
-        views.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
-    }
-    if order.ends_with(":desc") {
-        views.reverse();
-    }
-    let last_page = views.len().div_ceil(per_page).max(1);
+    let last_page = items.len().div_ceil(per_page).max(1);
     let pagination = json!({
-        "page": page, "per_page": per_page, "last_page": last_page, "total_entries": views.len(),
+        "page": page, "per_page": per_page, "last_page": last_page, "total_entries": items.len(),
         "previous_page": (page > 1).then(|| page - 1), "next_page": (page < last_page).then(|| page + 1),
     });
-    let views: Value = views
+    let views: Value = items
         .into_iter()
         .skip((page - 1).saturating_mul(per_page))
         .take(per_page)
+        .map(view)
         .collect();
     Ok(Response::json(
         200,

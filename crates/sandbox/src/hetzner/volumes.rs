@@ -8,7 +8,7 @@ use super::catalogue::Location;
 use super::error::{ApiError, Result, body, ensure, require, within_limit};
 use super::labels::is_word;
 use super::servers::{Server, ServerRef};
-use super::table::{Entry, Id, Kind, stored_in};
+use super::table::{Entry, Id, Kind, Tag, stored_in};
 use super::{Call, Project};
 use crate::machines::Disk;
 use crate::wire::Response;
@@ -65,6 +65,10 @@ impl Kind for Volume {
     const KEY: &'static str = "volume";
     const LISTED_AS: &'static str = "volume";
     stored_in!(volumes);
+
+    fn tags(&self) -> Vec<Tag> {
+        Vec::from_iter(self.server.map(Tag::With))
+    }
 
     fn fields(volume: &Entry<Self>, _: &Project) -> Value {
         json!({

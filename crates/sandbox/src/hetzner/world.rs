@@ -1,12 +1,15 @@
 //! The project as its machines experience it.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::Project;
 use super::load_balancers::LoadBalancer;
 use super::servers::{Server, Status, mac_address};
-use super::table::{Entry, Id};
+use super::table::{Entry, Id, Tag};
+use crate::cloud::Machines;
 use crate::machines::{self, Backend, Image, Interface, Machine, Network, WayOut, World};
+use crate::table::Revision;
 
 fn global(id: Id) -> String {
     format!("hetzner-{id}")
@@ -22,14 +25,25 @@ impl Entry<Server> {
 }
 
 impl Project {
+    pub(super) fn changed_machines(&self, since: Revision) -> Machines {
+        let mut ids = BTreeSet::from_iter(self.servers.changed(since).copied());
+        for tag in self.volumes.changed_tags(since) {
+            if let Tag::With(server) = tag {
+                ids.insert(server);
+            }
+        }
+        if self.firewalls.revision().max(self.networks.revision()) > since {
+            ids.extend(self.servers.keys());
+        }
+        let machine = |id| {
+            let server = self.servers.get(id).ok();
+            let server = server.filter(|server| server.status != Status::Initializing);
+            (global(id), server.map(|server| self.machine(server)))
+        };
+        ids.into_iter().map(machine).collect()
+    }
+
     pub(super) fn add_to(&self, world: &mut World) {
-        let servers = self
-            .servers
-            .iter()
-            .filter(|server| server.status != Status::Initializing);
-        world
-            .machines
-            .extend(servers.map(|server| self.machine(server)));
         world.load_balancers.extend(
             self.load_balancers
                 .iter()
@@ -50,18 +64,19 @@ impl Project {
         backend: &dyn Backend,
         is_downloadable: impl Fn(&str) -> bool,
     ) {
-        for server in self.servers.iter_mut() {
-            if let Some(url) = backend.written_image(&server.machine_id()) {
-                server.written = Some(if is_downloadable(&url) {
-                    Image::Url(url)
-                } else {
-                    Image::Blank
-                });
-            }
-            if server.rescue.is_some() && backend.has_powered_off(&server.machine_id()) {
-                server.power(Status::Off);
-            }
-        }
+        self.servers
+            .edit(self.servers.keys_tagged(&Tag::InRescue), |server| {
+                if let Some(url) = backend.written_image(&server.machine_id()) {
+                    server.written = Some(if is_downloadable(&url) {
+                        Image::Url(url)
+                    } else {
+                        Image::Blank
+                    });
+                }
+                if backend.has_powered_off(&server.machine_id()) {
+                    server.power(Status::Off);
+                }
+            });
     }
 
     fn machine(&self, server: &Entry<Server>) -> Machine {
@@ -101,8 +116,7 @@ impl Project {
             boot_disk_size: u64::from(server.disk) << 30,
             disks: self
                 .volumes
-                .iter()
-                .filter(|volume| volume.server == Some(server.id))
+                .tagged(&Tag::With(server.id))
                 .map(Entry::disk)
                 .collect(),
             ..Machine::default()
@@ -125,9 +139,9 @@ impl Project {
     }
 
     fn forwarder(&self, balancer: &LoadBalancer) -> machines::LoadBalancer {
-        let targets: Vec<_> = self
-            .servers
-            .iter()
+        let targets: Vec<_> = balancer
+            .candidates(self)
+            .into_iter()
             .filter(|server| balancer.reaches(server))
             .map(Entry::machine_id)
             .collect();

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::World;
+use super::{Machine, World};
 
 /// A two-way byte stream to a port of a machine.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -22,6 +22,17 @@ pub trait Backend: Send + Sync {
     /// A machine that is no longer listed is destroyed with its boot disk. Data disks keep their
     /// contents under their ids. Repeating a call changes nothing.
     async fn reconcile(&self, world: &World) -> io::Result<()>;
+
+    /// As [`reconcile`](Self::reconcile), for a back end that has been told of all machines but
+    /// those that have `changed` since, and those whose ids are `gone`.
+    async fn update(
+        &self,
+        world: &World,
+        _changed: &[Machine],
+        _gone: &[String],
+    ) -> io::Result<()> {
+        self.reconcile(world).await
+    }
 
     /// Connects an operator to `host`, an address or a DNS name.
     ///

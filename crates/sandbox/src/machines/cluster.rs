@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::ViolationKind;
-use super::guest::Guest;
+use super::guest::{Guest, Tag};
 use super::kube::{self, Stored};
 use super::state::State;
 use super::text::short_digest;
+use crate::table::Row;
 
 /// etcd recognises the checksum of a snapshot by the bytes that exceed a multiple of this.
 const SECTOR: usize = 512;
@@ -92,6 +93,10 @@ impl Member {
     }
 }
 
+impl Row for Cluster {
+    type Tag = ();
+}
+
 impl Cluster {
     pub(super) fn new(flavor: Flavor, secret: &str) -> Self {
         Self {
@@ -138,7 +143,7 @@ impl State {
         let Some(cluster) = self.clusters.get(cluster_id) else {
             return Vec::new();
         };
-        let sound = self.guests.values().filter(|guest| guest.is_sound());
+        let sound = self.servers().filter(|guest| guest.is_sound());
         sound
             .filter_map(|guest| guest.running.etcd.as_ref())
             .filter(|seat| seat.cluster == cluster_id && cluster.has_member(seat.member))
@@ -160,8 +165,7 @@ impl State {
     /// Starts an empty cluster whose only member is `member`, on the machine `founder`.
     pub(super) fn found(&mut self, founder: &str, mut cluster: Cluster, member: Member) -> Seat {
         let has_rival = self
-            .guests
-            .values()
+            .servers()
             .filter_map(|guest| guest.etcd_data())
             .any(|seat| {
                 let theirs = self.clusters.get(&seat.cluster);
@@ -232,7 +236,7 @@ impl State {
             !guest.running.vips.is_empty()
                 && guest.api().is_some_and(|api| api.cluster == cluster_id)
         };
-        let holder = self.guests.values().find(announces);
+        let holder = self.servers().find(announces);
         let holder = holder.filter(|it| {
             it.running
                 .etcd
@@ -250,7 +254,7 @@ impl State {
     }
 
     fn stop_former_members(&mut self) {
-        for id in self.guests.keys() {
+        for id in self.guests.keys_tagged(&Tag::Server) {
             let seat = self
                 .guests
                 .get(&id)

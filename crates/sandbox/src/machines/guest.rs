@@ -12,6 +12,7 @@ use super::openshift::{self, CoreOs};
 use super::talos::{self, Talos};
 use super::tls::Serving;
 use super::{Disk, Machine};
+use crate::table::Row;
 
 pub(super) const API_PORT: u16 = 6443;
 pub(super) const KERNEL: &str = "6.12.0-simulated";
@@ -113,6 +114,41 @@ pub(super) enum Service {
     Kubernetes,
     Talos,
     MachineConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tag {
+    Address(IpAddr),
+    /// It runs the kubelet of this Node.
+    Kubelet(String),
+    /// It has, or is meant to have, a part in a control plane.
+    Server,
+    /// It may act on a change elsewhere. Others act only on their own changes, and on time.
+    Watchful,
+}
+
+impl Row for Guest {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let running = &self.running;
+        let is_server = running.etcd.is_some()
+            || running.api.is_some()
+            || self.etcd_data().is_some()
+            || self.talos().is_some_and(Talos::is_control_plane);
+        let is_watchful = match &self.system {
+            System::Blank => false,
+            System::Linux(linux) => linux.awaits_others(),
+            System::Talos(talos) => talos.awaits_others(running.kubelet.is_some()),
+            System::CoreOs(_) => true,
+        };
+        let kubelet = running.kubelet.iter();
+        (self.addresses().into_iter().map(Tag::Address))
+            .chain(kubelet.map(|it| Tag::Kubelet(it.name.clone())))
+            .chain(is_server.then_some(Tag::Server))
+            .chain((is_watchful && self.is_up()).then_some(Tag::Watchful))
+            .collect()
+    }
 }
 
 impl Guest {

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -16,13 +16,24 @@ use super::cluster::Cluster;
 use super::guest::Guest;
 use super::kube::Stored;
 use super::state::{Site, State, Volume};
-use super::table::Changes;
+
 use super::watch::Finding;
+use crate::store;
+use crate::table::{self, Changes, Revision};
 
 const FILE_NAME: &str = "journal.jsonl";
 
+/// It starts anew once it is this many times as long as at its start, and this many bytes more.
+const MOST_GROWTH: (usize, usize) = (4, 16 << 20);
+
 #[derive(Debug)]
-pub(super) struct Journal(File);
+pub(super) struct Journal {
+    dir: PathBuf,
+    file: File,
+    stored: Revision,
+    /// How many more bytes it takes.
+    room: usize,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Entry<'a> {
@@ -38,42 +49,49 @@ impl Journal {
     /// Reads the journal in `dir` and starts it anew with one line that holds everything.
     pub(super) fn open(dir: &Path) -> io::Result<(Self, State)> {
         fs::create_dir_all(dir)?;
-        let path = dir.join(FILE_NAME);
-        let stored = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            other => other?,
-        };
         let mut state = State::default();
-        let lines = stored.split_inclusive(|byte| *byte == b'\n');
-        for line in lines.filter(|line| line.ends_with(b"\n")) {
-            replay(&mut state, serde_json::from_slice(line)?);
-        }
+        store::read_lines(&dir.join(FILE_NAME), |entry| replay(&mut state, entry))?;
         state
             .objects
             .retain(|id, _| state.clusters.get(id).is_some());
 
-        let mut fresh = NamedTempFile::new_in(dir)?;
-        fresh.write_all(&line(&mut state, true)?)?;
-        Ok((Self(fresh.persist(path)?), state))
+        Ok((Self::start(dir, &mut state)?, state))
+    }
+
+    fn start(dir: &Path, state: &mut State) -> io::Result<Self> {
+        let (mut fresh, everything) = (NamedTempFile::new_in(dir)?, line(state, 0)?);
+        fresh.write_all(&everything)?;
+        Ok(Self {
+            dir: dir.to_owned(),
+            file: fresh.persist(dir.join(FILE_NAME))?,
+            stored: table::present(),
+            room: everything.len() * MOST_GROWTH.0 + MOST_GROWTH.1,
+        })
     }
 
     pub(super) fn commit(&mut self, state: &mut State) -> io::Result<()> {
-        self.0.write_all(&line(state, false)?)
+        let line = line(state, self.stored)?;
+        self.file.write_all(&line)?;
+        (self.stored, self.room) = (table::present(), self.room.saturating_sub(line.len()));
+        if self.room == 0 {
+            *self = Self::start(&self.dir, state)?;
+        }
+        Ok(())
     }
 }
 
-fn line(state: &mut State, all: bool) -> io::Result<Vec<u8>> {
+fn line(state: &mut State, since: Revision) -> io::Result<Vec<u8>> {
     let site_changed = std::mem::take(&mut state.site_changed);
-    let stores = state.objects.iter_mut();
+    let stores = state.objects.iter();
     let entry = Entry {
-        site: (all || site_changed).then_some(Cow::Borrowed(&state.site)),
-        guests: state.guests.take_changes(all),
-        volumes: state.volumes.take_changes(all),
-        clusters: state.clusters.take_changes(all),
+        site: (since == 0 || site_changed).then_some(Cow::Borrowed(&state.site)),
+        guests: state.guests.changes(since),
+        volumes: state.volumes.changes(since),
+        clusters: state.clusters.changes(since),
         objects: stores
-            .map(|(id, store)| (id.clone(), store.table.take_changes(all)))
+            .map(|(id, store)| (id.clone(), store.table.changes(since)))
             .collect(),
-        findings: state.findings.take_changes(all),
+        findings: state.findings.changes(since),
     };
     let mut line = serde_json::to_vec(&entry)?;
     line.push(b'\n');

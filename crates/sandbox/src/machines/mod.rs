@@ -16,7 +16,7 @@ mod network_config;
 mod openshift;
 mod simulated;
 mod state;
-mod table;
+
 mod talos;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 use std::io::{Error, ErrorKind, Result};
 use std::net::IpAddr;
 
-use super::guest::{ApiServer, Guest, System};
+use super::guest::{ApiServer, Guest, System, Tag};
 use super::state::State;
 use super::{Listener, LoadBalancer, Network, WayOut};
 
@@ -152,7 +152,8 @@ impl State {
         }
         let holds =
             |guest: &&Guest| guest.is_up() && guest.spec.public_addresses.contains(&address);
-        let guest = self.guests.values().find(holds).ok_or_else(no_route)?;
+        let guest =
+            (self.guests.tagged(&Tag::Address(address)).find(holds)).ok_or_else(no_route)?;
         if !self.admits(guest, origin, port) {
             return Err(Error::new(ErrorKind::TimedOut, "dropped by a firewall"));
         }
@@ -209,7 +210,7 @@ impl State {
     /// The running machine with this private address, if `origin` has a route to it.
     pub(super) fn holder(&self, origin: Origin<'_>, address: IpAddr) -> Option<&Guest> {
         self.guests
-            .values()
+            .tagged(&Tag::Address(address))
             .filter(|guest| guest.is_up())
             .find(|guest| {
                 guest
@@ -223,7 +224,7 @@ impl State {
         let switched = |id: &str| {
             self.network(id).is_some_and(|network| network.flat) && self.sees(origin, id)
         };
-        self.guests.values().find(|guest| {
+        self.servers().find(|guest| {
             guest.running.vips.contains(&address)
                 && guest.api().is_some_and(|api| self.has_quorum(&api.cluster))
                 && guest

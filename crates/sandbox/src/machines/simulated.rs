@@ -19,7 +19,8 @@ use super::network::Origin;
 use super::state::State;
 use super::tls::Serving;
 use super::tls::{Clients, is_trusted};
-use super::{Backend, Stream, Violation, World, kube, linux, talos};
+use super::{Backend, Machine, Stream, Violation, World, kube, linux, talos};
+use crate::table;
 
 const PIPE_CAPACITY: usize = 64 * 1024;
 
@@ -30,7 +31,8 @@ pub struct Simulated(Arc<Mutex<Shared>>);
 struct Shared {
     state: State,
     journal: Journal,
-    connections: Vec<Arc<Link>>,
+    /// By the ids of their machines.
+    connections: HashMap<String, Vec<Arc<Link>>>,
     tls: HashMap<Serving, Arc<ServerConfig>>,
 }
 
@@ -57,7 +59,7 @@ impl Simulated {
         let shared = Shared {
             state,
             journal,
-            connections: Vec::new(),
+            connections: HashMap::new(),
             tls: HashMap::new(),
         };
         let machines = Self(Arc::new(Mutex::new(shared)));
@@ -92,6 +94,15 @@ impl Simulated {
     pub fn stall_learner(&self, name: &str) -> io::Result<()> {
         self.step(|state| {
             state.site.stalled_learners.insert(name.to_owned());
+            state.site_changed = true;
+        })
+    }
+
+    /// Has `kubeadm join` on the machine with this name lose its API server so many `times`, after
+    /// its kubelet has started.
+    pub fn interrupt_joins(&self, name: &str, times: u32) -> io::Result<()> {
+        self.step(|state| {
+            state.site.interrupted_joins.insert(name.to_owned(), times);
             state.site_changed = true;
         })
     }
@@ -163,7 +174,7 @@ impl Simulated {
                 else {
                     continue;
                 };
-                for (server, api) in state.guests.values().filter_map(|it| {
+                for (server, api) in state.servers().filter_map(|it| {
                     Some((it, it.api().filter(|it| it.cluster == kubelet.cluster)?))
                 }) {
                     let Clients::Optional(accepted) = &api.tls.clients else {
@@ -204,12 +215,7 @@ impl Simulated {
     pub fn kubernetes(&self, method: &str, path: &str, body: &Value) -> io::Result<(u16, Value)> {
         self.step(|state| {
             let works = |server: &&ApiServer| state.has_quorum(&server.cluster);
-            let server = state
-                .guests
-                .values()
-                .filter_map(Guest::api)
-                .find(works)
-                .cloned();
+            let server = state.servers().filter_map(Guest::api).find(works).cloned();
             let server = server.ok_or_else(|| io::Error::other("no cluster has a quorum"))?;
             let request = kube::Request::as_administrator(method, path, body);
             let reply = kube::answer(state, &server, &request);
@@ -226,7 +232,7 @@ impl Simulated {
             ..
         } = &mut *self.lock();
         state.now = milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let stored = state.revision();
+        let (stored, since) = (state.revision(), table::present());
         if state.is_overdue() {
             state.settle();
         }
@@ -236,7 +242,11 @@ impl Simulated {
             state.settle();
         }
         if state.revision() != stored {
-            connections.retain(|link| Arc::strong_count(link) > 1 && link.holds(state));
+            for id in state.guests.changed(since) {
+                if let Some(links) = connections.get_mut(id) {
+                    links.retain(|link| link.holds(state));
+                }
+            }
             journal.commit(state)?;
         }
         Ok(result)
@@ -254,7 +264,12 @@ impl Simulated {
             Link::new(guest, port).ok_or_else(|| io::Error::from(io::ErrorKind::ConnectionRefused))
         })??;
         let link = Arc::new(link);
-        self.lock().connections.push(Arc::clone(&link));
+        {
+            let mut shared = self.lock();
+            let links = shared.connections.entry(link.machine.clone()).or_default();
+            links.retain(|link| Arc::strong_count(link) > 1);
+            links.push(Arc::clone(&link));
+        }
         let (near, far) = tokio::io::duplex(PIPE_CAPACITY);
         let connection = Connection {
             machines: self.clone(),
@@ -336,6 +351,10 @@ impl Connection {
 impl Backend for Simulated {
     async fn reconcile(&self, world: &World) -> io::Result<()> {
         self.step(|state| state.reconcile(world))
+    }
+
+    async fn update(&self, world: &World, changed: &[Machine], gone: &[String]) -> io::Result<()> {
+        self.step(|state| state.update(world, changed, gone))
     }
 
     async fn connect(&self, host: &str, port: u16) -> io::Result<Box<dyn Stream>> {

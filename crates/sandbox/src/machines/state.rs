@@ -6,15 +6,16 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
-use super::guest::{Guest, Power, Running, System};
+use super::guest::{Guest, Power, Running, System, Tag};
 use super::kube::{self, Store};
 use super::linux::{self, Files, Linux};
 use super::openshift::{self, CoreOs};
-use super::table::Table;
+
 use super::talos::{self, Talos};
 use super::text::random_uuid;
 use super::watch::Finding;
 use super::{Image, LoadBalancer, Machine, Network, World};
+use crate::table::{self, Revision, Row, Table};
 
 /// More than the longest chain of machines and controllers that wait for each other.
 const SETTLING_ROUNDS: usize = 32;
@@ -33,8 +34,14 @@ pub(super) struct State {
     pub(super) now: u64,
     /// Milliseconds that a boot or a service start takes.
     pub(super) delay: u64,
-    /// When something that waits for time is due.
+    /// Milliseconds until the command that is being run returns.
+    pub(super) lasts: u64,
+    /// When something that waits for time is due, on the machine that is being advanced.
     wake_at: Option<u64>,
+    /// The same for the others, with their ids.
+    alarms: BTreeSet<(u64, String)>,
+    /// The machines have acted on the changes up to this one.
+    settled: Revision,
 }
 
 /// What surrounds the machines.
@@ -48,6 +55,9 @@ pub(super) struct Site {
     /// The k3s servers that are never promoted after they join etcd.
     #[serde(default)]
     pub(super) stalled_learners: BTreeSet<String>,
+    /// How many more times `kubeadm join` loses its API server, by the machine's name.
+    #[serde(default)]
+    pub(super) interrupted_joins: BTreeMap<String, u32>,
 }
 
 /// The contents of a data disk.
@@ -59,6 +69,10 @@ pub(super) struct Volume {
     #[serde(default)]
     pub(super) size: Option<u64>,
     pub(super) files: Files,
+}
+
+impl Row for Volume {
+    type Tag = ();
 }
 
 impl State {
@@ -87,23 +101,35 @@ impl State {
         }
     }
 
+    /// The machines that have, or are meant to have, a part in a control plane.
+    pub(super) fn servers(&self) -> impl Iterator<Item = &Guest> {
+        self.guests.tagged(&Tag::Server)
+    }
+
     pub(super) fn reconcile(&mut self, world: &World) {
+        let listed: BTreeSet<&String> = world.machines.iter().map(|machine| &machine.id).collect();
+        let mut gone = self.guests.keys();
+        gone.retain(|id| !listed.contains(id));
+        self.update(world, &world.machines, &gone);
+    }
+
+    pub(super) fn update(&mut self, world: &World, changed: &[Machine], gone: &[String]) {
         let site = Site {
             networks: world.networks.clone(),
             load_balancers: world.load_balancers.clone(),
             names: world.names.clone(),
             spoiled_versions: self.site.spoiled_versions.clone(),
             stalled_learners: self.site.stalled_learners.clone(),
+            interrupted_joins: self.site.interrupted_joins.clone(),
         };
         if site != self.site {
             self.site = site;
             self.site_changed = true;
         }
-        let listed: BTreeSet<&String> = world.machines.iter().map(|machine| &machine.id).collect();
-        for id in self.guests.keys().iter().filter(|id| !listed.contains(id)) {
+        for id in gone {
             self.destroy(id);
         }
-        for machine in &world.machines {
+        for machine in changed {
             self.follow(machine);
         }
     }
@@ -177,16 +203,26 @@ impl State {
     }
 
     pub(super) fn is_overdue(&self) -> bool {
-        self.wake_at.is_some_and(|time| time <= self.now)
+        (self.alarms.first()).is_some_and(|(time, _)| *time <= self.now)
     }
 
     /// Lets every machine and controller act until none has anything left to do.
     pub(super) fn settle(&mut self) {
-        self.wake_at = None;
+        while self.is_overdue()
+            && let Some((_, id)) = self.alarms.pop_first()
+        {
+            // As a change, so that the controllers look at it too.
+            self.guests.get_mut(&id);
+        }
         for _ in 0..SETTLING_ROUNDS {
             let before = self.revision();
-            for id in self.guests.keys() {
+            let since = std::mem::replace(&mut self.settled, table::present());
+            let mut stirred = BTreeSet::from_iter(self.guests.keys_tagged(&Tag::Watchful));
+            stirred.extend(self.guests.changed(since).cloned());
+            for id in stirred {
                 self.advance(&id);
+                self.alarms
+                    .extend(self.wake_at.take().map(|time| (time, id)));
             }
             self.watch_quorum("", true);
             for cluster in self.clusters.keys() {

@@ -11,6 +11,7 @@ use super::guest::{Guest, Health};
 use super::kube;
 use super::state::State;
 use super::{Violation, ViolationKind};
+use crate::table::Row;
 
 /// With fewer members, etcd cannot have one restart without a pause.
 const SMALLEST_TOLERANT_CLUSTER: usize = 3;
@@ -20,6 +21,10 @@ pub(super) struct Finding {
     pub(super) violation: Violation,
     /// The cluster whose end or restoration would excuse it.
     excusable_by: Option<String>,
+}
+
+impl Row for Finding {
+    type Tag = ();
 }
 
 impl State {
@@ -43,7 +48,7 @@ impl State {
             excusable_by: excusable_by.map(str::to_owned),
         };
         self.findings
-            .insert(&format!("{:08}", last.map_or(0, |last| last + 1)), finding);
+            .insert(format!("{:08}", last.map_or(0, |last| last + 1)), finding);
     }
 
     /// Looks at what a step on this machine has done to etcd.
@@ -55,7 +60,7 @@ impl State {
     }
 
     pub(super) fn watch_quorum(&mut self, machine: &str, accident: bool) {
-        let seats: Vec<Seat> = self.guests.values().filter_map(Guest::etcd_data).collect();
+        let seats: Vec<Seat> = self.servers().filter_map(Guest::etcd_data).collect();
         for id in self.clusters.keys() {
             let has_quorum = self.has_quorum(&id);
             let Some(cluster) = self.clusters.get(&id) else {
@@ -131,7 +136,7 @@ impl State {
                     .is_some_and(|enrolment| enrolment.cluster == id)
                     || guest.etcd_data().is_some_and(|seat| seat.cluster == id)
             };
-            if !self.guests.values().any(belongs) {
+            if !self.servers().chain(self.guests.values()).any(belongs) {
                 self.forgive_findings(&id);
                 self.clusters.remove(&id);
                 self.objects.entry(id).or_default().replace_all([]);

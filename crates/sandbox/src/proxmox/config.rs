@@ -209,9 +209,11 @@ impl Datacenter {
         }
         vm.set(key, value);
         match dropped {
-            Some(volume) if is_numbered(key, "unused") => {
-                self.volumes.retain(|other| other.uid != volume.uid)
-            }
+            Some(volume) if is_numbered(key, "unused") => self
+                .volumes
+                .remove_tagged(&super::Tag::Volid(volume.volid), |other| {
+                    other.uid == volume.uid
+                }),
             Some(volume) if is_drive(key) => {
                 let slot = (0..32)
                     .map(|number| format!("unused{number}"))

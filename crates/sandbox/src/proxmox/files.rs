@@ -143,8 +143,8 @@ impl Datacenter {
     pub(super) fn finish_download(&mut self, volume: &Volume, params: &Params) -> Result<()> {
         let is_there = self
             .volumes
-            .iter()
-            .any(|other| (&other.volid, &other.node) == (&volume.volid, &volume.node));
+            .tagged(&super::Tag::Volid(volume.volid.clone()))
+            .any(|other| other.node == volume.node);
         ensure(
             !is_there || params.get("checksum").is_some(),
             format!("refusing to override existing file '{}'", volume.name()),

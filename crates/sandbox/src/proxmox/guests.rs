@@ -1,13 +1,17 @@
 //! Starting and stopping VMs, and what their guests then see.
 
-use super::Datacenter;
+use std::collections::BTreeSet;
+
 use super::config::{is_cdrom, volid};
 use super::error::{Result, ensure};
 use super::options::NIC_MODELS;
 use super::params::Properties;
 use super::storage::Volume;
 use super::vms::Vm;
+use super::{Datacenter, Tag};
+use crate::cloud::Machines;
 use crate::machines::{Disk, Image, Interface, Machine, Network, World};
+use crate::table::{Revision, Row};
 
 pub(super) const HOST_CPUS: u64 = 128;
 pub(super) const HOST_MEMORY: u64 = 1 << 40;
@@ -17,6 +21,19 @@ const SMALLEST_DISC: u64 = 64 << 10;
 
 fn is_talos(image: &Image) -> bool {
     matches!(image, Image::Url(url) if url.contains("/image/") && url.contains("/nocloud-"))
+}
+
+impl Row for Vm {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let nics = self.numbered("net").filter(|_| self.seed.is_some());
+        (self.disks().map(|(_, drive)| Tag::Volid(volid(drive))))
+            .chain(nics.map(|(_, nic)| Tag::Network(interface(nic).network)))
+            .chain(self.ha_request.map(|(_, due)| Tag::Due(due)))
+            .chain(self.is_template().then_some(Tag::Template))
+            .collect()
+    }
 }
 
 impl Vm {
@@ -144,23 +161,28 @@ impl Datacenter {
     }
 
     pub(super) fn add_to(&self, world: &mut World) {
-        for machine in self
-            .vms
-            .iter()
-            .filter_map(|(vmid, vm)| self.machine(*vmid, vm))
-        {
-            for Interface { network, .. } in &machine.interfaces {
-                if world.networks.iter().all(|known| known.id != *network) {
-                    world.networks.push(Network {
-                        id: network.clone(),
-                        flat: true,
-                        operator_inside: true,
-                        ..Network::default()
-                    });
-                }
+        for tag in self.vms.tags_from(&Tag::Network(String::new())) {
+            if let Tag::Network(id) = tag {
+                world.networks.push(Network {
+                    id,
+                    flat: true,
+                    operator_inside: true,
+                    ..Network::default()
+                });
             }
-            world.machines.push(machine);
         }
+    }
+
+    pub(super) fn changed_machines(&self, since: Revision) -> Machines {
+        let volumes = self.volumes.changed_tags(since);
+        let mut vmids = BTreeSet::from_iter(volumes.iter().flat_map(|it| self.vms.keys_tagged(it)));
+        vmids.extend(self.vms.changed(since));
+        let machine = |vmid| self.machine(vmid, self.vms.get(&vmid)?);
+        Vec::from_iter(
+            vmids
+                .into_iter()
+                .map(|vmid| (vmid.to_string(), machine(vmid))),
+        )
     }
 
     fn boot_disk(&self, vm: &Vm) -> Option<&Volume> {

@@ -72,10 +72,11 @@ impl Datacenter {
     }
 
     pub(super) fn follow_ha_requests(&mut self, now: Time) -> bool {
-        let due = self.vms.iter_mut().filter_map(|(vmid, vm)| {
-            Some((*vmid, vm.ha_request.take_if(|(_, due)| *due <= now)?.0))
-        });
-        let due: Vec<_> = due.collect();
+        let due = self
+            .vms
+            .keys_between(&super::Tag::Due(Time::default()), &super::Tag::Due(now));
+        let take = |vmid| Some((vmid, self.vms.get_mut(&vmid)?.ha_request.take()?.0));
+        let due = Vec::from_iter(due.into_iter().filter_map(take));
         for &(vmid, start) in &due {
             // Nobody who asked hears of a failure.
             drop(if start {

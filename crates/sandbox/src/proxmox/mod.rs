@@ -21,8 +21,9 @@ use serde_json::{Value, json};
 
 use crate::Resource;
 use crate::clock::Time;
-use crate::cloud::{Cloud, Context};
+use crate::cloud::{Cloud, Context, Machines};
 use crate::machines::World;
+use crate::table::{Revision, Table};
 use crate::wire::{Request, Response};
 use error::{Failure, Result};
 use params::Params;
@@ -49,9 +50,26 @@ pub(crate) struct Datacenter {
     storages: BTreeMap<String, storage::Storage>,
     /// When each storage of each node is free to allocate again.
     storage_locks: BTreeMap<String, Time>,
-    volumes: Vec<Volume>,
-    vms: BTreeMap<u32, Vm>,
-    tasks: Vec<tasks::Task>,
+    #[serde(skip_serializing)]
+    volumes: Table<Volume, usize>,
+    #[serde(skip_serializing)]
+    vms: Table<Vm, u32>,
+    #[serde(skip_serializing)]
+    tasks: Table<tasks::Task, usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tag {
+    /// A task that has yet to end, or a VM that HA has yet to start or stop, by when it will.
+    Due(Time),
+    Upid(String),
+    /// A volume, or a VM that refers to it.
+    Volid(String),
+    /// A volume of this VM.
+    Owner(u32),
+    Template,
+    /// A VM that has been started, by each of its networks.
+    Network(String),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -89,6 +107,14 @@ impl Call<'_, '_> {
 }
 
 impl Datacenter {
+    pub(crate) fn changes(&self, since: Revision) -> impl Serialize {
+        (
+            ("volumes", self.volumes.changes(since)),
+            ("vms", self.vms.changes(since)),
+            ("tasks", self.tasks.changes(since)),
+        )
+    }
+
     pub(crate) fn is_at(&self, host: &str, port: u16) -> bool {
         self.endpoints.contains(&(host.to_owned(), port))
     }
@@ -132,7 +158,7 @@ impl Datacenter {
             _ if vm.fixture => return None,
             _ if vm.is_template() && vm.boot_slot().is_some() => "image",
             Some(_) => "machine",
-            None if self.volumes.iter().any(|volume| volume.owner == Some(vmid)) => return None,
+            None if self.volumes.count(&Tag::Owner(vmid)) > 0 => return None,
             None => "emptyVm",
         };
         Some(Resource::new(kind, vm.name(vmid)))
@@ -204,7 +230,7 @@ impl Cloud for Datacenter {
             .map(|(id, _)| Resource::new("pool", id));
         vms.chain(
             self.volumes
-                .iter()
+                .values()
                 .filter_map(|volume| self.listed_volume(volume)),
         )
         .chain(pools)
@@ -213,19 +239,19 @@ impl Cloud for Datacenter {
 
     fn remove(&mut self, resource: &Resource) -> bool {
         let is_it = |listed: Option<Resource>| listed.as_ref() == Some(resource);
-        if let Some((vmid, _)) = self
+        let vm = self
             .vms
             .iter()
-            .find(|(vmid, vm)| is_it(self.listed_vm(**vmid, vm)))
-        {
-            return self.destroy(*vmid, false).is_ok();
+            .find(|(vmid, vm)| is_it(self.listed_vm(**vmid, vm)));
+        if let Some(vmid) = vm.map(|(vmid, _)| *vmid) {
+            return self.destroy(vmid, false).is_ok();
         }
-        if let Some(index) = self
+        let volume = self
             .volumes
             .iter()
-            .position(|volume| is_it(self.listed_volume(volume)))
-        {
-            self.volumes.remove(index);
+            .find(|(_, volume)| is_it(self.listed_volume(volume)));
+        if let Some(place) = volume.map(|(place, _)| *place) {
+            self.volumes.remove(&place);
             return true;
         }
         resource.kind == "pool" && self.pools.remove(&resource.name).is_some()
@@ -233,5 +259,9 @@ impl Cloud for Datacenter {
 
     fn describe(&self, world: &mut World) {
         self.add_to(world);
+    }
+
+    fn machines(&self, since: Revision) -> Machines {
+        self.changed_machines(since)
     }
 }

@@ -10,8 +10,9 @@ use super::iso::Seed;
 use super::params::Type::{Flag, OneOf, Text};
 use super::params::{NUMBER, Params, VMID, bytes};
 use super::tasks::{Job, Work};
-use super::{Call, Datacenter};
+use super::{Call, Datacenter, Tag};
 use crate::machines::Image;
+use crate::table::Row;
 
 const CAPACITY: u64 = 64 << 40;
 const THICK_CAPACITY: u64 = 1 << 40;
@@ -71,6 +72,15 @@ pub(super) struct Volume {
     pub(super) packed: Option<String>,
 }
 
+impl Row for Volume {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let owner = self.owner.map(Tag::Owner).into_iter();
+        owner.chain([Tag::Volid(self.volid.clone())]).collect()
+    }
+}
+
 impl Volume {
     pub(super) fn is_on(&self, node: &str) -> bool {
         self.node.as_ref().is_none_or(|own| own == node)
@@ -107,8 +117,8 @@ impl Datacenter {
     pub(super) fn volume(&self, node: &str, volid: &str) -> Result<&Volume> {
         let volume = self
             .volumes
-            .iter()
-            .find(|volume| volume.volid == volid && volume.is_on(node));
+            .tagged(&Tag::Volid(volid.to_owned()))
+            .find(|volume| volume.is_on(node));
         volume.ok_or_else(|| Failure::died(format!("volume '{volid}' does not exist")))
     }
 
@@ -117,7 +127,7 @@ impl Datacenter {
         if !is_thick(storage) {
             return 0;
         }
-        let volumes = self.volumes.iter();
+        let volumes = self.volumes.values();
         let here = volumes.filter(|volume| volume.is_on(node) && volume.storage() == storage);
         here.map(|volume| volume.size).sum()
     }
@@ -155,7 +165,9 @@ impl Datacenter {
     /// Replaces a volume of the same name without a word.
     pub(super) fn store(&mut self, volume: Volume) {
         self.volumes
-            .retain(|other| (&other.volid, &other.node) != (&volume.volid, &volume.node));
+            .remove_tagged(&Tag::Volid(volume.volid.clone()), |other| {
+                other.node == volume.node
+            });
         self.volumes.push(volume);
     }
 
@@ -263,7 +275,7 @@ impl Datacenter {
                 };
                 Ok(self
                     .volumes
-                    .iter()
+                    .values()
                     .filter(is_asked)
                     .map(Volume::view)
                     .collect())

@@ -9,8 +9,9 @@ use super::error::{Failure, Result};
 use super::params::Type::{Flag, OneOf, Text};
 use super::params::{NUMBER, Params};
 use super::storage::Volume;
-use super::{Call, Datacenter, TOKEN_ID};
+use super::{Call, Datacenter, TOKEN_ID, Tag};
 use crate::clock::Time;
+use crate::table::Row;
 
 /// How long a task waits for a storage's lock, and how long one allocation holds it at most.
 const LOCK_WAIT: Duration = Duration::from_secs(10);
@@ -35,7 +36,7 @@ pub(super) enum Work {
     Delete(u64),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Task {
     upid: String,
     node: String,
@@ -47,6 +48,15 @@ pub(super) struct Task {
     work: Option<Work>,
     /// Known from the start for a task that is bound to fail.
     failure: Option<String>,
+}
+
+impl Row for Task {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let due = self.work.iter().map(|_| Tag::Due(self.due));
+        due.chain([Tag::Upid(self.upid.clone())]).collect()
+    }
 }
 
 /// A task that is about to start.
@@ -154,25 +164,28 @@ impl Datacenter {
     }
 
     pub(super) fn finish_tasks(&mut self, now: Time) -> bool {
-        let mut tasks = std::mem::take(&mut self.tasks);
-        let mut any = false;
-        for task in tasks.iter_mut().filter(|task| task.due <= now) {
-            let Some(work) = task.work.take() else {
+        let due = self
+            .tasks
+            .keys_between(&Tag::Due(Time::default()), &Tag::Due(now));
+        for place in &due {
+            let task = self.tasks.get_mut(place);
+            let Some((work, failure)) =
+                task.and_then(|it| Some((it.work.take()?, it.failure.take())))
+            else {
                 continue;
             };
-            any = true;
-            if task.failure.is_none() {
-                task.failure = self
-                    .atomically(|datacenter| datacenter.perform(&work, now))
-                    .err()
-                    .map(|failure| failure.message);
-            }
-            if let (Some(_), Work::Create(vmid, _) | Work::Clone(vmid, _)) = (&task.failure, work) {
+            let failure = failure.or_else(|| {
+                let outcome = self.atomically(|datacenter| datacenter.perform(&work, now));
+                outcome.err().map(|failure| failure.message)
+            });
+            if let (Some(_), Work::Create(vmid, _) | Work::Clone(vmid, _)) = (&failure, work) {
                 self.vms.remove(&vmid);
             }
+            if let Some(task) = self.tasks.get_mut(place) {
+                task.failure = failure;
+            }
         }
-        self.tasks = tasks;
-        any
+        !due.is_empty()
     }
 
     /// Leaves VMs and volumes as they were if `change` fails.
@@ -180,8 +193,12 @@ impl Datacenter {
         &mut self,
         change: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let before = (self.vms.clone(), self.volumes.clone());
-        change(self).inspect_err(|_| (self.vms, self.volumes) = before)
+        self.vms.begin();
+        self.volumes.begin();
+        let outcome = change(self);
+        self.vms.end(outcome.is_ok());
+        self.volumes.end(outcome.is_ok());
+        outcome
     }
 
     fn perform(&mut self, work: &Work, now: Time) -> Result<()> {
@@ -208,7 +225,10 @@ impl Datacenter {
                 Ok(())
             }
             Work::Delete(uid) => {
-                self.volumes.retain(|volume| volume.uid != *uid);
+                let found = self.volumes.iter().find(|(_, volume)| volume.uid == *uid);
+                if let Some(place) = found.map(|(place, _)| *place) {
+                    self.volumes.remove(&place);
+                }
                 Ok(())
             }
         }
@@ -217,8 +237,8 @@ impl Datacenter {
     fn task(&self, node: &str, upid: &str) -> Result<&Task> {
         let task = self
             .tasks
-            .iter()
-            .find(|task| task.upid == upid && task.node == node);
+            .tagged(&Tag::Upid(upid.to_owned()))
+            .find(|task| task.node == node);
         task.ok_or_else(|| Failure::parameter("upid", "no such task"))
     }
 
@@ -271,7 +291,7 @@ impl Datacenter {
         };
         let tasks = self
             .tasks
-            .iter()
+            .values()
             .rev()
             .filter(is_asked)
             .skip(params.optional("start").unwrap_or(0));
@@ -282,6 +302,6 @@ impl Datacenter {
     }
 
     pub(super) fn all_tasks(&self) -> Value {
-        self.tasks.iter().rev().map(Task::row).collect()
+        self.tasks.values().rev().map(Task::row).collect()
     }
 }

@@ -12,7 +12,7 @@ use super::options::{NIC_MODELS, OPTIONS, is_dns_name, is_drive};
 use super::params::Type::{Flag, Format, OneOf, Text};
 use super::params::{NUMBER, Params, Properties, VMID, is_numbered};
 use super::tasks::{Job, Work};
-use super::{Call, Datacenter};
+use super::{Call, Datacenter, Tag};
 use crate::clock::Time;
 
 pub(super) type Config = BTreeMap<String, String>;
@@ -107,7 +107,7 @@ impl Datacenter {
                 holder.node
             )));
         }
-        let machines = self.vms.values().filter(|vm| !vm.is_template()).count();
+        let machines = self.vms.len() - self.vms.count(&Tag::Template);
         ensure(
             call.context.faults.allows_machines(machines + 1),
             format!("unable to create VM {vmid} - no space left on device"),
@@ -268,10 +268,8 @@ impl Datacenter {
             .chain(vm.numbered("unused"))
             .map(|(_, drive)| volid(drive))
             .collect();
-        self.volumes.retain(|volume| {
-            !(volume.owner == Some(vmid)
-                && volume.is_on(&vm.node)
-                && (with_strays || referenced.contains(&volume.volid)))
+        self.volumes.remove_tagged(&Tag::Owner(vmid), |volume| {
+            volume.is_on(&vm.node) && (with_strays || referenced.contains(&volume.volid))
         });
         Ok(())
     }

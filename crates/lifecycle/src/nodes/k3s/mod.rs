@@ -57,7 +57,6 @@ impl Distribution for K3s {
 impl NodeControl for K3s {
     fn rules(&self) -> Rules {
         Rules {
-            workers_join_early: true,
             reimages_a_pair: true,
             restore_keeps_disks: true,
             upgrades_by_joining: true,

@@ -62,7 +62,7 @@ async fn awaits_the_cloud_controller(cx: &Context, node: &Machine) -> Result<boo
     if node.is_control_plane() || !cx.cluster().cloud_controller() {
         return Ok(false);
     }
-    let object = Api::probe(cx, None).await?.node(&node.name).await?;
+    let (_, object) = Api::with_node(cx, &node.name).await?;
     Ok(object.is_some_and(|object| object.is_uninitialized()))
 }
 

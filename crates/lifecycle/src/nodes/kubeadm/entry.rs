@@ -6,14 +6,31 @@ use keelwright_render::kubeadm::{self as render, JOIN_CONFIG, LOOPBACK_UNIT, SET
 
 use super::progress::{self, APPLIED, Attempt};
 use super::{Target, etcd};
-use crate::Result;
-use crate::kube::{node_path, object_path};
+use crate::kube::{Api, node_path, object_path};
 use crate::nodes::marker::Marker;
 use crate::reach::Machine;
 use crate::wait::minutes;
+use crate::{Error, Result};
 
 /// Long enough to pull the images. A token is deleted when its join ends, unless the run is killed.
 const TOKEN_MINUTES: u64 = 30;
+/// A worker's join meets at most the restarts of a few control planes that join beside it.
+const MOST_JOINS: usize = 5;
+/// What Go's client, an API server that starts or stops, and etcd between leaders leave in a log.
+const SIGNS_OF_A_RESTART: [&str; 12] = [
+    "connection refused",
+    "connection reset",
+    "connection lost",
+    "EOF",
+    "GOAWAY",
+    "timeout",
+    "Timeout",
+    "deadline exceeded",
+    "etcdserver:",
+    "shutting down",
+    "unable to handle the request",
+    "is forbidden",
+];
 
 impl Target<'_> {
     pub(super) async fn found(&self) -> Result<()> {
@@ -44,15 +61,26 @@ impl Target<'_> {
     }
 
     pub(super) async fn join(&self, via: &Machine) -> Result<()> {
-        if !progress::has_ended(self.cx, &self.host).await? {
+        let (mut via, mut joins) = (via.clone(), 0);
+        while !progress::has_ended(self.cx, &self.host).await? {
             match Attempt::read(self.cx, &self.host).await? {
-                Some(_) => self.undo_failed_join(via).await?,
+                Some(_) => self.undo_failed_join(&via).await?,
                 None => Attempt::Joining.record(self.cx, &self.host).await?,
             }
             self.write_common_files().await?;
             self.sync_hosts(Some(via.address)).await?;
-            self.join_with_token(via).await?;
+            joins += 1;
+            let Err(error) = self.join_with_token(&via).await else {
+                break;
+            };
+            // If this fails too, the token lapses by itself.
+            self.delete_token(&via).await.ok();
+            if self.node.is_control_plane() || joins >= MOST_JOINS || !met_a_restart(&error) {
+                return Err(error);
+            }
+            via = Api::find(self.cx, None).await?.server().clone();
         }
+        self.delete_token(&via).await?;
         if self.node.is_control_plane() {
             // kubeadm built these from the cluster's stored settings, which are another node's.
             self.renew_certificate().await?;
@@ -82,15 +110,22 @@ impl Target<'_> {
         kube.delete(&path).await?;
         kube.post("/api/v1/namespaces/kube-system/secrets", &secret)
             .await?;
+        // Its connection would stay open for as long as the join takes.
+        drop(kube);
 
         self.host
             .write_all(&[self
                 .cx
                 .render(|inputs| render::join_config(inputs, self.node))?])
             .await?;
-        let joined =
-            progress::run_kubeadm(&self.host, &format!("join --config {JOIN_CONFIG}")).await;
-        joined.and(kube.delete(&path).await)
+        progress::run_kubeadm(&self.host, &format!("join --config {JOIN_CONFIG}")).await
+    }
+
+    async fn delete_token(&self, via: &Machine) -> Result<()> {
+        let secret = self
+            .cx
+            .render(|inputs| Ok(render::token_secret(inputs, self.node, "")))?;
+        self.cx.kube(via)?.delete(&object_path(&secret)?).await
     }
 
     async fn write_common_files(&self) -> Result<()> {
@@ -128,4 +163,10 @@ impl Target<'_> {
         let settings = self.host.run(&["cat", SETTINGS]).await?;
         self.host.write(APPLIED, 0o644, settings.as_bytes()).await
     }
+}
+
+/// A control plane restarts its API server as it joins, and kubeadm gives up if that costs it a request.
+fn met_a_restart(error: &Error) -> bool {
+    matches!(error, Error::Command { command, stderr, .. }
+        if command.starts_with("kubeadm join") && SIGNS_OF_A_RESTART.iter().any(|it| stderr.contains(it)))
 }

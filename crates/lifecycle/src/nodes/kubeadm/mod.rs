@@ -71,11 +71,8 @@ impl Distribution for Kubeadm {
 
 #[async_trait]
 impl NodeControl for Kubeadm {
-    /// A control plane restarts its API server as it joins, and `kubeadm join` on a worker gives
-    /// up if that costs it a request.
     fn rules(&self) -> Rules {
         Rules {
-            workers_join_early: false,
             reimages_a_pair: true,
             restore_keeps_disks: true,
             upgrades_by_joining: false,

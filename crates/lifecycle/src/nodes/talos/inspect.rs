@@ -83,6 +83,9 @@ impl Node<'_> {
     /// Takes into the lock what the cluster was founded with, where it does not know.
     fn adopt_settings(&self, running: &MachineConfig) -> Result<()> {
         let (cx, is_control_plane) = (self.cx, self.machine.is_control_plane());
+        if !is_control_plane && cx.lock().founded {
+            return Ok(());
+        }
         // A lock that does not know of the cluster, or an older release's, has only guessed these.
         cx.update_lock(|lock| {
             if !lock.founded {
@@ -119,11 +122,12 @@ impl Node<'_> {
             return Ok(());
         };
         let usual = self.cx.cluster().platform().talos_platform;
-        self.cx.update_lock(|lock| {
-            if let Some(machine) = lock.machines.get_mut(self.name()) {
-                machine.talos_platform = Some(platform).filter(|it| it != usual);
-            }
-        })
+        let platform = Some(platform).filter(|it| it != usual);
+        self.cx
+            .update_machine(self.name(), move |it| {
+                it.talos_platform.clone_from(&platform)
+            })
+            .await
     }
 
     /// Asks an existing machine for its disks, and records the one that the file leaves open.
@@ -143,11 +147,10 @@ impl Node<'_> {
         let device = running.and_then(MachineConfig::install_device);
         let device = device.or(found.map(|disk| disk.stable_path()));
         let device = device.filter(|_| wanted.leaves_device_open());
-        self.cx.update_lock(|lock| {
-            if let Some(machine) = lock.machines.get_mut(self.name()) {
-                machine.install_disk = device.map(str::to_owned);
-            }
-        })?;
+        let device = device.map(str::to_owned);
+        self.cx
+            .update_machine(self.name(), move |it| it.install_disk.clone_from(&device))
+            .await?;
         Ok(Some(install::destination(choice)))
     }
 

@@ -94,7 +94,6 @@ impl NodeControl for Talos {
     /// Talos itself would refuse to upgrade one of a pair, but only after the node had been drained.
     fn rules(&self) -> Rules {
         Rules {
-            workers_join_early: true,
             reimages_a_pair: false,
             restore_keeps_disks: false,
             upgrades_by_joining: true,

@@ -15,7 +15,7 @@ const DEGRADED: u32 = 2;
 /// The names of what differs.
 pub(super) async fn outdated(cx: &Context, machine: &Machine, host: &Host) -> Result<Vec<String>> {
     let mut fields = Vec::new();
-    if !pin_if_lasting(cx, machine, host)? || shows_former_key(cx, machine, host)? {
+    if !pin_if_lasting(cx, machine, host).await? || shows_former_key(cx, machine, host)? {
         fields.push("SSH host key".to_owned());
     }
     if stale_authorized_keys(cx, host).await?.is_some() {
@@ -26,7 +26,7 @@ pub(super) async fn outdated(cx: &Context, machine: &Machine, host: &Host) -> Re
 
 pub(super) async fn converge(cx: &Context, machine: &Machine) -> Result<()> {
     let mut host = cx.host(machine).await?;
-    if !pin_if_lasting(cx, machine, &host)? {
+    if !pin_if_lasting(cx, machine, &host).await? {
         await_cloud_init(machine, &host).await?;
         host = replace_host_key(cx, machine, &host).await?;
     } else if shows_former_key(cx, machine, &host)? {
@@ -62,10 +62,9 @@ async fn await_cloud_init(machine: &Machine, host: &Host) -> Result<()> {
 
 /// Whether the machine shows a lasting host key, which is then pinned in the lock. It may be a
 /// later one than the lock had, if another checkout has built the machine anew.
-fn pin_if_lasting(cx: &Context, machine: &Machine, host: &Host) -> Result<bool> {
-    let lock = cx.lock();
-    let pinned = (lock.machines.get(&machine.name)).and_then(|entry| entry.host_key.as_deref());
-    if pinned.is_some_and(|key| host.showed(key)) {
+async fn pin_if_lasting(cx: &Context, machine: &Machine, host: &Host) -> Result<bool> {
+    let pinned = (cx.lock().machines.get(&machine.name)).and_then(|entry| entry.host_key.clone());
+    if pinned.as_ref().is_some_and(|key| host.showed(key)) {
         return Ok(true);
     }
     let lasting = lasting_generation(cx, machine, host)?;
@@ -76,12 +75,11 @@ fn pin_if_lasting(cx: &Context, machine: &Machine, host: &Host) -> Result<bool> 
     });
     let key = key.transpose()?.map(|key| key.public);
     if pinned.is_some() || key.is_some() {
-        cx.update_lock(|lock| {
-            if let Some(entry) = lock.machines.get_mut(&machine.name) {
-                entry.generation = lasting.unwrap_or(entry.generation.saturating_add(1));
-                entry.host_key = key;
-            }
-        })?;
+        let generation = lasting.unwrap_or(cx.lock().generation(&machine.name).saturating_add(1));
+        cx.update_machine(&machine.name, move |entry| {
+            (entry.generation, entry.host_key) = (generation, key.clone())
+        })
+        .await?;
     }
     Ok(lasting.is_some())
 }
@@ -117,7 +115,7 @@ async fn replace_host_key(cx: &Context, machine: &Machine, host: &Host) -> Resul
     }
     cx.dialer.hang_up(&machine.name);
     let host = cx.host(machine).await?;
-    if !pin_if_lasting(cx, machine, &host)? || shows_former_key(cx, machine, &host)? {
+    if !pin_if_lasting(cx, machine, &host).await? || shows_former_key(cx, machine, &host)? {
         return Err(Error::unreachable(
             &machine.name,
             "it still shows its earlier host key",

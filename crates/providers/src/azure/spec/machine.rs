@@ -315,7 +315,7 @@ impl Managed<Machine> {
         };
         self.clear_stray_disk(cx).await?;
         // The user data mounts the volumes, so it is told where they are going to be.
-        let (body, mut observed) = (self.body(&Value::Null, cx), cx.observed());
+        let (body, mut observed) = (self.body(&Value::Null, cx), cx.observed_by(self.id.name()));
         self.spec.observe(
             &Ours::SHARED.merge(&json!({"id": self.id}), &body),
             &mut observed,

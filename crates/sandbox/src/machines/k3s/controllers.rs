@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use super::PASSWORD_SUFFIX;
 use super::server::node_of;
 use crate::machines::cluster::{EtcdError, Flavor, Member};
-use crate::machines::guest::Guest;
-use crate::machines::kube::{self, NODES, SYSTEM, name_of};
+use crate::machines::guest::{self, Guest};
+use crate::machines::kube::{self, NODES, SYSTEM, Tag, name_of};
 use crate::machines::linux;
 use crate::machines::state::State;
 use crate::machines::text::{Loose, yaml_documents};
+use crate::table::Revision;
 
 const MEMBER_NAME: &str = "etcd.k3s.cattle.io/node-name";
 const MEMBER_ADDRESS: &str = "etcd.k3s.cattle.io/node-address";
@@ -21,8 +22,8 @@ const ETCD_ROLE: &str = "node-role.kubernetes.io/etcd";
 const MANIFESTS: &str = "/var/lib/rancher/k3s/server/manifests";
 const STATIC_PODS: &str = "/var/lib/rancher/k3s/agent/pod-manifests";
 
-pub(in crate::machines) fn run_controllers(state: &mut State, cluster: &str) {
-    for node in state.store(cluster).copies(NODES) {
+pub(in crate::machines) fn run_controllers(state: &mut State, cluster: &str, since: Revision) {
+    for node in Vec::from_iter(state.store(cluster).tagged(&Tag::Etcd).cloned()) {
         remove_on_request(state, cluster, &node);
     }
     let live = state.live_members(cluster);
@@ -45,18 +46,12 @@ pub(in crate::machines) fn run_controllers(state: &mut State, cluster: &str) {
     }
     report_votes(state, cluster, &live);
     let store = state.store(cluster);
-    let orphaned = |secret: &&Value| {
-        name_of(secret)
-            .strip_suffix(PASSWORD_SUFFIX)
-            .is_some_and(|node| store.get(NODES, "", node).is_none())
-    };
-    for secret in store
-        .list("Secret")
-        .filter(orphaned)
-        .cloned()
-        .collect::<Vec<_>>()
-    {
-        store.remove("Secret", SYSTEM, name_of(&secret));
+    let secrets = store.changed("Secret", since);
+    let nodes = secrets.filter_map(|(_, name)| name.strip_suffix(PASSWORD_SUFFIX));
+    let nodes = nodes.chain(store.changed(NODES, since).map(|(_, name)| name));
+    let gone = nodes.filter(|node| store.get(NODES, "", node).is_none());
+    for secret in Vec::from_iter(gone.map(|node| format!("{node}{PASSWORD_SUFFIX}"))) {
+        store.remove("Secret", SYSTEM, &secret);
     }
     announce_vips(state, cluster);
 }
@@ -81,7 +76,7 @@ fn report_votes(state: &mut State, cluster: &str, live: &[u64]) {
     let members = state.clusters.get(cluster).map(|it| it.members.clone());
     let (members, store) = (members.unwrap_or_default(), state.store(cluster));
     let is_server = |node: &&Value| node["metadata"]["labels"][ETCD_ROLE] == "true";
-    for mut node in Vec::from_iter(store.list(NODES).filter(is_server).cloned()) {
+    for mut node in Vec::from_iter(store.tagged(&Tag::Etcd).filter(is_server).cloned()) {
         let name = node["metadata"]["annotations"][MEMBER_NAME].text();
         let (status, reason) = match members.iter().find(|member| member.name == name) {
             None => ("False", "NotAMember"),
@@ -127,7 +122,7 @@ fn remove_on_request(state: &mut State, cluster: &str, node: &Value) {
 /// A server whose member is removed leaves a tombstone and exits.
 fn bury(state: &mut State, member: u64) -> Option<()> {
     let is_its = |guest: &&Guest| guest.etcd_data().is_some_and(|seat| seat.member == member);
-    let guest = state.guests.values().find(is_its);
+    let guest = state.servers().find(is_its);
     let id = guest
         .filter(|it| it.is_sound() && it.running.kubelet.is_some())?
         .spec
@@ -194,7 +189,7 @@ fn announce_vips(state: &mut State, cluster: &str) {
     let shared: Vec<IpAddr> = sets
         .flat_map(|set| kube::announced_addresses(&set["spec"]["template"]))
         .collect();
-    for id in state.guests.keys() {
+    for id in state.guests.keys_tagged(&guest::Tag::Server) {
         let Some(guest) = state
             .guests
             .get(&id)

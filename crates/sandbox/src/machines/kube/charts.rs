@@ -2,6 +2,8 @@
 //!
 //! No chart is fetched. A release leaves Helm's Secret and one workload that stands for its pods.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::pods::Host;
@@ -11,6 +13,7 @@ use super::store::{
 use super::{Store, workloads};
 use crate::machines::cluster::Flavor;
 use crate::machines::text::{Loose, short_digest, timestamp, yaml};
+use crate::table::Revision;
 
 const CHART: &str = "sandbox.keelwright.dev/chart";
 const NEEDS_SECRET: &str = "sandbox.keelwright.dev/needs-secret";
@@ -93,16 +96,23 @@ fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
     object["metadata"]["annotations"][key].text()
 }
 
-pub(super) fn run(store: &mut Store, hosts: &[Host], flavor: Flavor) {
-    if flavor == Flavor::K3s {
+pub(super) fn run(
+    store: &mut Store,
+    hosts: &BTreeMap<String, Host>,
+    has_way_out: impl Fn(&Host) -> bool,
+    flavor: Flavor,
+    since: Revision,
+) {
+    let has_changed = |kind: &&str| store.changed(kind, since).next().is_some();
+    if flavor == Flavor::K3s && ["HelmChart", "Job", "Secret"].iter().any(has_changed) {
         follow_helm_charts(store);
     }
     let waits = |job: &&Value| !has_condition(job, "Complete") && !has_condition(job, "Failed");
     let waiting: Vec<Value> = store.list("Job").filter(waits).cloned().collect();
     for mut job in waiting {
         let spec = &job["spec"]["template"]["spec"];
-        let runs_on = |host: &Host| host.accepts(spec) && host.starts(spec) && host.has_way_out;
-        if !hosts.iter().any(runs_on) {
+        let runs_on = |host: &Host| host.accepts(spec) && host.starts(spec) && has_way_out(host);
+        if !hosts.values().any(runs_on) {
             continue;
         }
         let Some(secrets) = mounted_secrets(store, &job) else {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::api::Reply;
 use super::nodes::kubelet_in;
 use super::{SYSTEM, name_of};
+use crate::machines::guest::Tag;
 use crate::machines::state::State;
 use crate::machines::text::Loose;
 
@@ -47,7 +48,8 @@ pub(super) fn read(state: &State, cluster: &str, path: &[&str]) -> Option<Reply>
             "leases",
             name,
         ] => {
-            let (_, kubelet) = kubelets.find(|(_, kubelet)| kubelet.name == *name)?;
+            let mut guests = state.guests.tagged(&Tag::Kubelet((*name).to_owned()));
+            let kubelet = guests.find_map(|guest| kubelet_in(guest, cluster))?;
             let renewed = kubelet.exited.unwrap_or(state.now);
             let renewed =
                 time::OffsetDateTime::UNIX_EPOCH + std::time::Duration::from_millis(renewed);

@@ -15,7 +15,7 @@ mod selector;
 mod store;
 mod workloads;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
@@ -25,12 +25,15 @@ pub(super) use self::http::serve;
 pub(super) use self::kubelets::{KUBELET_FAILURE, UNKNOWN_FLAG, crashes, static_pod};
 pub(super) use self::nodes::{Kubelet, NODES, Taint, awaits_cloud_controller};
 pub(super) use self::pods::has_work;
-pub(super) use self::store::{Store, Stored, has_condition, name_of, secret_value, set_condition};
+pub(super) use self::store::{
+    Store, Stored, Tag, has_condition, name_of, secret_value, set_condition,
+};
 pub(super) use self::workloads::{coredns, daemon_set};
 use super::cluster::Flavor;
 use super::state::State;
 use super::text::Loose;
-use super::{k3s, openshift};
+use super::{guest, k3s, openshift};
+use crate::table::{self, Revision};
 
 pub(super) const SYSTEM: &str = "kube-system";
 
@@ -50,14 +53,33 @@ fn published(authority: &str) -> Value {
     })
 }
 
-/// Gives each controller one turn, if the cluster works and anything that they look at has changed.
+/// What the controllers keep between turns, so that they need look only at what has changed.
+#[derive(Debug, Default)]
+struct Memory {
+    /// When their last turn began.
+    seen: Revision,
+    /// What bears on every Node.
+    conditions: Option<nodes::Conditions>,
+    /// By name.
+    hosts: BTreeMap<String, pods::Host>,
+    /// By the uid of their DaemonSet.
+    spreads: BTreeMap<String, workloads::Spread>,
+}
+
+/// What has changed since the controllers' last turn.
+struct News {
+    since: Revision,
+    /// The Nodes that came, went, or changed for the scheduler.
+    hosts: BTreeSet<String>,
+}
+
+/// Gives each controller one turn, if the cluster works.
 pub(super) fn run_controllers(state: &mut State, cluster: &str) {
     let Some(flavor) = state.clusters.get(cluster).map(|cluster| cluster.flavor) else {
         return;
     };
     let server = state
-        .guests
-        .values()
+        .servers()
         .find_map(|guest| Some((guest, guest.api().filter(|api| api.cluster == cluster)?)));
     let Some((guest, server)) = server.filter(|_| state.has_quorum(cluster)) else {
         return;
@@ -67,29 +89,34 @@ pub(super) fn run_controllers(state: &mut State, cluster: &str) {
         Some((roots, _)) if flavor != Flavor::Talos => roots.clone(),
         _ => server.tls.authority.certificate.clone(),
     };
-    nodes::register(state, cluster);
-    let reports = nodes::reports(state, cluster);
-    let mut inputs = DefaultHasher::new();
-    (&reports, &authority, state.live_members(cluster)).hash(&mut inputs);
-    if !state.store(cluster).is_news(inputs.finish()) {
-        return;
-    }
-    let store = state.store(cluster);
+    let since = std::mem::replace(&mut state.store(cluster).memory.seen, table::present());
+    let changed = state.guests.changed_tags(since);
+    nodes::register(state, cluster, since);
+
+    // They change the objects while they look at the machines.
+    let mut store = std::mem::take(state.store(cluster));
+    let mut memory = std::mem::take(&mut store.memory);
     if store
         .get("ConfigMap", SYSTEM, "kube-root-ca.crt")
         .is_none_or(|it| it["data"]["ca.crt"] != authority)
     {
         store.put(published(&authority));
     }
-    nodes::update(store, &reports);
-    let hosts = pods::hosts(store, &reports);
-    charts::run(store, &hosts, flavor);
-    workloads::run(store, &hosts);
-    pods::run(store, &hosts);
+    let hosts = nodes::update(state, cluster, &mut store, &mut memory, &changed, since);
+    let news = News { since, hosts };
+    let has_way_out =
+        |host: &pods::Host| (host.machine.as_ref()).is_some_and(|id| state.has_way_out(id));
+    charts::run(&mut store, &memory.hosts, has_way_out, flavor, since);
+    workloads::run(&mut store, &mut memory, &news);
+    pods::run(&mut store, &memory.hosts, &news);
+    store.memory = memory;
+    let is_news = store.table.revision().max(state.clusters.revision()) > since
+        || changed.contains(&guest::Tag::Server);
+    *state.store(cluster) = store;
     match flavor {
-        Flavor::K3s => k3s::run_controllers(state, cluster),
-        Flavor::OpenShift => openshift::watch_approvals(state, cluster),
-        Flavor::Kubeadm | Flavor::Talos => {}
+        Flavor::K3s if is_news => k3s::run_controllers(state, cluster, since),
+        Flavor::OpenShift if is_news => openshift::watch_approvals(state, cluster),
+        _ => {}
     }
 }
 

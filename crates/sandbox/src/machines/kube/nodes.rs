@@ -1,18 +1,20 @@
 //! Kubelets and their Node objects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::pods::Host;
 use super::store::{name_of, set_condition};
-use super::{Store, charts, pods};
+use super::{Memory, Store, charts, pods};
 use crate::machines::ViolationKind;
 
-use crate::machines::guest::{Enrolment, Guest};
+use crate::machines::guest::{Enrolment, Guest, Tag};
 use crate::machines::state::State;
 use crate::machines::text::{Loose, minor};
+use crate::table::Revision;
 
 pub(in crate::machines) const NODES: &str = "Node";
 
@@ -65,14 +67,12 @@ pub(in crate::machines) struct Taint {
     effect: String,
 }
 
-/// What a running kubelet tells the control plane.
-#[derive(Hash)]
-pub(super) struct Report {
-    kubelet: Kubelet,
-    boot_id: String,
-    cloud_id: String,
-    spoiled: bool,
-    pub(super) has_way_out: bool,
+/// What bears on every Node.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Conditions {
+    has_cni: bool,
+    has_cloud_controller: bool,
+    spoiled_versions: BTreeSet<String>,
 }
 
 impl Taint {
@@ -204,12 +204,17 @@ pub(super) fn kubelet_in<'a>(guest: &'a Guest, cluster: &str) -> Option<&'a Kube
         .filter(|kubelet| guest.is_sound() && kubelet.cluster == cluster)
 }
 
-pub(super) fn register(state: &mut State, cluster: &str) {
+pub(super) fn register(state: &mut State, cluster: &str, since: Revision) {
     let new_node = |guest: &Guest| {
         let kubelet = kubelet_in(guest, cluster).filter(|kubelet| !kubelet.registered)?;
         Some((guest.spec.id.clone(), node(kubelet, guest.architecture())))
     };
-    let newcomers: Vec<(String, Value)> = state.guests.values().filter_map(new_node).collect();
+    let changed = BTreeSet::from_iter(state.guests.changed(since));
+    let newcomers = Vec::from_iter(
+        changed
+            .into_iter()
+            .filter_map(|id| new_node(state.guests.get(id)?)),
+    );
     for (id, node) in newcomers {
         state.store(cluster).create(node);
         state.edit_running(&id, |running| {
@@ -248,70 +253,94 @@ fn node(kubelet: &Kubelet, architecture: &str) -> Value {
     node
 }
 
-/// The running kubelets, by the name of their Node.
-pub(super) fn reports(state: &State, cluster: &str) -> BTreeMap<String, Report> {
-    let report = |guest: &Guest| {
-        let is_missed = |it: &Kubelet| it.missed_at().is_some_and(|time| time <= state.now);
-        let kubelet = kubelet_in(guest, cluster)
-            .filter(|it| !is_missed(it))?
-            .clone();
-        let report = Report {
-            boot_id: guest.boot_id.clone(),
-            cloud_id: guest.spec.provider_id.clone(),
-            spoiled: state.site.spoiled_versions.contains(&kubelet.version),
-            has_way_out: state.has_way_out(&guest.spec.id),
-            kubelet,
-        };
-        Some((report.kubelet.name.clone(), report))
-    };
-    state.guests.values().filter_map(report).collect()
+/// The running kubelet of a Node, with its machine.
+fn reporter<'a>(state: &'a State, cluster: &str, name: &str) -> Option<(&'a Guest, &'a Kubelet)> {
+    let is_heard = |it: &&Kubelet| it.missed_at().is_none_or(|time| time > state.now);
+    let guests = state.guests.tagged(&Tag::Kubelet(name.to_owned()));
+    (guests.rev()).find_map(|guest| Some((guest, kubelet_in(guest, cluster).filter(is_heard)?)))
 }
 
-/// The work of the kubelets, the node controller and the cloud controller.
-pub(super) fn update(store: &mut Store, reports: &BTreeMap<String, Report>) {
-    let has_cni = charts::has_cni(store);
-    let has_cloud_controller = charts::has_cloud_controller(store);
-    for mut node in store.copies(NODES) {
-        let report = reports.get(name_of(&node));
-        let (status, reason, message) = match report {
-            None => (
-                "Unknown",
-                "NodeStatusUnknown",
-                "Kubelet stopped posting node status.",
-            ),
-            Some(report) if report.spoiled => {
-                ("False", "KubeletNotReady", "container runtime is down")
-            }
-            Some(report) if !has_cni && !report.kubelet.own_cni => (
-                "False",
-                "KubeletNotReady",
-                "container runtime network not ready: cni plugin not initialized",
-            ),
-            Some(_) => ("True", "KubeletReady", "kubelet is posting ready status"),
+/// The work of the kubelets, the node controller and the cloud controller, after the machines with
+/// these tags have `changed`. Returns the Nodes that are now other hosts than they were.
+pub(super) fn update(
+    state: &State,
+    cluster: &str,
+    store: &mut Store,
+    memory: &mut Memory,
+    changed: &BTreeSet<Tag>,
+    since: Revision,
+) -> BTreeSet<String> {
+    let conditions = Conditions {
+        has_cni: charts::has_cni(store),
+        has_cloud_controller: charts::has_cloud_controller(store),
+        spoiled_versions: state.site.spoiled_versions.clone(),
+    };
+    let mut names = BTreeSet::from_iter(changed.iter().filter_map(|tag| match tag {
+        Tag::Kubelet(name) => Some(name.clone()),
+        _ => None,
+    }));
+    names.extend(store.changed(NODES, since).map(|(_, name)| name.to_owned()));
+    if memory.conditions.as_ref() != Some(&conditions) {
+        names.extend(store.list(NODES).map(|node| name_of(node).to_owned()));
+    }
+    names.retain(|name| {
+        let Some(mut node) = store.get(NODES, "", name).cloned() else {
+            return memory.hosts.remove(name).is_some();
         };
-        let ready =
-            json!({"type": "Ready", "status": status, "reason": reason, "message": message});
-        set_condition(&mut node, ready);
-        set_taint(&mut node, NOT_READY, status == "False");
-        set_taint(&mut node, UNREACHABLE, status == "Unknown");
-        let cordoned = node["spec"]["unschedulable"] == true;
-        set_taint(&mut node, UNSCHEDULABLE, cordoned);
-        if let Some(report) = report {
-            describe(&mut node, report);
-            // It takes on a Node once, and knows it by the taint.
-            let mut taints = node["spec"]["taints"].items().iter();
-            if has_cloud_controller && taints.any(|taint| taint["key"] == UNINITIALIZED) {
-                set_taint(&mut node, UNINITIALIZED, false);
-                let id = charts::provider_id(store, &report.cloud_id);
-                node.set(&["spec", "providerID"], id.as_str());
-            }
+        let reporter = reporter(state, cluster, name);
+        follow(store, &mut node, reporter, &conditions);
+        let host = Host::of(
+            &store.put(node),
+            reporter.map(|(guest, _)| guest.spec.id.clone()),
+        );
+        let before = memory.hosts.insert(name.clone(), host);
+        before.as_ref() != memory.hosts.get(name)
+    });
+    memory.conditions = Some(conditions);
+    names
+}
+
+fn follow(
+    store: &Store,
+    node: &mut Value,
+    reporter: Option<(&Guest, &Kubelet)>,
+    conditions: &Conditions,
+) {
+    let (status, reason, message) = match reporter {
+        None => (
+            "Unknown",
+            "NodeStatusUnknown",
+            "Kubelet stopped posting node status.",
+        ),
+        Some((_, kubelet)) if conditions.spoiled_versions.contains(&kubelet.version) => {
+            ("False", "KubeletNotReady", "container runtime is down")
         }
-        store.put(node);
+        Some((_, kubelet)) if !conditions.has_cni && !kubelet.own_cni => (
+            "False",
+            "KubeletNotReady",
+            "container runtime network not ready: cni plugin not initialized",
+        ),
+        Some(_) => ("True", "KubeletReady", "kubelet is posting ready status"),
+    };
+    let ready = json!({"type": "Ready", "status": status, "reason": reason, "message": message});
+    set_condition(node, ready);
+    set_taint(node, NOT_READY, status == "False");
+    set_taint(node, UNREACHABLE, status == "Unknown");
+    let cordoned = node["spec"]["unschedulable"] == true;
+    set_taint(node, UNSCHEDULABLE, cordoned);
+    if let Some((guest, kubelet)) = reporter {
+        describe(node, guest, kubelet);
+        // It takes on a Node once, and knows it by the taint.
+        let mut taints = node["spec"]["taints"].items().iter();
+        if conditions.has_cloud_controller && taints.any(|taint| taint["key"] == UNINITIALIZED) {
+            set_taint(node, UNINITIALIZED, false);
+            let id = charts::provider_id(store, &guest.spec.provider_id);
+            node.set(&["spec", "providerID"], id.as_str());
+        }
     }
 }
 
-fn describe(node: &mut Value, report: &Report) {
-    let kubelet = &report.kubelet;
+fn describe(node: &mut Value, guest: &Guest, kubelet: &Kubelet) {
     let internal = kubelet
         .addresses
         .iter()
@@ -324,7 +353,7 @@ fn describe(node: &mut Value, report: &Report) {
         &["status", "nodeInfo", "kubeletVersion"],
         kubelet.version.as_str(),
     );
-    node.set(&["status", "nodeInfo", "bootID"], report.boot_id.as_str());
+    node.set(&["status", "nodeInfo", "bootID"], guest.boot_id.as_str());
 }
 
 fn set_taint(node: &mut Value, key: &str, present: bool) {
@@ -353,12 +382,15 @@ pub(super) fn note_deletion(state: &mut State, cluster: &str, name: &str) {
     if !pods::has_work(state.store(cluster), name) {
         return;
     }
-    for id in state.guests.keys() {
-        let enrolment = state
+    let is_it = |guest: &&Guest| {
+        (guest.enrolment.as_ref()).is_some_and(|own| own.cluster == cluster && own.node == name)
+    };
+    let machines = state.guests.values().filter(is_it);
+    for id in Vec::from_iter(machines.map(|guest| guest.spec.id.clone())) {
+        if let Some(enrolment) = state
             .guests
             .get_mut(&id)
-            .and_then(|guest| guest.enrolment.as_mut());
-        if let Some(enrolment) = enrolment.filter(|own| own.cluster == cluster && own.node == name)
+            .and_then(|guest| guest.enrolment.as_mut())
         {
             enrolment.deleted_undrained = true;
         }

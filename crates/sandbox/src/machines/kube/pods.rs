@@ -1,40 +1,35 @@
 //! Where pods may run, and their short lives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::nodes::Report;
-use super::store::{has_condition, name_of};
-use super::{NODES, Store, selector};
+use super::store::{Tag, has_condition, name_of, namespace_of};
+use super::{NODES, News, Store, selector};
 use crate::machines::text::{Loose, timestamp};
 
 /// A Node, as the scheduler and its kubelet see it.
+#[derive(Debug, PartialEq)]
 pub(super) struct Host {
     pub(super) name: String,
     labels: Value,
     taints: Vec<Value>,
     ready: bool,
-    alive: bool,
-    pub(super) has_way_out: bool,
+    /// The id of the machine whose kubelet speaks for it.
+    pub(super) machine: Option<String>,
 }
 
-pub(super) fn hosts(store: &Store, reports: &BTreeMap<String, Report>) -> Vec<Host> {
-    let host = |node: &Value| {
-        let report = reports.get(name_of(node));
-        Host {
+impl Host {
+    pub(super) fn of(node: &Value, machine: Option<String>) -> Self {
+        Self {
             name: name_of(node).to_owned(),
             labels: node["metadata"]["labels"].clone(),
             taints: node["spec"]["taints"].items().to_vec(),
             ready: has_condition(node, "Ready"),
-            alive: report.is_some(),
-            has_way_out: report.is_some_and(|report| report.has_way_out),
+            machine,
         }
-    };
-    store.list(NODES).map(host).collect()
-}
+    }
 
-impl Host {
     /// Whether the scheduler would put a pod with this spec here.
     pub(super) fn accepts(&self, spec: &Value) -> bool {
         self.suits(spec, |_| false)
@@ -65,7 +60,7 @@ impl Host {
 
     /// Whether the kubelet can start a pod with this spec.
     pub(super) fn starts(&self, spec: &Value) -> bool {
-        self.alive && (self.ready || spec["hostNetwork"] == true)
+        self.machine.is_some() && (self.ready || spec["hostNetwork"] == true)
     }
 }
 
@@ -100,26 +95,34 @@ pub(super) fn terminate(store: &mut Store, pod: &Value) {
 }
 
 /// The work of the scheduler, the kubelets and the pod garbage collector.
-pub(super) fn run(store: &mut Store, hosts: &[Host]) {
-    for mut pod in store.copies("Pod") {
+pub(super) fn run(store: &mut Store, hosts: &BTreeMap<String, Host>, news: &News) {
+    let owned = |(namespace, name): (&str, &str)| (namespace.to_owned(), name.to_owned());
+    let changed = BTreeSet::from_iter(store.changed("Pod", news.since).map(owned));
+    let unscheduled = (!news.hosts.is_empty()).then(String::new);
+    let places = news.hosts.iter().cloned().chain(unscheduled);
+    let others = places.flat_map(|name| store.tagged(&Tag::On(name)));
+    let others = BTreeSet::from_iter(others.map(|pod| owned((namespace_of(pod), name_of(pod)))));
+    for key in changed.union(&others) {
+        let Some(mut pod) = store.get("Pod", &key.0, &key.1).cloned() else {
+            continue;
+        };
         if node_of(&pod).is_empty() {
-            let load = |host: &&Host| {
-                store
-                    .list("Pod")
-                    .filter(|other| node_of(other) == host.name)
-                    .count()
+            // One that is as it was has already been refused by the hosts that are.
+            let candidates = match changed.contains(key) {
+                true => Vec::from_iter(hosts.values()),
+                false => Vec::from_iter(news.hosts.iter().filter_map(|name| hosts.get(name))),
             };
-            if let Some(host) = hosts
-                .iter()
-                .filter(|host| host.accepts(&pod["spec"]))
-                .min_by_key(load)
-            {
+            let fitting = candidates
+                .into_iter()
+                .filter(|host| host.accepts(&pod["spec"]));
+            let load = |host: &&Host| store.table.count(&Tag::On(host.name.clone()));
+            if let Some(host) = fitting.min_by_key(load) {
                 pod.set(&["spec", "nodeName"], host.name.as_str());
             }
         }
-        let host = hosts.iter().find(|host| host.name == node_of(&pod));
+        let host = hosts.get(node_of(&pod));
         let orphaned = host.is_none() && !node_of(&pod).is_empty();
-        if orphaned || (is_terminating(&pod) && host.is_none_or(|host| host.alive)) {
+        if orphaned || (is_terminating(&pod) && host.is_none_or(|host| host.machine.is_some())) {
             store.discard(&pod);
         } else if !is_finished(&pod) {
             let runs = host.is_some_and(|host| host.starts(&pod["spec"]));
@@ -147,7 +150,5 @@ pub(in crate::machines) fn has_work(store: &Store, name: &str) -> bool {
             || is_terminating(pod)
     };
     let open = has_condition(node, "Ready") && node["spec"]["unschedulable"] != true;
-    open || store
-        .list("Pod")
-        .any(|pod| node_of(pod) == name && !stays(pod))
+    open || (store.tagged(&Tag::On(name.to_owned()))).any(|pod| !stays(pod))
 }

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::machines::table::Table;
+use super::{Memory, NODES, pods};
 use crate::machines::text::{Loose, decode_base64_text, encode_base64, random_uuid, timestamp};
+use crate::table::{Revision, Row, Table};
 
 #[derive(Debug, Default)]
 pub(in crate::machines) struct Store {
     /// Keyed `Kind/namespace/name`.
     pub(in crate::machines) table: Table<Stored>,
     /// What the controllers saw on their last turn.
-    seen: Option<(u64, u64)>,
+    pub(super) memory: Memory,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +23,44 @@ pub(in crate::machines) struct Stored {
     /// What each field manager last applied.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     applied: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::machines) enum Tag {
+    /// By its owner's uid.
+    Owned(String),
+    /// A pod of that owner which is Ready and is not being deleted.
+    Serving(String),
+    /// A pod, by the name of its Node, which is empty until it is scheduled.
+    On(String),
+    /// A Node with one of k3s's marks of an etcd member.
+    Etcd,
+}
+
+impl Row for Stored {
+    type Tag = Tag;
+
+    fn tags(&self) -> Vec<Tag> {
+        let (object, metadata) = (&self.object, &self.object["metadata"]);
+        let owners = metadata["ownerReferences"].items().iter();
+        let owners = owners.map(|owner| owner["uid"].text().to_owned());
+        let mut tags = Vec::from_iter(owners.clone().map(Tag::Owned));
+        if object["kind"] == "Pod" {
+            tags.push(Tag::On(pods::node_of(object).to_owned()));
+            if has_condition(object, "Ready") && !pods::is_terminating(object) {
+                tags.extend(owners.map(Tag::Serving));
+            }
+        }
+        let mut marks = (metadata["labels"].entries()).chain(metadata["annotations"].entries());
+        if object["kind"] == NODES && marks.any(|(key, _)| key.contains("etcd")) {
+            tags.push(Tag::Etcd);
+        }
+        tags
+    }
+}
+
+pub(super) fn uid_of(object: &Value) -> String {
+    object["metadata"]["uid"].text().to_owned()
 }
 
 pub(in crate::machines) fn name_of(object: &Value) -> &str {
@@ -91,7 +130,21 @@ impl Store {
     pub(in crate::machines) fn list(&self, kind: &str) -> impl Iterator<Item = &Value> {
         self.table
             .under(format!("{kind}/"))
-            .map(|stored| &stored.object)
+            .map(|(_, stored)| &stored.object)
+    }
+
+    pub(in crate::machines) fn tagged(&self, tag: &Tag) -> impl Iterator<Item = &Value> + use<'_> {
+        self.table.tagged(tag).map(|stored| &stored.object)
+    }
+
+    /// The namespace and name of each object of a kind that was added, changed or removed.
+    pub(in crate::machines) fn changed(
+        &self,
+        kind: &str,
+        since: Revision,
+    ) -> impl Iterator<Item = (&str, &str)> {
+        let keys = self.table.changed(since);
+        keys.filter_map(move |key| key.strip_prefix(kind)?.strip_prefix('/')?.split_once('/'))
     }
 
     pub(in crate::machines) fn copies(&self, kind: &str) -> Vec<Value> {
@@ -167,16 +220,11 @@ impl Store {
         if kind == "Pod" {
             return;
         }
-        let goes = |other: &&Value| {
-            is_owned_by(other, &object) || (kind == "Namespace" && namespace_of(other) == name)
-        };
-        let dependants: Vec<Value> = self
-            .table
-            .values()
-            .map(|stored| &stored.object)
-            .filter(goes)
-            .cloned()
-            .collect();
+        let mut dependants = Vec::from_iter(self.tagged(&Tag::Owned(uid_of(&object))).cloned());
+        if kind == "Namespace" {
+            let all = self.table.values().map(|stored| &stored.object);
+            dependants.extend(all.filter(|other| namespace_of(other) == name).cloned());
+        }
         for dependant in &dependants {
             self.discard(dependant);
         }
@@ -208,12 +256,6 @@ impl Store {
         for (key, stored) in rows {
             self.table.insert(&key, stored);
         }
-    }
-
-    /// Whether the objects, or the digest of the controllers' other inputs, differ from last time.
-    pub(super) fn is_news(&mut self, inputs: u64) -> bool {
-        let now = Some((self.table.revision(), inputs));
-        std::mem::replace(&mut self.seen, now) != now
     }
 }
 

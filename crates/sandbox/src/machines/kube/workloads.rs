@@ -1,10 +1,14 @@
 //! Deployments and DaemonSets. A changed template replaces all pods at once.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Value, json};
 
 use super::pods::{self, Host};
-use super::store::{has_condition, is_owned_by, name_of, namespace_of, owner_reference};
-use super::{SYSTEM, Store};
+use super::store::{
+    Tag, has_condition, is_owned_by, name_of, namespace_of, owner_reference, uid_of,
+};
+use super::{Memory, News, SYSTEM, Store};
 use crate::machines::text::{Loose, random_uuid, short_digest};
 
 const TEMPLATE_LABEL: &str = "pod-template-hash";
@@ -42,12 +46,37 @@ fn workload(kind: &str, namespace: &str, name: &str, image: &str, mut pod: Value
     })
 }
 
-pub(super) fn run(store: &mut Store, hosts: &[Host]) {
-    for deployment in store.copies("Deployment") {
+/// Where a DaemonSet's pods belong.
+#[derive(Debug, Default)]
+pub(super) struct Spread {
+    template: Value,
+    hosts: BTreeSet<String>,
+}
+
+pub(super) fn run(store: &mut Store, memory: &mut Memory, news: &News) {
+    let changed = store.table.changed_tags(news.since);
+    let stirred = |store: &Store, kind, by_hosts: bool| {
+        let edited = BTreeSet::from_iter(store.changed(kind, news.since));
+        let is_stirred = |it: &&Value| {
+            by_hosts
+                || edited.contains(&(namespace_of(it), name_of(it)))
+                || changed.contains(&Tag::Owned(uid_of(it)))
+        };
+        Vec::from_iter(store.list(kind).filter(is_stirred).cloned())
+    };
+    for deployment in stirred(store, "Deployment", false) {
         scale(store, deployment);
     }
-    for set in store.copies("DaemonSet") {
-        spread(store, set, hosts);
+    let mut nodes = news.hosts.clone();
+    nodes.extend(changed.iter().filter_map(|tag| match tag {
+        Tag::On(node) => Some(node.clone()),
+        _ => None,
+    }));
+    let sets = BTreeSet::from_iter(store.list("DaemonSet").map(uid_of));
+    memory.spreads.retain(|uid, _| sets.contains(uid));
+    for set in stirred(store, "DaemonSet", !news.hosts.is_empty()) {
+        let known = memory.spreads.entry(uid_of(&set)).or_default();
+        spread(store, set, known, &memory.hosts, &nodes);
     }
 }
 
@@ -59,7 +88,7 @@ fn scale(store: &mut Store, mut deployment: Value) {
             .min(MOST_REPLICAS),
     )
     .unwrap_or(1);
-    let current = current_pods(store, &deployment);
+    let current = current_pods(store, &deployment, &Tag::Owned(uid_of(&deployment)));
     for surplus in current.iter().skip(wanted) {
         pods::terminate(store, surplus);
     }
@@ -78,24 +107,33 @@ fn scale(store: &mut Store, mut deployment: Value) {
     store.put(deployment);
 }
 
-fn spread(store: &mut Store, mut set: Value, hosts: &[Host]) {
-    let current = current_pods(store, &set);
-    let wanted: Vec<&Host> = hosts
-        .iter()
-        .filter(|host| host.accepts_daemon(&set["spec"]["template"]["spec"]))
-        .collect();
-    for host in wanted
-        .iter()
-        .filter(|host| !current.iter().any(|pod| pods::node_of(pod) == host.name))
-    {
-        let mut pod = pod(&set, "DaemonSet");
-        pod.set(&["spec", "nodeName"], host.name.as_str());
-        store.put(pod);
+/// Of the hosts, only those that have `changed`, or whose pods have, can be other than `known`.
+fn spread(
+    store: &mut Store,
+    mut set: Value,
+    known: &mut Spread,
+    hosts: &BTreeMap<String, Host>,
+    changed: &BTreeSet<String>,
+) {
+    let (template, mut names) = (&set["spec"]["template"], BTreeSet::from_iter(changed));
+    if known.template != *template {
+        known.template = template.clone();
+        names.extend(hosts.keys());
     }
-    let ready = current
-        .iter()
-        .filter(|pod| has_condition(pod, "Ready"))
-        .count();
+    for name in names {
+        let current = current_pods(store, &set, &Tag::On(name.clone()));
+        if !(hosts.get(name)).is_some_and(|host| host.accepts_daemon(&template["spec"])) {
+            known.hosts.remove(name);
+            continue;
+        }
+        known.hosts.insert(name.clone());
+        if current.is_empty() {
+            let mut pod = pod(&set, "DaemonSet");
+            pod.set(&["spec", "nodeName"], name.as_str());
+            store.put(pod);
+        }
+    }
+    let (wanted, ready) = (&known.hosts, store.table.count(&Tag::Serving(uid_of(&set))));
     let status = json!({
         "observedGeneration": set["metadata"]["generation"], "desiredNumberScheduled": wanted.len(),
         "currentNumberScheduled": wanted.len(), "updatedNumberScheduled": wanted.len(),
@@ -105,11 +143,11 @@ fn spread(store: &mut Store, mut set: Value, hosts: &[Host]) {
     store.put(set);
 }
 
-/// The owner's pods of its present template. Those of an earlier one are terminated.
-fn current_pods(store: &mut Store, owner: &Value) -> Vec<Value> {
+/// The owner's pods of its present template, `among` those with a tag. Those of an earlier one are terminated.
+fn current_pods(store: &mut Store, owner: &Value, among: &Tag) -> Vec<Value> {
     let template = template_digest(owner);
     let live = store
-        .list("Pod")
+        .tagged(among)
         .filter(|pod| is_owned_by(pod, owner) && !pods::is_terminating(pod));
     let (current, outdated): (Vec<Value>, Vec<Value>) = live
         .cloned()

@@ -153,7 +153,8 @@ pub(super) fn join(
     phases::check_skew(kubeadm, config.version())?;
     if !config.is_control_plane() {
         put(process, &format!("{PKI}/ca.crt"), &certificate)?;
-        return enrol(process, &config, &cluster, endpoint, &signer);
+        enrol(process, &config, &cluster, endpoint, &signer)?;
+        return lose_the_api(process, &name, endpoint);
     }
     let endpoint = config.endpoint().ok_or("unable to add a new control plane instance to a cluster that doesn't have a stable controlPlaneEndpoint")?;
     if !tls::is_trusted(&load_authorities(process)?.certificate, &certificate) {
@@ -165,6 +166,17 @@ pub(super) fn join(
         .add_member(&cluster, member)
         .map_err(|error| format!("error execution phase check-etcd: {error}"))?;
     start_control_plane(process, &config, &seat, endpoint)
+}
+
+/// The last request of a join, if a test has asked for it to meet an API server that restarts.
+fn lose_the_api(process: &mut Process<'_>, name: &str, endpoint: &str) -> Exit {
+    let left = process.state.site.interrupted_joins.get_mut(name);
+    let Some(left) = left.filter(|left| **left > 0) else {
+        return Ok(());
+    };
+    *left -= 1;
+    process.state.site_changed = true;
+    Err(format!("error execution phase kubelet-start: Get \"https://{endpoint}/api/v1/nodes/{name}\": dial tcp {endpoint}: connect: connection refused").into())
 }
 
 fn member(process: &Process<'_>, config: &Config) -> Exit<Member> {

@@ -56,6 +56,9 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
     if arguments.operands.first() == Some(&"init") {
         phases::check_external_authority(process, &config)?;
     }
+    if matches!(arguments.operands[..], ["init" | "join"]) {
+        process.state.lasts = process.state.delay;
+    }
     match arguments.operands[..] {
         ["init"] => joining::init(process, &config, version, ignored),
         ["join"] => joining::join(process, &config, version, ignored),

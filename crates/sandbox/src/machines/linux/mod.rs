@@ -11,6 +11,7 @@ mod sshd;
 mod systemd;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -88,6 +89,8 @@ pub(super) struct Outcome {
     pub(super) status: u8,
     pub(super) stdout: Vec<u8>,
     pub(super) stderr: String,
+    /// How long after its effects it returns.
+    pub(super) lasts: Duration,
 }
 
 impl Linux {
@@ -201,6 +204,7 @@ pub(super) fn execute(
     stdin: Vec<u8>,
 ) -> Outcome {
     let before = state.revision();
+    state.lasts = 0;
     let mut process = Process::new(state, id, user);
     process.stdin = stdin;
     let status = shell::run(&mut process, line);
@@ -208,6 +212,7 @@ pub(super) fn execute(
         status,
         stdout: process.stdout,
         stderr: process.stderr,
+        lasts: Duration::from_millis(state.lasts),
     };
     if state.revision() != before {
         follow_files(state, id);

@@ -204,6 +204,9 @@ impl Login {
         let Some(stdin) = stdin else { return Ok(()) };
         let _busy = self.busy.read().await;
         let outcome = self.execute(&line, stdin)?;
+        if !outcome.lasts.is_zero() {
+            tokio::time::sleep(outcome.lasts).await;
+        }
         channel.data_bytes(outcome.stdout).await?;
         channel.extended_data_bytes(STDERR, outcome.stderr).await?;
         finish(&channel, outcome.status).await

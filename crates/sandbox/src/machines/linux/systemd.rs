@@ -134,6 +134,14 @@ pub(super) fn start_enabled(linux: &mut Linux) {
     idle.for_each(|unit| unit.status = Status::Starting(0));
 }
 
+impl Linux {
+    /// Whether a unit fails for a reason that may lie elsewhere. A bare kubelet's never does.
+    pub(in crate::machines) fn awaits_others(&self) -> bool {
+        let mut units = self.units.values();
+        units.any(|unit| unit.status == Status::Restarting && unit.program != "kubelet")
+    }
+}
+
 /// Starts the units whose time has come.
 pub(in crate::machines) fn advance(state: &mut State, id: &str) {
     let units = state.linux(id).into_iter().flat_map(|linux| &linux.units);

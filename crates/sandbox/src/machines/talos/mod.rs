@@ -49,6 +49,9 @@ pub(super) struct Talos {
     recovery: Option<String>,
     /// It has left etcd, and does not join again before a reboot.
     has_left: bool,
+    /// When the images that its first configuration needs are there, until they are.
+    #[serde(default)]
+    pulled_at: Option<u64>,
     pub(super) apid: Option<Apid>,
     /// The machine's own disks, once they differ from those that it was made with.
     pub(super) drives: Option<Vec<Drive>>,
@@ -86,6 +89,16 @@ impl Talos {
             platform: file.split('-').next().unwrap_or(file).to_owned(),
             ..Self::default()
         })
+    }
+
+    pub(super) fn is_control_plane(&self) -> bool {
+        (self.config.as_ref()).is_some_and(|config| config.control_plane.is_some())
+    }
+
+    /// Whether a service may start, or have to follow, once another machine has changed.
+    pub(super) fn awaits_others(&self, has_kubelet: bool) -> bool {
+        let is_starting = self.config.is_some() && (self.apid.is_none() || !has_kubelet);
+        self.is_control_plane() || (is_starting && self.pulled_at.is_none())
     }
 
     pub(super) fn has_route_and_resolver(&self) -> bool {

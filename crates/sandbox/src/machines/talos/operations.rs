@@ -90,8 +90,9 @@ pub(super) fn configure(
         });
         state.reboot(id);
     }
+    let pulled_at = Some(state.now + state.delay);
     edit(state, id, |talos| {
-        (talos.config, talos.apid) = (Some(config), None)
+        (talos.config, talos.apid, talos.pulled_at) = (Some(config), None, pulled_at)
     });
     state.guests.get_mut(id).into_iter().for_each(set_addresses);
     Ok(applied(REBOOT, request))

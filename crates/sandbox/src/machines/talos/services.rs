@@ -30,12 +30,30 @@ pub(super) fn configured<'a>(state: &'a State, id: &str) -> Option<(&'a Guest, &
 
 pub(in crate::machines) fn advance(state: &mut State, id: &str) {
     volumes::advance(state, id);
+    if is_pulling(state, id) {
+        return;
+    }
     start_apid(state, id);
     start_etcd(state, id);
     replace_static_pods(state, id);
     start_api_server(state, id);
     watch_tokens(state, id);
     start_kubelet(state, id);
+}
+
+/// A machine that has its first configuration takes as long as any service's start.
+fn is_pulling(state: &mut State, id: &str) -> bool {
+    let guest = state.guests.get(id);
+    let Some(time) = guest.and_then(|guest| guest.talos()?.pulled_at) else {
+        return false;
+    };
+    if !state.is_due(time) {
+        return true;
+    }
+    if let Some(talos) = state.guests.get_mut(id).and_then(Guest::talos_mut) {
+        talos.pulled_at = None;
+    }
+    false
 }
 
 /// Pods keep the tokens that they were given, whatever an API server takes from now on.
@@ -47,7 +65,7 @@ fn watch_tokens(state: &mut State, id: &str) -> Option<()> {
     );
     let shared = &state.clusters.get(&cluster)?.shared;
     let own = Some(own.clone()).filter(|own| shared.get(TOKENS) != Some(own))?;
-    let servers = state.guests.values().filter_map(|it| {
+    let servers = state.servers().filter_map(|it| {
         let config = it.talos()?.config.as_ref()?.control_plane.as_ref()?;
         (it.api()?.cluster == cluster).then_some(&config.tokens)
     });
@@ -68,8 +86,7 @@ fn control_planes<'a>(
     own: &'a Config,
 ) -> impl Iterator<Item = (&'a Guest, &'a Config)> {
     let all = state
-        .guests
-        .values()
+        .servers()
         .filter_map(|guest| configured(state, &guest.spec.id));
     all.filter(move |(guest, config)| {
         let reachable =
