@@ -16,7 +16,7 @@ pub(crate) const KUBERNETES: &str = "v1.34.3";
 const CONTROL_PLANES: usize = 3;
 const NODES_PER_POOL: usize = 50;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Distribution {
     K3s,
     Kubeadm,
@@ -32,7 +32,7 @@ impl Distribution {
         }
     }
 
-    fn settings(self) -> Value {
+    pub(crate) fn settings(self) -> Value {
         match self {
             Self::K3s => json!({"k3s": {"version": format!("{KUBERNETES}+k3s1")}}),
             Self::Kubeadm => json!({"kubeadm": {"version": KUBERNETES}}),
@@ -72,12 +72,7 @@ impl Fleet {
             "access": {"allow": ["203.0.113.0/24"]},
             "pools": pools.collect::<Vec<_>>(),
         });
-        let folder = TempDir::new()?;
-        fs::write(
-            folder.path().join("cluster.yaml"),
-            serde_saphyr::to_string(&cluster)?,
-        )?;
-        Ok(Checkout { folder })
+        Checkout::of(&cluster)
     }
 }
 
@@ -87,6 +82,15 @@ pub(crate) struct Checkout {
 }
 
 impl Checkout {
+    pub(crate) fn of(cluster: &Value) -> Result<Self> {
+        let folder = TempDir::new()?;
+        fs::write(
+            folder.path().join("cluster.yaml"),
+            serde_saphyr::to_string(cluster)?,
+        )?;
+        Ok(Self { folder })
+    }
+
     pub(crate) fn addresses(&self, programs: &Programs) -> Command {
         self.command(programs, &["addresses", "-o", "json"])
     }
@@ -108,7 +112,7 @@ impl Checkout {
         Ok(self.render(programs))
     }
 
-    fn command(&self, programs: &Programs, arguments: &[&str]) -> Command {
+    pub(crate) fn command(&self, programs: &Programs, arguments: &[&str]) -> Command {
         let mut command = Command::new(&programs.keelwright);
         command.current_dir(&self.folder).args(arguments);
         command

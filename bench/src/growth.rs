@@ -9,8 +9,8 @@ use crate::{Programs, Result};
 
 const SMALL: usize = 500;
 const LARGE: usize = 5_000;
-const MOST_GROWTH: f64 = 12.0;
-const MOST_MEBIBYTES: f64 = 256.0;
+pub(crate) const MOST_GROWTH: f64 = 12.0;
+pub(crate) const MOST_MEBIBYTES: f64 = 256.0;
 const ROUNDS: usize = 5;
 
 pub(crate) fn measure(programs: &Programs) -> Result<Vec<Row>> {

@@ -3,12 +3,14 @@
 
 mod addresses;
 mod apply;
+mod case;
 mod fleet;
 mod growth;
 mod process;
 mod rehearsal;
 mod render;
 mod requests;
+mod size;
 mod table;
 
 use std::io::{self, Write};
@@ -60,6 +62,10 @@ enum Part {
     Growth,
     /// `apply` on each simulated cloud against its floor
     Apply,
+    /// `apply` of 500 nodes on simulated Hetzner against its floor and its request budget
+    Large,
+    /// A rehearsal and an idle `plan`, from 100 to 1,000 nodes
+    Size,
     /// API requests of `apply` and of an idle `plan`
     Requests,
 }
@@ -72,6 +78,8 @@ impl Part {
             Self::Render => render::measure(programs),
             Self::Growth => growth::measure(programs),
             Self::Apply => apply::measure(arguments.speed),
+            Self::Large => apply::measure_large(arguments.speed),
+            Self::Size => size::measure(programs),
             Self::Requests => requests::measure(),
         }
     }

@@ -1,4 +1,4 @@
-//! A k3s cluster in a sandbox whose clock runs faster than the wall's.
+//! A cluster in a sandbox whose clock runs faster than the wall's.
 
 use std::fs;
 use std::sync::{Arc, mpsc};
@@ -9,64 +9,18 @@ use keelwright_lifecycle::{
 };
 use keelwright_sandbox::machines::Simulated;
 use keelwright_sandbox::{Options, Sandbox};
-use serde_json::{Value, json};
+
 use tempfile::TempDir;
 
 use crate::Result;
-
-pub(crate) const CONTROL_PLANES: u32 = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cloud {
-    Hetzner,
-    Proxmox,
-    Azure,
-}
-
-impl Cloud {
-    pub(crate) const ALL: [Self; 3] = [Self::Hetzner, Self::Proxmox, Self::Azure];
-
-    /// A cluster file with this cloud's defaults, three control planes and one pool of workers.
-    fn cluster(self, nodes: u32) -> Value {
-        let access = json!({"allow": ["203.0.113.0/24"]});
-        let (mut cluster, machine) = match self {
-            Self::Hetzner => (
-                json!({"provider": {"hetzner": {"location": "nbg1"}}, "access": access}),
-                json!({"type": "cx23"}),
-            ),
-            Self::Proxmox => (
-                json!({
-                    "provider": {"proxmox": {"endpoint": "https://pve1.example.com:8006", "location": "pve1", "storage": "local-lvm", "imageStorage": "local"}},
-                    "network": {"cidr": "192.168.10.0/24", "gateway": "192.168.10.1", "bridge": "vmbr0", "nameservers": ["192.168.10.1"]},
-                    "api": {"vip": "auto"},
-                }),
-                json!({"cores": 2, "memory": "2GiB", "disk": "16GiB"}),
-            ),
-            Self::Azure => (
-                json!({
-                    "provider": {"azure": {"subscription": "00000000-0000-0000-0000-000000000000", "location": "westus2"}},
-                    "access": access,
-                }),
-                json!({"type": "Standard_D2s_v5"}),
-            ),
-        };
-        cluster["version"] = json!(1);
-        cluster["name"] = json!("bench");
-        cluster["distribution"] = json!({"k3s": {"version": "v1.34.3+k3s1"}});
-        cluster["pools"] = json!([
-            {"name": "control", "role": "controlPlane", "count": CONTROL_PLANES, "machine": machine},
-            {"name": "work", "count": nodes - CONTROL_PLANES, "machine": machine},
-        ]);
-        cluster
-    }
-}
+use crate::case::Case;
 
 /// How long things take, in simulated time.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Delays {
     /// Each action, task or long-running operation of the cloud.
     pub(crate) operation: Duration,
-    /// A machine's boot, and again the start of k3s on it.
+    /// A machine's boot, and again the start of Kubernetes on it.
     pub(crate) start: Duration,
 }
 
@@ -88,10 +42,10 @@ pub(crate) struct Rehearsal {
 }
 
 impl Rehearsal {
-    pub(crate) async fn open(cloud: Cloud, nodes: u32, delays: Delays, speed: u32) -> Result<Self> {
+    pub(crate) async fn open(case: Case, delays: Delays, speed: u32) -> Result<Self> {
         let folder = TempDir::new()?;
         let file = folder.path().join("cluster.yaml");
-        fs::write(&file, cloud.cluster(nodes).to_string())?;
+        fs::write(&file, case.file().to_string())?;
         let machines = Simulated::open(&folder.path().join("machines"), delays.start / speed)?;
         let mut options = Options::default();
         options.delay = delays.operation / speed;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::Result;
-use crate::rehearsal::{Cloud, Delays, Rehearsal, side_by_side};
+use crate::case::{Case, Provider};
+use crate::rehearsal::{Delays, Rehearsal, side_by_side};
 use crate::table::Row;
 
 const SERVERS: u32 = 90;
@@ -15,7 +16,7 @@ const FEW_AND_MANY: [u32; 2] = [5, 40];
 
 pub(crate) fn measure() -> Result<Vec<Row>> {
     let mut rows = hetzner()?;
-    for cloud in Cloud::ALL {
+    for cloud in Provider::CLOUDS {
         rows.push(idle_growth(cloud)?);
     }
     Ok(rows)
@@ -27,7 +28,8 @@ fn hetzner() -> Result<Vec<Row>> {
             operation: Duration::from_secs(operation),
             start: Duration::from_secs(start),
         };
-        let rehearsal = Rehearsal::open(Cloud::Hetzner, SERVERS, delays, SPEED).await?;
+        let rehearsal =
+            Rehearsal::open(Case::k3s(Provider::Hetzner, SERVERS), delays, SPEED).await?;
         let case = format!(
             "`apply`, {SERVERS} servers, simulated Hetzner, {operation} s an action and {start} s a boot"
         );
@@ -44,7 +46,7 @@ fn hetzner() -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn limited(case: String, requests: usize, most: usize) -> Row {
+pub(crate) fn limited(case: String, requests: usize, most: usize) -> Row {
     Row {
         case,
         measured: format!("{requests} requests"),
@@ -56,9 +58,9 @@ fn limited(case: String, requests: usize, most: usize) -> Row {
 }
 
 /// A plan that lists by kind grows only by further pages.
-fn idle_growth(cloud: Cloud) -> Result<Row> {
+fn idle_growth(cloud: Provider) -> Result<Row> {
     let counts = side_by_side(FEW_AND_MANY, async |nodes| {
-        let rehearsal = Rehearsal::open(cloud, nodes, Delays::default(), 100).await?;
+        let rehearsal = Rehearsal::open(Case::k3s(cloud, nodes), Delays::default(), 100).await?;
         rehearsal.apply().await?;
         Ok(rehearsal.idle_plan().await?.requests as f64)
     })?;
@@ -67,8 +69,8 @@ fn idle_growth(cloud: Cloud) -> Result<Row> {
     };
     let per_node = (for_many - for_few) / f64::from(many - few);
     let (target, held) = match cloud {
-        Cloud::Proxmox => ("at most 1: no call lists VMs' settings", per_node <= 1.0),
-        Cloud::Hetzner | Cloud::Azure => ("pages only: at most 0.2", per_node <= 0.2),
+        Provider::Proxmox => ("at most 1: no call lists VMs' settings", per_node <= 1.0),
+        _ => ("pages only: at most 0.2", per_node <= 0.2),
     };
     Ok(Row {
         case: format!("Idle `plan`, {many} nodes, simulated {cloud:?}"),

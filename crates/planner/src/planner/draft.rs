@@ -124,10 +124,13 @@ impl<'a> Draft<'a> {
     /// Adds the steps of each item beside those of the others. What comes next waits for all.
     pub(super) fn together<T>(&mut self, items: &[T], mut add: impl FnMut(&mut Self, &T)) {
         let (start, mut ends) = (self.tail.clone(), BTreeSet::new());
+        let earlier = BTreeSet::from_iter(&start);
         for item in items {
             add(self, item);
-            let end = std::mem::replace(&mut self.tail, start.clone());
-            ends.extend(end.into_iter().filter(|place| !start.contains(place)));
+            if self.tail != start {
+                let end = std::mem::replace(&mut self.tail, start.clone());
+                ends.extend(end.into_iter().filter(|place| !earlier.contains(place)));
+            }
         }
         if !ends.is_empty() {
             self.tail = Vec::from_iter(ends);

@@ -210,12 +210,16 @@ impl Tenant {
             .map(|size| (size.family.as_str(), (0, FAMILY_QUOTA)));
         let in_all = faults.core_quota().unwrap_or(REGION_QUOTA);
         let mut usage: BTreeMap<_, _> = families.chain([(ALL_CORES, (0, in_all))]).collect();
-        let vms = self
-            .all(kinds::VM)
-            .filter(|vm| vm.body.is("location", region) && !vm.body.is("id", except));
-        for size in vms.filter_map(|vm| Size::of(&vm.body)) {
+        let left_out = Some(self.find(except)).filter(|vm| vm.is("location", region));
+        let left_out = left_out.and_then(Size::of).map(|size| &size.name);
+        for size in SIZES.iter() {
+            let tag = super::store::Tag::Runs(region.to_lowercase(), size.name.clone());
+            let vms = self
+                .entries
+                .count(&tag)
+                .saturating_sub((left_out == Some(&size.name)).into());
             for name in [size.family.as_str(), ALL_CORES] {
-                usage.entry(name).or_default().0 += size.cores;
+                usage.entry(name).or_default().0 += size.cores * vms as u64;
             }
         }
         usage

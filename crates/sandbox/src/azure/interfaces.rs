@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::error::{ArmError, Result, require};
 use super::id::{Id, top_level};
 use super::networks::subnet_ranges;
+use super::store::Tag;
 use super::write::Write;
 use super::{Call, Tenant, balancers, kinds};
 use crate::json::Document;
@@ -94,12 +95,12 @@ impl Tenant {
         let network = |configuration: &Value| {
             top_level(configuration.text("properties/subnet/id")).to_lowercase()
         };
-        let users = configuration
-            .items(POOLS)
-            .iter()
-            .flat_map(|pool| self.users(pool.text("id")));
+        let users = configuration.items(POOLS).iter().flat_map(|pool| {
+            // Those that are in it agree with each other.
+            let users = self.users(pool.text("id"));
+            users.filter(|(user, _)| user.is(kinds::INTERFACE)).take(1)
+        });
         users
-            .filter(|(user, _)| user.is(kinds::INTERFACE))
             .map(|(_, member)| self.find(member))
             .try_for_each(|member| {
                 require(
@@ -146,13 +147,17 @@ impl Tenant {
                 "The subnet has no range of that family.",
             )
         })?;
-        let others = self
-            .users(subnet.text("id"))
-            .filter(|(user, _)| !user.body.is("id", &owner.text));
-        let taken: BTreeSet<_> = others
-            .filter_map(|(_, user)| private_address(self.find(user)))
-            .chain(own.iter().copied())
-            .collect();
+        let is_taken = |address: &IpAddr| {
+            let holders = self.entries.tagged(&Tag::Address(*address));
+            let mut uses = holders
+                .filter(|it| !it.body.is("id", &owner.text))
+                .flat_map(|it| &it.references);
+            own.contains(address)
+                || uses.any(|it| {
+                    subnet.is("id", &it.to)
+                        && private_address(self.find(&it.from)) == Some(*address)
+                })
+        };
         // `hosts` leaves out the first and the last address of IPv4 ranges, but not of IPv6 ones.
         let mut usable = range
             .hosts()
@@ -162,7 +167,7 @@ impl Tenant {
             let kept = private_address(self.find(configuration.text("id")))
                 .filter(|address| range.contains(address));
             return kept
-                .or_else(|| usable.find(|address| !taken.contains(address)))
+                .or_else(|| usable.find(|address| !is_taken(address)))
                 .ok_or_else(|| ArmError::bad("SubnetIsFull", range));
         }
         let address = private_address(configuration).filter(|address| range.contains(address));
@@ -180,7 +185,7 @@ impl Tenant {
             format!("{address} is reserved in {range}."),
         )?;
         require(
-            !taken.contains(&address),
+            !is_taken(&address),
             "PrivateIPAddressIsAllocated",
             format!("{address} is already in use."),
         )?;

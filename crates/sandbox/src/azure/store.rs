@@ -1,11 +1,15 @@
 //! The stored resources, and the references between them.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Tenant;
+use super::catalogue::Size;
 use super::error::{ArmError, Result};
 use super::id::{Id, is_within, top_level};
+use super::interfaces::private_address;
 use super::kinds::{self, Kind};
 use crate::clock::Time;
 use crate::json::Document;
@@ -87,6 +91,10 @@ pub(super) enum Tag {
     Uses(String),
     /// It refers to the resource with this key, or to something inside it.
     Needs(String),
+    /// One of its configurations has this private address.
+    Address(IpAddr),
+    /// A VM, by its region and the name of its size.
+    Runs(String, String),
 }
 
 impl Row for Entry {
@@ -95,9 +103,17 @@ impl Row for Entry {
     fn tags(&self) -> Vec<Tag> {
         let targets = self.references.iter().map(|reference| &reference.to);
         let is_record = self.kind().is_some_and(|it| it.listed_as == "dnsRecord");
+        let parts = self
+            .kind()
+            .into_iter()
+            .flat_map(|kind| parts(kind, &self.body));
+        let size = Size::of(&self.body).filter(|_| self.is(kinds::VM));
+        let region = || self.body.text("location").to_lowercase();
         (targets.flat_map(|key| [Tag::Uses(key.clone()), Tag::Needs(top_level(key))]))
             .chain([Tag::Is(self.body.text("type").to_owned())])
             .chain(is_record.then_some(Tag::Record))
+            .chain(parts.filter_map(private_address).map(Tag::Address))
+            .chain(size.map(|size| Tag::Runs(region(), size.name.clone())))
             .collect()
     }
 }

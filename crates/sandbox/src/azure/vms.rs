@@ -268,7 +268,10 @@ impl Tenant {
             "SkuNotAvailable",
             "The requested VM size is not available in this location.",
         )?;
-        let count = self.all(kinds::VM).count() + 1;
+        let count = self
+            .entries
+            .count(&super::store::Tag::Is(kinds::VM.to_owned()))
+            + 1;
         let is_allowed = (keeps_size || self.has_quota_for(body, size, faults))
             && (!write.old.is_null() || faults.allows_machines(count));
         ensure(
