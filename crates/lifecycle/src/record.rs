@@ -57,7 +57,12 @@ impl Record for Lock {
             });
         let exists = |name| {
             self.founded
-                && (self.observed.machines.contains_key(name) || !cluster.platform().owns_machines)
+                && (self.observed.machines.contains_key(name)
+                    || !cluster.platform().owns_machines
+                    || self
+                        .machines
+                        .get(name)
+                        .is_some_and(|it| it.existing && it.login.is_some()))
         };
         let roles = cluster.nodes().iter().filter(|node| {
             exists(&node.name)
@@ -70,6 +75,20 @@ impl Record for Lock {
                 &node.path,
                 format!("{} runs in another role", node.name),
                 "remove the node and apply, then add it in its new role",
+            )
+        });
+        let moved = cluster.nodes().iter().filter(|node| {
+            exists(&node.name)
+                && self
+                    .machines
+                    .get(&node.name)
+                    .is_some_and(|it| it.existing != (node.platform != cluster.platform()))
+        });
+        let moved = moved.map(|node| {
+            Problem::error(
+                &node.path,
+                format!("{} runs on another provider's machine", node.name),
+                "give the new node another name",
             )
         });
         // Kubernetes keeps the first range in an object that nothing may change.
@@ -88,7 +107,7 @@ impl Record for Lock {
                 "undo the edit, or destroy the cluster first",
             )
         });
-        settings.chain(roles).chain(services).collect()
+        settings.chain(roles).chain(moved).chain(services).collect()
     }
 
     fn forget_machine(&mut self, name: &str) {

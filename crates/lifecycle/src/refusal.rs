@@ -157,6 +157,10 @@ pub enum Refusal {
         "Keelwright has no shell on {distribution} nodes\n  fix: use the distribution's own tools with the files that `keelwright render` writes"
     )]
     NoShell { distribution: String },
+    #[error(
+        "{node} is autoscaled, so nothing vouches for its host key and Keelwright does not log in to it\n  fix: use `kubectl debug node/{node}`, or `ssh` with a key of `access.sshKeys`"
+    )]
+    Autoscaled { node: String },
 
     #[error(
         "{machine} accepts none of our SSH keys for the user {user}\n  fix: check the user and its authorized keys; add a key that has a passphrase to your SSH agent. If the lock is older than a change of `os.user`, put the newer lock back"

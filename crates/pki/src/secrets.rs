@@ -282,6 +282,14 @@ impl Secrets {
         )
     }
 
+    /// The one with which autoscaled kubeadm nodes do. Only its secret half changes in a rotation.
+    pub fn autoscaled_join_token(&self) -> BootstrapToken {
+        BootstrapToken {
+            id: "autosc".to_owned(),
+            ..BootstrapToken::from_bytes(self.token_seed().value.derive("join/autoscaled").as_ref())
+        }
+    }
+
     /// The key, in base64, with which a kubeadm cluster encrypts its Secrets in etcd.
     pub fn encryption_key(&self) -> Secret {
         use base64::Engine;

@@ -166,6 +166,14 @@ impl<'a> Walk<'a> {
                         &node.name,
                     );
                 }
+                for node in self
+                    .world
+                    .nodes
+                    .iter()
+                    .filter(|node| node.origin == Origin::Autoscaled)
+                {
+                    self.require(node.drift().is_empty(), Rule::LeftBehind, &node.name);
+                }
             }
             Operation::Reconfigure(drift) => match drift.iter().map(|it| it.effect).max() {
                 Some(Effect::Reboot) => self.disturb(place, name, Impact::Reboot),
@@ -185,6 +193,17 @@ impl<'a> Walk<'a> {
             }
             Operation::AwaitHealth { .. } => {
                 self.down.entry(name).and_modify(|back| *back = Some(place));
+            }
+            Operation::AwaitScaleUp => {
+                let is_of_pool = |node: &str| {
+                    self.nodes
+                        .get(node)
+                        .is_some_and(|it| it.group.as_deref() == Some(name))
+                };
+                self.down
+                    .iter_mut()
+                    .filter(|(node, back)| back.is_none() && is_of_pool(node))
+                    .for_each(|(_, back)| *back = Some(place));
             }
             Operation::Uninstall(_) => {
                 let addon = self.world.addons.iter().find(|addon| addon.name == name);
@@ -271,7 +290,7 @@ impl<'a> Walk<'a> {
             self.require(is_gated, Rule::Quorum, name);
             self.take_turn_with_etcd(place, name);
         }
-        if is_registered && node.is_wanted() {
+        if is_registered && (node.is_wanted() || self.world.pool_scaling(node).is_some()) {
             self.take_down(place, node);
         }
     }
@@ -297,7 +316,8 @@ impl<'a> Walk<'a> {
         }
         self.down.insert(&node.name, None);
         let beside = self.down.keys().filter_map(|name| self.nodes.get(name));
-        let pool = (self.world.pools.iter()).find(|pool| Some(&pool.name) == node.pool.as_ref());
+        let pool = (self.world.pools.iter())
+            .find(|pool| Some(&pool.name) == node.pool.as_ref().or(node.group.as_ref()));
         let (count, limit, rule) = if node.is_control_plane() {
             (
                 beside.filter(|it| it.is_control_plane()).count(),
@@ -307,7 +327,9 @@ impl<'a> Walk<'a> {
         } else {
             let limit = pool.map_or(1, |pool| pool.max_unavailable);
             (
-                beside.filter(|it| it.pool == node.pool).count(),
+                beside
+                    .filter(|it| (&it.pool, &it.group) == (&node.pool, &node.group))
+                    .count(),
                 limit,
                 Rule::Unavailable,
             )

@@ -57,6 +57,18 @@ pub struct World {
     pub refreshed: bool,
 }
 
+impl World {
+    /// The name of the cluster autoscaler among the [`addons`](Self::addons).
+    pub const AUTOSCALER: &str = keelwright_model::releases::addons::Pin::AUTOSCALER.name;
+
+    /// The pool of an autoscaled node, if the file still has it autoscaled.
+    pub fn pool_scaling(&self, node: &Node) -> Option<&Pool> {
+        self.pools
+            .iter()
+            .find(|pool| pool.autoscaled && Some(&pool.name) == node.group.as_ref())
+    }
+}
+
 /// The replacement of some keys, in passes that each reach every node before the next begins.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rotation {
@@ -83,6 +95,8 @@ pub struct Pass {
     pub restarts_pods: bool,
     /// Every Secret must be stored anew after it.
     pub rewrites_secrets: bool,
+    /// It outdates what autoscaled nodes have joined with.
+    pub outdates_templates: bool,
 }
 
 /// What one source says of one thing.
@@ -170,6 +184,9 @@ pub struct Pool {
     pub name: String,
     /// How many of its nodes may be down at once.
     pub max_unavailable: usize,
+    /// Whether the cluster autoscaler makes its nodes.
+    #[serde(default)]
+    pub autoscaled: bool,
 }
 
 /// One name, and what each source says of it.
@@ -184,6 +201,8 @@ pub struct Node {
     pub origin: Origin,
     /// Its pool, if the file has it.
     pub pool: Option<String>,
+    /// The pool for which the autoscaler has made it, whether or not the file still has that.
+    pub group: Option<String>,
     /// Whether the lock knows of its machine.
     pub in_lock: bool,
     /// The lock says that its machine has been ordered, and has not answered yet.
@@ -257,6 +276,8 @@ pub enum Origin {
     Existing,
     /// Someone else joined it. Its machine is never touched.
     Foreign,
+    /// The autoscaler made it. It is never changed, and deleted once it is out of date.
+    Autoscaled,
 }
 
 /// What a machine says of itself. The default is one that the distribution has never run on.

@@ -19,6 +19,7 @@ pub fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {
         Distribution::OpenShift(_) => openshift::check(cluster, attachments),
     };
     problems.extend(addons::check(cluster));
+    problems.extend(crate::autoscale::check(cluster, attachments));
     problems.extend(addons::check_files(cluster, attachments));
     problems.extend(crate::outbound::check(cluster, attachments));
     problems.extend(crate::references::check(cluster, attachments));
@@ -68,8 +69,12 @@ pub fn is_encryption_the_users(cluster: &Cluster) -> bool {
     }
 }
 
-/// What a node or the dedicated bastion boots with. It holds no authority's key and no token.
+/// What a node, the dedicated bastion or a template's nodes boot with. It holds no authority's key,
+/// and only a template's holds a token.
 pub fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
+    if let Some(template) = inputs.cluster.templates().find(|it| it.name == machine) {
+        return crate::autoscale::file(inputs, template);
+    }
     if talos::is_node(inputs.cluster, machine) {
         return Ok(talos::user_data(inputs.cluster, machine));
     }

@@ -282,7 +282,7 @@ fn regions<'a>(cluster: &'a Cluster, lock: &Lock) -> Vec<&'a str> {
 }
 
 pub(crate) fn awaits_public_address(lock: &Lock, node: &Node) -> bool {
-    node.public_ip && lock.observed.public_addresses(&node.name).is_empty()
+    !node.is_template && node.public_ip && lock.observed.public_addresses(&node.name).is_empty()
 }
 
 fn shared_address(cluster: &Cluster, lock: &Lock) -> Result<Option<IpAddr>> {

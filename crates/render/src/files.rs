@@ -37,6 +37,7 @@ pub fn files<'a>(
 ) -> impl Iterator<Item = Result<File>> + 'a {
     distribution::files(inputs, operator)
         .chain(cloud_init::files(inputs))
+        .chain(crate::autoscale::files(inputs))
         .chain(azure::files(inputs.cluster, inputs.lock))
         .chain(lazily(move || access::files(inputs, operator)))
         .chain(lazily(move || export::files(inputs, operator)))

@@ -66,6 +66,20 @@ impl<'a> Inputs<'a> {
         plan.node(node).iter().copied().filter(pods_use).collect()
     }
 
+    /// The same for a template, whose nodes have some address in each of these.
+    pub(crate) fn kubelet_subnets(
+        self,
+        template: &Node,
+    ) -> impl Iterator<Item = &'a keelwright_netplan::IpNet> + use<'a> {
+        let plan = &self.lock.addresses;
+        let subnets = plan.autoscaled_subnet(&template.pool).iter();
+        subnets.filter(|it| {
+            plan.pods()
+                .iter()
+                .any(|range| range.addr().is_ipv4() == it.addr().is_ipv4())
+        })
+    }
+
     /// The first of [`Self::kubelet_addresses`], on which a control plane offers the API and etcd.
     pub(crate) fn kubelet_address(self, node: &str) -> Result<IpAddr> {
         let first = self.kubelet_addresses(node).first().copied();

@@ -2,6 +2,7 @@
 
 mod access;
 mod addons;
+pub mod autoscale;
 mod azure;
 pub mod backups;
 mod cloud_init;
@@ -44,3 +45,5 @@ pub use file::{File, NodeFile};
 pub use files::{Operator, files};
 pub use inputs::Inputs;
 pub use references::{SecretValues, secrets_used};
+
+pub use settings::own_provider_id;

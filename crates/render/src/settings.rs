@@ -25,6 +25,36 @@ pub(crate) fn sort_names(names: Option<&mut Value>) {
     }
 }
 
+/// The kubelet's argument that hands a node to the cloud controller, or keeps it from one that
+/// would delete its Node for want of a machine.
+pub(crate) fn cloud_argument(
+    cluster: &Cluster,
+    lock: &keelwright_netplan::Lock,
+    node: &Node,
+) -> Option<(&'static str, String)> {
+    cluster
+        .cloud_controller()
+        .then(|| match lock.is_beyond_cloud_controller(&node.name) {
+            true => ("provider-id", own_provider_id(&node.name)),
+            false => ("cloud-provider", "external".to_owned()),
+        })
+}
+
+/// The `providerID` of a node that the cloud controller is to leave alone.
+pub fn own_provider_id(node: &str) -> String {
+    format!("keelwright://{node}")
+}
+
+/// The labels that a node registers with, as `KEY=VALUE`. Those of a planned node are set afterwards.
+pub(crate) fn registration_labels(node: &Node) -> Vec<String> {
+    Vec::from_iter(
+        node.labels
+            .iter()
+            .filter(|_| node.is_template)
+            .map(|(key, value)| format!("{key}={value}")),
+    )
+}
+
 /// The taints that a node registers with, so that no pod lands on it before they are set.
 pub(crate) fn registration_taints(cluster: &Cluster, node: &Node) -> Vec<Taint> {
     let mut taints = node.taints.clone();

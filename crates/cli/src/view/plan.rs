@@ -131,7 +131,15 @@ pub(crate) fn proposed(plan: &Plan) -> impl fmt::Display {
             writeln!(f, "A snapshot of etcd is saved first.")?;
         }
         if let Some(price) = &plan.price {
-            writeln!(f, "Monthly price: {:.2} {}.", price.monthly, price.currency)?;
+            let most = price
+                .monthly_max
+                .map(|most| format!(" to {most:.2}"))
+                .unwrap_or_default();
+            writeln!(
+                f,
+                "Monthly price: {:.2}{most} {}.",
+                price.monthly, price.currency
+            )?;
         }
         kept(f, &plan.kept)
     })

@@ -41,7 +41,9 @@ impl Executor<'_> {
         let applied = apply.await;
         let noted = cx.update_lock(|lock| lock.observed = cloud.survey.observed());
         applied?;
-        if (planned.values()).any(|it| it.kind == kind::MACHINE && it.action != Action::Create) {
+        if (planned.values())
+            .any(|it| it.kind == kind::MACHINE && it.action != Action::Create && !it.leftover)
+        {
             cx.dialer.disconnect();
         }
         // The engine leaves out a change that has come to need one which was not planned.

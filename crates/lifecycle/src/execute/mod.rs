@@ -60,7 +60,15 @@ pub(crate) async fn execute(
         match step.operation {
             Operation::Reset | Operation::Join => drop(observer.fresh.insert(step.name.clone())),
             Operation::Restore(_) => observer.restored = true,
-            Operation::RouteIngress => observer.cloud.is_stale = true,
+            Operation::RouteIngress | Operation::AwaitScaleUp | Operation::StopAutoscaler => {
+                observer.cloud.is_stale = true
+            }
+            _ if step.name == keelwright_planner::World::AUTOSCALER => {
+                observer.cloud.is_stale = true
+            }
+            _ if observer.cx.autoscaled_pool(&step.name).is_some() => {
+                drop(observer.fresh.insert(step.name.clone()))
+            }
             Operation::Refresh => observer.refreshed = true,
             Operation::Rotate => {
                 observer.subject = observer.cx.secrets()?.rotation().map(|it| it.0)

@@ -7,6 +7,7 @@ use keelwright_planner::{Cause, Drift, Operation, Step};
 use super::Executor;
 use crate::kube::{Api, NodeObject, node_path};
 use crate::nodes::access;
+use crate::nodes::autoscaler;
 use crate::nodes::cloud_controller;
 use crate::nodes::marks::Marks;
 use crate::nodes::openshift::{admission, bootstrap, ingress};
@@ -49,6 +50,9 @@ impl<'a> Executor<'a> {
             Operation::Cordon | Operation::Label | Operation::Uncordon => self.mark(step).await,
             Operation::Drain => {
                 let api = api().await?;
+                if cx.autoscaled_pool(name).is_some() {
+                    autoscaler::before_draining(cx, &api).await?;
+                }
                 api.drain(&cx.waiter, name).await?;
                 self.if_possible(
                     &format!("{name} may keep volumes that no pod uses"),
@@ -128,6 +132,12 @@ impl<'a> Executor<'a> {
             Operation::AwaitReady(nodes) => {
                 let are_ready = self.await_ready(nodes).await?;
                 addons::await_pods(cx, &*api().await?, are_ready).await
+            }
+            Operation::AwaitScaleUp => autoscaler::await_scale_up(cx, name).await,
+            // A destroy goes on deleting what it makes, and so does the next look.
+            Operation::StopAutoscaler => {
+                self.if_possible("the autoscaler could not be stopped", autoscaler::stop(cx))
+                    .await
             }
             Operation::Bootstrap => bootstrap::await_completion(cx).await,
             Operation::Admit => admission::admit(cx, name).await,

@@ -151,6 +151,26 @@ pub(crate) async fn install(
     LEDGER.write(cx, api, &addon.name, Some(&entry)).await
 }
 
+/// Notes that an add-on is no longer whole, so that an apply installs it again.
+pub(super) async fn note_broken(cx: &Context, api: &Kube<'_>, name: &str) -> Result<()> {
+    match LEDGER.read::<Installed>(api).await?.remove(name) {
+        Some(entry) => {
+            LEDGER
+                .write(
+                    cx,
+                    api,
+                    name,
+                    Some(&Installed {
+                        digest: None,
+                        ..entry
+                    }),
+                )
+                .await
+        }
+        None => Ok(()),
+    }
+}
+
 /// Waits for the pods of all that has just been installed. That comes last, since an add-on may need
 /// a later one to run. Without a network plugin none can, and none is waited for.
 pub(crate) async fn await_pods(cx: &Context, api: &Kube<'_>, can_run: bool) -> Result<()> {

@@ -18,7 +18,7 @@ pub(super) fn cloud_init_needs(cx: &Context) -> Result<Needs> {
     needs.control_plane_ports = vec![cluster.ssh_port(), API_PORT];
     needs.worker_ports = vec![cluster.ssh_port()];
     needs.former_ssh_ports = former_ssh_ports(cx);
-    let nodes = cluster.nodes().iter().map(|node| node.name.clone());
+    let nodes = cluster.providers_nodes().map(|node| node.name.clone());
     for name in nodes.chain(cx.bastion().map(|bastion| bastion.name)) {
         let digest = keelwright_render::boot_digest(cluster, &name)?;
         let former = cx
@@ -30,6 +30,16 @@ pub(super) fn cloud_init_needs(cx: &Context) -> Result<Needs> {
             .filter(|it| it.digest == digest)
             .map_or(digest, |it| it.mark);
         needs.machines.insert(name, Boot::new(Image::Stock, digest));
+    }
+    for template in cluster.templates() {
+        // A reviewer has no secrets.
+        let digest = match cx.secrets() {
+            Ok(_) => cx.render(|inputs| keelwright_render::autoscale::digest(inputs, template))?,
+            Err(_) => String::new(),
+        };
+        needs
+            .machines
+            .insert(template.name.clone(), Boot::new(Image::Stock, digest));
     }
     Ok(needs)
 }

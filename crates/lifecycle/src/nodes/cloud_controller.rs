@@ -39,6 +39,12 @@ pub(crate) async fn introduce_nodes(cx: &Context, api: &Kube<'_>) -> Result<()> 
         metadata, mut spec, ..
     } in overlooked(cx, api).await?
     {
+        if cx.lock().is_beyond_cloud_controller(&metadata.name) {
+            let patch =
+                json!({"spec": {"providerID": keelwright_render::own_provider_id(&metadata.name)}});
+            api.merge(&node_path(&metadata.name), &patch).await?;
+            continue;
+        }
         spec.taints.push(Taint {
             key: UNINITIALIZED.to_owned(),
             value: true.to_string(),

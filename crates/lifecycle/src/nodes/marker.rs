@@ -31,7 +31,7 @@ pub(crate) trait Marker: Serialize + DeserializeOwned {
     async fn read(cx: &Context, host: &Host) -> Result<Option<Self>> {
         let Some(bytes) = host.read(Self::PATH).await? else {
             // A machine that we rebuilt may find its predecessor's files on a data volume.
-            if !cx.owns_machines() {
+            if !cx.owns(host.name()) {
                 refuse_a_strangers(host).await?;
             }
             return Ok(None);

@@ -69,7 +69,10 @@ impl Marks {
         }
         // Such a cloud controller fails on a backend from any other region.
         let is_away = cx.lock().location(&node.name) != Some(cluster.provider().location());
-        if is_away && cluster.platform().balancers_serve_one_region && cluster.cloud_controller() {
+        let is_beyond = cx.lock().is_beyond_cloud_controller(&node.name);
+        if (is_beyond || (is_away && cluster.platform().balancers_serve_one_region))
+            && cluster.cloud_controller()
+        {
             labels.insert(NO_LOAD_BALANCERS.to_owned(), true.to_string());
         }
         let takes_traffic = node.is_control_plane()

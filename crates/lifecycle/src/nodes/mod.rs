@@ -6,6 +6,7 @@
 pub(crate) mod access;
 pub(crate) mod addons;
 mod apt;
+pub(crate) mod autoscaler;
 mod boot;
 pub(crate) mod cloud_controller;
 pub(crate) mod credentials;
@@ -76,7 +77,7 @@ async fn data_mounts(cx: &Context, node: &str) -> Vec<String> {
         .into_iter()
         .flat_map(|it| &it.volumes);
     let stated = stated
-        .filter(|it| !cx.owns_machines() || attached.is_some_and(|own| own.contains_key(&it.name)));
+        .filter(|it| !cx.owns(node) || attached.is_some_and(|own| own.contains_key(&it.name)));
     if !cx.cluster().distribution_kind().uses_ssh() {
         let names = stated
             .map(|it| &it.name)

@@ -142,6 +142,7 @@ fn pass(cluster: &Cluster, subject: Subject, phase: Phase) -> Pass {
     };
     Pass {
         purpose: purpose.to_owned(),
+        outdates_templates: subject == Ca || (subject, phase) == (Tokens, Switch),
         control_planes,
         workers,
 

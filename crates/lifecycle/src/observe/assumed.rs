@@ -29,7 +29,7 @@ impl Observer<'_> {
                 .machines
                 .get(&node.name)
                 .is_some_and(|it| it.login.is_some());
-            if !node.machine.is_absent() && (node.origin == Origin::Made || has_answered) {
+            if !node.machine.is_absent() && (node.origin != Origin::Existing || has_answered) {
                 node.machine = Observed::Present(NodeState {
                     joined: true,
                     ..NodeState::default()

@@ -11,6 +11,7 @@ use keelwright_planner::{
 
 use super::Observer;
 use crate::kube::{Api, NodeObject};
+use crate::nodes::autoscaler;
 use crate::nodes::marks::Marks;
 use crate::nodes::openshift::{admission, ingress};
 use crate::reach::Machine;
@@ -34,7 +35,9 @@ impl<'a> Observer<'a> {
                 for node in &mut world.nodes {
                     node.registration = Observed::Unknown(last_seen.clone());
                     // Only etcd could tell that a machine which no file describes is no member.
-                    if node.is_control_plane() || !(node.is_wanted() || node.in_lock) {
+                    if node.is_control_plane()
+                        || !(node.is_wanted() || node.in_lock || node.group.is_some())
+                    {
                         node.member = Observed::Unknown(last_seen.clone());
                     }
                 }
@@ -50,10 +53,27 @@ impl<'a> Observer<'a> {
         let others = others.map(|name| self.stranger(name, objects.get(*name), &members));
         let others = join_all(Vec::from_iter(others)).await;
         world.nodes.extend(others);
+        let digests = match self.intent.goal {
+            keelwright_planner::Goal::Destroy => BTreeMap::new(),
+            _ => autoscaler::digests(cx)?,
+        };
         for node in &mut world.nodes {
             let object = objects.get(&node.name);
             node.registration = object.map(|it| self.registration(it)).into();
             node.member = members.get(&node.name).copied().into();
+            if let Some(pool) = &node.group {
+                if let (Some(object), Observed::Present(state)) = (object, &mut node.machine) {
+                    let drift = digests
+                        .get(pool.as_str())
+                        .map(|digest| autoscaler::drift(cx, object, digest));
+                    *state = NodeState {
+                        joined: true,
+                        drift: drift.unwrap_or_default(),
+                        ..NodeState::default()
+                    };
+                }
+                continue;
+            }
             // On k3s a Node takes its etcd member with it, unless that is the only one.
             let may_go = node.is_wanted() && (node.member.is_absent() || members.len() == 1);
             let is_inherited = may_go && object.is_some_and(|it| self.inheritance(it).is_some());
@@ -131,6 +151,9 @@ impl<'a> Observer<'a> {
 
     /// A Node or member for which the file, the lock and the cloud have no machine.
     async fn stranger(&self, name: &str, object: Option<&NodeObject>, members: &Members) -> Node {
+        if let Some(node) = self.autoscaled(name) {
+            return node;
+        }
         let is_member = members.contains_key(name);
         let is_ours = object.is_none_or(NodeObject::was_joined_by_us);
         let mut node = Node {
@@ -144,7 +167,13 @@ impl<'a> Observer<'a> {
             ..Node::default()
         };
         let address = object.and_then(NodeObject::internal_address);
-        if let (Some(address), false) = (address, self.cx.owns_machines()) {
+        let (key, value) = keelwright_model::Node::EXISTING_LABEL;
+        if is_ours
+            && object.is_some_and(|it| it.metadata.labels.get(key).is_some_and(|it| it == value))
+        {
+            self.cx.note_existing(name);
+        }
+        if let (Some(address), false) = (address, self.cx.owns(name)) {
             let role = if is_member {
                 MachineRole::ControlPlane
             } else {

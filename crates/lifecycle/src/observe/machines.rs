@@ -20,7 +20,11 @@ impl Observer<'_> {
     /// Finds the addresses of machines that carry our mark and that the lock has never heard of.
     pub(super) async fn find_strangers(&mut self) -> Result<()> {
         let (cx, machines) = (self.cx, self.cloud.survey.machines());
-        let is_known = |name: &String| self.known.contains(name) || self.fresh.contains(name);
+        let is_known = |name: &String| {
+            self.known.contains(name)
+                || self.fresh.contains(name)
+                || cx.autoscaled_pool(name).is_some()
+        };
         if self.traces.is_some() || machines.iter().all(is_known) {
             return Ok(());
         }
@@ -60,7 +64,7 @@ impl Observer<'_> {
         let mut looks = Vec::new();
         for machine in cx.nodes() {
             let mut node = self.describe(&machine);
-            let is_there = made.remove(&machine.name) || !cx.owns_machines();
+            let is_there = made.remove(&machine.name) || !cx.owns(&machine.name);
             let volumes = observed.machines.get(&node.name).map(|it| &it.volumes);
             node.inherits_volume = volumes.is_some_and(|it| !it.is_empty());
             node.host_is_down = unreachable.contains_key(&node.name);
@@ -84,6 +88,26 @@ impl Observer<'_> {
                 node.machine = Observed::Unknown(why.clone());
             }
         }
+        // What has yet to register is for the autoscaler to judge.
+        let joining = || {
+            Observed::Present(NodeState {
+                joining: true,
+                ..NodeState::default()
+            })
+        };
+        let autoscaled = Vec::from_iter(made.extract_if(.., |it| cx.autoscaled_pool(it).is_some()));
+        nodes.extend(autoscaled.iter().filter_map(|name| {
+            Some(Node {
+                machine: joining(),
+                ..self.autoscaled(name)?
+            })
+        }));
+        if let Goal::Replace(name) = &self.intent.goal
+            && self.fresh.contains(name)
+            && !autoscaled.contains(name)
+        {
+            nodes.extend(self.autoscaled(name));
+        }
         // The rest are a bastion, a bootstrap machine, or nodes at no known address.
         let bootstrap = cx.cluster().azure_names().map(|names| names.bootstrap());
         made.retain(|it| *it != cx.cluster().bastion_name() && Some(it) != bootstrap.as_ref());
@@ -95,6 +119,17 @@ impl Observer<'_> {
             ..Node::default()
         }));
         Ok(nodes)
+    }
+
+    /// The node of this name with no machine, if it is the autoscaler's.
+    pub(super) fn autoscaled(&self, name: &str) -> Option<Node> {
+        let group = Some(self.cx.autoscaled_pool(name)?.to_owned());
+        Some(Node {
+            name: name.to_owned(),
+            origin: Origin::Autoscaled,
+            group,
+            ..Node::default()
+        })
     }
 
     pub(super) fn describe(&self, machine: &Machine) -> Node {
@@ -111,7 +146,7 @@ impl Observer<'_> {
             } else {
                 Role::Worker
             },
-            origin: if cx.owns_machines() {
+            origin: if cx.owns(name) {
                 Origin::Made
             } else {
                 Origin::Existing
@@ -141,7 +176,7 @@ impl Observer<'_> {
         let (is_retired, is_fresh) = (cx.is_retired(machine), self.fresh.contains(name));
         let is_doomed = match &self.intent.goal {
             // A machine that is ours to delete is asked nothing.
-            Goal::Destroy if cx.owns_machines() => {
+            Goal::Destroy if cx.owns(name) => {
                 return Ok(Observed::Unknown("it was not asked".to_owned()));
             }
             Goal::Replace(asked) => asked == name && !is_fresh,
@@ -161,7 +196,7 @@ impl Observer<'_> {
             }
             Err(error @ (Error::TimedOut { .. } | Error::Interrupted)) => Err(error),
             // An existing machine is wiped in place of being built anew, which a stranger must not be.
-            Err(error @ Error::Foreign { .. }) if !cx.owns_machines() && !is_retired => Err(error),
+            Err(error @ Error::Foreign { .. }) if !cx.owns(name) && !is_retired => Err(error),
             // Whatever is wrong with a machine that is about to go must not keep it here.
             Err(error) if is_doomed || is_retired || is_replaced => {
                 Ok(Observed::Unknown(error.to_string()))

@@ -95,7 +95,7 @@ impl<'a> Observer<'a> {
         world.rotation = self.subject.map(|it| rotation::of(cx, it)).transpose()?;
         if destroys {
             // No cloud lists existing machines, so only the cluster knows those that the lock does not.
-            if world.founded && !cx.owns_machines() {
+            if world.founded && (!cx.owns_machines() || cluster.is_mixed()) {
                 self.kubernetes(&mut world, Duration::ZERO).await.ok();
             }
             return Ok(world);
@@ -148,9 +148,18 @@ impl<'a> Observer<'a> {
         world.cloud = self.cloud.changes();
         let pools = cluster.pools().iter().map(|pool| Pool {
             name: pool.name.clone(),
-            max_unavailable: pool.max_unavailable,
+            max_unavailable: pool.max_unavailable_of(
+                pool.count()
+                    + world
+                        .nodes
+                        .iter()
+                        .filter(|it| it.group.as_ref() == Some(&pool.name))
+                        .count(),
+            ),
+            autoscaled: pool.autoscale.is_some(),
         });
-        world.pools = pools.collect();
+        let pools = pools.collect();
+        world.pools = pools;
     }
 
     /// Takes the lock's record of the Secrets' encryption as far as the control planes allow, and
@@ -196,8 +205,12 @@ impl<'a> Observer<'a> {
     /// What of the API's certificate names is still to come from the cloud.
     fn api_names(&self, world: &mut World) -> Result<()> {
         let (cluster, lock) = (self.cx.cluster(), self.cx.lock());
-        let is_for_workers =
-            |name: &str| (cluster.workers()).any(|node| name.ends_with(&format!("-{}", node.pool)));
+        let is_for_workers = |name: &str| {
+            cluster
+                .workers()
+                .chain(cluster.templates())
+                .any(|node| name.ends_with(&format!("-{}", node.pool)))
+        };
         let mut changes = world.cloud.iter().map(|cloud| &cloud.change);
         world.api_front_moves = matches!(cluster.api_front(), ApiFront::LoadBalancer(_))
             && changes.any(|change| {

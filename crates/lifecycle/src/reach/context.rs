@@ -39,6 +39,10 @@ pub(crate) struct Context {
     pub(crate) snapshot: OnceLock<std::path::PathBuf>,
     /// The machines that were found running and that the lock has no place for.
     pub(super) strangers: Mutex<BTreeMap<String, Machine>>,
+    /// Those of them that are existing machines beside the provider's own.
+    pub(super) existing_strangers: Mutex<std::collections::BTreeSet<String>>,
+    /// The pods that had no node before this run first drained an autoscaled one.
+    pub(crate) unscheduled: OnceLock<std::collections::BTreeSet<String>>,
 }
 
 impl Context {
@@ -63,6 +67,8 @@ impl Context {
             manifests: OnceLock::new(),
             snapshot: OnceLock::new(),
             strangers: Mutex::default(),
+            existing_strangers: Mutex::default(),
+            unscheduled: OnceLock::new(),
         }
     }
 

@@ -79,6 +79,9 @@ impl Dialer {
                     None => direct(cx, &machine.name, private, port).await,
                 };
             }
+            Route::Public if !cx.owns(&machine.name) => {
+                return direct(cx, &machine.name, private, port).await;
+            }
             Route::Public => {
                 // Control planes with no public address of their own are known by their API alone.
                 let front = cx.lock().observed.api_addresses.first().copied();

@@ -44,7 +44,10 @@ impl Context {
             })
         });
         let node = || name.to_owned();
-        found.ok_or_else(|| Refusal::UnknownNode { node: node() }.into())
+        found.ok_or_else(|| match self.autoscaled_pool(name) {
+            Some(_) => crate::Refusal::Autoscaled { node: node() }.into(),
+            None => Refusal::UnknownNode { node: node() }.into(),
+        })
     }
 
     /// Takes in a machine that the lock does not know as it is.
@@ -107,6 +110,35 @@ impl Context {
         self.cluster().platform().owns_machines
     }
 
+    /// The same for one machine, which may have left the file.
+    pub(crate) fn owns(&self, machine: &str) -> bool {
+        self.platform_of(machine).owns_machines
+    }
+
+    pub(crate) fn platform_of(&self, machine: &str) -> &'static keelwright_model::Platform {
+        let is_existing = self
+            .lock()
+            .machines
+            .get(machine)
+            .is_some_and(|it| it.existing)
+            || locked(&self.existing_strangers).contains(machine);
+        if is_existing {
+            keelwright_model::ProviderKind::Existing.platform()
+        } else {
+            self.cluster().platform()
+        }
+    }
+
+    /// The pool for which the autoscaler has made the machine or Node of this name, if it has.
+    pub(crate) fn autoscaled_pool<'a>(&self, machine: &'a str) -> Option<&'a str> {
+        keelwright_netplan::NodeGroups::of(self.cluster(), &self.lock()).pool_of_machine(machine)
+    }
+
+    /// Takes in an existing machine that the lock does not know.
+    pub(crate) fn note_existing(&self, machine: &str) {
+        locked(&self.existing_strangers).insert(machine.to_owned());
+    }
+
     /// The ways in: that of the file, and any other by which the cluster may have been built.
     pub(super) fn routes(&self) -> Vec<Route> {
         let lock = self.lock();
@@ -124,9 +156,10 @@ impl Context {
 
     /// How the cluster file would have a machine reached.
     pub(crate) fn wanted_login(&self, machine: &Machine) -> Login {
+        let (user, port) = self.cluster().ssh_login_on(self.platform_of(&machine.name));
         Login {
-            user: self.cluster().ssh_user().to_owned(),
-            port: self.cluster().ssh_port(),
+            user: user.to_owned(),
+            port,
             reach_at: self.reach_at(machine),
         }
     }
@@ -134,7 +167,7 @@ impl Context {
     /// How it was last reached. For an existing machine that the file has, the file decides.
     pub(super) fn built_login(&self, machine: &Machine) -> Option<Login> {
         let recorded = self.lock().machines.get(&machine.name)?.login.clone();
-        recorded.filter(|_| self.owns_machines() || self.is_retired(machine))
+        recorded.filter(|_| self.owns(&machine.name) || self.is_retired(machine))
     }
 
     /// Where a machine is first found, and where it may have moved since. A Talos node gives up a

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelwright_model::{ExistingBastion, Provider, WayIn};
+use keelwright_model::{ExistingBastion, WayIn};
 use russh::keys::{PrivateKey, PublicKey, load_secret_key};
 
 use super::known_hosts::HostKeys;
@@ -26,18 +26,21 @@ pub(super) fn machine_target(
     login: &keelwright_netplan::Login,
 ) -> Result<Option<Target>> {
     let cluster = cx.cluster();
-    let ssh = match cluster.provider() {
-        Provider::Existing(existing) if cluster.distribution_kind().uses_ssh() => &existing.ssh,
-        _ => return Ok(None),
-    };
+    let platform = cx.platform_of(&machine.name);
+    if platform != keelwright_model::ProviderKind::Existing.platform()
+        || !cluster.distribution_kind().uses_ssh()
+    {
+        return Ok(None);
+    }
+    let (ssh, (user, port)) = (cluster.existing_ssh(), cluster.ssh_login_on(platform));
     let names_user = ssh.user.is_some() || cluster.os().user.is_some();
     let names_port = ssh.port.is_some() || cluster.os().ssh_port.is_some();
     let has_bastion = cluster.way_in() != WayIn::Private;
     let given = Given {
         host: &login.reach_at.unwrap_or(machine.address).to_string(),
         alias: Some(&machine.name),
-        user: (names_user || login.user != cluster.ssh_user()).then_some(&login.user),
-        port: (names_port || login.port != cluster.ssh_port()).then_some(login.port),
+        user: (names_user || login.user != user).then_some(&login.user),
+        port: (names_port || login.port != port).then_some(login.port),
         keeps_host: has_bastion || login.reach_at.is_some(),
         keeps_route: has_bastion,
     };
@@ -58,11 +61,9 @@ pub(super) fn bastion_target(
 }
 
 pub(super) fn to_machine(cx: &Context, target: &Target) -> Result<Login> {
-    let Provider::Existing(existing) = cx.cluster().provider() else {
-        return to_jump_host(cx, target);
-    };
-    let known = known_keys(cx, existing.ssh.known_hosts_file.as_deref(), target)?;
-    login(cx, target, existing.ssh.identity_file.as_deref(), known)
+    let ssh = cx.cluster().existing_ssh();
+    let known = known_keys(cx, ssh.known_hosts_file.as_deref(), target)?;
+    login(cx, target, ssh.identity_file.as_deref(), known)
 }
 
 pub(super) fn to_bastion(

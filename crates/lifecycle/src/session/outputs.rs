@@ -22,7 +22,7 @@ pub(super) fn outputs(cx: &Context) -> BTreeMap<String, Value> {
                 .machines
                 .get(*name)
                 .is_some_and(|it| it.id.is_some())
-                || !cx.owns_machines()
+                || !cx.owns(name)
         })
     };
     let private = |role| {

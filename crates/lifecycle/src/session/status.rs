@@ -53,6 +53,8 @@ pub struct Status {
 pub struct NodeStatus {
     /// Its name.
     pub name: String,
+    /// The pool for which the autoscaler has made it, if it has.
+    pub autoscaled: Option<String>,
     /// Whether it is Ready.
     pub ready: bool,
     /// Its kubelet's version, if it has registered.
@@ -152,6 +154,16 @@ impl Session {
             status
                 .problems
                 .extend(objects.values().filter_map(NodeObject::trouble));
+            for pool in cx.cluster().pools() {
+                let ready = crate::nodes::autoscaler::ready(cx, objects.values(), &pool.name);
+                let lack = pool.autoscale.iter().filter(|it| ready < it.min);
+                status.problems.extend(lack.map(|it| {
+                    format!(
+                        "the pool {} has {ready} Ready nodes, and is to have at least {}",
+                        pool.name, it.min
+                    )
+                }));
+            }
         }
         status.problems.extend(rotation::unfinished(&secrets));
         if objects.is_empty() {
@@ -167,6 +179,7 @@ impl Session {
         );
         let describe = |name: &str, object: Option<NodeObject>| NodeStatus {
             name: name.to_owned(),
+            autoscaled: cx.autoscaled_pool(name).map(str::to_owned),
             ready: object.as_ref().is_some_and(NodeObject::is_ready),
             os: object
                 .as_ref()

@@ -299,6 +299,12 @@ impl Cluster {
         self.provider_kind().platform()
     }
 
+    /// The record of a node's provider. For any other machine it is the cluster's.
+    pub fn platform_of(&self, machine: &str) -> &'static Platform {
+        self.node(machine)
+            .map_or(self.platform(), |node| node.platform)
+    }
+
     /// Its distribution's record.
     pub fn conventions(&self) -> &'static Conventions {
         self.distribution_kind().conventions()

@@ -22,6 +22,11 @@ pub const STARTER_TALOS: &str = "v1.14.2";
 /// The Kubernetes release that new Talos and kubeadm cluster files start with.
 pub const STARTER_KUBERNETES: &str = "v1.37.1";
 
+/// The image of a Hetzner server, unless the cluster file or the lock names one.
+pub const HETZNER_IMAGE: &str = "ubuntu-24.04";
+/// Where the lock records it.
+pub const HETZNER_IMAGE_KEY: &str = "hetzner.image";
+
 /// Each known minor release of Kubernetes, with the last day on which it gets fixes.
 const KUBERNETES: [(u32, &str); 10] = [
     (28, "2024-10-22"),

@@ -104,7 +104,7 @@ impl PoolOs {
 
 impl Os {
     /// Those of its settings that a pool may have too.
-    pub(crate) fn for_pools(&self) -> PoolOs {
+    pub fn for_pools(&self) -> PoolOs {
         PoolOs {
             timezone: self.timezone.clone(),
             locale: self.locale.clone(),

@@ -13,7 +13,8 @@ impl Plan {
     ///
     /// Three steps cover what only shows once they have run. Joining covers bringing that node up
     /// to date. A restore covers undoing what the backup wrongly remembers. The bootstrap covers
-    /// deleting its own machine. None of them covers a loss of data, and no disk is erased that
+    /// deleting its own machine. The autoscaler never rests, so a step about it or one of its pools
+    /// covers the nodes that it has made since. None of them covers a loss of data, and no disk is erased that
     /// `approved` does not name.
     pub fn beyond(&self, approved: &Self, world: &World) -> Option<Line> {
         let erasures = |step: &Step| {
@@ -41,6 +42,26 @@ impl Plan {
         let blank = world.nodes.iter().filter(|node| node.is_blank());
         let blank: BTreeSet<_> = blank.map(|node| node.name.as_str()).collect();
 
+        let scaling = named_by(|it| *it == Operation::AwaitScaleUp);
+        let stops_scaling = approved.steps.iter().any(|it| it.name == World::AUTOSCALER);
+        let destroys = !named_by(|it| *it == Operation::StopAutoscaler).is_empty()
+            && approved
+                .steps
+                .iter()
+                .all(|it| it.stage == crate::Stage::Cleanup);
+        let is_scaled = |node: &&crate::Node| {
+            node.group.as_deref().is_some_and(|pool| {
+                scaling.contains(pool) || (stops_scaling && world.pool_scaling(node).is_none())
+            })
+        };
+        let autoscaled = world
+            .nodes
+            .iter()
+            .filter(|node| is_scaled(node) || (node.group.is_some() && destroys));
+        let autoscaled: BTreeSet<_> = autoscaled
+            .filter(|it| it.claims.is_empty())
+            .map(|it| it.name.as_str())
+            .collect();
         let is_implied = |step: &Step| {
             let joins = joining.contains(step.name.as_str());
             match &step.operation {
@@ -63,7 +84,8 @@ impl Plan {
             }
         };
         let steps = self.certain().iter().filter(|step| !is_implied(step));
-        (steps.flat_map(Step::lines)).find(|line| line.disruptive && !is_listed(line))
+        (steps.flat_map(Step::lines))
+            .find(|line| line.disruptive && !is_listed(line) && !autoscaled.contains(&*line.name))
     }
 }
 

@@ -20,6 +20,8 @@ pub mod kind {
     pub const BASTION: &str = "bastion";
     /// A Helm release, or an object of the manifests.
     pub const ADDON: &str = "addon";
+    /// The nodes of an autoscaled pool, whichever they are by then.
+    pub const POOL: &str = "pool";
     /// Something of the cluster as a whole.
     pub const CLUSTER: &str = "cluster";
 }
@@ -31,7 +33,7 @@ pub mod kind {
 pub struct Change {
     /// What is done.
     pub action: Action,
-    /// A provider's kind, such as `machine` or `volume`; or `node`, `bastion`, `addon` or `cluster`.
+    /// A provider's kind, such as `machine` or `volume`; or `node`, `pool`, `bastion`, `addon` or `cluster`.
     pub kind: String,
     /// The name of what is changed.
     pub name: String,

@@ -101,6 +101,10 @@ pub enum Operation {
     Uninstall(String),
     /// Waits until these nodes are Ready.
     AwaitReady(Vec<String>),
+    /// Waits until an autoscaled pool has its fewest nodes, and has made room for the pods of those drained.
+    AwaitScaleUp,
+    /// Ends the autoscaler, so that it makes no further machine.
+    StopAutoscaler,
     /// Waits until the bootstrap machine has handed the cluster over.
     Bootstrap,
     /// Approves a node's certificates until it is Ready.
@@ -139,7 +143,9 @@ impl Operation {
             | Snapshot
             | Rotate
             | RestartPods
-            | RewriteSecrets => None,
+            | RewriteSecrets
+            | AwaitScaleUp
+            | StopAutoscaler => None,
         }
     }
 }
@@ -194,7 +200,8 @@ impl Step {
             UpdateComponents | Rotate | RestartPods | RewriteSecrets => (kind::CLUSTER, &self.name),
             Reboot | Refresh | Patch if self.stage == Stage::Network => (kind::BASTION, &self.name),
             ConfigureBastion => (kind::BASTION, &self.name),
-            Install | Upgrade | Uninstall(_) => (kind::ADDON, &self.name),
+            Install | Upgrade | Uninstall(_) | StopAutoscaler => (kind::ADDON, &self.name),
+            AwaitScaleUp => (kind::POOL, &self.name),
             Prepare
             | Found
             | Join

@@ -53,6 +53,9 @@ impl Draft<'_> {
             }
             // The old release goes first: both would own the chart's cluster-wide objects.
             (wanted, _) => {
+                if name == crate::World::AUTOSCALER {
+                    self.then(Operation::StopAutoscaler, name);
+                }
                 let (place, namespace) = (self.steps.len(), installed.namespace.clone());
                 let reasons = moved.into_iter().chain(addon.reasons.clone()).collect();
                 self.because(reasons, Operation::Uninstall(namespace), name);
@@ -68,7 +71,10 @@ impl Draft<'_> {
     fn await_readiness(&mut self) {
         let inside =
             (self.steps.iter()).filter(|step| !matches!(step.operation, Operation::Cloud(_)));
-        let leaves = self.nodes.iter().any(|node| !node.is_wanted());
+        let leaves = self
+            .nodes
+            .iter()
+            .any(|node| !node.is_wanted() && node.group.is_none());
         if inside.clone().next().is_none() && !leaves {
             return;
         }

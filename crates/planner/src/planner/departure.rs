@@ -12,7 +12,9 @@ const LEFT_THE_FILE: (&str, &str) = ("pools", "no longer has it");
 impl Draft<'_> {
     /// The last stage: what has left the file leaves the cluster, and then the cloud.
     pub(super) fn cleanup(&mut self) -> Result<(), Refusal> {
-        let mut leaving = self.select(|node| !node.is_wanted() && !is_left_alone(node));
+        let mut leaving = self.select(|node| {
+            !node.is_wanted() && !is_left_alone(node) && node.origin != Origin::Autoscaled
+        });
         leaving.sort_by_key(Node::is_control_plane);
         if !self.voters().any(Node::is_wanted)
             && let Some(last) = leaving.iter().rfind(|it| it.member.present().is_some())
@@ -131,6 +133,14 @@ impl Draft<'_> {
     /// Ends a cluster without draining it, so that a dead one goes as easily as a live one.
     pub(super) fn destroy(&mut self) {
         self.enter(Stage::Cleanup);
+        let world = self.world;
+        if world.founded
+            && (world.pools.iter().any(|it| it.autoscaled)
+                || world.nodes.iter().any(|it| it.group.is_some()))
+            && !world.cloud.is_empty()
+        {
+            self.then(Operation::StopAutoscaler, crate::World::AUTOSCALER);
+        }
         // Workers first: the way to them may lead through a control plane.
         for control_planes in [false, true] {
             let installed = self.select(|node| {

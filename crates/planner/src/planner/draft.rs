@@ -215,7 +215,7 @@ impl<'a> Draft<'a> {
         match node.origin {
             Origin::Made => self.disturbances_of(&node.name).iter().any(replaces),
             Origin::Existing => self.rebuilds.contains(&node.name),
-            Origin::Foreign => false,
+            Origin::Foreign | Origin::Autoscaled => false,
         }
     }
 
@@ -268,7 +268,8 @@ pub(super) fn disturbs(change: &Change) -> bool {
 fn needed_to_replace(world: &World, name: &str) -> BTreeSet<usize> {
     let places = || world.cloud.iter().zip(0..);
     let own = places().filter(|(cloud, _)| {
-        cloud.change.machine.as_deref() == Some(name) && cloud.change.action != Action::Delete
+        cloud.change.machine.as_deref() == Some(name)
+            && (cloud.change.action != Action::Delete || cloud.change.leftover)
     });
     let own: BTreeSet<usize> = own.map(|(_, place)| place).collect();
     let follow = places().filter(|(cloud, _)| {

@@ -1,6 +1,7 @@
 //! From a world and an intent to steps.
 
 mod addons;
+mod autoscaled;
 mod chores;
 mod control_plane;
 mod departure;
@@ -43,7 +44,7 @@ pub fn plan(world: &World, intent: &Intent) -> Result<Plan, Refusal> {
     Ok(plan)
 }
 
-/// The machines that are to be built anew although the cloud sees nothing wrong with them.
+/// The machines that are to be built anew, or deleted if they are autoscaled, although the cloud sees nothing wrong with them.
 pub fn rebuilds(world: &World, intent: &Intent) -> BTreeSet<String> {
     let is_asked = |name: &str| matches!(&intent.goal, Goal::Replace(it) if it == name);
     let is_rebuilt = |node: &&Node| match &intent.goal {
@@ -60,7 +61,14 @@ pub fn rebuilds(world: &World, intent: &Intent) -> BTreeSet<String> {
     let nodes = nodes.filter(|_| world.installation.is_none());
     let bastion = (world.bastion.iter()).filter(|it| is_asked(&it.name) && !it.fresh);
     let names = nodes.filter(is_rebuilt).map(|node| node.name.clone());
-    names.chain(bastion.map(|it| it.name.clone())).collect()
+    let spent = world
+        .nodes
+        .iter()
+        .filter(|it| autoscaled::is_spent(world, intent, it) && !it.machine.is_absent());
+    names
+        .chain(bastion.map(|it| it.name.clone()))
+        .chain(spent.map(|it| it.name.clone()))
+        .collect()
 }
 
 /// etcd never takes back a member that it has removed, so only a new machine can serve again.
@@ -89,8 +97,10 @@ impl Draft<'_> {
         self.tail.extend(built);
         if self.enter(Stage::Addons) {
             self.addons();
+            self.follow_autoscaler();
         }
         if self.enter(Stage::Cleanup) {
+            self.recycle();
             self.cleanup()?;
         }
         Ok(())

@@ -58,7 +58,11 @@ fn of_chore(world: &World, goal: &Goal) -> Result<(), Refusal> {
     let concerns_nodes = world.nodes.iter().any(is_concerned);
     if let Some(name) = goal.target().filter(|_| !concerns_nodes) {
         let is_known = world.bastion.iter().any(|it| it.name == name)
-            || world.pools.iter().any(|it| it.name == name);
+            || world.pools.iter().any(|it| it.name == name)
+            || world
+                .nodes
+                .iter()
+                .any(|it| it.name == name && it.group.is_some());
         return is_known.then_some(()).ok_or(Refusal::UnknownTarget {
             name: name.to_owned(),
         });
@@ -82,6 +86,7 @@ fn of_replacement(world: &World, name: &str) -> Result<(), Refusal> {
     let node = name.to_owned();
     let replaced = match world.nodes.iter().find(|it| it.name == name) {
         None => return Err(Refusal::UnknownNode { node }),
+        Some(it) if it.origin == Origin::Autoscaled => return Ok(()),
         Some(it) if !it.is_wanted() => return Err(Refusal::NotInFile { node }),
         Some(it) if it.fresh => return Ok(()),
         Some(it) => it,

@@ -165,6 +165,10 @@ impl Draft<'_> {
         self.stage = Stage::ControlPlane;
         self.roll_control_planes(Reach::Configuration)?;
         self.stage = Stage::Workers;
-        self.roll_workers()
+        self.roll_workers()?;
+        if pass.outdates_templates {
+            self.await_scale_ups(vec![Reason::remark("nodes", "are drained and replaced")]);
+        }
+        Ok(())
     }
 }

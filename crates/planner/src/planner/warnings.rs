@@ -23,6 +23,7 @@ pub(super) fn of(world: &World, intent: &Intent, plan: &Plan) -> Vec<String> {
         Origin::Made => !node.machine.is_absent() || node.registration.present().is_some(),
         Origin::Existing => node.has_joined() || node.registration.present().is_some(),
         Origin::Foreign => node.member.present().is_some(),
+        Origin::Autoscaled => false,
     };
     let unknown = world.nodes.iter().filter(|it| !it.in_lock && !it.fresh);
     let unknown: Vec<_> = unknown.filter(runs).map(|it| it.name.as_str()).collect();
@@ -37,6 +38,14 @@ pub(super) fn of(world: &World, intent: &Intent, plan: &Plan) -> Vec<String> {
         warnings.push(format!(
             "this goes on from an unfinished run, which is done with {done}"
         ));
+    }
+    if intent.goal.chore().is_some() {
+        let passed = world.nodes.iter().filter_map(|it| {
+            it.group
+                .as_deref()
+                .filter(|pool| intent.goal.concerns(&it.name, Some(pool)))
+        });
+        warnings.extend(std::collections::BTreeSet::from_iter(passed).into_iter().map(|pool| format!("the nodes of {pool} are autoscaled, and are left as they are: `keelwright replace NODE` has one made anew")));
     }
     for node in &world.nodes {
         let name = &node.name;

@@ -172,6 +172,7 @@ impl Cluster {
         let pool = |name: &str, max_unavailable| Pool {
             name: name.to_owned(),
             max_unavailable,
+            autoscaled: false,
         };
         world.pools = vec![pool("control", 1), pool("work", self.max_unavailable)];
         let nodes = self.hosts.iter().map(|host| self.node(host, &world));

@@ -45,6 +45,7 @@ fn pass(rng: &mut Rng) -> Pass {
         workers: rng.choice(effects).unwrap(),
 
         restarts_pods: rng.bool(),
+        outdates_templates: false,
         rewrites_secrets: rng.bool(),
     }
 }

@@ -47,10 +47,8 @@ use crate::{
     Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
     Provider, Result, Trace,
 };
+use keelwright_model::releases::{HETZNER_IMAGE, HETZNER_IMAGE_KEY as IMAGE_KEY};
 
-const DEFAULT_IMAGE: &str = "ubuntu-24.04";
-/// Where the lock records the default image.
-const IMAGE_KEY: &str = "hetzner.image";
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
 /// An allowance, not a promise of Hetzner's.
 const LIST_LAG: Duration = Duration::from_secs(5);
@@ -87,7 +85,7 @@ fn default_image(blueprint: &Blueprint) -> &str {
         .lock
         .resolved
         .get(IMAGE_KEY)
-        .map_or(DEFAULT_IMAGE, String::as_str)
+        .map_or(HETZNER_IMAGE, String::as_str)
 }
 
 /// The name of the server that is borrowed as a bastion.

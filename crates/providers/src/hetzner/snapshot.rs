@@ -4,12 +4,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use keelwright_model::releases::HETZNER_IMAGE;
 use serde::Serialize;
 use serde_json::json;
 
 use super::fixtures::SshKey;
 use super::labels::{self, Labels};
-use super::{Cx, DEFAULT_IMAGE, Hetzner, wire};
+use super::{Cx, Hetzner, wire};
 use crate::common::checksum::Checksum;
 use crate::common::images::split_pin;
 use crate::digest::digest;
@@ -114,7 +115,7 @@ impl Recipe {
             "labels": Labels::of(&owner).with(labels::ROLE, BUILDER_ROLE),
             "server_type": self.server_type,
             "location": self.location,
-            "image": DEFAULT_IMAGE,
+            "image": HETZNER_IMAGE,
             "ssh_keys": [self.ssh_key.name()],
             "start_after_create": false,
         });

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use keelwright_model::{ExistingBastion, Node, Provider, WayIn};
+use keelwright_model::{ExistingBastion, Node, WayIn};
 
 use super::{CLIENT_KEY, KNOWN_HOSTS};
 use crate::{Inputs, Result};
@@ -121,19 +121,21 @@ impl Site<'_> {
                 let door = cluster.control_planes().find(|node| node.public_ip);
                 (Some(private), door.map(|node| node.name.clone()))
             }
+            _ if !node.platform.owns_machines => (Some(private), None),
             _ => (self.public_address(&node.name), None),
         };
-        let Provider::Existing(existing) = cluster.provider() else {
+        if node.platform != keelwright_model::ProviderKind::Existing.platform() {
             return self.our_machine(&node.name, address, jump);
-        };
+        }
+        let (ssh, (user, port)) = (cluster.existing_ssh(), cluster.ssh_login_on(node.platform));
         Ok(Login {
             name: node.name.clone(),
             host: address.map(|address| address.to_string()),
-            port: cluster.ssh_port(),
-            user: cluster.ssh_user().to_owned(),
+            port,
+            user: user.to_owned(),
             jump,
-            identity_file: existing.ssh.identity_file.clone(),
-            known_hosts_file: existing.ssh.known_hosts_file.clone(),
+            identity_file: ssh.identity_file.clone(),
+            known_hosts_file: ssh.known_hosts_file.clone(),
             host_keys: Vec::new(),
         })
     }

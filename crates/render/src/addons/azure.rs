@@ -73,6 +73,20 @@ fn release(inputs: Inputs<'_>, _: &CloudCredentials, pin: Pin) -> Result<Release
     })
 }
 
+pub(super) fn autoscaler(inputs: Inputs<'_>) -> Result<super::autoscaler::Driver> {
+    let config = azure::cloud_config(
+        inputs.cluster,
+        inputs.lock,
+        inputs.cluster.provider().location(),
+    )?;
+    let file = format!("{}/azure.json", super::autoscaler::FOLDER);
+    let values = json!({"cloudProvider": "azure", "azureUseManagedIdentityExtension": true, "extraArgs": {"cloud-config": file}});
+    Ok(super::autoscaler::Driver {
+        values,
+        secret: vec![("azure.json", config)],
+    })
+}
+
 /// The chart knows the images for each Kubernetes up to its own minor version, and none for a later one.
 fn missing_image_tag(inputs: Inputs<'_>) -> Option<&'static str> {
     let chart = pins::version(DRIVERS.controller, inputs.lock);

@@ -1,12 +1,13 @@
 //! What is installed into a cluster: the network plugin, the cloud's drivers, the user's charts.
 
 mod attached;
+mod autoscaler;
 mod azure;
 mod cni;
 mod helm;
 mod hetzner;
 pub(crate) mod manifests;
-mod objects;
+pub(crate) mod objects;
 pub(crate) mod pins;
 mod placement;
 mod proxmox;
@@ -170,6 +171,9 @@ pub fn addon_removal(inputs: Inputs<'_>, name: &str, namespace: &str) -> Result<
         removal.objects = work.objects;
         removal.job = Some(work.job);
     }
+    if name == Pin::AUTOSCALER.name {
+        removal.leftovers.extend(autoscaler::leftovers(inputs));
+    }
     // The two drivers of a cloud share the Secret with its credentials, which goes with the last.
     let cluster = inputs.cluster;
     if let Some(drivers) = Drivers::of(cluster)
@@ -283,7 +287,15 @@ fn built_in(cluster: &Cluster) -> Vec<Pin> {
         .as_ref()
         .filter(|_| cluster.storage())
         .map(|drivers| drivers.storage);
-    [cni, controller, storage].into_iter().flatten().collect()
+    [
+        cni,
+        controller,
+        storage,
+        cluster.autoscales().then_some(Pin::AUTOSCALER),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn built_in_release(
@@ -295,6 +307,7 @@ fn built_in_release(
         Some(drivers) if [drivers.controller, drivers.storage].contains(&pin) => {
             (drivers.release)(inputs, credentials, pin)
         }
+        _ if pin == Pin::AUTOSCALER => autoscaler::release(inputs, credentials),
         _ if pin == Pin::CILIUM => Ok(cni::cilium(inputs)),
         _ => Ok(cni::flannel(inputs)),
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::{Result, digest};
 
-pub(super) const SYSTEM_NAMESPACE: &str = "kube-system";
+pub(crate) const SYSTEM_NAMESPACE: &str = "kube-system";
 
 pub(super) fn labels() -> Value {
     json!({"app.kubernetes.io/managed-by": "keelwright"})
@@ -23,7 +23,7 @@ pub(super) fn head(api_version: &str, kind: &str, namespace: &str, name: &str) -
 }
 
 /// Uses `data`, because server-side apply does not track `stringData`.
-pub(super) fn secret(namespace: &str, name: &str, entries: &[(&str, &str)]) -> Value {
+pub(crate) fn secret(namespace: &str, name: &str, entries: &[(&str, &str)]) -> Value {
     let encoded = entries
         .iter()
         .map(|(key, text)| ((*key).to_owned(), STANDARD.encode(text).into()));

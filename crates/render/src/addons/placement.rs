@@ -36,6 +36,20 @@ pub(super) fn last_resort(cluster: &Cluster) -> Option<Value> {
     (!has_open_node(cluster)).then(|| tolerate_control_planes(cluster, &[]))
 }
 
+/// Keeps both parts of a CSI driver off the existing machines beside its provider's own.
+pub(super) fn avoid_existing_machines(cluster: &Cluster, values: &mut Value, controller: &str) {
+    let (key, value) = Node::EXISTING_LABEL;
+    let term = json!({"matchExpressions": [{"key": key, "operator": "NotIn", "values": [value]}]});
+    let affinity = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}});
+    if cluster.is_mixed() {
+        json_patch::merge(&mut values["node"], &affinity);
+        values
+            .pointer_mut(controller)
+            .into_iter()
+            .for_each(|it| json_patch::merge(it, &affinity));
+    }
+}
+
 /// Names each taint: a pod that tolerated all of them would return to a node that is being drained.
 fn tolerate_control_planes(cluster: &Cluster, keys: &[&str]) -> Value {
     let fixed = [&[CONTROL_PLANE_ROLE], keys].concat();

@@ -87,6 +87,7 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
         values["tolerations"] = placement::tolerate_uninitialized(inputs.cluster);
     } else {
         values["node"] = json!({"tolerations": placement::tolerate_everything()});
+        placement::avoid_existing_machines(inputs.cluster, &mut values, "");
         if let Some(tolerations) = placement::last_resort(inputs.cluster) {
             values["tolerations"] = tolerations;
         }

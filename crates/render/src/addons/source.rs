@@ -26,6 +26,17 @@ pub(super) fn authorities_mount(inputs: Inputs<'_>) -> Option<(Value, Value)> {
     (!inputs.cluster.spec().trusted_authorities.is_empty()).then_some((volume, mount))
 }
 
+/// Adds them to the values of a chart that takes `extraVolumes` and `extraVolumeMounts`.
+pub(super) fn trusting(inputs: Inputs<'_>, mut values: Value) -> Result<Value> {
+    if let Some((volume, mount)) = authorities_mount(inputs) {
+        let authorities = outbound::authorities(inputs.cluster, inputs.attachments)?;
+        values["podAnnotations"]["keelwright/authorities"] =
+            crate::digest::of(&authorities)?.into();
+        (values["extraVolumes"], values["extraVolumeMounts"]) = (json!([volume]), json!([mount]));
+    }
+    Ok(values)
+}
+
 impl Release {
     /// The host of a chart that lies in a registry.
     pub(super) fn registry(&self) -> Option<&str> {

@@ -35,7 +35,7 @@ pub(crate) fn digest(cluster: &Cluster, machine: &str) -> Result<String> {
     let joined = BTreeMap::from_iter(joined.map(|it| (&it.name, lengths(&it.cidr))));
     let parts = [
         digest::of(&cluster.os().commands)?,
-        digest::of(&node.is_some_and(|node| is_behind_nat(cluster, node)))?,
+        digest::of(&node.is_some_and(is_behind_nat))?,
         digest::of(&links.as_ref().map(|links| links.gateways))?,
         digest::of(&joined)?,
         digest::of(&Vec::from_iter(mtus.filter(|(_, mtu)| mtu.is_some())))?,
@@ -88,7 +88,7 @@ pub fn former_boot_digest(cluster: &Cluster, machine: &str) -> Result<String> {
         packages: &os.packages,
         commands: &os.commands,
         nameservers: &cluster.network().nameservers,
-        behind_nat: node.is_some_and(|node| is_behind_nat(cluster, node)),
+        behind_nat: node.is_some_and(is_behind_nat),
         links: Links::of(cluster, node),
     })
 }

@@ -49,7 +49,7 @@ struct Nameservers {
 
 /// A machine's `network-config`, where its provider hands out no addresses.
 pub fn network_config(inputs: Inputs<'_>, machine: &str) -> Result<Option<File>> {
-    if inputs.cluster.platform().links != model::Links::Static {
+    if inputs.cluster.platform_of(machine).links != model::Links::Static {
         return Ok(None);
     }
     let plan = &inputs.lock.addresses;

@@ -2,7 +2,7 @@
 
 pub(crate) mod first_boot;
 mod flat_network;
-mod nat;
+pub(crate) mod nat;
 pub mod os;
 mod volumes;
 
@@ -10,30 +10,36 @@ use serde::Serialize;
 
 pub use self::flat_network::network_config;
 pub use self::volumes::{Mount, mounts};
+use crate::NodeFile;
 use crate::files::{Files, lazily, node_path};
 use crate::{Error, File, Inputs, Result, yaml};
+use keelwright_model::{Cluster, PoolOs};
 
 #[derive(Default, Serialize)]
-struct CloudConfig<'a> {
-    hostname: &'a str,
+pub(crate) struct CloudConfig<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
-    timezone: Option<&'a str>,
+    hostname: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    locale: Option<&'a str>,
+    pub(crate) manage_etc_hosts: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timezone: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    locale: Option<String>,
     users: Vec<User<'a>>,
     disable_root: bool,
     allow_public_ssh_keys: bool,
     ssh_pwauth: bool,
-    ssh_keys: HostKey<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ssh_keys: Option<HostKey<'a>>,
     /// Runs at every boot, before anything is downloaded.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    bootcmd: Vec<String>,
+    pub(crate) bootcmd: Vec<String>,
     write_files: Vec<WriteFile>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    packages: Vec<&'a str>,
+    packages: Vec<String>,
     /// Runs at the first boot, after the packages are installed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    runcmd: Vec<String>,
+    pub(crate) runcmd: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -42,6 +48,7 @@ struct User<'a> {
     shell: &'a str,
     sudo: &'a str,
     lock_passwd: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     ssh_authorized_keys: Vec<String>,
 }
 
@@ -55,19 +62,54 @@ struct HostKey<'a> {
 struct WriteFile {
     path: String,
     content: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    permissions: Option<String>,
 }
 
 impl<'a> CloudConfig<'a> {
-    fn write(&mut self, path: &str, content: String) {
+    /// What every machine has: its user with these keys, its SSH server, the proxy, and these settings.
+    pub(crate) fn new(cluster: &'a Cluster, os: &PoolOs, ssh_authorized_keys: Vec<String>) -> Self {
+        let mut config = Self {
+            timezone: os.timezone.clone(),
+            locale: os.locale.clone(),
+            users: vec![User {
+                name: cluster.os().user(),
+                shell: "/bin/bash",
+                sudo: "ALL=(ALL) NOPASSWD:ALL",
+                lock_passwd: true,
+                ssh_authorized_keys,
+            }],
+            disable_root: true,
+            packages: os.packages.clone(),
+            ..Self::default()
+        };
+        config.configure_sshd(cluster.os().ssh_port());
+        if let Some(proxy) = crate::outbound::apt_proxy(cluster) {
+            config.put(&proxy);
+        }
+        config
+    }
+
+    pub(crate) fn text(&self) -> Result<String> {
+        Ok(format!("#cloud-config\n{}", yaml::document(self)?))
+    }
+
+    pub(crate) fn write(&mut self, path: &str, content: String) {
+        self.put(&NodeFile::public(path, content));
+    }
+
+    pub(crate) fn put(&mut self, file: &NodeFile) {
+        let permissions = (file.mode != 0o644).then(|| format!("{:04o}", file.mode));
         self.write_files.push(WriteFile {
-            path: path.to_owned(),
-            content,
+            path: file.path.clone(),
+            content: file.content.clone(),
+            permissions,
         });
     }
 
-    fn install(&mut self, package: &'a str) {
-        if !self.packages.contains(&package) {
-            self.packages.push(package);
+    fn install(&mut self, package: &str) {
+        if self.packages.iter().all(|it| it != package) {
+            self.packages.push(package.to_owned());
         }
     }
 
@@ -110,29 +152,12 @@ pub(crate) fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
     let host_key = inputs
         .secrets
         .boot_host_key(machine, inputs.lock.generation(machine))?;
-    let mut config = CloudConfig {
-        hostname: machine,
-        timezone: os.timezone.as_deref(),
-        locale: os.locale.as_deref(),
-        users: vec![User {
-            name: os.user(),
-            shell: "/bin/bash",
-            sudo: "ALL=(ALL) NOPASSWD:ALL",
-            lock_passwd: true,
-            ssh_authorized_keys: authorized_keys(inputs)?,
-        }],
-        disable_root: true,
-        ssh_keys: HostKey {
-            ed25519_private: host_key.private.expose(),
-            ed25519_public: &host_key.public,
-        },
-        packages: os.packages.iter().map(String::as_str).collect(),
-        ..CloudConfig::default()
-    };
-    config.configure_sshd(os.ssh_port());
-    if let Some(proxy) = crate::outbound::apt_proxy(inputs.cluster) {
-        config.write(&proxy.path, proxy.content);
-    }
+    let mut config = CloudConfig::new(inputs.cluster, &os.for_pools(), authorized_keys(inputs)?);
+    config.hostname = Some(machine);
+    config.ssh_keys = Some(HostKey {
+        ed25519_private: host_key.private.expose(),
+        ed25519_public: &host_key.public,
+    });
 
     let mut complete = true;
     if inputs.is_dedicated_bastion(machine) {
@@ -144,8 +169,7 @@ pub(crate) fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
     }
     config.runcmd.extend(os.commands.iter().cloned());
 
-    let text = format!("#cloud-config\n{}", yaml::document(&config)?);
-    Ok(File::secret(node_path(machine, "user-data"), text).provisional_if(!complete))
+    Ok(File::secret(node_path(machine, "user-data"), config.text()?).provisional_if(!complete))
 }
 
 /// The boot files of every machine that runs cloud-init.
@@ -153,8 +177,7 @@ pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
     let cluster = inputs.cluster;
     let nodes_use_it = cluster.distribution_kind().uses_ssh() && cluster.platform().owns_machines;
     let nodes = cluster
-        .nodes()
-        .iter()
+        .providers_nodes()
         .filter(move |_| nodes_use_it)
         .map(|node| node.name.clone());
     let bastion = cluster.dedicated_bastion().map(|_| cluster.bastion_name());
@@ -169,7 +192,7 @@ pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
 }
 
 /// One word of a shell command.
-fn quoted(text: &str) -> Result<String> {
+pub(crate) fn quoted(text: &str) -> Result<String> {
     let word = shlex::try_quote(text);
     word.map(String::from).map_err(|_| Error::Unquotable {
         text: text.to_owned(),

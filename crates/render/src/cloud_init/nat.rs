@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use keelwright_model::{Cluster, Node};
+use keelwright_model::Node;
 
 use super::CloudConfig;
 use crate::inputs::comma_separated;
@@ -18,8 +18,8 @@ AccuracySec=5
 WantedBy=timers.target
 ";
 
-pub(super) fn is_behind_nat(cluster: &Cluster, node: &Node) -> bool {
-    cluster.platform().needs_nat && !node.public_ip
+pub(super) fn is_behind_nat(node: &Node) -> bool {
+    node.platform.needs_nat && !node.public_ip
 }
 
 /// Where NAT can be needed every bastion forwards, so that adding a private pool does not rebuild it.
@@ -54,13 +54,13 @@ WantedBy=multi-user.target
 }
 
 /// Sets a node's default route and resolvers where its cloud does not hand out the wanted ones.
-pub(super) fn find_way_out(
+pub(crate) fn find_way_out(
     config: &mut CloudConfig<'_>,
     inputs: Inputs<'_>,
     node: &Node,
 ) -> Result<()> {
     let mut resolvers: &[IpAddr] = &inputs.cluster.network().nameservers;
-    if is_behind_nat(inputs.cluster, node) {
+    if is_behind_nat(node) {
         let gateway = inputs.lock.addresses.gateways().first();
         route_through(
             config,

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use keelwright_model::{Cluster, Links, PoolOs};
+use keelwright_model::{Links, PoolOs};
 use keelwright_netplan::Lock;
 
 use super::nat::use_resolvers;
@@ -35,8 +35,11 @@ pub fn files(os: &PoolOs) -> Vec<NodeFile> {
 /// A script that sets the name servers, or with none, those that the provider would give.
 ///
 /// cloud-init runs it at every boot, after the user data has set those of the first.
-pub fn resolvers(cluster: &Cluster, lock: &Lock, nameservers: &[IpAddr]) -> NodeFile {
-    let platform = cluster.platform();
+pub fn resolvers(
+    platform: &keelwright_model::Platform,
+    lock: &Lock,
+    nameservers: &[IpAddr],
+) -> NodeFile {
     let resolvers = match nameservers {
         [] if platform.links == Links::Static => lock.addresses.gateways(),
         [] => platform.nat_resolvers,

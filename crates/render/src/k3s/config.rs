@@ -18,6 +18,7 @@ const ADDITIVE: &[&str] = &[
     "kubelet-arg",
     "kube-apiserver-arg",
     "node-taint",
+    "node-label",
 ];
 
 #[derive(Serialize)]
@@ -28,12 +29,16 @@ struct Config<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     server: Option<String>,
     token: &'a str,
-    node_name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_name: Option<&'a str>,
+    #[serde(skip_serializing_if = "String::is_empty")]
     node_ip: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    node_label: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     node_taint: Vec<Taint>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    kubelet_arg: Vec<&'a str>,
+    kubelet_arg: Vec<String>,
     #[serde(flatten)]
     of_server: Option<ServerConfig<'a>>,
 }
@@ -71,15 +76,14 @@ pub(super) fn options(inputs: Inputs<'_>, node: &Node, entry: Entry<'_>) -> Resu
         cluster_init: entry == Entry::Found && node.is_control_plane(),
         server: endpoints.join_address(inputs, node, entry)?.map(api_url),
         token: token.expose(),
-        node_name: &node.name,
+        node_name: (!node.is_template).then_some(&node.name),
+        node_label: crate::settings::registration_labels(node),
         node_ip: comma_separated(&inputs.kubelet_addresses(&node.name)),
         node_taint: registration_taints(inputs.cluster, node),
-        kubelet_arg: inputs
-            .cluster
-            .cloud_controller()
-            .then_some("cloud-provider=external")
-            .into_iter()
-            .collect(),
+        kubelet_arg: Vec::from_iter(
+            crate::settings::cloud_argument(inputs.cluster, inputs.lock, node)
+                .map(|(name, value)| format!("{name}={value}")),
+        ),
         of_server: node
             .is_control_plane()
             .then(|| server_config(inputs, &endpoints, node))
@@ -166,6 +170,17 @@ pub fn changed_options(inputs: Inputs<'_>, node: &Node, current: &[u8]) -> Resul
         _ => true,
     });
     Ok(changed)
+}
+
+/// The servers' options that an agent takes over as it starts.
+pub fn inherited_options(inputs: Inputs<'_>) -> Result<Options> {
+    let server = inputs.cluster.control_planes().next();
+    let mut options = server
+        .map(|it| options(inputs, it, Entry::Found))
+        .transpose()?
+        .unwrap_or_default();
+    options.retain(|key, _| super::shared::INHERITED.contains(&key.as_str()));
+    Ok(options)
 }
 
 /// What the cluster file says of `secrets-encryption`, if anything.

@@ -10,7 +10,7 @@ use keelwright_model::{Architecture, K3s, Node};
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::check::{check, unknown_options};
-pub use self::config::{changed_options, stated_encryption};
+pub use self::config::{changed_options, inherited_options, stated_encryption};
 pub use self::service::unit;
 use crate::file::Authority;
 use crate::files::{Files, node_path, per_node, pki};

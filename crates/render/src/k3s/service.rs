@@ -24,10 +24,15 @@ pub(super) fn files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<NodeFile>> {
             INTERFACE_SCRIPT,
             include_str!("flannel-iface.sh"),
         ));
-        find_interface = format!(
-            "ExecStartPre=/bin/sh {INTERFACE_SCRIPT} {}\n",
-            inputs.kubelet_address(&node.name)?
-        );
+        let address = match inputs
+            .kubelet_subnets(node)
+            .next()
+            .filter(|_| node.is_template)
+        {
+            Some(subnet) => subnet.to_string(),
+            None => inputs.kubelet_address(&node.name)?.to_string(),
+        };
+        find_interface = format!("ExecStartPre=/bin/sh {INTERFACE_SCRIPT} {address}\n");
     } else {
         find_interface.push_str(
             "ExecStartPre=/bin/rm -f /etc/rancher/k3s/config.yaml.d/10-flannel-iface.yaml\n",

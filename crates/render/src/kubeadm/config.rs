@@ -59,7 +59,8 @@ pub(super) struct LocalEndpoint {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Registration<'a> {
-    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
     cri_socket: &'a str,
     taints: Vec<Taint>,
     kubelet_extra_args: Vec<Argument>,
@@ -274,17 +275,26 @@ impl LocalEndpoint {
 
 impl<'a> Registration<'a> {
     pub(super) fn of(inputs: Inputs<'_>, node: &'a Node) -> Self {
-        let mut kubelet = BTreeMap::from([(
-            "node-ip".to_owned(),
-            comma_separated(&inputs.kubelet_addresses(&node.name)),
-        )]);
-        if inputs.cluster.cloud_controller() {
-            kubelet.insert("cloud-provider".to_owned(), "external".to_owned());
-        }
+        // A template's script fills its addresses in.
+        let addresses = if node.is_template {
+            "NODE_ADDRESSES".to_owned()
+        } else {
+            comma_separated(&inputs.kubelet_addresses(&node.name))
+        };
+        let mut kubelet = BTreeMap::from([("node-ip".to_owned(), addresses)]);
+        kubelet.extend(
+            crate::settings::cloud_argument(inputs.cluster, inputs.lock, node)
+                .map(|(name, value)| (name.to_owned(), value)),
+        );
         kubelet.extend(node.kubeadm.kubelet_args.clone());
+        let mut labels = crate::settings::registration_labels(node);
+        if !labels.is_empty() {
+            labels.extend(kubelet.remove("node-labels"));
+            kubelet.insert("node-labels".to_owned(), labels.join(","));
+        }
         let taints = registration_taints(inputs.cluster, node).into_iter();
         Self {
-            name: &node.name,
+            name: (!node.is_template).then_some(&node.name),
             cri_socket: "unix:///run/containerd/containerd.sock",
             taints: taints
                 .map(|taint| Taint {

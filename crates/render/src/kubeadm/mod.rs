@@ -23,6 +23,7 @@ pub use self::endpoint::{endpoint, endpoint_addresses, hosts_with};
 pub use self::host::{
     LOOPBACK_UNIT, PackageSource, SYSCTL, host_files, loopback_removal, loopback_unit,
 };
+pub(crate) use self::joining::autoscaled_token_secret;
 pub use self::joining::{join_config, token_secret};
 pub use self::mounts::files as control_plane_files;
 pub use self::runtime::{

@@ -46,7 +46,7 @@ pub(super) fn of_role(cluster: &Cluster, role: Role) -> Result<Value> {
     let mut section = json!({"externalCloudProvider": external_cloud});
     if role == Role::ControlPlane {
         let runtime_class = json!({"name": "nvidia-runtime-class", "contents": yaml::document(&groups::gpu_runtime_class())?});
-        let has_gpu = cluster.nodes().iter().any(|node| node.has_tag(GPU));
+        let has_gpu = cluster.distinct_nodes().any(|node| node.has_tag(GPU));
         section["inlineManifests"] = json!(has_gpu.then_some([runtime_class]));
         section["proxy"] = json!((cluster.cni() == Cni::Cilium).then(|| json!({"disabled": true})));
         let oidc = crate::oidc::arguments(cluster);
@@ -75,9 +75,16 @@ pub(super) fn of_node(cluster: &Cluster, lock: &Lock, node: &Node) -> Value {
     if is_beyond_load_balancers(cluster, lock, node) {
         labels.entry(super::stock::NO_LOAD_BALANCERS).or_default();
     }
+    let own_id = crate::settings::cloud_argument(cluster, lock, node)
+        .filter(|_| lock.is_beyond_cloud_controller(&node.name));
+    let etcd = etcd_filter.map(|filter| json!({"etcd": {"advertisedSubnets": filter}}));
+    let section = etcd.or(own_id
+        .as_ref()
+        .map(|_| json!({"externalCloudProvider": {"enabled": false}})));
     without_nulls(json!({
         "machine": {
             "kubelet": {
+                "extraArgs": own_id.map(|(name, value)| json!({name: value})),
                 "nodeIP": filter.as_ref().map(|filter| json!({"validSubnets": filter})),
                 "clusterDNS": non_empty(cluster.network().cluster_dns.to_vec()),
                 "extraConfig": taints.map(|taints| json!({"registerWithTaints": taints})),
@@ -86,7 +93,7 @@ pub(super) fn of_node(cluster: &Cluster, lock: &Lock, node: &Node) -> Value {
             "kernel": has_gpu.then(|| json!({"modules": groups::GPU_MODULES.map(|name| json!({"name": name}))})),
             "sysctls": has_gpu.then(|| json!({"net.core.bpf_jit_harden": "1"})),
         },
-        "cluster": etcd_filter.map(|filter| json!({"etcd": {"advertisedSubnets": filter}})),
+        "cluster": section,
     }))
 }
 
@@ -98,24 +105,9 @@ fn is_beyond_load_balancers(cluster: &Cluster, lock: &Lock, node: &Node) -> bool
 
 /// The labels that the node may put on itself. One refused label would keep all the others off.
 fn own_labels(node: &Node) -> BTreeMap<&str, &str> {
-    let is_allowed = |key: &str| {
-        let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-        let within = |zone: &str| {
-            domain
-                .strip_suffix(zone)
-                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-        };
-        !(within("kubernetes.io") || within("k8s.io"))
-            || within("node.kubernetes.io")
-            || within("kubelet.kubernetes.io")
-            || matches!(
-                key,
-                "topology.kubernetes.io/region" | "topology.kubernetes.io/zone"
-            )
-    };
     node.labels
         .iter()
-        .filter(|(key, _)| node.is_control_plane() || is_allowed(key))
+        .filter(|(key, _)| node.is_control_plane() || Node::may_label_itself(key))
         .map(|(key, value)| (key.as_str(), value.as_str()))
         .collect()
 }

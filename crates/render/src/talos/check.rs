@@ -32,10 +32,10 @@ pub(crate) fn check(cluster: &Cluster, talos: &Talos, attachments: &Attachments)
     problems.extend(cluster_dns(cluster));
     for node in cluster.distinct_nodes() {
         problems.extend(
-            image(cluster, node)
+            image(node)
                 .into_iter()
-                .chain(install_disk(cluster, node))
-                .chain(volumes(cluster, node))
+                .chain(install_disk(node))
+                .chain(volumes(node))
                 .chain(networks(cluster, node)),
         );
     }
@@ -98,7 +98,7 @@ fn trial(
         let findings = nodes
             .iter()
             .filter_map(|node| match generator.machine_config(node) {
-                Ok(config) => match validity::flaw(cluster.platform(), node, &config) {
+                Ok(config) => match validity::flaw(node.platform, node, &config) {
                     Some(flaw) => Some(refusal(
                         generator.patches.blame(node, &flaw.place),
                         node,
@@ -130,8 +130,8 @@ fn refusal(path: &KeyPath, node: &Node, flaw: Flaw) -> Problem {
 }
 
 /// A node that has patches is judged after them.
-fn install_disk(cluster: &Cluster, node: &Node) -> Option<Problem> {
-    let flaw = validity::selector(cluster.platform(), &node.talos.install_disk_selector)?;
+fn install_disk(node: &Node) -> Option<Problem> {
+    let flaw = validity::selector(node.platform, &node.talos.install_disk_selector)?;
     node.patches
         .is_empty()
         .then(|| refusal(&node.path, node, flaw))
@@ -151,7 +151,7 @@ fn pinned_version(talos: &Talos, node: &Node, config: &MachineConfig) -> Option<
     ))
 }
 
-fn image(cluster: &Cluster, node: &Node) -> Vec<Problem> {
+fn image(node: &Node) -> Vec<Problem> {
     let settings = &node.talos;
     let mut problems = Vec::new();
     let overlay = settings
@@ -180,7 +180,7 @@ fn image(cluster: &Cluster, node: &Node) -> Vec<Problem> {
             "make sure that it has them, or list `extensions` instead",
         ));
     }
-    if settings.secure_boot == Some(true) && cluster.platform().owns_machines {
+    if settings.secure_boot == Some(true) && node.platform.owns_machines {
         problems.push(Problem::error(
             &node.path,
             "`secureBoot` needs Talos's keys in the firmware, and only existing machines can have them",
@@ -190,10 +190,10 @@ fn image(cluster: &Cluster, node: &Node) -> Vec<Problem> {
     problems
 }
 
-fn volumes(cluster: &Cluster, node: &Node) -> Vec<Problem> {
+fn volumes(node: &Node) -> Vec<Problem> {
     let mut problems = Vec::new();
     for volume in &node.volumes {
-        if let Some(why) = disks::ambiguity(cluster.platform(), node, volume) {
+        if let Some(why) = disks::ambiguity(node.platform, node, volume) {
             problems.push(Problem::error(
                 &node.path,
                 format!("the install disk of {} could be its volume `{}`, which would be wiped: {why}", node.name, volume.name),
@@ -217,7 +217,7 @@ fn networks(cluster: &Cluster, node: &Node) -> Option<Problem> {
     let untagged = extra
         .filter(|extra| extra.vlan.is_none())
         .find(|extra| node.networks.contains(&extra.name))?;
-    (cluster.platform().links == Links::AsFound && node.patches.is_empty()).then(|| {
+    (node.platform.links == Links::AsFound && node.patches.is_empty()).then(|| {
         Problem::warning(
             &node.path,
             format!(

@@ -253,12 +253,11 @@ impl<'a> Generator<'a> {
     pub(super) fn image(&self, node: &Node) -> Image {
         let machine = self.lock.machines.get(&node.name);
         let booted = machine.and_then(|it| it.talos_platform.as_deref());
-        Image::after(booted, self.talos, self.cluster.provider_kind(), node)
+        Image::after(booted, self.talos, node)
     }
 
     fn install(&self, node: &Node) -> Value {
-        let provider = self.cluster.provider_kind();
-        let mut install = InstallDisk::fields(InstallDisk::of(provider.platform(), node));
+        let mut install = InstallDisk::fields(InstallDisk::of(node.platform, node));
         install["image"] = self.image(node).installer.into();
         // Talos refuses arguments here while GRUB takes the image's.
         let is_patched = self.patches.set(node, "/machine/install/extraKernelArgs");
@@ -276,7 +275,7 @@ impl<'a> Generator<'a> {
         let mut networking = Networking::of(self.cluster, self.lock, node);
         let is_patched = self.patches.set(node, "/machine/network/interfaces")
             || self.patches.write(node, LINK_KINDS);
-        if is_patched && self.cluster.platform().links == Links::AsFound {
+        if is_patched && node.platform.links == Links::AsFound {
             networking.links.clear();
         }
         networking
@@ -292,7 +291,10 @@ impl<'a> Generator<'a> {
         let networking = self.networking(node);
         let mut fields = json!({});
 
-        if self.as_document(node, &[HOSTNAME.0], HOSTNAME.1) {
+        if node.is_template {
+            // Its cloud gives it its name.
+            extra.extend(crate::autoscale::ipv4_pods(self.lock).map(|pods| Document::extra("RoutingRuleConfig", json!({"name": crate::autoscale::RULE_PRIORITY.to_string(), "src": pods, "dst": crate::autoscale::METADATA_SERVICE, "action": "prohibit"}))));
+        } else if self.as_document(node, &[HOSTNAME.0], HOSTNAME.1) {
             extra.push(Document::extra(
                 "HostnameConfig",
                 json!({"auto": "off", "hostname": node.name}),

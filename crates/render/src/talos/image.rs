@@ -1,6 +1,6 @@
 //! Which image a node boots and is upgraded with.
 
-use keelwright_model::{Node, ProviderKind, Talos};
+use keelwright_model::{Node, Talos};
 
 use super::groups::{self, GPU, STORAGE};
 use super::schematic::{Overlay, Schematic};
@@ -18,23 +18,20 @@ pub struct Image {
     pub schematic: Option<String>,
     /// Where the provider's disk image is. Existing machines have none.
     pub disk_url: Option<String>,
+    /// What a provider calls that disk image, which differs for each that it may be given.
+    pub disk_id: String,
     /// The container image that installs or upgrades to it.
     pub installer: String,
 }
 
 impl Image {
     /// The image for `node`, with the extensions that its tags bring.
-    pub fn of(talos: &Talos, provider: ProviderKind, node: &Node) -> Self {
-        Self::after(None, talos, provider, node)
+    pub fn of(talos: &Talos, node: &Node) -> Self {
+        Self::after(None, talos, node)
     }
 
     /// The same for a machine that may have `booted` another platform's image than its provider's.
-    pub(super) fn after(
-        booted: Option<&str>,
-        talos: &Talos,
-        provider: ProviderKind,
-        node: &Node,
-    ) -> Self {
+    pub(super) fn after(booted: Option<&str>, talos: &Talos, node: &Node) -> Self {
         let schematic = node
             .talos
             .schematic
@@ -47,7 +44,7 @@ impl Image {
             .or(given)
             .unwrap_or_default();
         let platform = node.talos.platform.as_deref().or(booted);
-        let platform = platform.unwrap_or(provider.platform().talos_platform);
+        let platform = platform.unwrap_or(node.platform.talos_platform);
         let (factory, version) = (factory_url(talos), &talos.version);
         let registry = factory.split_once("://").map_or(factory, |(_, host)| host);
         let architecture = node.machine.architecture().as_str();
@@ -57,7 +54,8 @@ impl Image {
             ""
         };
         Self {
-            disk_url: provider.platform().talos_image.map(|format| {
+            disk_id: format!("talos-{version}-{id:.16}-{architecture}"),
+            disk_url: node.platform.talos_image.map(|format| {
                 format!(
                     "{factory}/image/{id}/{version}/{platform}-{architecture}{variant}.{format}"
                 )

@@ -19,9 +19,9 @@ impl Networking {
     pub(super) fn of(cluster: &Cluster, lock: &Lock, node: &Node) -> Self {
         let mut nameservers = cluster.network().nameservers.to_vec();
         if nameservers.is_empty() && !node.public_ip {
-            nameservers.extend(cluster.platform().nat_resolvers);
+            nameservers.extend(node.platform.nat_resolvers);
         }
-        let links = match cluster.platform().links {
+        let links = match node.platform.links {
             Links::PublicAndPrivate => public_and_private(lock, node),
             Links::Single => single(lock, node),
             Links::Static => by_mac(cluster, lock, node),
@@ -206,6 +206,14 @@ fn planned(
 
 /// The filter by which the kubelet and etcd pick the node's planned address among its others.
 pub(super) fn address_filter(lock: &Lock, node: &Node) -> Vec<String> {
+    if node.is_template {
+        return Vec::from_iter(
+            lock.addresses
+                .autoscaled_subnet(&node.pool)
+                .iter()
+                .map(IpNet::to_string),
+        );
+    }
     let primary = lock.addresses.interfaces(&node.name).into_iter().take(1);
     let subnets = primary
         .flat_map(|interface| interface.addresses)

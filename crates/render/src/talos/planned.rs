@@ -69,7 +69,7 @@ pub(crate) fn check_planned(
 
 /// Talos skips an alias that matches several ports, and is then left with no DHCP on any.
 fn unknown_port(generator: &Generator<'_>, node: &Node) -> Option<Problem> {
-    if generator.cluster.platform().links != Links::AsFound {
+    if node.platform.links != Links::AsFound {
         return None;
     }
     let links = generator.networking(node).links;

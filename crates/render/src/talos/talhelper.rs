@@ -121,7 +121,7 @@ fn tal_node<'a>(
 
 /// `None` until an existing machine has been asked, and talhelper then refuses the node.
 pub(super) fn install_disk(generator: &Generator<'_>, node: &Node) -> Result<Option<InstallDisk>> {
-    match InstallDisk::of(generator.cluster.platform(), node) {
+    match InstallDisk::of(node.platform, node) {
         None => Ok(generator.machine_config(node)?.install_disk()),
         named => Ok(named),
     }

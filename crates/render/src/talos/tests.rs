@@ -265,11 +265,7 @@ fn what_the_cloud_assigns_makes_a_configuration_final() {
 fn an_arm_server_type_gets_an_arm_image() {
     let case = Case::new(HETZNER, "v1.12.6", "", "");
     let talos = super::settings(&case.cluster).unwrap();
-    let image = super::Image::of(
-        talos,
-        case.cluster.provider_kind(),
-        &case.cluster.nodes()[0],
-    );
+    let image = super::Image::of(talos, &case.cluster.nodes()[0]);
     assert!(
         image
             .disk_url

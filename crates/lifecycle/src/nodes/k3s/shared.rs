@@ -7,7 +7,6 @@ use keelwright_render::k3s::CONFIG;
 use keelwright_render::k3s::shared::{INHERITED, equal_on_servers};
 use serde_json::{Value, json};
 
-use super::config::{node_files, running_entry};
 use crate::Result;
 use crate::kube::Api;
 use crate::reach::{Context, Host, Machine};
@@ -52,12 +51,9 @@ async fn has_own_id(cx: &Context, node: &Machine) -> bool {
 }
 
 fn wanted(cx: &Context) -> Result<Options> {
-    let Some(server) = cx.control_planes().into_iter().next() else {
-        return Ok(Options::new());
-    };
-    let files = node_files(cx, &server, running_entry(cx, &server))?;
-    let config = files.iter().find(|file| file.path == CONFIG);
-    Ok(inherited(config.map_or(&[], |it| it.content.as_bytes())))
+    Ok(Options::from_iter(
+        cx.render(keelwright_render::k3s::inherited_options)?,
+    ))
 }
 
 pub(super) async fn note(cx: &Context, node: &Machine, host: &Host) -> Result<()> {

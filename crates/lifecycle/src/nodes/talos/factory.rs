@@ -11,8 +11,6 @@ use serde::Deserialize;
 use crate::reach::Context;
 use crate::{Error, Refusal, Result};
 
-/// Enough of a schematic's id to tell one account's images apart.
-const SHORT_ID: usize = 16;
 const LONGEST_EXCERPT: usize = 300;
 
 /// The disk image that the provider must import for each node that needs one.
@@ -20,22 +18,16 @@ pub(super) fn disk_images(cx: &Context) -> Result<Vec<(&str, providers::Image)>>
     let cluster = cx.cluster();
     let settings = talos::settings(cluster)?;
     let disk = |node: &Node| {
-        let image = Image::of(settings, cluster.provider_kind(), node);
-        let schematic: String = image.schematic_id.chars().take(SHORT_ID).collect();
-        let id = format!(
-            "talos-{}-{schematic}-{}",
-            settings.version,
-            node.machine.architecture().as_str()
-        );
+        let image = Image::of(settings, node);
         Some(providers::Image::Disk {
-            id,
+            id: image.disk_id,
             url: image.disk_url?,
         })
     };
     let nodes = cluster
-        .nodes()
-        .iter()
-        .filter(|node| !super::boots_own_image(cx, &node.name));
+        .providers_nodes()
+        .chain(cluster.templates())
+        .filter(|node| !super::has_own_image(node));
     Ok(nodes
         .filter_map(|node| Some((node.name.as_str(), disk(node)?)))
         .collect())
@@ -48,9 +40,8 @@ pub(super) async fn register_schematics(cx: &Context) -> Result<()> {
     let settings = talos::settings(cluster)?;
     let factory = talos::factory_url(settings);
     let images = cluster
-        .nodes()
-        .iter()
-        .map(|node| Image::of(settings, cluster.provider_kind(), node));
+        .distinct_nodes()
+        .map(|node| Image::of(settings, node));
     let schematics: BTreeMap<_, _> = images
         .filter_map(|image| Some((image.schematic_id, image.schematic?)))
         .collect();

@@ -107,7 +107,7 @@ impl Node<'_> {
     /// Asks an existing machine for its platform: another one's installer would leave it without
     /// that platform's network settings.
     async fn note_platform(&self, ask: impl Future<Output = Result<Option<String>>>) -> Result<()> {
-        if self.cx.owns_machines() {
+        if self.cx.owns(self.name()) {
             return Ok(());
         }
         // Nothing vouches for the machine, and the word goes into an image's name.
@@ -118,7 +118,7 @@ impl Node<'_> {
         let Some(platform) = ask.await?.filter(is_word) else {
             return Ok(());
         };
-        let usual = self.cx.cluster().platform().talos_platform;
+        let usual = self.cx.platform_of(self.name()).talos_platform;
         self.cx.update_lock(|lock| {
             if let Some(machine) = lock.machines.get_mut(self.name()) {
                 machine.talos_platform = Some(platform).filter(|it| it != usual);
@@ -133,7 +133,7 @@ impl Node<'_> {
         client: &Client,
         running: Option<&MachineConfig>,
     ) -> Result<Option<Destination>> {
-        if self.cx.owns_machines() {
+        if self.cx.owns(self.name()) {
             return Ok(None);
         }
         let (disks, wanted) = (client.disks().await?, self.wanted()?);

@@ -57,9 +57,11 @@ impl Talos {
 
 /// Whether the cluster file names the node's boot image itself, instead of the Image Factory's.
 fn boots_own_image(cx: &Context, node: &str) -> bool {
-    cx.cluster()
-        .node(node)
-        .is_some_and(|node| node.machine.image.is_some() || node.machine.template.is_some())
+    cx.cluster().node(node).is_some_and(has_own_image)
+}
+
+fn has_own_image(node: &keelwright_model::Node) -> bool {
+    node.machine.image.is_some() || node.machine.template.is_some()
 }
 
 #[async_trait]

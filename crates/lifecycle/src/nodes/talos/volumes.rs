@@ -84,7 +84,7 @@ impl Node<'_> {
         if wanted.user_volumes().next().is_some() {
             volumes.disks = client.disks().await?;
         }
-        if self.cx.owns_machines() {
+        if self.cx.owns(self.name()) {
             let ordered = self.cx.wanted(self.machine)?.volumes.iter();
             volumes.ordered = (ordered.map(|it| (it.name.clone(), it.size.bytes()))).collect();
         }

@@ -29,7 +29,7 @@ pub(crate) async fn drift(cx: &Context, machine: &Machine) -> Result<Vec<Drift>>
     }
     let host = cx.host(machine).await?;
     let mut drift = Vec::new();
-    if cx.owns_machines() {
+    if cx.owns(&machine.name) {
         let (keys, login) = try_join!(
             keys::outdated(cx, machine, &host),
             login::outdated(cx, machine, &host)
@@ -65,7 +65,7 @@ pub(crate) async fn converge(cx: &Context, machine: &Machine) -> Result<()> {
     if !applies_to(cx, machine) {
         return Ok(());
     }
-    if cx.owns_machines() {
+    if cx.owns(&machine.name) {
         keys::converge(cx, machine).await?;
         login::converge(cx, machine).await?;
     }

@@ -67,7 +67,7 @@ fn wanted(cx: &Context, machine: &Machine) -> PoolOs {
     if os.nameservers.is_empty() && !cx.is_retired(machine) {
         os.nameservers
             .0
-            .extend(cx.cluster().platform().nat_resolvers);
+            .extend(cx.platform_of(&machine.name).nat_resolvers);
     }
     os
 }
@@ -89,7 +89,7 @@ pub(super) async fn drift(cx: &Context, machine: &Machine, host: &Host) -> Resul
     }
     if note.nameservers != *os.nameservers {
         // A machine of ours with no note yet has them from its first boot.
-        drift.push(match noted.is_none() && cx.owns_machines() {
+        drift.push(match noted.is_none() && cx.owns(&machine.name) {
             true => live("nameservers"),
             false => Drift::new("nameservers", Effect::Restart).caused_by(Cause::Resolvers),
         });
@@ -120,7 +120,7 @@ pub(super) async fn converge(cx: &Context, machine: &Machine, host: &Host) -> Re
     let mut note = noted.clone().unwrap_or_default();
     // First, since a package may not be had without them.
     if note.nameservers != *os.nameservers {
-        let script = render::resolvers(cx.cluster(), &cx.lock(), &os.nameservers);
+        let script = render::resolvers(cx.platform_of(&machine.name), &cx.lock(), &os.nameservers);
         host.write_all(std::slice::from_ref(&script)).await?;
         host.run(&["sh", "-e", &script.path]).await?;
         note.nameservers = os.nameservers.to_vec();

@@ -217,7 +217,7 @@ async fn mount_whole(cx: &Context, host: &Host, mount: &Mount) -> Result<String>
     }
     // The size of an existing machine's disk is only the file's word.
     let size = host.run(&["blockdev", "--getsize64", device]).await?;
-    if cx.owns_machines()
+    if cx.owns(host.name())
         && size
             .trim()
             .parse()
