@@ -20,6 +20,7 @@ pub(crate) enum Command {
     Resources,
     Remove(Resource),
     Violations,
+    AutoscalerFailure,
     UserData,
     SetFaults(Faults),
     Call {

@@ -10,6 +10,7 @@ use crate::factory::PLAIN_SCHEMATIC;
 use crate::machines::Image;
 use crate::premises::{Host, Login};
 use crate::{azure, proxmox};
+use keelwright_model::{Platform, ProviderKind};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Fixtures {
@@ -33,7 +34,7 @@ pub(crate) struct ExistingBastion {
 
 impl Fixtures {
     pub(crate) fn of(cluster: &Cluster) -> Self {
-        let nodes = cluster.nodes();
+        let nodes = Vec::from_iter(cluster.nodes().iter().chain(cluster.templates()));
         let mut fixtures = Self {
             operator_inside: cluster.access().internal,
             schematics: nodes
@@ -61,11 +62,12 @@ impl Fixtures {
                 fixtures.proxmox = Some(proxmox::Site::of(cluster, settings))
             }
             Provider::Azure(settings) => fixtures.azure = azure::Estate::of(cluster, settings),
-            Provider::Existing(_) => {
-                fixtures.hosts = nodes.iter().map(|node| Host::of(cluster, node)).collect()
-            }
             _ => {}
         }
+        let existing = nodes
+            .iter()
+            .filter(|node| node.platform == ProviderKind::Existing.platform());
+        fixtures.hosts = existing.map(|node| Host::of(cluster, node)).collect();
         fixtures
     }
 }
@@ -94,10 +96,10 @@ impl ExistingBastion {
 }
 
 /// What an operator would have put on a machine or template for this cluster.
-pub(crate) fn installed_image(cluster: &Cluster) -> Image {
+pub(crate) fn installed_image(cluster: &Cluster, platform: &Platform) -> Image {
     match cluster.distribution() {
         Distribution::Talos(talos) => {
-            let platform = if matches!(cluster.provider(), Provider::Existing(_)) {
+            let platform = if platform == ProviderKind::Existing.platform() {
                 "metal"
             } else {
                 "nocloud"

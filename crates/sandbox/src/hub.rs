@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::accounts::Accounts;
+use crate::autoscaler::{self, Autoscaler};
 use crate::clock::{self, Clock};
 use crate::cloud::Context;
 use crate::control::Command;
@@ -47,6 +48,7 @@ pub(crate) struct Hub {
 struct State {
     accounts: Accounts,
     faults: Injector,
+    autoscaler: Autoscaler,
     /// What the back end was last told.
     world: World,
 }
@@ -79,6 +81,7 @@ impl Hub {
             state: Mutex::new(State {
                 accounts,
                 faults: Injector::new(options.faults),
+                autoscaler: Autoscaler::default(),
                 world,
             }),
         })
@@ -181,6 +184,36 @@ impl Hub {
         Ok(response)
     }
 
+    /// Gives a cluster autoscaler its turns, until the sandbox is closed.
+    pub(crate) async fn run_autoscaler(self: Arc<Self>) {
+        let Some(machines) = &self.simulated else {
+            return;
+        };
+        let pause = clock::real(autoscaler::SCAN_INTERVAL, self.speed);
+        while tokio::time::timeout(pause, self.closed.cancelled())
+            .await
+            .is_err()
+        {
+            let state = &mut *self.state.lock().await;
+            let Some(started) = machines.autoscaler() else {
+                continue;
+            };
+            let mut no_faults = Injector::default();
+            let context = &mut self.owner_context(&mut no_faults, &state.accounts);
+            let mut api = autoscaler::Api {
+                accounts: &mut state.accounts,
+                context,
+                has_written: false,
+            };
+            state.autoscaler.scan(&started, machines, &mut api);
+            if api.has_written
+                && let Err(error) = self.commit(state).await
+            {
+                state.autoscaler.failure = Some(error.to_string());
+            }
+        }
+    }
+
     /// Operations end when someone looks, which needs no timer and works across processes.
     async fn advance(&self, state: &mut State) -> Result<(), Error> {
         match state.accounts.advance(self.clock.now()) {
@@ -219,6 +252,7 @@ impl Hub {
                 json!(self.commit(state).await?)
             }
             Command::Resources => json!(state.accounts.resources()),
+            Command::AutoscalerFailure => json!(state.autoscaler.failure),
             Command::Remove(resource) => json!(self.remove(state, &resource).await?),
             Command::Violations => self
                 .backend

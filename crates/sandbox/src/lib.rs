@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod accounts;
+mod autoscaler;
 mod azure;
 mod clock;
 mod cloud;

@@ -16,6 +16,9 @@ use crate::fixtures::{ExistingBastion, installed_image};
 use crate::machines::{Disk, Drive, Image, Interface, Machine, Network, World};
 
 const BOOT_DISK_SIZE: u64 = 128 << 30;
+/// The primary network of the machines.
+pub(crate) const NETWORK: &str = "premises-primary";
+
 const BASTION: &str = "bastion";
 /// The bastion's own network, which has a route into all others.
 const BASTION_NETWORK: &str = "premises-bastion";
@@ -79,7 +82,7 @@ impl Host {
             running: true,
             guest_agent: true,
             arm: node.machine.architecture() == Architecture::Arm64,
-            image: installed_image(cluster),
+            image: installed_image(cluster, node.platform),
             interfaces: [NetworkSpec::PRIMARY]
                 .into_iter()
                 .chain(node.networks.iter().map(String::as_str))
@@ -90,9 +93,10 @@ impl Host {
             disks: disks.collect(),
             ..Machine::default()
         };
+        let (user, port) = cluster.ssh_login_on(node.platform);
         let login = Login {
-            user: cluster.ssh_user().to_owned(),
-            port: cluster.ssh_port(),
+            user: user.to_owned(),
+            port,
         };
         Self {
             machine,
@@ -273,11 +277,21 @@ impl Premises {
             .flat_map(|machine| &machine.interfaces)
             .map(|interface| interface.network.clone())
             .collect();
+        // The site's own switches join them to its hypervisors' bridges, and a vSwitch to a cloud.
+        let mut neighbours = BTreeSet::new();
+        for network in world.networks.iter_mut().filter(|_| ids.contains(NETWORK)) {
+            if network.flat || network.peers.contains(NETWORK) {
+                network.peers.insert(NETWORK.to_owned());
+                neighbours.insert(network.id.clone());
+            }
+        }
+
         let flat = ids.iter().filter(|id| *id != BASTION_NETWORK);
         world.networks.extend(flat.map(|id| Network {
             id: id.clone(),
             flat: true,
             operator_inside: true,
+            peers: neighbours.clone(),
             ..Network::default()
         }));
         if ids.contains(BASTION_NETWORK) {

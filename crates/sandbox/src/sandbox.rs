@@ -84,6 +84,7 @@ impl Sandbox {
             _claim: claim,
         };
         let address = server::start(serving.hub.clone()).await?;
+        tokio::spawn(serving.hub.clone().run_autoscaler());
         store::write(&folder.ca(), address.ca_pem.as_bytes()).map_err(Error::at(&folder.ca()))?;
         store::save(&folder.address(), &address).map_err(Error::at(&folder.address()))?;
         Ok(Self {
@@ -178,6 +179,11 @@ impl Sandbox {
     /// The harm that the machines have seen done, such as a second founder or a lost quorum.
     pub async fn violations(&self) -> Result<Vec<String>, Error> {
         self.run(Command::Violations).await
+    }
+
+    /// Why the cluster autoscaler's last scan ended early, if it did.
+    pub async fn autoscaler_failure(&self) -> Result<Option<String>, Error> {
+        self.run(Command::AutoscalerFailure).await
     }
 
     /// The simulated machines, unless they are another handle's or were replaced in the options.

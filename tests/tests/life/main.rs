@@ -31,6 +31,8 @@ macro_rules! scenarios {
     };
 }
 
+mod autoscale;
+
 mod azure;
 mod azure_dns;
 mod change;
@@ -49,6 +51,7 @@ mod kubeadm;
 mod lag;
 mod linux;
 mod manifests;
+mod mixed;
 mod openshift;
 mod outbound;
 mod released;

@@ -193,3 +193,59 @@ async fn a_drain_waits_for_the_volumes_of_the_pods_that_have_left() {
         "{said}"
     );
 }
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_hetzner_cluster_outgrows_its_network_and_no_node_moves() {
+    let shape = Shape(
+        ProviderKind::Hetzner,
+        keelwright_model::DistributionKind::K3s,
+    );
+    let mut file = shape.cluster(1, 2);
+    // Room for what an autoscaler may make fills the first network with no server at all.
+    file["distribution"] = shape.distribution(34);
+    file["access"]["bastion"] = json!({"machine": shape.machine(false)});
+    file["pools"][1]["publicIp"] = json!(false);
+    let burst = json!({"name": "burst", "machine": shape.machine(false), "autoscale": {"min": 0, "max": 80}});
+    file["pools"].as_array_mut().unwrap().push(burst);
+    let mut trial = Trial::running(file).await;
+    let (before, resources) = (trial.addresses(), trial.resources().await);
+
+    shape.resize(&mut trial.file, 1, 20);
+    let plan = trial.plan().await;
+    assert!(
+        plan.warnings.iter().any(|it| it.contains("router")),
+        "{:?}",
+        plan.warnings
+    );
+    assert!(
+        plan.changes.iter().all(|it| !before.contains_key(&it.name)),
+        "{:?}",
+        listed(&plan.changes)
+    );
+    trial.apply().await;
+    trial.assert_healthy().await;
+    assert!(
+        before
+            .iter()
+            .all(|(node, addresses)| trial.addresses()[node] == *addresses)
+    );
+    assert!(
+        trial
+            .resources()
+            .await
+            .contains(&"network demo--2".to_owned())
+    );
+
+    trial.lose("machine", "demo--router-2").await;
+    trial.apply().await;
+    trial.assert_healthy().await;
+
+    let other = trial.fork().await;
+    other.succeed(Intent::destroy()).await;
+    assert_eq!(other.resources().await, [""; 0]);
+
+    shape.resize(&mut trial.file, 1, 2);
+    trial.apply().await;
+    assert_eq!(trial.resources().await, resources);
+}

@@ -67,7 +67,7 @@ pub(crate) async fn execute(
                 observer.cloud.is_stale = true
             }
             _ if observer.cx.autoscaled_pool(&step.name).is_some() => {
-                drop(observer.fresh.insert(step.name.clone()))
+                observer.fresh.insert(step.name.clone());
             }
             Operation::Refresh => observer.refreshed = true,
             Operation::Rotate => {

@@ -32,7 +32,12 @@ impl Estate {
             .filter_map(|node| node.machine.image.as_ref());
         let mut estate = Self {
             images: images
-                .map(|name| (name.to_lowercase(), installed_image(cluster)))
+                .map(|name| {
+                    (
+                        name.to_lowercase(),
+                        installed_image(cluster, cluster.platform()),
+                    )
+                })
                 .collect(),
             ..Self::default()
         };

@@ -34,6 +34,8 @@ pub(super) struct Subnet {
     kind: String,
     pub(super) ip_range: Ipv4Net,
     network_zone: String,
+    #[serde(default)]
+    pub(super) vswitch_id: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,9 +120,19 @@ impl Network {
     fn add_subnet(&mut self, subnet: Subnet) -> Result<()> {
         let range = subnet.ip_range;
         require(
-            ["cloud", "server"].contains(&subnet.kind.as_str()),
+            ["cloud", "server", "vswitch"].contains(&subnet.kind.as_str()),
             "type",
-            "must be cloud",
+            "must be cloud or vswitch",
+        )?;
+        require(
+            (subnet.kind == "vswitch") == subnet.vswitch_id.is_some(),
+            "vswitch_id",
+            "is for subnets of type vswitch, which need it",
+        )?;
+        require(
+            subnet.vswitch_id.is_none() || self.subnets.iter().all(|it| it.vswitch_id.is_none()),
+            "vswitch_id",
+            "a network has one vSwitch at most",
         )?;
         Location::first_in(&subnet.network_zone)?;
         let is_in_zone = self
@@ -223,7 +235,7 @@ impl Kind for Network {
         let subnet = |subnet: &Subnet| {
             json!({
                 "type": subnet.kind, "ip_range": subnet.ip_range, "network_zone": subnet.network_zone,
-                "gateway": network.gateway(), "vswitch_id": null,
+                "gateway": network.gateway(), "vswitch_id": subnet.vswitch_id,
             })
         };
         let members = project.members(network.id);
@@ -297,6 +309,7 @@ impl Project {
         let zone = Location::named(location)?.zone;
         let is_eligible = |subnet: &&Subnet| {
             subnet.network_zone == zone
+                && subnet.vswitch_id.is_none()
                 && request
                     .ip_range
                     .is_none_or(|range| range == subnet.ip_range)

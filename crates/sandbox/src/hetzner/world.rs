@@ -4,9 +4,20 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::Project;
 use super::load_balancers::LoadBalancer;
+use super::networks::{self, Attachment};
 use super::servers::{Server, Status, mac_address};
 use super::table::{Entry, Id};
 use crate::machines::{self, Backend, Image, Interface, Machine, Network, WayOut, World};
+use crate::premises;
+use std::net::Ipv4Addr;
+
+const MOST_HOPS: usize = 4;
+
+#[derive(PartialEq)]
+enum End {
+    Network(Id),
+    Gateway(Ipv4Addr),
+}
 
 fn global(id: Id) -> String {
     format!("hetzner-{id}")
@@ -40,6 +51,7 @@ impl Project {
             .extend(self.networks.iter().map(|network| Network {
                 id: global(network.id),
                 operator_inside: self.operator_inside,
+                peers: self.peers(network),
                 ..Network::default()
             }));
     }
@@ -109,19 +121,73 @@ impl Project {
         }
     }
 
+    /// The networks whose every subnet with members its routes lead to, and its vSwitch.
+    fn peers(&self, network: &Entry<networks::Network>) -> std::collections::BTreeSet<String> {
+        let is_reached = |other: &&Entry<networks::Network>| {
+            // A router's own subnet needs no route.
+            let routed = other
+                .subnets
+                .iter()
+                .filter(|it| it.ip_range.prefix_len() < 30);
+            other.id != network.id
+                && routed.into_iter().all(|it| {
+                    self.follow(network.id, it.ip_range.addr()) == Some(End::Network(other.id))
+                })
+        };
+        let has_vswitch = network.subnets.iter().any(|it| it.vswitch_id.is_some());
+        let reached = self
+            .networks
+            .iter()
+            .filter(is_reached)
+            .map(|it| global(it.id));
+        reached
+            .chain(has_vswitch.then(|| premises::NETWORK.to_owned()))
+            .collect()
+    }
+
+    /// Where the routes take a packet. A running server in two networks is taken to forward from
+    /// each to the other.
+    fn follow(&self, mut id: Id, destination: Ipv4Addr) -> Option<End> {
+        for _ in 0..MOST_HOPS {
+            let network = self.networks.get(id).ok()?;
+            if network
+                .subnets
+                .iter()
+                .any(|it| it.ip_range.contains(&destination))
+            {
+                return Some(End::Network(id));
+            }
+            let routes = network
+                .routes
+                .iter()
+                .filter(|it| it.destination.contains(&destination));
+            let gateway = routes.max_by_key(|it| it.destination.prefix_len())?.gateway;
+            let router = self
+                .servers
+                .iter()
+                .find(|it| it.powered && it.address_in(id) == Some(gateway));
+            match router.and_then(|it| it.attachments.iter().find(|at| at.network != id)) {
+                Some(onward) => id = onward.network,
+                None => return Some(End::Gateway(gateway)),
+            }
+        }
+        None
+    }
+
     /// IPv6 alone is no way out, since release downloads are not served over it.
     fn way_out(&self, server: &Server) -> WayOut {
         if server.ipv4.is_some() {
             return WayOut::Direct;
         }
-        let networks = server
+        let leads = |at: &Attachment| match self.follow(at.network, Ipv4Addr::UNSPECIFIED)? {
+            End::Gateway(gateway) => Some(WayOut::Through(gateway.into())),
+            End::Network(_) => None,
+        };
+        server
             .attachments
             .iter()
-            .filter_map(|at| self.networks.get(at.network).ok());
-        let default_route = networks
-            .flat_map(|network| &network.routes)
-            .find(|route| route.destination.prefix_len() == 0);
-        default_route.map_or(WayOut::None, |route| WayOut::Through(route.gateway.into()))
+            .find_map(leads)
+            .unwrap_or(WayOut::None)
     }
 
     fn forwarder(&self, balancer: &LoadBalancer) -> machines::LoadBalancer {

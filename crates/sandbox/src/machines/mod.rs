@@ -25,6 +25,8 @@ mod tls;
 mod watch;
 mod world;
 
+pub(crate) use kube::{Started, would_take};
+
 pub use backend::{Backend, Stream, Violation, ViolationKind};
 pub use guest::Health;
 pub use openshift::write_installer_files;

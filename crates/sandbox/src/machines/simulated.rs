@@ -217,6 +217,14 @@ impl Simulated {
         })?
     }
 
+    pub(crate) fn autoscaler(&self) -> Option<kube::Started> {
+        self.lock()
+            .state
+            .objects
+            .values()
+            .find_map(kube::Started::find)
+    }
+
     /// Takes one step at the present time, lets its consequences unfold and stores them.
     pub(super) fn step<T>(&self, act: impl FnOnce(&mut State) -> T) -> io::Result<T> {
         let Shared {

@@ -56,7 +56,7 @@ impl Default for Site {
 
 impl Site {
     pub(crate) fn of(cluster: &Cluster, proxmox: &Proxmox) -> Self {
-        let (nodes, network) = (cluster.nodes(), cluster.network());
+        let (nodes, network) = (Vec::from_iter(cluster.providers_nodes()), cluster.network());
         let extra_bridges = network
             .extra
             .iter()
@@ -92,7 +92,7 @@ impl Site {
                 .iter()
                 .filter_map(|node| node.machine.template)
                 .collect(),
-            template_image: crate::fixtures::installed_image(cluster),
+            template_image: crate::fixtures::installed_image(cluster, cluster.platform()),
         };
         // A template can be cloned to another host only on shared storage.
         let is_cloned_across = !site.templates.is_empty() && site.nodes.len() > 1;

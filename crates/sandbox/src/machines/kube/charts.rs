@@ -89,6 +89,10 @@ fn is_cloud_controller(chart: &str) -> bool {
     chart.contains("cloud-controller-manager") || chart.contains("cloud-provider-azure")
 }
 
+pub(super) fn chart_of(workload: &Value) -> &str {
+    annotation(workload, CHART)
+}
+
 fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
     object["metadata"]["annotations"][key].text()
 }
@@ -234,8 +238,11 @@ impl Invocation {
         for definition in super::definitions::of(&self.chart, &values) {
             store.put(definition);
         }
+        let started = (self.chart == super::started::CHART)
+            .then(|| super::Started::with(store, &self.namespace, &values));
         let record = store.put(json!({
             "apiVersion": "v1", "kind": "Secret", "type": "helm.sh/release.v1",
+            "stringData": {super::started::ENTRY: json!(started).to_string()},
             "metadata": {
                 "name": record, "namespace": self.namespace,
                 "labels": {"owner": "helm", "name": self.release, "status": "deployed"},
@@ -254,6 +261,19 @@ impl Invocation {
         ] {
             workload.set(&["metadata", "annotations", key], value.as_str());
         }
+        for path in [&["metadata"][..], &["spec", "template", "metadata"]] {
+            workload.set(
+                &[path, &["labels", "app.kubernetes.io/instance"]].concat(),
+                self.release.as_str(),
+            );
+        }
+        if let Some(started) = started {
+            workload.set(
+                &["spec", "template", "spec", "nodeSelector"],
+                started.values["nodeSelector"].clone(),
+            );
+        }
+
         if let Some(selector) = values.iter().find_map(|it| it.get(SELECTOR)) {
             workload.set(
                 &["spec", "template", "spec", "nodeSelector"],

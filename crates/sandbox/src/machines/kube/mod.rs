@@ -12,6 +12,7 @@ mod objects;
 mod patch;
 mod pods;
 mod selector;
+mod started;
 mod store;
 mod workloads;
 
@@ -25,6 +26,8 @@ pub(super) use self::http::serve;
 pub(super) use self::kubelets::{KUBELET_FAILURE, UNKNOWN_FLAG, crashes, static_pod};
 pub(super) use self::nodes::{Kubelet, NODES, Taint, awaits_cloud_controller};
 pub(super) use self::pods::has_work;
+pub(crate) use self::pods::would_take;
+pub(crate) use self::started::Started;
 pub(super) use self::store::{Store, Stored, has_condition, name_of, secret_value, set_condition};
 pub(super) use self::workloads::{coredns, daemon_set};
 use super::cluster::Flavor;

@@ -69,6 +69,33 @@ impl Host {
     }
 }
 
+/// Whether the scheduler would put a pod with this spec on an empty Node like `node`.
+pub(crate) fn would_take(node: &Value, spec: &Value) -> bool {
+    let (labels, taints) = (
+        node["metadata"]["labels"].clone(),
+        node["spec"]["taints"].items().to_vec(),
+    );
+    Host {
+        name: String::new(),
+        labels,
+        taints,
+        ready: true,
+        alive: true,
+        has_way_out: true,
+    }
+    .accepts(spec)
+}
+
+/// Host ports are all that a node here can run out of.
+fn is_port_taken(store: &Store, node: &str, pod: &Value) -> bool {
+    let port = |pod: &Value| pod["spec"]["containers"][0]["ports"][0]["hostPort"].as_u64();
+    port(pod).is_some_and(|own| {
+        store
+            .list("Pod")
+            .any(|it| node_of(it) == node && port(it) == Some(own))
+    })
+}
+
 fn tolerates(toleration: &Value, taint: &Value) -> bool {
     let covers =
         |field: &str| toleration[field].text().is_empty() || toleration[field] == taint[field];
@@ -111,7 +138,9 @@ pub(super) fn run(store: &mut Store, hosts: &[Host]) {
             };
             if let Some(host) = hosts
                 .iter()
-                .filter(|host| host.accepts(&pod["spec"]))
+                .filter(|host| {
+                    host.accepts(&pod["spec"]) && !is_port_taken(store, &host.name, &pod)
+                })
                 .min_by_key(load)
             {
                 pod.set(&["spec", "nodeName"], host.name.as_str());

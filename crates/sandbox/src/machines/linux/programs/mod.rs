@@ -77,6 +77,7 @@ fn stock(name: &str) -> Option<Program> {
         "resize2fs" => |process, words| disks::grow(process, "ext4", words),
         "resolvectl" => network::resolvectl,
         "rm" => files::rm,
+        "sed" => text::sed,
         "sha256sum" => text::sha256sum,
         "stat" => files::stat,
         "sudo" => system::sudo,

@@ -87,20 +87,21 @@ pub(super) fn ip(process: &mut Process<'_>, words: &[String]) -> Exit {
                 .extend(matches!(verb, "add" | "replace").then_some(address));
         }
         ["address" | "addr"] | ["address" | "addr", "show"] => show_addresses(process, None)?,
-        ["address" | "addr", "show", "to", address] => {
-            show_addresses(process, Some(address_in(address)?))?
-        }
+        ["address" | "addr", "show", "to", address] => show_addresses(
+            process,
+            Some(address.parse().unwrap_or(address_in(address)?.into())),
+        )?,
         _ => return Err(Failure::unsupported(words)),
     }
     Ok(())
 }
 
 /// In the form of `ip -o address`.
-fn show_addresses(process: &mut Process<'_>, only: Option<IpAddr>) -> Exit {
+fn show_addresses(process: &mut Process<'_>, only: Option<ipnet::IpNet>) -> Exit {
     for (index, (name, addresses)) in links(process)?.into_iter().enumerate() {
         for address in addresses
             .into_iter()
-            .filter(|address| only.is_none_or(|only| only == *address))
+            .filter(|address| only.is_none_or(|only| only.contains(address)))
         {
             let family = if address.is_ipv4() { "inet" } else { "inet6" };
             process.print_line(format!(

@@ -157,6 +157,28 @@ pub(super) fn awk(process: &mut Process<'_>, words: &[String]) -> Exit {
     Ok(())
 }
 
+/// Knows one command, `s|TEXT|OTHER|`, with fixed text.
+pub(super) fn sed(process: &mut Process<'_>, words: &[String]) -> Exit {
+    let arguments = Arguments::parse(words, &[]);
+    let [script, path] = arguments.operands[..] else {
+        return Err(Failure::unsupported(words));
+    };
+    let ["s", text, other, ""] = Vec::from_iter(script.split('|'))[..] else {
+        return Err(Failure::unsupported(words));
+    };
+    let edited = String::from_iter(
+        process
+            .read_text(path)?
+            .split_inclusive('\n')
+            .map(|line| line.replacen(text, other, 1)),
+    );
+    if arguments.has(&["i"]) {
+        return process.write(path, edited.as_bytes());
+    }
+    process.stdout.extend(edited.bytes());
+    Ok(())
+}
+
 fn field_index(number: &str) -> Option<usize> {
     number.parse::<usize>().ok()?.checked_sub(1)
 }

@@ -1,0 +1,170 @@
+//! Autoscaled pools, beside a stand-in autoscaler that works between our runs and during them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use keelwright_lifecycle::{Intent, LockPolicy, Subject};
+use keelwright_tests::{Shape, Trial, listed};
+use serde_json::{Value, json};
+
+scenarios!(
+    hetzner_k3s: Hetzner K3s,
+    hetzner_kubeadm: Hetzner Kubeadm,
+    hetzner_talos: Hetzner Talos
+    => [a_whole_life]
+);
+scenarios!(none hetzner_k3s_alone: Hetzner K3s => [a_pool_with_no_public_address_grows_from_zero]);
+
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+
+fn at(shape: Shape, minor: u32) -> Value {
+    let mut distribution = shape.distribution(minor);
+    if let Some(talos) = distribution.get_mut("talos") {
+        talos["version"] = json!("v1.13.3");
+    }
+    distribution
+}
+
+fn file(shape: Shape, min: u32) -> Value {
+    let mut file = shape.cluster(1, 1);
+    file["distribution"] = at(shape, 34);
+    file["pools"].as_array_mut().unwrap().push(json!({
+        "name": "burst",
+        "machine": shape.machine(false),
+        "autoscale": {"min": min, "max": 3},
+        "labels": {"example.com/for": "batch"},
+        "taints": ["example.com/for=batch:NoSchedule"],
+    }));
+    file
+}
+
+/// Asks for so many pods that only the pool takes, one on each node.
+fn demand(trial: &Trial, replicas: usize) {
+    let pod = json!({
+        "nodeSelector": {"example.com/for": "batch"},
+        "tolerations": [{"key": "example.com/for", "operator": "Exists"}],
+        "containers": [{"name": "job", "image": "job", "ports": [{"containerPort": 80, "hostPort": 80}]}],
+    });
+    let labels = json!({"app": "batch"});
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "batch"}, "spec": spec});
+    let changed = trial.kubernetes("PATCH", &format!("{DEPLOYMENTS}/batch"), &deployment);
+    changed
+        .or_else(|| trial.kubernetes("POST", DEPLOYMENTS, &deployment))
+        .unwrap();
+}
+
+fn nodes(trial: &Trial) -> Vec<Value> {
+    let list = trial
+        .kubernetes(
+            "GET",
+            "/api/v1/nodes?labelSelector=example.com/for",
+            &Value::Null,
+        )
+        .unwrap();
+    list["items"].as_array().unwrap().clone()
+}
+
+/// The names of the pool's nodes, once there are so many.
+async fn settled(trial: &Trial, count: usize) -> BTreeSet<String> {
+    for _ in 0..1200 {
+        let nodes = nodes(trial);
+        if nodes.len() == count && nodes.iter().all(|it| it["spec"]["providerID"].is_string()) {
+            return nodes
+                .iter()
+                .map(|it| it["metadata"]["name"].as_str().unwrap().to_owned())
+                .collect();
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    let failure = trial.sandbox.autoscaler_failure().await.unwrap();
+    unreachable!(
+        "not {count} nodes ({failure:?}): {:?}\n{:?}",
+        nodes(trial),
+        trial.resources().await
+    )
+}
+
+async fn a_whole_life(shape: Shape) {
+    let mut trial = Trial::running(file(shape, 1)).await;
+    assert_eq!(nodes(&trial).len(), 1, "`apply` waits for the least size");
+    let planned = trial.addresses();
+
+    demand(&trial, 5);
+    let first = settled(&trial, 3).await;
+    assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
+    let status = trial.status().await;
+    let shown = status.nodes.iter().filter(|it| it.autoscaled && it.ready);
+    assert_eq!(BTreeSet::from_iter(shown.map(|it| it.name.clone())), first);
+    for node in nodes(&trial) {
+        let address = node["status"]["addresses"][0]["address"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        let lock = trial
+            .project()
+            .unwrap()
+            .addresses(LockPolicy::ReadOnly)
+            .unwrap();
+        assert!(
+            lock.addresses.autoscaled_subnet("burst")[0].contains::<&std::net::IpAddr>(&address)
+        );
+        assert!(planned.values().all(|it| !it.contains(&address)));
+    }
+
+    // One node is left idle, and goes while the upgrade runs or before.
+    demand(&trial, 2);
+    trial.file["distribution"] = at(shape, 35);
+    trial.apply().await;
+    let upgraded = settled(&trial, 2).await;
+    assert!(upgraded.is_disjoint(&first));
+    for node in nodes(&trial) {
+        assert_eq!(
+            node["status"]["nodeInfo"]["kubeletVersion"],
+            shape.kubelet_version(35)
+        );
+    }
+
+    let before = trial.sandbox.user_data().await.unwrap();
+    trial.succeed(Intent::rotate(Subject::Tokens)).await;
+    let rotated = settled(&trial, 2).await;
+    assert!(rotated.is_disjoint(&upgraded));
+    let after = trial.sandbox.user_data().await.unwrap();
+    assert_ne!(
+        before[upgraded.first().unwrap()],
+        after[rotated.first().unwrap()]
+    );
+    assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
+
+    let other = trial.fork().await;
+    other.succeed(Intent::destroy()).await;
+    assert_eq!(other.resources().await, [""; 0]);
+
+    trial.file["pools"].as_array_mut().unwrap().pop();
+    trial.apply().await;
+    trial.assert_healthy().await;
+    let left = trial.resources().await;
+    assert!(
+        !left
+            .iter()
+            .any(|it| it.contains("burst") || it.contains("autoscaled")),
+        "{left:?}"
+    );
+    assert_eq!(trial.addresses(), planned);
+}
+
+async fn a_pool_with_no_public_address_grows_from_zero(shape: Shape) {
+    let mut file = file(shape, 0);
+    file["access"]["bastion"] = json!({"machine": shape.machine(false)});
+    file["pools"][2]["publicIp"] = json!(false);
+    let trial = Trial::running(file).await;
+    assert_eq!(nodes(&trial).len(), 0);
+    demand(&trial, 1);
+    settled(&trial, 1).await;
+    assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
+    demand(&trial, 0);
+    settled(&trial, 0).await;
+    assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
+    trial.assert_healthy().await;
+}
