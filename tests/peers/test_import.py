@@ -25,6 +25,8 @@ def imported(project, source_format, source):
     made = project("hetzner-k3s")
     made.file.unlink()
     first = made.run("import", source_format, source, "--dir", ".", check=False)
+    if raised := re.search(r"until you raise \S+ from (\S+), as to (\S+)", first.stderr):
+        made.file.write_text(made.file.read_text().replace(*raised.groups()))
     if first.returncode != 0:
         lacking = re.findall(r"the variable `(\w+)` is not set", first.stderr)
         assert lacking, first.stderr
@@ -42,8 +44,10 @@ def minor(text):
 
 @pytest.mark.parametrize("source", sources("hetzner-k3s/*.yaml"))
 def test_hetzner_k3s_files_import_and_render(project, source):
-    rendered = imported(project, "hetzner-k3s", source).render()
-    assert list(rendered.glob("nodes/*/k3s.yaml"))
+    made = imported(project, "hetzner-k3s", source)
+    assert list(made.render().glob("nodes/*/k3s.yaml"))
+    autoscaled = re.findall(r"^ +autoscaling:\s+enabled: true", source.read_text(), re.MULTILINE)
+    assert made.file.read_text().count(" autoscale:") == len(autoscaled)
 
 
 @pytest.mark.parametrize("source", sources("talhelper/*/talconfig.yaml"))

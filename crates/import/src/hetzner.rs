@@ -11,6 +11,12 @@ pub(crate) const OWN_SSH_KEY: &str =
     "Keelwright makes its own SSH key; put your public key under `access.sshKeys`";
 pub(crate) const TOKEN: &str = "the token comes from HCLOUD_TOKEN, never from the cluster file";
 pub(crate) const IPV6: &str = "a node with a public address has one of each family";
+pub(crate) const AUTOSCALER: &str =
+    "Keelwright sets up the autoscaler: tune it with a chart named `cluster-autoscaler`";
+
+pub(crate) fn may_have_nodes(pool: &PoolSpec) -> bool {
+    pool.count > Some(0) || pool.autoscale.is_some() || !pool.nodes.is_empty()
+}
 
 /// The first pool's first location becomes the default, and pools that agree leave theirs out.
 pub(crate) fn cluster(

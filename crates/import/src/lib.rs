@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod autoscale;
 mod document;
 mod hcl;
 mod hcl_limits;

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use keelwright_model::{Attachments, Cluster, ClusterSpec, KeyPath, Patch, Problem, Provider};
 use keelwright_netplan::{ClusterId, Lock};
 
-use crate::Format;
 use crate::document::Document;
+use crate::{Format, autoscale};
 
 /// The result of an import.
 #[derive(Debug)]
@@ -18,6 +18,8 @@ pub struct Imported {
     pub files: Vec<File>,
     /// What was left out, filled in, or needs attention.
     pub notes: Vec<Note>,
+    /// Whether `check` refuses the cluster file until the edit that a warning names is made.
+    pub needs_edit: bool,
 }
 
 /// A file to write.
@@ -161,7 +163,17 @@ pub(crate) fn finish(
     document.refuse_if_mistaken()?;
     complete(&document, &mut draft.spec);
     let text = format!("# Imported from {format}.\n{}", to_yaml(&draft.spec)?);
-    judge(&document, &text, &draft);
+    let raised = autoscale::with_raised_version(&document, &draft.spec);
+    match &raised {
+        Some(raised) => judge(&document, &to_yaml(raised)?, &draft),
+        None => judge(&document, &text, &draft),
+    }
+    if let Some(problems) = raised
+        .as_ref()
+        .and_then(|_| Cluster::from_yaml(&text).err())
+    {
+        document.blame(problems.0.into_iter().filter(Problem::is_error));
+    }
     document.refuse_if_mistaken()?;
     let cluster_file = File {
         path: "cluster.yaml".into(),
@@ -172,11 +184,13 @@ pub(crate) fn finish(
     Ok(Imported {
         files: draft.files,
         notes: document.into_notes(),
+        needs_edit: raised.is_some(),
     })
 }
 
 /// What every format that makes machines has in common.
 fn complete(document: &Document, spec: &mut ClusterSpec) {
+    autoscale::fit_names(document, spec);
     if matches!(spec.provider, Some(Provider::Hetzner(_))) && spec.access.allow.is_empty() {
         spec.access.allow = ["0.0.0.0/0", "::/0"]
             .iter()

@@ -277,7 +277,7 @@ impl<'a> Setting<'a> {
     }
 
     /// Reports it as not carried over although it was read.
-    pub(crate) fn give_up(&self, reason: &'static str) {
+    pub(crate) fn give_up(&self, reason: impl Into<String>) {
         self.document
             .note(crate::NoteKind::NotCarried, &self.path, reason);
     }

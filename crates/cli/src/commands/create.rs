@@ -67,7 +67,8 @@ pub(super) fn import(global: &Global, arguments: Import) -> Result {
     for file in &imported.files {
         made.create(&folder.join(&file.path), &file.text, file.secret)?;
     }
-    let project = Project::open(folder.join("cluster.yaml"))?;
+    let project = (!imported.needs_edit).then(|| Project::open(folder.join("cluster.yaml")));
+    let project = project.transpose()?;
     let secret = imported.files.iter().filter(|file| file.secret);
     let patterns = secret.flat_map(|file| match file.path.split_once('/') {
         Some((folder, _)) => vec![format!("/{folder}/")],
@@ -81,7 +82,9 @@ pub(super) fn import(global: &Global, arguments: Import) -> Result {
     ignore(&folder, IGNORED.iter().copied().chain(patterns))?;
     let files = made.keep();
 
-    view::problems::show(project.warnings());
+    if let Some(project) = project {
+        view::problems::show(project.warnings());
+    }
     view::notes::show_warnings(&imported.notes);
     let written: String = files.iter().map(|file| format!("Wrote {file}\n")).collect();
     let text = view::table::paragraphs(&[&view::notes::text(&imported.notes), &written]);

@@ -11,11 +11,10 @@ use keelwright_model::{ClusterSpec, Distribution, K3s, PoolSpec, Role, Taint};
 
 use crate::outcome::Draft;
 use crate::settings::{CREDENTIAL, Setting};
-use crate::{Options, hetzner};
+use crate::{Options, autoscale, hetzner};
 
 const SERVER_OPTIONS: &str = "distribution.k3s.serverOptions";
 const PINNED_ADDONS: &str = "Keelwright installs the versions that it pins";
-const NO_AUTOSCALER: &str = "autoscaling is not supported yet";
 
 const NOT_CARRIED: &[(&str, &str)] = &[
     ("hetzner_token", hetzner::TOKEN),
@@ -47,10 +46,10 @@ const NOT_CARRIED: &[(&str, &str)] = &[
         "system_upgrade_controller_manifest_url",
         "`apply` upgrades nodes itself",
     ),
-    ("autoscaling_image", NO_AUTOSCALER),
-    ("cluster_autoscaler", NO_AUTOSCALER),
-    ("cluster_autoscaler_args", NO_AUTOSCALER),
-    ("addons.cluster_autoscaler", NO_AUTOSCALER),
+    ("autoscaling_image", "no pool is autoscaled"),
+    ("cluster_autoscaler", hetzner::AUTOSCALER),
+    ("cluster_autoscaler_args", hetzner::AUTOSCALER),
+    ("addons.cluster_autoscaler", hetzner::AUTOSCALER),
     (
         "additional_post_k3s_commands",
         "`os.commands` run before k3s is installed, not after",
@@ -85,10 +84,11 @@ fn is_on_by_default(switch: &Setting<'_>, key: &str, value: &str) -> bool {
 pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
     root.leave_each(NOT_CARRIED);
     let mut spec = hetzner::cluster(root, k3s, pools);
+    let is_autoscaled = autoscale::is_used(&spec);
     let mut registries = registries::Registries::default();
     if let Some(Distribution::K3s(k3s)) = &mut spec.distribution {
         pods::plugin(root, &mut k3s.server_options, &mut spec.addons);
-        registries = registries::read(root, &mut k3s.server_options);
+        registries = registries::read(root, &mut k3s.server_options, is_autoscaled);
     }
     network(root, &mut spec);
     access::convert(root, options, &mut spec);
@@ -108,10 +108,12 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
         .get("addons.csi_driver.enabled")
         .flag()
         .filter(|on| !on);
-    spec.addons.cloud_controller = root
-        .get("addons.cloud_controller_manager.enabled")
-        .flag()
-        .filter(|on| !on);
+    let controller = root.get("addons.cloud_controller_manager.enabled");
+    match controller.flag() {
+        Some(false) if is_autoscaled => controller
+            .give_up("the autoscaler needs Hetzner's cloud controller, so Keelwright installs it"),
+        asked => spec.addons.cloud_controller = asked.filter(|on| !on),
+    }
     let mut draft = Draft::from(spec);
     registries.add_to(&mut draft, root.document);
     draft
@@ -238,6 +240,8 @@ fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
     }
     masters.becomes("pools[0]".into());
     let mut control = pool(root, &masters, "master".into());
+    control.count = count(&masters);
+    control.machine.image = masters.get("image").text();
     control.role = Role::ControlPlane;
     // Version 1 gave several masters a load balancer unasked.
     let balancer = root.get(access::BALANCER);
@@ -254,10 +258,11 @@ fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
         .filter(|count| *count != 1);
     for source in root.get("worker_node_pools").items() {
         let mut workers = pool(root, &source, hetzner::pool_name(&source, pools.len()));
+        scale(root, &source, &mut workers);
         workers.max_unavailable = at_once.map(keelwright_model::Share::Count);
         pools.push(workers);
     }
-    let has_workers = pools.iter().skip(1).any(|pool| pool.count > Some(0));
+    let has_workers = pools.iter().skip(1).any(hetzner::may_have_nodes);
     let on_masters = root.get("schedule_workloads_on_masters");
     if on_masters.flag().is_some_and(|asked| asked == has_workers) {
         on_masters.give_up("control planes take workloads exactly when there is no worker");
@@ -268,7 +273,6 @@ fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
 fn pool(root: &Setting<'_>, source: &Setting<'_>, name: String) -> PoolSpec {
     let mut pool = PoolSpec::default();
     pool.machine.r#type = source.get("instance_type").required().text();
-    pool.machine.image = source.get("image").text();
     let mut locations = source.any("locations", &["location"]).texts();
     if locations.is_empty() {
         locations.push(
@@ -277,7 +281,6 @@ fn pool(root: &Setting<'_>, source: &Setting<'_>, name: String) -> PoolSpec {
         );
     }
     pool.location = locations.into();
-    pool.count = count(source);
     pool.labels = labels(&source.get("labels"));
     pool.taints = taints(&source.get("taints")).into();
     pool.name = name;
@@ -285,18 +288,30 @@ fn pool(root: &Setting<'_>, source: &Setting<'_>, name: String) -> PoolSpec {
 }
 
 fn count(pool: &Setting<'_>) -> Option<u32> {
-    let (scaling, fixed) = (pool.get("autoscaling"), pool.get("instance_count"));
+    pool.get("instance_count").parse().or(Some(1))
+}
+
+/// The number and image of workers, which an autoscaled pool takes from other keys.
+fn scale(root: &Setting<'_>, source: &Setting<'_>, pool: &mut PoolSpec) {
+    let (scaling, image) = (source.get("autoscaling"), source.get("image"));
     if scaling.get("enabled").flag() != Some(true) {
         scaling.leave("autoscaling is off for this pool");
-        return fixed.parse().or(Some(1));
+        (pool.count, pool.machine.image) = (count(source), image.text());
+        return;
     }
-    let least = scaling.get("min_instances").parse().unwrap_or(0);
-    scaling.leave(NO_AUTOSCALER);
-    fixed.leave("an autoscaled pool is imported at its minimum");
-    scaling.warn(format!(
-        "autoscaled pools are not supported yet: imported with its minimum of {least} nodes"
-    ));
-    Some(least)
+    let unused = "hetzner-k3s does not use it for an autoscaled pool either";
+    source.leave_each(&[("instance_count", unused), ("image", unused)]);
+    pool.machine.image = root.get("autoscaling_image").text();
+    if root.get("addons.cluster_autoscaler.enabled").flag() == Some(false) {
+        scaling.leave("the source installs no autoscaler, so the pool has `count: 0`");
+        pool.count = Some(0);
+        return;
+    }
+    let bounds = [
+        scaling.get("min_instances"),
+        scaling.get("max_instances").required(),
+    ];
+    autoscale::bound(pool, source, bounds);
 }
 
 /// A list of `{key, value}`, or in early files a mapping.

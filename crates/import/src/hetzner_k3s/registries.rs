@@ -30,7 +30,7 @@ impl Registries {
     }
 }
 
-pub(super) fn read(root: &Setting<'_>, server: &mut Options) -> Registries {
+pub(super) fn read(root: &Setting<'_>, server: &mut Options, is_autoscaled: bool) -> Registries {
     let block = root.any(
         "addons.embedded_registry_mirror",
         &["embedded_registry_mirror"],
@@ -56,6 +56,9 @@ pub(super) fn read(root: &Setting<'_>, server: &mut Options) -> Registries {
         }
         None => Registries::default(),
     };
+    if is_autoscaled && !std::mem::take(&mut found.logins).is_empty() {
+        file.give_up("its logins could reach an autoscaled node only in its user data: use `imagePullSecrets`");
+    }
     found
         .mirrors
         .retain(|_, endpoints| is_on || !endpoints.is_empty());

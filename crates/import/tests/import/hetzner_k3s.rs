@@ -13,7 +13,7 @@ fn every_setting_is_carried_or_listed() {
     assert_eq!(file["pools"][0]["loadBalancer"], json!({"type": "lb11"}));
     assert_eq!(
         file["pools"][1],
-        json!({"name": "burst", "count": 2, "location": "hel1", "machine": {"type": "cx33"},
+        json!({"name": "burst", "autoscale": {"min": 2, "max": 9}, "location": "hel1", "machine": {"type": "cx33"},
                "labels": {"spot": "no"}, "taints": "spot=yes:NoSchedule"})
     );
     assert_eq!(
@@ -23,11 +23,10 @@ fn every_setting_is_carried_or_listed() {
             "hetzner_token",
             "novelty",
             "post_create_commands[1]",
-            "worker_node_pools[0].instance_count",
-            "worker_node_pools[0].autoscaling.max_instances"
+            "worker_node_pools[0].instance_count"
         ]
     );
-    assert!(warns(&result, "not supported yet") && warns(&result, "builds a new cluster"));
+    assert!(warns(&result, "builds a new cluster"));
     assert!(!format!("{} {:?}", result.files[0].text, result.notes).contains("HUNTER2"));
 }
 
@@ -209,4 +208,89 @@ fn a_registrys_password_becomes_a_secret_value() {
             .iter()
             .all(|it| !it.contains("registry"))
     );
+}
+
+fn autoscaled(name: &str, settings: &str) -> String {
+    format!(
+        "\n- {{name: {name}, instance_type: cx33, autoscaling: {{enabled: true, max_instances: 3}}, {settings}}}"
+    )
+}
+
+#[test]
+fn a_version_too_old_to_autoscale_is_kept_with_a_warning() {
+    for (version, is_too_old) in [("v1.33.1+k3s1", true), ("v1.34.1+k3s1", false)] {
+        let result = imported(
+            Format::HetznerK3s,
+            VERSION_1.replace("v1.29.1+k3s2", version),
+        );
+        assert_eq!(data(&result)["distribution"]["k3s"]["version"], version);
+        assert_eq!(data(&result)["pools"][1]["autoscale"]["max"], 9);
+        assert_eq!(warns(&result, "until you raise"), is_too_old);
+        assert_eq!(result.needs_edit, is_too_old);
+    }
+    assert!(!version_2("k3s_version: v1.33.1+k3s1").needs_edit);
+}
+
+#[test]
+fn what_an_autoscaled_pool_cannot_have_is_reported() {
+    let result = version_2(&format!(
+        "addons: {{cloud_controller_manager: {{enabled: false}}}}
+autoscaling_image: debian-12
+embedded_registry_mirror:
+  private_registry_config: 'configs: {{ghcr.io: {{auth: {{username: ada, password: HUNTER2}}}}}}'
+worker_node_pools:{}",
+        autoscaled(
+            "burst",
+            "locations: [hel1, nbg1], image: rocky-9, labels: {node-role.kubernetes.io/ci: a, team: b}"
+        )
+    ));
+    assert_eq!(
+        data(&result)["pools"][1],
+        json!({"name": "burst", "autoscale": {"max": 3}, "location": "hel1",
+               "machine": {"type": "cx33", "image": "debian-12"}, "labels": {"team": "b"}})
+    );
+    let left = noted(&result, NoteKind::NotCarried);
+    for setting in [
+        "addons.cloud_controller_manager.enabled",
+        "embedded_registry_mirror.private_registry_config",
+        "worker_node_pools[0].locations",
+        "worker_node_pools[0].labels",
+        "worker_node_pools[0].image",
+    ] {
+        assert!(left.contains(&setting), "{setting} in {left:?}");
+    }
+    assert_eq!(result.files.len(), 1);
+}
+
+#[test]
+fn long_names_of_autoscaled_pools_are_shortened_and_stay_apart() {
+    let result = version_2(&format!(
+        "cluster_name: the-production-cluster\nworker_node_pools:{}{}",
+        autoscaled("autoscaled-workers-small", ""),
+        autoscaled("autoscaled-workers-large", "")
+    ));
+    let pools = &data(&result)["pools"];
+    assert_eq!(
+        [&pools[1]["name"], &pools[2]["name"]],
+        ["autoscaled-worke", "autoscaled-wor-2"]
+    );
+    assert!(warns(&result, "`autoscaled-workers-large` is renamed"));
+}
+
+#[test]
+fn no_autoscaler_is_installed_where_the_source_has_none() {
+    let result = version_2(&format!(
+        "addons: {{cluster_autoscaler: {{enabled: false}}}}\nworker_node_pools:{}",
+        autoscaled("burst", "")
+    ));
+    assert_eq!(data(&result)["pools"][1]["count"], 0);
+    let left = noted(&result, NoteKind::NotCarried);
+    assert!(left.contains(&"worker_node_pools[0].autoscaling.max_instances"));
+}
+
+#[test]
+fn a_cluster_may_have_over_100_servers() {
+    let result =
+        version_2("worker_node_pools: [{name: many, instance_type: cx33, instance_count: 150}]");
+    assert_eq!(cluster(&result).nodes().len(), 153);
 }
