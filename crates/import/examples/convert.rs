@@ -15,7 +15,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         *format.ok_or("there is no such format")?,
         &source,
         &Options::default(),
-    )?;
+    )
+    .map_err(|error| error.to_string())?;
     let mut out = std::io::stdout();
     for file in imported.files.iter().filter(|file| !file.secret) {
         writeln!(out, "# {}\n{}", file.path, file.text)?;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use keelwright_model::{KeyPath, Problem, Source, limits};
 use serde_json::Value;
 
+use crate::hcl_variables::Variables;
 use crate::limits::Weight;
 use crate::outcome::Draft;
 use crate::secrecy::Secrecy;
@@ -24,7 +25,9 @@ pub(crate) struct Document {
     /// Where settings start, for a syntax that `source` does not know.
     offsets: BTreeMap<KeyPath, usize>,
     /// Settings that are given, but by an expression.
-    computed: Vec<KeyPath>,
+    computed: BTreeSet<KeyPath>,
+    /// Those, and settings that took a variable's default, which Terraform may have been told to replace.
+    uncertain: BTreeSet<KeyPath>,
     pub(crate) value: Value,
     pub(crate) secrecy: RefCell<Secrecy>,
     record: RefCell<Record>,
@@ -97,21 +100,20 @@ impl Document {
     }
 
     /// `.tfvars`, `.tfvars.json`, or a file with a module block.
-    pub(crate) fn terraform(file: &Path) -> Result<Self, Error> {
+    pub(crate) fn terraform(file: &Path, variables: Option<&Variables>) -> Result<Self, Error> {
         let source = plain(file, &read(file)?)?;
         if source.text().trim_start().starts_with('{') {
             return Self::yaml(file);
         }
-        let parsed =
-            hcl::parse(source.text()).map_err(|problem| invalid(file, &source, [problem]))?;
+        let parsed = hcl::parse(source.text(), variables)
+            .map_err(|problem| invalid(file, &source, [problem]))?;
         let mut document = Self::new(file, source, parsed.value, parsed.offsets)?;
-        document.computed = parsed.computed;
-        for path in &document.computed {
-            document.note(
-                NoteKind::NotCarried,
-                path,
-                "only Terraform can work out its value",
-            );
+        document.computed = parsed.computed.into_iter().collect();
+        document.uncertain.clone_from(&document.computed);
+        for (path, variable) in parsed.assumed {
+            if document.uncertain.insert(path.clone()) {
+                document.warn(&path, format!("this is the default of `{variable}`: check that Terraform is given no other value"));
+            }
         }
         for block in parsed.other_blocks {
             document.note(
@@ -144,7 +146,8 @@ impl Document {
             file: file.to_owned(),
             source,
             offsets,
-            computed: Vec::new(),
+            computed: BTreeSet::new(),
+            uncertain: BTreeSet::new(),
             value,
             secrecy: RefCell::default(),
             record: RefCell::default(),
@@ -199,6 +202,11 @@ impl Document {
 
     pub(crate) fn is_computed(&self, path: &KeyPath) -> bool {
         self.computed.contains(path)
+    }
+
+    /// Whether the file leaves no doubt about the value at `path`, or about any part of it.
+    pub(crate) fn is_certain(&self, path: &KeyPath) -> bool {
+        !(self.uncertain.iter()).any(|it| it.starts_with(path) || path.starts_with(it))
     }
 
     /// Makes the contents of a file beside the cluster file, and says whether a secret went into them.
@@ -332,7 +340,17 @@ impl Document {
     pub(crate) fn into_notes(self) -> Vec<Note> {
         let taken = BTreeSet::from_iter(self.record.borrow_mut().taken.drain());
         self.report_untaken(&self.root(), &taken, "Keelwright has no such setting");
-        let mut notes = self.record.into_inner().notes;
+        let record = self.record.into_inner();
+        let computed = self.computed.iter().map(|path| Note {
+            kind: NoteKind::NotCarried,
+            setting: path.to_string(),
+            message: (*record
+                .reasons
+                .get(path)
+                .unwrap_or(&"only Terraform can work out its value"))
+            .into(),
+        });
+        let mut notes = Vec::from_iter(computed.chain(record.notes));
         let mut seen = BTreeSet::new();
         notes.retain(|note| seen.insert((note.setting.clone(), note.message.clone())));
         notes.sort_by_key(|note| note.kind);

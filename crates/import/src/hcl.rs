@@ -1,30 +1,56 @@
-//! Terraform's syntax as plain data. Only literal values are read.
+//! Terraform's syntax as plain data. Only literal values are read, and variables that have them.
 
 use std::collections::BTreeMap;
 
 use hcl_edit::Span;
-use hcl_edit::expr::{Expression, ObjectKey};
+use hcl_edit::expr::{Expression, ObjectKey, Traversal, TraversalOperator};
 use hcl_edit::structure::{Block, Body};
+use hcl_edit::template::{Element, Strip};
 use keelwright_model::{KeyPath, Problem};
 use serde_json::{Map, Value};
+
+use crate::hcl_variables::Variables;
+use crate::limits::Weight;
 
 /// Enough for the parser to recurse as deep as the limits allow.
 const STACK_BYTES: usize = 128 << 20;
 
 #[derive(Default)]
-pub(crate) struct Parsed {
+pub(crate) struct Parsed<'a> {
     pub(crate) value: Value,
     pub(crate) offsets: BTreeMap<KeyPath, usize>,
     /// Settings whose values are expressions.
     pub(crate) computed: Vec<KeyPath>,
+    /// Settings that took a variable's default, and that variable.
+    pub(crate) assumed: Vec<(KeyPath, String)>,
     pub(crate) other_blocks: Vec<String>,
+    variables: Option<&'a Variables>,
+    filled_in: Weight,
 }
 
-pub(crate) fn parse(text: &str) -> Result<Parsed, Problem> {
+pub(crate) fn parse<'a>(
+    text: &str,
+    variables: Option<&'a Variables>,
+) -> Result<Parsed<'a>, Problem> {
+    with_body(text, |body| settings(body, variables))
+}
+
+/// An expression's value, if all of it is literal.
+pub(crate) fn literal(expression: &Expression) -> Option<Value> {
+    let mut parsed = Parsed::default();
+    let value = parsed.literal(expression, KeyPath::root());
+    parsed.computed.is_empty().then_some(value)
+}
+
+pub(crate) fn with_body<T: Send>(
+    text: &str,
+    take: impl FnOnce(&Body) -> Result<T, Problem> + Send,
+) -> Result<T, Problem> {
+    let read =
+        || take(&hcl_edit::parser::parse_body(text).map_err(|error| syntax_problem(text, &error))?);
     crate::hcl_limits::check(text)?;
     let parser = std::thread::Builder::new().stack_size(STACK_BYTES);
-    let outcome =
-        std::thread::scope(|scope| parser.spawn_scoped(scope, || read(text)).ok()?.join().ok());
+    let outcome = std::thread::scope(|scope| parser.spawn_scoped(scope, read).ok()?.join().ok());
     outcome.unwrap_or_else(|| {
         Err(Problem::at(
             0..0,
@@ -34,13 +60,18 @@ pub(crate) fn parse(text: &str) -> Result<Parsed, Problem> {
     })
 }
 
-fn read(text: &str) -> Result<Parsed, Problem> {
-    let body = hcl_edit::parser::parse_body(text).map_err(|error| syntax_problem(text, &error))?;
-    let mut parsed = Parsed::default();
-    let module = cluster_module(&body)?;
-    let others = body
-        .blocks()
-        .filter(|block| !module.is_some_and(|module| std::ptr::eq(module, *block)));
+fn settings<'a>(body: &Body, variables: Option<&'a Variables>) -> Result<Parsed<'a>, Problem> {
+    let mut parsed = Parsed {
+        variables,
+        ..Parsed::default()
+    };
+    let module = cluster_module(body)?;
+    let is_read = |block: &Block| {
+        variables.is_some() && ["variable", "locals"].contains(&block.ident.as_str())
+    };
+    let others = body.blocks().filter(|block| {
+        !is_read(block) && !module.is_some_and(|module| std::ptr::eq(module, *block))
+    });
     let title = |block: &Block| {
         let labels = block.labels.iter().map(|label| label.as_str());
         std::iter::once(block.ident.as_str())
@@ -50,7 +81,9 @@ fn read(text: &str) -> Result<Parsed, Problem> {
     };
     parsed.other_blocks = others.map(title).collect();
     let mut settings = Map::new();
-    for attribute in module.map_or(&body, |module| &module.body).attributes() {
+    let attributes = module.map_or(body, |module| &module.body).attributes();
+    // `providers` is Terraform's own word, and no variable of a module.
+    for attribute in attributes.filter(|it| it.key.as_str() != "providers") {
         let key = attribute.key.as_str();
         settings.insert(
             key.to_owned(),
@@ -85,7 +118,7 @@ fn syntax_problem(text: &str, error: &hcl_edit::parser::Error) -> Problem {
 /// The one module block that describes nodes, if the file is more than a list of variables.
 fn cluster_module(body: &Body) -> Result<Option<&Block>, Problem> {
     let has_nodes = |block: &&Block| {
-        ["control_planes", "nodes"]
+        ["control_planes", "control_plane_nodepools", "nodes"]
             .iter()
             .any(|key| block.body.has_attribute(key))
     };
@@ -100,7 +133,7 @@ fn cluster_module(body: &Body) -> Result<Option<&Block>, Problem> {
     }
 }
 
-impl Parsed {
+impl Parsed<'_> {
     fn literal(&mut self, expression: &Expression, path: KeyPath) -> Value {
         self.offsets
             .extend(expression.span().map(|span| (path.clone(), span.start)));
@@ -132,11 +165,61 @@ impl Parsed {
                     .map(|(key, value)| (key, self.literal(value, path.key(key))))
                     .collect()
             }
-            _ => {
+            other => self.worked_out(other, &path).unwrap_or_else(|| {
                 self.computed.push(path);
                 Value::Null
-            }
+            }),
         }
+    }
+
+    fn worked_out(&mut self, expression: &Expression, path: &KeyPath) -> Option<Value> {
+        match expression {
+            Expression::Traversal(reference) => self.variable(reference, path),
+            Expression::StringTemplate(text) => self.template(text.iter(), path),
+            Expression::HeredocTemplate(text) => self.template(text.template.iter(), path),
+            _ => None,
+        }
+    }
+
+    fn variable(&mut self, reference: &Traversal, path: &KeyPath) -> Option<Value> {
+        let [step] = &reference.operators[..] else {
+            return None;
+        };
+        let TraversalOperator::GetAttr(name) = step.value() else {
+            return None;
+        };
+        let name = format!(
+            "{}.{}",
+            reference.expr.as_variable()?.as_str(),
+            name.as_str()
+        );
+        let has_room = self.filled_in.excess_as_copied().is_none();
+        let (value, is_default) = self.variables.filter(|_| has_room)?.get(&name)?;
+        self.filled_in.add(Weight::of(value));
+        self.assumed
+            .extend(is_default.then(|| (path.clone(), name)));
+        Some(value.clone())
+    }
+
+    fn template<'e>(
+        &mut self,
+        elements: impl Iterator<Item = &'e Element>,
+        path: &KeyPath,
+    ) -> Option<Value> {
+        let text = |element: &Element| match element {
+            Element::Literal(text) => Some(text.to_string()),
+            Element::Interpolation(hole) if hole.strip == Strip::None => {
+                match self.worked_out(&hole.expr, path)? {
+                    Value::String(text) => Some(text),
+                    other => (other.is_number() || other.is_boolean()).then(|| other.to_string()),
+                }
+            }
+            _ => None,
+        };
+        elements
+            .map(text)
+            .collect::<Option<String>>()
+            .map(Value::from)
     }
 }
 

@@ -9,21 +9,15 @@ use keelwright_model::{
     Volume,
 };
 
-use crate::settings::{CREDENTIAL, Setting, may_hold_credential};
+use crate::settings::Setting;
 use crate::{Options, hetzner};
-
-/// The module makes no volume below Hetzner's smallest.
-const SMALLEST_VOLUME_GB: u32 = 10;
 
 const NOT_CARRIED: &[(&str, &str)] = &[
     ("source", "it only tells Terraform where the module is"),
     ("version", "it only tells Terraform where the module is"),
     ("hcloud_token", hetzner::TOKEN),
     ("network_zone", "it follows from the location"),
-    (
-        "k3s_channel",
-        "Keelwright needs an exact version, so that nodes change only when the file does",
-    ),
+    ("k3s_channel", hetzner::EXACT_VERSION),
     ("my_ssh_key_names", hetzner::OWN_SSH_KEY),
     ("enable_ipv6", hetzner::IPV6),
     ("bastion_name", "the bastion is named after the cluster"),
@@ -132,24 +126,10 @@ fn drivers(root: &Setting<'_>, spec: &mut ClusterSpec) {
 
 fn k3s(root: &Setting<'_>) -> K3s {
     let mut k3s = hetzner::k3s(root);
-    for (name, value) in root.get("control_planes_custom_config").entries() {
-        if [
-            "cluster-cidr",
-            "service-cidr",
-            "cluster-dns",
-            "cluster-domain",
-        ]
-        .contains(&name)
-        {
-            continue;
-        }
-        let is_switch = value.peek().is_boolean();
-        if !is_switch && may_hold_credential(&format!("{name} {}", value.peek())) {
-            value.leave(CREDENTIAL);
-        } else if let Some(value) = value.take() {
-            k3s.server_options.insert(name.to_owned(), value.clone());
-        }
-    }
+    hetzner::pass_options(
+        &root.get("control_planes_custom_config"),
+        &mut k3s.server_options,
+    );
     k3s
 }
 
@@ -213,10 +193,7 @@ fn pool(source: &Setting<'_>, name: String) -> PoolSpec {
     pool.machine.r#type = source.get("server_type").required().text();
     pool.load_balancer = source.get("lb_type").text().map(hetzner::load_balancer);
     pool.taints = source.get("taints").parse_all().into();
-    for label in source.get("labels").texts() {
-        let (key, value) = label.split_once('=').unwrap_or((&label, ""));
-        pool.labels.insert(key.to_owned(), value.to_owned());
-    }
+    pool.labels = hetzner::labels(&source.get("labels"));
     source
         .get("private_interface")
         .leave("Keelwright finds the private interface itself");
@@ -226,11 +203,7 @@ fn pool(source: &Setting<'_>, name: String) -> PoolSpec {
 fn volume(pool: &Setting<'_>) -> Option<Volume> {
     let (size, format) = (pool.get("volume_size"), pool.get("volume_format"));
     format.leave("the pool has no volume");
-    let gigabytes = size.parse().filter(|size| *size > 0)?;
-    if gigabytes < SMALLEST_VOLUME_GB {
-        size.give_up("the module makes no volume below 10 GB either");
-        return None;
-    }
+    let gigabytes = hetzner::volume_size(&size)?;
     let mut volume = Volume::default();
     volume.name = "data".into();
     volume.size = Size::from_gib(gigabytes);

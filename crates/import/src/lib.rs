@@ -1,15 +1,19 @@
 #![doc = include_str!("../README.md")]
 
 mod autoscale;
+mod backups;
 mod document;
 mod hcl;
 mod hcl_limits;
+mod hcl_variables;
 mod hcloud_k3s;
 mod hetzner;
 mod hetzner_k3s;
+mod kube_hetzner;
 mod limits;
 mod outcome;
 mod proxmox_talos;
+mod registries;
 mod secrecy;
 mod settings;
 mod talhelper;
@@ -22,6 +26,7 @@ use std::path::{Path, PathBuf};
 use keelwright_model::Cidr;
 
 use crate::document::Document;
+use crate::hcl_variables::Variables;
 pub use crate::outcome::{Error, File, Imported, Mistake, Note, NoteKind};
 
 /// A tool whose files can be imported.
@@ -36,6 +41,8 @@ pub enum Format {
     HcloudK3s,
     /// Terraform variables for Talos on Proxmox.
     ProxmoxTalos,
+    /// A `kube.tf` of the kube-hetzner Terraform module, of version 2 or 3.
+    KubeHetzner,
 }
 
 impl Format {
@@ -43,6 +50,7 @@ impl Format {
     pub const ALL: &[Self] = &[
         Self::Talhelper,
         Self::HetznerK3s,
+        Self::KubeHetzner,
         Self::HcloudK3s,
         Self::ProxmoxTalos,
     ];
@@ -52,6 +60,7 @@ impl Format {
         match self {
             Self::Talhelper => "talhelper",
             Self::HetznerK3s => "hetzner-k3s",
+            Self::KubeHetzner => "kube-hetzner",
             Self::HcloudK3s => "hcloud-k3s",
             Self::ProxmoxTalos => "proxmox-talos",
         }
@@ -94,18 +103,19 @@ pub struct Options {
 
 /// Reads `file` and those that it names, and returns the files to write. It writes nothing.
 pub fn import(format: Format, file: &Path, options: &Options) -> Result<Imported, Error> {
-    let (document, mut draft) = match format {
-        Format::Talhelper => talhelper::read(file, options)?,
-        Format::HetznerK3s => {
-            Document::yaml(file)?.converted(|root| hetzner_k3s::convert(root, options))
-        }
-        Format::HcloudK3s => {
-            Document::terraform(file)?.converted(|root| hcloud_k3s::convert(root, options))
-        }
-        Format::ProxmoxTalos => {
-            Document::terraform(file)?.converted(|root| proxmox_talos::convert(root, options))
-        }
-    };
+    let (document, mut draft) =
+        match format {
+            Format::Talhelper => talhelper::read(file, options)?,
+            Format::HetznerK3s => {
+                Document::yaml(file)?.converted(|root| hetzner_k3s::convert(root, options))
+            }
+            Format::KubeHetzner => Document::terraform(file, Some(&Variables::of(file)?))?
+                .converted(|root| kube_hetzner::convert(root, options)),
+            Format::HcloudK3s => Document::terraform(file, None)?
+                .converted(|root| hcloud_k3s::convert(root, options)),
+            Format::ProxmoxTalos => Document::terraform(file, None)?
+                .converted(|root| proxmox_talos::convert(root, options)),
+        };
     if let Some(name) = &options.name {
         draft.spec.name.clone_from(name);
     }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use keelwright_model::{Attachments, Cluster, ClusterSpec, KeyPath, Patch, Problem, Provider};
+use keelwright_model::{
+    Attachments, Cluster, ClusterSpec, Distribution, KeyPath, Patch, Problem, Provider,
+};
 use keelwright_netplan::{ClusterId, Lock};
 
 use crate::document::Document;
-use crate::{Format, autoscale};
+use crate::{Format, autoscale, hetzner};
 
 /// The result of an import.
 #[derive(Debug)]
@@ -192,11 +194,7 @@ pub(crate) fn finish(
 fn complete(document: &Document, spec: &mut ClusterSpec) {
     autoscale::fit_names(document, spec);
     if matches!(spec.provider, Some(Provider::Hetzner(_))) && spec.access.allow.is_empty() {
-        spec.access.allow = ["0.0.0.0/0", "::/0"]
-            .iter()
-            .flat_map(|range| range.parse())
-            .collect::<Vec<_>>()
-            .into();
+        spec.access.allow = hetzner::everyone().into();
         document.defaulted(
             "access.allow",
             "open to everyone, as the source names no addresses",
@@ -233,11 +231,10 @@ fn judge(document: &Document, text: &str, draft: &Draft) {
         Ok(cluster) => cluster,
         Err(problems) => return blame(problems.0),
     };
-    if let Err(error) =
-        keelwright_netplan::plan(&cluster, &Lock::new(ClusterId::from_bytes([0; 8])))
-    {
-        return blame(error.into_problems());
-    }
+    let lock = match keelwright_netplan::plan(&cluster, &Lock::new(ClusterId::from_bytes([0; 8]))) {
+        Ok(lock) => lock,
+        Err(error) => return blame(error.into_problems()),
+    };
     let mut attachments = Attachments::new();
     for file in &draft.files {
         attachments.insert(&file.path, file.text.as_bytes());
@@ -250,7 +247,16 @@ fn judge(document: &Document, text: &str, draft: &Draft) {
         })
         .collect();
     let mut others = Vec::new();
-    for problem in keelwright_render::check(&cluster, &attachments) {
+    let mut problems = keelwright_render::check(&cluster, &attachments);
+    // These find the options that k3s does not have.
+    if matches!(cluster.distribution(), Distribution::K3s(_)) {
+        problems.extend(keelwright_render::check_planned(
+            &cluster,
+            &lock,
+            &attachments,
+        ));
+    }
+    for problem in problems {
         match patches.get(&problem.path).filter(|_| problem.is_error()) {
             // The file that the problem names is never written.
             Some((file, origin)) => {

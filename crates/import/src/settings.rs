@@ -38,6 +38,7 @@ pub(crate) fn may_hold_credential(text: &str) -> bool {
         "passw",
         "passphrase",
         "authkey",
+        "joinkey",
         "apikey",
         "accesskey",
         "privatekey",
@@ -51,6 +52,14 @@ pub(crate) fn may_hold_credential(text: &str) -> bool {
             .is_some_and(|host| host.contains('@'))
     };
     WORDS.iter().any(|word| folded.contains(word)) || text.split("://").skip(1).any(has_user)
+}
+
+/// k3s takes a bare host for one that speaks HTTPS.
+pub(crate) fn as_url(endpoint: String) -> String {
+    match endpoint.contains("://") {
+        true => endpoint,
+        false => format!("https://{endpoint}"),
+    }
 }
 
 impl<'a> Setting<'a> {
@@ -265,6 +274,13 @@ impl<'a> Setting<'a> {
     /// Gives the reason why it, or whatever part of it is not read, is not carried over.
     pub(crate) fn leave(&self, reason: &'static str) {
         if self.is_set() {
+            self.document.explain(&self.path, reason);
+        }
+    }
+
+    /// Gives the reason why it would not be carried over, even if only Terraform knows its value.
+    pub(crate) fn dismiss(&self, reason: &'static str) {
+        if self.is_set() || self.document.is_computed(&self.path) {
             self.document.explain(&self.path, reason);
         }
     }

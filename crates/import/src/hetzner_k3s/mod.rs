@@ -3,18 +3,16 @@
 
 mod access;
 mod pods;
-mod registries;
 
-use std::collections::BTreeMap;
+use keelwright_model::{ClusterSpec, Distribution, K3s, PoolSpec, Role};
 
-use keelwright_model::{ClusterSpec, Distribution, K3s, PoolSpec, Role, Taint};
-
+use crate::hetzner::PINNED_ADDONS;
 use crate::outcome::Draft;
+use crate::registries::Registries;
 use crate::settings::{CREDENTIAL, Setting};
 use crate::{Options, autoscale, hetzner};
 
 const SERVER_OPTIONS: &str = "distribution.k3s.serverOptions";
-const PINNED_ADDONS: &str = "Keelwright installs the versions that it pins";
 
 const NOT_CARRIED: &[(&str, &str)] = &[
     ("hetzner_token", hetzner::TOKEN),
@@ -26,10 +24,10 @@ const NOT_CARRIED: &[(&str, &str)] = &[
     ("networking.ssh", hetzner::OWN_SSH_KEY),
     ("enable_public_net_ipv6", hetzner::IPV6),
     ("networking.public_network.ipv6", hetzner::IPV6),
-    ("existing_network", "Keelwright makes a network of its own"),
+    ("existing_network", hetzner::OWN_NETWORK),
     (
         "networking.private_network.existing_network_name",
-        "Keelwright makes a network of its own",
+        hetzner::OWN_NETWORK,
     ),
     (
         "datastore",
@@ -85,10 +83,10 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
     root.leave_each(NOT_CARRIED);
     let mut spec = hetzner::cluster(root, k3s, pools);
     let is_autoscaled = autoscale::is_used(&spec);
-    let mut registries = registries::Registries::default();
+    let mut registries = Registries::default();
     if let Some(Distribution::K3s(k3s)) = &mut spec.distribution {
         pods::plugin(root, &mut k3s.server_options, &mut spec.addons);
-        registries = registries::read(root, &mut k3s.server_options, is_autoscaled);
+        registries = self::registries(root, &mut k3s.server_options);
     }
     network(root, &mut spec);
     access::convert(root, options, &mut spec);
@@ -115,8 +113,32 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
         asked => spec.addons.cloud_controller = asked.filter(|on| !on),
     }
     let mut draft = Draft::from(spec);
-    registries.add_to(&mut draft, root.document);
+    registries.add_to(&mut draft, is_autoscaled);
     draft
+}
+
+/// k3s's embedded registry, and the `registries.yaml` that hetzner-k3s writes for it.
+fn registries<'a>(root: &Setting<'a>, server: &mut keelwright_model::Options) -> Registries<'a> {
+    let block = root.any(
+        "addons.embedded_registry_mirror",
+        &["embedded_registry_mirror"],
+    );
+    let option = "embedded-registry";
+    let is_on = is_on_by_default(
+        &block.get("enabled"),
+        &format!("{SERVER_OPTIONS}.{option}"),
+        "true",
+    );
+    let file = block.get("private_registry_config");
+    let mut found = Registries::listed(&file);
+    if is_on {
+        server.insert(option.into(), true.into());
+        if !file.is_set() {
+            (root.document).implied("registryMirrors", "every registry, with no endpoint");
+            found.share(["*".to_owned()]);
+        }
+    }
+    found
 }
 
 fn k3s(root: &Setting<'_>) -> K3s {
@@ -262,11 +284,7 @@ fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
         workers.max_unavailable = at_once.map(keelwright_model::Share::Count);
         pools.push(workers);
     }
-    let has_workers = pools.iter().skip(1).any(hetzner::may_have_nodes);
-    let on_masters = root.get("schedule_workloads_on_masters");
-    if on_masters.flag().is_some_and(|asked| asked == has_workers) {
-        on_masters.give_up("control planes take workloads exactly when there is no worker");
-    }
+    hetzner::schedule_on_control_planes(&root.get("schedule_workloads_on_masters"), &mut pools);
     pools
 }
 
@@ -281,8 +299,8 @@ fn pool(root: &Setting<'_>, source: &Setting<'_>, name: String) -> PoolSpec {
         );
     }
     pool.location = locations.into();
-    pool.labels = labels(&source.get("labels"));
-    pool.taints = taints(&source.get("taints")).into();
+    pool.labels = hetzner::labels(&source.get("labels"));
+    pool.taints = hetzner::taints(&source.get("taints")).into();
     pool.name = name;
     pool
 }
@@ -312,41 +330,4 @@ fn scale(root: &Setting<'_>, source: &Setting<'_>, pool: &mut PoolSpec) {
         scaling.get("max_instances").required(),
     ];
     autoscale::bound(pool, source, bounds);
-}
-
-/// A list of `{key, value}`, or in early files a mapping.
-fn labels(source: &Setting<'_>) -> BTreeMap<String, String> {
-    let text = |value: Setting<'_>| value.text().unwrap_or_default();
-    if source.peek().is_object() {
-        return source
-            .entries()
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), text(value)))
-            .collect();
-    }
-    let label = |item: &Setting<'_>| (text(item.get("key").required()), text(item.get("value")));
-    source.items().iter().map(label).collect()
-}
-
-/// Like labels, with the effect after the value or under a key of its own.
-fn taints(source: &Setting<'_>) -> Vec<Taint> {
-    if source.peek().is_object() {
-        let pairs = labels(source).into_iter();
-        return pairs
-            .filter_map(|(key, value)| source.parse_as(&format!("{key}={value}")))
-            .collect();
-    }
-    let taint = |item: &Setting<'_>| {
-        let (key, value) = (
-            item.get("key").required().text()?,
-            item.get("value").text().unwrap_or_default(),
-        );
-        let effect = item
-            .get("effect")
-            .text()
-            .map(|effect| format!(":{effect}"))
-            .unwrap_or_default();
-        item.parse_as(&format!("{key}={value}{effect}"))
-    };
-    source.items().iter().filter_map(taint).collect()
 }

@@ -1,7 +1,6 @@
 //! The network plugin, and its encryption of traffic between pods.
 
 use keelwright_model::{Addons, Chart, Cni, Options};
-use serde_json::json;
 
 use super::{SERVER_OPTIONS, is_on_by_default};
 use crate::settings::Setting;
@@ -48,9 +47,8 @@ fn encrypting_cilium(settings: &Setting<'_>) -> Chart {
     chart.name = "cilium".into();
     chart.repository = Some("https://helm.cilium.io".into());
     chart.version = version.unwrap_or_default().trim_start_matches('v').into();
-    chart.values.insert(
-        "encryption".into(),
-        json!({"enabled": true, "type": "wireguard", "nodeEncryption": true}),
-    );
+    chart
+        .values
+        .insert("encryption".into(), crate::hetzner::cilium_encryption());
     chart
 }

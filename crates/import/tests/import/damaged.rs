@@ -6,6 +6,7 @@ use super::*;
 const SAMPLES: &[(Format, &str)] = &[
     (Format::Talhelper, talhelper::CONFIG),
     (Format::HetznerK3s, hetzner_k3s::VERSION_1),
+    (Format::KubeHetzner, kube_hetzner::MODULE),
     (Format::HcloudK3s, terraform::VARIABLES),
     (Format::ProxmoxTalos, terraform::PROXMOX),
 ];

@@ -3,6 +3,7 @@
 
 mod damaged;
 mod hetzner_k3s;
+mod kube_hetzner;
 mod talhelper;
 mod terraform;
 

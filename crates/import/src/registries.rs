@@ -1,71 +1,57 @@
-//! k3s's embedded registry, and the `registries.yaml` that hetzner-k3s writes for it.
+//! k3s's `registries.yaml`, which a source holds as a text.
 
 use std::collections::BTreeMap;
 
 use keelwright_model::references::OPENING;
-use keelwright_model::{OneOrMany, Options, Source};
+use keelwright_model::{Distribution, OneOrMany, Source};
 use serde_json::Value;
 
-use super::{SERVER_OPTIONS, is_on_by_default};
-use crate::document::Document;
 use crate::outcome::Draft;
-use crate::settings::{Setting, may_hold_credential};
+use crate::settings::{Setting, as_url, may_hold_credential};
 
 #[derive(Default)]
-pub(super) struct Registries {
+pub(crate) struct Registries<'a> {
     mirrors: BTreeMap<String, OneOrMany<String>>,
     /// By host, the user's name and the password.
     logins: BTreeMap<String, [String; 2]>,
+    source: Option<Setting<'a>>,
 }
 
-impl Registries {
-    pub(super) fn add_to(self, draft: &mut Draft, document: &Document) {
+impl<'a> Registries<'a> {
+    pub(crate) fn listed(setting: &Setting<'a>) -> Self {
+        let text = setting.text().filter(|text| !text.trim().is_empty());
+        let mut found = text.map(|text| read(setting, &text)).unwrap_or_default();
+        found.source = Some(setting.clone());
+        found
+    }
+
+    /// Has nodes share these registries' images.
+    pub(crate) fn share(&mut self, registries: impl IntoIterator<Item = String>) {
+        for registry in registries {
+            self.mirrors.entry(registry).or_default();
+        }
+    }
+
+    pub(crate) fn add_to(mut self, draft: &mut Draft, is_autoscaled: bool) {
+        let is_shared = matches!(&draft.spec.distribution, Some(Distribution::K3s(k3s))
+            if k3s.server_options.contains_key("embedded-registry"));
+        self.mirrors
+            .retain(|_, endpoints| is_shared || !endpoints.is_empty());
         draft.spec.registry_mirrors = self.mirrors;
+        let Some(source) = self.source else { return };
+        if is_autoscaled && !self.logins.is_empty() {
+            return source.give_up("its logins could reach an autoscaled node only in its user data: use `imagePullSecrets`");
+        }
         for (host, [username, password]) in self.logins {
             let name = format!("registry-{}", host.replace(':', "-"));
-            draft.keep_secret(document, &name, &password);
+            draft.keep_secret(source.document, &name, &password);
             let login = draft.spec.registry_auth.entry(host).or_default();
             (login.username, login.password) = (username, format!("{OPENING}{name}}}"));
         }
     }
 }
 
-pub(super) fn read(root: &Setting<'_>, server: &mut Options, is_autoscaled: bool) -> Registries {
-    let block = root.any(
-        "addons.embedded_registry_mirror",
-        &["embedded_registry_mirror"],
-    );
-    let option = "embedded-registry";
-    let is_on = is_on_by_default(
-        &block.get("enabled"),
-        &format!("{SERVER_OPTIONS}.{option}"),
-        "true",
-    );
-    if is_on {
-        server.insert(option.into(), true.into());
-    }
-    let file = block.get("private_registry_config");
-    let mut found = match file.text() {
-        Some(text) => listed(&file, &text),
-        None if is_on => {
-            (root.document).implied("registryMirrors", "every registry, with no endpoint");
-            Registries {
-                mirrors: [("*".to_owned(), OneOrMany::default())].into(),
-                ..Registries::default()
-            }
-        }
-        None => Registries::default(),
-    };
-    if is_autoscaled && !std::mem::take(&mut found.logins).is_empty() {
-        file.give_up("its logins could reach an autoscaled node only in its user data: use `imagePullSecrets`");
-    }
-    found
-        .mirrors
-        .retain(|_, endpoints| is_on || !endpoints.is_empty());
-    found
-}
-
-fn listed(setting: &Setting<'_>, text: &str) -> Registries {
+fn read<'a>(setting: &Setting<'a>, text: &str) -> Registries<'a> {
     let Ok(file) = Source::new(text).value() else {
         setting.fail(
             "this text is not valid YAML",
@@ -86,7 +72,7 @@ fn listed(setting: &Setting<'_>, text: &str) -> Registries {
         let urls = all.iter().filter_map(|url| url.as_str());
         let urls: Vec<String> = urls
             .filter(|url| !may_hold_credential(url))
-            .map(str::to_owned)
+            .map(|url| as_url(url.to_owned()))
             .collect();
         is_partial |= urls.len() < all.len() || has_more(mirror, &["endpoint"]);
         found.mirrors.insert(registry.clone(), urls.into());

@@ -1,11 +1,15 @@
-//! What the two formats for k3s on Hetzner have in common.
+//! What the formats for k3s on Hetzner have in common.
+
+mod access;
+mod pools;
 
 use keelwright_model::{
-    ClusterSpec, Distribution, Hetzner, K3s, KeyPath, LoadBalancer, Options, PoolSpec, Provider,
-    STARTER_K3S,
+    ClusterSpec, Distribution, Hetzner, K3s, LoadBalancer, Options, PoolSpec, Provider, STARTER_K3S,
 };
 
-use crate::settings::Setting;
+pub(crate) use self::access::*;
+pub(crate) use self::pools::*;
+use crate::settings::{CREDENTIAL, Setting, may_hold_credential};
 
 pub(crate) const OWN_SSH_KEY: &str =
     "Keelwright makes its own SSH key; put your public key under `access.sshKeys`";
@@ -13,10 +17,10 @@ pub(crate) const TOKEN: &str = "the token comes from HCLOUD_TOKEN, never from th
 pub(crate) const IPV6: &str = "a node with a public address has one of each family";
 pub(crate) const AUTOSCALER: &str =
     "Keelwright sets up the autoscaler: tune it with a chart named `cluster-autoscaler`";
-
-pub(crate) fn may_have_nodes(pool: &PoolSpec) -> bool {
-    pool.count > Some(0) || pool.autoscale.is_some() || !pool.nodes.is_empty()
-}
+pub(crate) const PINNED_ADDONS: &str = "Keelwright installs the versions that it pins";
+pub(crate) const OWN_NETWORK: &str = "Keelwright makes a network of its own";
+pub(crate) const EXACT_VERSION: &str =
+    "Keelwright needs an exact version, so that nodes change only when the file does";
 
 /// The first pool's first location becomes the default, and pools that agree leave theirs out.
 pub(crate) fn cluster(
@@ -49,7 +53,7 @@ pub(crate) fn cluster(
     spec
 }
 
-/// The k3s settings that both formats spell alike.
+/// The k3s settings that two of them spell alike.
 pub(crate) fn k3s(root: &Setting<'_>) -> K3s {
     let mut k3s = K3s::default();
     k3s.version = root
@@ -59,31 +63,10 @@ pub(crate) fn k3s(root: &Setting<'_>) -> K3s {
     k3s
 }
 
-/// The name of the pool of workers that takes this position in the cluster file.
-pub(crate) fn pool_name(source: &Setting<'_>, position: usize) -> String {
-    source.becomes(KeyPath::from("pools").index(position));
-    let name = source.get("name").required();
-    name.as_name(name.text().unwrap_or_default())
-}
-
 pub(crate) fn load_balancer(kind: String) -> LoadBalancer {
     let mut balancer = LoadBalancer::default();
     balancer.r#type = Some(kind);
     balancer
-}
-
-/// For a source whose load balancer offered the API to everyone, which `--allow` puts an end to.
-pub(crate) fn keep_api_open(
-    balancer: &Setting<'_>,
-    options: &crate::Options,
-    spec: &mut ClusterSpec,
-) {
-    spec.api.open = options.allow.is_empty();
-    balancer.warn(if spec.api.open {
-        "the source's load balancer offers the API to everyone, so `api.open` is set: remove it to admit only `access.allow`"
-    } else {
-        "the source's load balancer offers the API to everyone; now only `--allow` reaches it, unless you set `api.open: true`"
-    });
 }
 
 /// Hands a list of a component's arguments on as the k3s option `name`.
@@ -92,4 +75,30 @@ pub(crate) fn pass_arguments(list: &Setting<'_>, name: &str, options: &mut Optio
     if !arguments.is_empty() {
         options.insert(name.to_owned(), arguments.into());
     }
+}
+
+/// Hands on a mapping of k3s's options, but for those that the cluster file has keys of its own for.
+pub(crate) fn pass_options(config: &Setting<'_>, options: &mut Options) {
+    for (name, value) in config.entries() {
+        let is_switch = value.peek().is_boolean();
+        if [
+            "cluster-cidr",
+            "service-cidr",
+            "cluster-dns",
+            "cluster-domain",
+        ]
+        .contains(&name)
+        {
+            value.leave("it is one of the cluster file's `network` keys");
+        } else if !is_switch && may_hold_credential(&format!("{name} {}", value.peek())) {
+            value.leave(CREDENTIAL);
+        } else if let Some(value) = value.take() {
+            options.insert(name.to_owned(), value.clone());
+        }
+    }
+}
+
+/// The `encryption` of Cilium's chart.
+pub(crate) fn cilium_encryption() -> serde_json::Value {
+    serde_json::json!({"enabled": true, "type": "wireguard", "nodeEncryption": true})
 }
