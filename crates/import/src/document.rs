@@ -256,6 +256,12 @@ impl Document {
         self.note(NoteKind::Defaulted, key, value);
     }
 
+    /// Takes back the report of a value that the cluster file turns out not to need.
+    pub(crate) fn forget_default(&self, key: &str) {
+        let notes = &mut self.record.borrow_mut().notes;
+        notes.retain(|note| (note.kind, &*note.setting) != (NoteKind::Defaulted, key));
+    }
+
     /// Reports a value that the source leaves to its own tool.
     pub(crate) fn implied(&self, key: &str, value: &str) {
         self.defaulted(key, format!("{value}, the default of the source's tool"));

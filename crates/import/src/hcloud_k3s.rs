@@ -9,8 +9,9 @@ use keelwright_model::{
     Volume,
 };
 
+use crate::outcome::Draft;
 use crate::settings::Setting;
-use crate::{Options, hetzner};
+use crate::{Options, backups, hetzner};
 
 const NOT_CARRIED: &[(&str, &str)] = &[
     ("source", "it only tells Terraform where the module is"),
@@ -33,7 +34,7 @@ const NOT_CARRIED: &[(&str, &str)] = &[
     ),
 ];
 
-pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> ClusterSpec {
+pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
     root.leave_each(NOT_CARRIED);
     let index = root.get("network_index");
     let network: u8 = index.parse().unwrap_or(0);
@@ -67,7 +68,9 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> ClusterSpec {
         (Some(false), _) => ipv4.give_up("nodes with no public address need a dedicated bastion"),
         _ => {}
     }
-    spec
+    let mut draft = Draft::from(spec);
+    backups::add_if_on(&root.get("control_planes_custom_config"), &mut draft);
+    draft
 }
 
 fn access(root: &Setting<'_>, options: &Options, spec: &mut ClusterSpec) {

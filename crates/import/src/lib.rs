@@ -12,6 +12,7 @@ mod hetzner_k3s;
 mod kube_hetzner;
 mod limits;
 mod outcome;
+mod plain;
 mod proxmox_talos;
 mod registries;
 mod secrecy;

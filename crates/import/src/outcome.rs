@@ -10,7 +10,7 @@ use keelwright_model::{
 use keelwright_netplan::{ClusterId, Lock};
 
 use crate::document::Document;
-use crate::{Format, autoscale, hetzner};
+use crate::{Format, autoscale, hetzner, plain};
 
 /// The result of an import.
 #[derive(Debug)]
@@ -164,7 +164,11 @@ pub(crate) fn finish(
 ) -> Result<Imported, Error> {
     document.refuse_if_mistaken()?;
     complete(&document, &mut draft.spec);
-    let text = format!("# Imported from {format}.\n{}", to_yaml(&draft.spec)?);
+    plain::drop_defaults(&document, &mut draft.spec);
+    let text = format!(
+        "# Imported from {format}.\n{}",
+        to_yaml(&plain::data(&draft.spec))?
+    );
     let raised = autoscale::with_raised_version(&document, &draft.spec);
     match &raised {
         Some(raised) => judge(&document, &to_yaml(raised)?, &draft),

@@ -90,6 +90,8 @@ pub(crate) fn pass_options(config: &Setting<'_>, options: &mut Options) {
         .contains(&name)
         {
             value.leave("it is one of the cluster file's `network` keys");
+        } else if name.starts_with("etcd-s3") {
+            value.leave("snapshots go to S3 only as `backups` has them");
         } else if !is_switch && may_hold_credential(&format!("{name} {}", value.peek())) {
             value.leave(CREDENTIAL);
         } else if let Some(value) = value.take() {

@@ -8,10 +8,7 @@ use crate::{Options, hetzner};
 pub(super) const BALANCER: &str = "create_load_balancer_for_the_kubernetes_api";
 
 pub(super) fn convert(root: &Setting<'_>, options: &Options, spec: &mut ClusterSpec) {
-    spec.os.ssh_port = root
-        .any("networking.ssh.port", &["ssh_port"])
-        .parse()
-        .filter(|port| *port != 22);
+    spec.os.ssh_port = root.any("networking.ssh.port", &["ssh_port"]).parse();
     let key = root.any("networking.ssh.public_key_path", &["public_ssh_key_path"]);
     if !key.is_set() {
         key.give_up(hetzner::OWN_SSH_KEY);

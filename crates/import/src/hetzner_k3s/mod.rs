@@ -6,6 +6,7 @@ mod pods;
 
 use keelwright_model::{ClusterSpec, Distribution, K3s, PoolSpec, Role};
 
+use crate::backups::Snapshots;
 use crate::hetzner::PINNED_ADDONS;
 use crate::outcome::Draft;
 use crate::registries::Registries;
@@ -35,7 +36,7 @@ const NOT_CARRIED: &[(&str, &str)] = &[
     ),
     (
         "datastore.etcd",
-        "k3s's snapshots stay on the control planes: take copies with `keelwright backup`",
+        "snapshots go to S3 only as `backups` has them, which this is no part of",
     ),
     ("manifests", PINNED_ADDONS),
     ("cloud_controller_manager_manifest_url", PINNED_ADDONS),
@@ -114,6 +115,7 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
     }
     let mut draft = Draft::from(spec);
     registries.add_to(&mut draft, is_autoscaled);
+    backups(&root.get("datastore.etcd"), &mut draft);
     draft
 }
 
@@ -187,6 +189,22 @@ fn snapshots(etcd: &Setting<'_>, server: &mut keelwright_model::Options) {
         kept.filter(|kept| *kept > 0)
             .map(|kept| (retention.to_owned(), kept.into())),
     );
+}
+
+fn backups(etcd: &Setting<'_>, draft: &mut Draft) {
+    if etcd.get("s3_enabled").flag() != Some(true) {
+        return;
+    }
+    let snapshots = Snapshots {
+        schedule: (etcd.get("snapshot_schedule_cron"), "0 * * * *"),
+        keep: (etcd.get("snapshot_retention"), "24"),
+        endpoint: (etcd.get("s3_endpoint"), None),
+        bucket: etcd.get("s3_bucket"),
+        region: etcd.get("s3_region"),
+        access_key: etcd.get("s3_access_key"),
+        secret_key: etcd.get("s3_secret_key"),
+    };
+    snapshots.add_to(draft);
 }
 
 /// hetzner-k3s turns these parts of k3s off unless they are asked for.

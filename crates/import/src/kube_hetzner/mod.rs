@@ -14,7 +14,7 @@ use std::net::IpAddr;
 use crate::backups::Snapshots;
 use crate::outcome::Draft;
 use crate::settings::Setting;
-use crate::{Options, hetzner};
+use crate::{Options, backups, hetzner};
 
 const UPGRADES: &str = "nodes change only when you run `apply` or `patch`";
 const MICROOS: &str = "the new nodes run Ubuntu, not MicroOS";
@@ -96,6 +96,8 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
     let snapshots = root.get("etcd_s3_backup");
     if snapshots.is_set() {
         Snapshots::of_k3s(&snapshots).add_to(&mut draft);
+    } else {
+        backups::add_if_on(&root.get("control_planes_custom_config"), &mut draft);
     }
     draft
 }

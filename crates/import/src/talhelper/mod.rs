@@ -135,7 +135,7 @@ fn convert(root: &Setting<'_>, options: &Options, patches: &mut Patches<'_>) -> 
     }
     cni(&root.get("cniConfig"), &mut spec, &mut talos);
     talos.patches = inline(everywhere);
-    talos.control_plane_patches = control_plane_patches(root, &nodes, patches);
+    talos.control_plane_patches = control_plane_patches(root, &mut spec, patches);
     spec.distribution = Some(Distribution::Talos(talos));
     spec
 }
@@ -169,7 +169,7 @@ fn shared_nameservers(root: &Setting<'_>, nodes: &[Node<'_>]) -> Vec<IpAddr> {
         .fold(Vec::new(), |_, node| node.get("nameservers").parse_all())
 }
 
-/// A running cluster's ranges must not move, so Talos's defaults are written out.
+/// A running cluster's ranges must not move, so Talos's defaults count as stated.
 fn ranges(root: &Setting<'_>, spec: &mut ClusterSpec) {
     spec.network.pods = root
         .get("clusterPodNets")
@@ -238,15 +238,23 @@ fn cni(config: &Setting<'_>, spec: &mut ClusterSpec, talos: &mut Talos) {
 
 fn control_plane_patches(
     root: &Setting<'_>,
-    nodes: &[Node<'_>],
+    spec: &mut ClusterSpec,
     patches: &mut Patches<'_>,
 ) -> Vec<Patch> {
     let mut settings = Value::Null;
     let switches = ["allowSchedulingOnControlPlanes", "allowSchedulingOnMasters"]
         .map(|key| root.get(key).flag());
     let takes_workloads = switches.contains(&Some(true));
-    if takes_workloads == nodes.iter().any(|node| node.role == Role::Worker) {
-        settings["cluster"]["allowSchedulingOnControlPlanes"] = takes_workloads.into();
+    let has_workers = spec.pools.iter().any(|pool| pool.role == Role::Worker);
+    if takes_workloads && has_workers {
+        let control = spec
+            .pools
+            .iter_mut()
+            .filter(|it| it.role == Role::ControlPlane);
+        control.for_each(|pool| pool.schedulable = Some(true));
+    } else if !takes_workloads && !has_workers {
+        // `schedulable` cannot say that no node takes any.
+        settings["cluster"]["allowSchedulingOnControlPlanes"] = false.into();
     }
     if let Some(flannel) = root.get("cniConfig.flannel").take() {
         settings["cluster"]["network"]["cni"] = json!({"name": "flannel", "flannel": flannel});

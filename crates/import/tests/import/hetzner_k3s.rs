@@ -10,7 +10,7 @@ fn every_setting_is_carried_or_listed() {
         (&file["name"], &file["addons"]),
         (&json!("my-shop"), &json!({"cni": "none"}))
     );
-    assert_eq!(file["pools"][0]["loadBalancer"], json!({"type": "lb11"}));
+    assert_eq!(file["pools"][0]["loadBalancer"], json!({}));
     assert_eq!(
         file["pools"][1],
         json!({"name": "burst", "autoscale": {"min": 2, "max": 9}, "location": "hel1", "machine": {"type": "cx33"},
@@ -49,8 +49,8 @@ masters_pool: {instance_type: cx23, instance_count: 3, locations: [fsn1, nbg1, h
         defaulted.join(" ").replace("distribution.k3s.", ""),
         "name version serverOptions.etcd-snapshot-schedule-cron \
          serverOptions.etcd-snapshot-retention addons.charts[0].values.encryption \
-         addons.charts[0].version serverOptions.embedded-registry registryMirrors network.cidr \
-         network.services access.bastion os.image protect access.allow"
+         addons.charts[0].version serverOptions.embedded-registry registryMirrors \
+         access.bastion protect access.allow"
     );
     assert_eq!(cluster.charts()[0].values["encryption"]["enabled"], true);
     assert!(warns(&result, "open to the world"));
@@ -75,7 +75,7 @@ fn bad_input_gets_its_line() {
     assert_refused(Format::HetznerK3s, "", "no settings");
 }
 
-fn version_2(settings: &str) -> Imported {
+pub(super) fn version_2(settings: &str) -> Imported {
     let masters = "masters_pool: {instance_type: cx23, instance_count: 3}";
     imported(Format::HetznerK3s, format!("{masters}\n{settings}"))
 }

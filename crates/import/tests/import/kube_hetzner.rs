@@ -5,7 +5,7 @@ use super::*;
 pub(super) const MODULE: &str = include_str!("../data/kube.tf");
 
 /// The module block with more settings.
-fn with(settings: &str) -> String {
+pub(super) fn with(settings: &str) -> String {
     MODULE.replace("  dns_servers", &format!("{settings}\n  dns_servers"))
 }
 

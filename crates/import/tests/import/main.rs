@@ -4,6 +4,7 @@
 mod damaged;
 mod hetzner_k3s;
 mod kube_hetzner;
+mod plain;
 mod talhelper;
 mod terraform;
 

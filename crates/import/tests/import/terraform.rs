@@ -167,8 +167,12 @@ control_planes_custom_config = { cluster-cidr = "10.50.0.0/16" }"#;
         json!([null, "10.50.0.0/16"])
     );
 
-    let file = data(&imported(Format::ProxmoxTalos, PROXMOX));
-    assert_eq!(file["network"]["services"], "10.96.0.0/12");
+    let cluster = cluster(&imported(Format::ProxmoxTalos, PROXMOX));
+    let lock = keelwright_netplan::plan(&cluster, &Lock::new(ClusterId::from_bytes([1; 8])));
+    assert_eq!(
+        json!(lock.unwrap().addresses.services()),
+        json!(["10.96.0.0/12"])
+    );
 }
 
 #[test]
