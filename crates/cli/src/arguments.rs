@@ -227,6 +227,7 @@ pub(crate) enum Command {
     /// Convert another tool's file into a cluster file
     #[command(
         after_help = "Examples:\n  keelwright import talhelper talconfig.yaml --dir homelab\n  \
+        keelwright import kube-hetzner kube.tf --dir shop --name shop\n  \
         keelwright import proxmox-talos terraform.tfvars --dir lab --endpoint https://pve1.example.com:8006"
     )]
     Import(Box<Import>),
