@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use keelwright_model::{Attachments, Cluster, ClusterSpec, KeyPath, Patch, Problem, Provider};
+use keelwright_model::{
+    Attachments, Cluster, ClusterSpec, Distribution, KeyPath, Patch, Problem, Provider,
+};
 use keelwright_netplan::{ClusterId, Lock};
 
-use crate::Format;
 use crate::document::Document;
+use crate::{Format, autoscale, hetzner, plain};
 
 /// The result of an import.
 #[derive(Debug)]
@@ -18,6 +20,8 @@ pub struct Imported {
     pub files: Vec<File>,
     /// What was left out, filled in, or needs attention.
     pub notes: Vec<Note>,
+    /// Whether `check` refuses the cluster file until the edit that a warning names is made.
+    pub needs_edit: bool,
 }
 
 /// A file to write.
@@ -160,8 +164,22 @@ pub(crate) fn finish(
 ) -> Result<Imported, Error> {
     document.refuse_if_mistaken()?;
     complete(&document, &mut draft.spec);
-    let text = format!("# Imported from {format}.\n{}", to_yaml(&draft.spec)?);
-    judge(&document, &text, &draft);
+    plain::drop_defaults(&document, &mut draft.spec);
+    let text = format!(
+        "# Imported from {format}.\n{}",
+        to_yaml(&plain::data(&draft.spec))?
+    );
+    let raised = autoscale::with_raised_version(&document, &draft.spec);
+    match &raised {
+        Some(raised) => judge(&document, &to_yaml(raised)?, &draft),
+        None => judge(&document, &text, &draft),
+    }
+    if let Some(problems) = raised
+        .as_ref()
+        .and_then(|_| Cluster::from_yaml(&text).err())
+    {
+        document.blame(problems.0.into_iter().filter(Problem::is_error));
+    }
     document.refuse_if_mistaken()?;
     let cluster_file = File {
         path: "cluster.yaml".into(),
@@ -172,17 +190,15 @@ pub(crate) fn finish(
     Ok(Imported {
         files: draft.files,
         notes: document.into_notes(),
+        needs_edit: raised.is_some(),
     })
 }
 
 /// What every format that makes machines has in common.
 fn complete(document: &Document, spec: &mut ClusterSpec) {
+    autoscale::fit_names(document, spec);
     if matches!(spec.provider, Some(Provider::Hetzner(_))) && spec.access.allow.is_empty() {
-        spec.access.allow = ["0.0.0.0/0", "::/0"]
-            .iter()
-            .flat_map(|range| range.parse())
-            .collect::<Vec<_>>()
-            .into();
+        spec.access.allow = hetzner::everyone().into();
         document.defaulted(
             "access.allow",
             "open to everyone, as the source names no addresses",
@@ -219,11 +235,10 @@ fn judge(document: &Document, text: &str, draft: &Draft) {
         Ok(cluster) => cluster,
         Err(problems) => return blame(problems.0),
     };
-    if let Err(error) =
-        keelwright_netplan::plan(&cluster, &Lock::new(ClusterId::from_bytes([0; 8])))
-    {
-        return blame(error.into_problems());
-    }
+    let lock = match keelwright_netplan::plan(&cluster, &Lock::new(ClusterId::from_bytes([0; 8]))) {
+        Ok(lock) => lock,
+        Err(error) => return blame(error.into_problems()),
+    };
     let mut attachments = Attachments::new();
     for file in &draft.files {
         attachments.insert(&file.path, file.text.as_bytes());
@@ -236,7 +251,16 @@ fn judge(document: &Document, text: &str, draft: &Draft) {
         })
         .collect();
     let mut others = Vec::new();
-    for problem in keelwright_render::check(&cluster, &attachments) {
+    let mut problems = keelwright_render::check(&cluster, &attachments);
+    // These find the options that k3s does not have.
+    if matches!(cluster.distribution(), Distribution::K3s(_)) {
+        problems.extend(keelwright_render::check_planned(
+            &cluster,
+            &lock,
+            &attachments,
+        ));
+    }
+    for problem in problems {
         match patches.get(&problem.path).filter(|_| problem.is_error()) {
             // The file that the problem names is never written.
             Some((file, origin)) => {
