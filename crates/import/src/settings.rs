@@ -38,6 +38,7 @@ pub(crate) fn may_hold_credential(text: &str) -> bool {
         "passw",
         "passphrase",
         "authkey",
+        "joinkey",
         "apikey",
         "accesskey",
         "privatekey",
@@ -51,6 +52,14 @@ pub(crate) fn may_hold_credential(text: &str) -> bool {
             .is_some_and(|host| host.contains('@'))
     };
     WORDS.iter().any(|word| folded.contains(word)) || text.split("://").skip(1).any(has_user)
+}
+
+/// k3s takes a bare host for one that speaks HTTPS.
+pub(crate) fn as_url(endpoint: String) -> String {
+    match endpoint.contains("://") {
+        true => endpoint,
+        false => format!("https://{endpoint}"),
+    }
 }
 
 impl<'a> Setting<'a> {
@@ -269,6 +278,13 @@ impl<'a> Setting<'a> {
         }
     }
 
+    /// Gives the reason why it would not be carried over, even if only Terraform knows its value.
+    pub(crate) fn dismiss(&self, reason: &'static str) {
+        if self.is_set() || self.document.is_computed(&self.path) {
+            self.document.explain(&self.path, reason);
+        }
+    }
+
     /// [`Self::leave`] for each of the settings below this one.
     pub(crate) fn leave_each(&self, reasons: &[(&str, &'static str)]) {
         for (keys, reason) in reasons {
@@ -277,7 +293,7 @@ impl<'a> Setting<'a> {
     }
 
     /// Reports it as not carried over although it was read.
-    pub(crate) fn give_up(&self, reason: &'static str) {
+    pub(crate) fn give_up(&self, reason: impl Into<String>) {
         self.document
             .note(crate::NoteKind::NotCarried, &self.path, reason);
     }

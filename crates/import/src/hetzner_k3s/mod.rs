@@ -3,19 +3,17 @@
 
 mod access;
 mod pods;
-mod registries;
 
-use std::collections::BTreeMap;
+use keelwright_model::{ClusterSpec, Distribution, K3s, PoolSpec, Role};
 
-use keelwright_model::{ClusterSpec, Distribution, K3s, PoolSpec, Role, Taint};
-
+use crate::backups::Snapshots;
+use crate::hetzner::PINNED_ADDONS;
 use crate::outcome::Draft;
+use crate::registries::Registries;
 use crate::settings::{CREDENTIAL, Setting};
-use crate::{Options, hetzner};
+use crate::{Options, autoscale, hetzner};
 
 const SERVER_OPTIONS: &str = "distribution.k3s.serverOptions";
-const PINNED_ADDONS: &str = "Keelwright installs the versions that it pins";
-const NO_AUTOSCALER: &str = "autoscaling is not supported yet";
 
 const NOT_CARRIED: &[(&str, &str)] = &[
     ("hetzner_token", hetzner::TOKEN),
@@ -27,10 +25,10 @@ const NOT_CARRIED: &[(&str, &str)] = &[
     ("networking.ssh", hetzner::OWN_SSH_KEY),
     ("enable_public_net_ipv6", hetzner::IPV6),
     ("networking.public_network.ipv6", hetzner::IPV6),
-    ("existing_network", "Keelwright makes a network of its own"),
+    ("existing_network", hetzner::OWN_NETWORK),
     (
         "networking.private_network.existing_network_name",
-        "Keelwright makes a network of its own",
+        hetzner::OWN_NETWORK,
     ),
     (
         "datastore",
@@ -38,7 +36,7 @@ const NOT_CARRIED: &[(&str, &str)] = &[
     ),
     (
         "datastore.etcd",
-        "k3s's snapshots stay on the control planes: take copies with `keelwright backup`",
+        "snapshots go to S3 only as `backups` has them, which this is no part of",
     ),
     ("manifests", PINNED_ADDONS),
     ("cloud_controller_manager_manifest_url", PINNED_ADDONS),
@@ -47,10 +45,10 @@ const NOT_CARRIED: &[(&str, &str)] = &[
         "system_upgrade_controller_manifest_url",
         "`apply` upgrades nodes itself",
     ),
-    ("autoscaling_image", NO_AUTOSCALER),
-    ("cluster_autoscaler", NO_AUTOSCALER),
-    ("cluster_autoscaler_args", NO_AUTOSCALER),
-    ("addons.cluster_autoscaler", NO_AUTOSCALER),
+    ("autoscaling_image", "no pool is autoscaled"),
+    ("cluster_autoscaler", hetzner::AUTOSCALER),
+    ("cluster_autoscaler_args", hetzner::AUTOSCALER),
+    ("addons.cluster_autoscaler", hetzner::AUTOSCALER),
     (
         "additional_post_k3s_commands",
         "`os.commands` run before k3s is installed, not after",
@@ -85,10 +83,11 @@ fn is_on_by_default(switch: &Setting<'_>, key: &str, value: &str) -> bool {
 pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
     root.leave_each(NOT_CARRIED);
     let mut spec = hetzner::cluster(root, k3s, pools);
-    let mut registries = registries::Registries::default();
+    let is_autoscaled = autoscale::is_used(&spec);
+    let mut registries = Registries::default();
     if let Some(Distribution::K3s(k3s)) = &mut spec.distribution {
         pods::plugin(root, &mut k3s.server_options, &mut spec.addons);
-        registries = registries::read(root, &mut k3s.server_options);
+        registries = self::registries(root, &mut k3s.server_options);
     }
     network(root, &mut spec);
     access::convert(root, options, &mut spec);
@@ -108,13 +107,40 @@ pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
         .get("addons.csi_driver.enabled")
         .flag()
         .filter(|on| !on);
-    spec.addons.cloud_controller = root
-        .get("addons.cloud_controller_manager.enabled")
-        .flag()
-        .filter(|on| !on);
+    let controller = root.get("addons.cloud_controller_manager.enabled");
+    match controller.flag() {
+        Some(false) if is_autoscaled => controller
+            .give_up("the autoscaler needs Hetzner's cloud controller, so Keelwright installs it"),
+        asked => spec.addons.cloud_controller = asked.filter(|on| !on),
+    }
     let mut draft = Draft::from(spec);
-    registries.add_to(&mut draft, root.document);
+    registries.add_to(&mut draft, is_autoscaled);
+    backups(&root.get("datastore.etcd"), &mut draft);
     draft
+}
+
+/// k3s's embedded registry, and the `registries.yaml` that hetzner-k3s writes for it.
+fn registries<'a>(root: &Setting<'a>, server: &mut keelwright_model::Options) -> Registries<'a> {
+    let block = root.any(
+        "addons.embedded_registry_mirror",
+        &["embedded_registry_mirror"],
+    );
+    let option = "embedded-registry";
+    let is_on = is_on_by_default(
+        &block.get("enabled"),
+        &format!("{SERVER_OPTIONS}.{option}"),
+        "true",
+    );
+    let file = block.get("private_registry_config");
+    let mut found = Registries::listed(&file);
+    if is_on {
+        server.insert(option.into(), true.into());
+        if !file.is_set() {
+            (root.document).implied("registryMirrors", "every registry, with no endpoint");
+            found.share(["*".to_owned()]);
+        }
+    }
+    found
 }
 
 fn k3s(root: &Setting<'_>) -> K3s {
@@ -163,6 +189,22 @@ fn snapshots(etcd: &Setting<'_>, server: &mut keelwright_model::Options) {
         kept.filter(|kept| *kept > 0)
             .map(|kept| (retention.to_owned(), kept.into())),
     );
+}
+
+fn backups(etcd: &Setting<'_>, draft: &mut Draft) {
+    if etcd.get("s3_enabled").flag() != Some(true) {
+        return;
+    }
+    let snapshots = Snapshots {
+        schedule: (etcd.get("snapshot_schedule_cron"), "0 * * * *"),
+        keep: (etcd.get("snapshot_retention"), "24"),
+        endpoint: (etcd.get("s3_endpoint"), None),
+        bucket: etcd.get("s3_bucket"),
+        region: etcd.get("s3_region"),
+        access_key: etcd.get("s3_access_key"),
+        secret_key: etcd.get("s3_secret_key"),
+    };
+    snapshots.add_to(draft);
 }
 
 /// hetzner-k3s turns these parts of k3s off unless they are asked for.
@@ -238,6 +280,8 @@ fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
     }
     masters.becomes("pools[0]".into());
     let mut control = pool(root, &masters, "master".into());
+    control.count = count(&masters);
+    control.machine.image = masters.get("image").text();
     control.role = Role::ControlPlane;
     // Version 1 gave several masters a load balancer unasked.
     let balancer = root.get(access::BALANCER);
@@ -254,21 +298,17 @@ fn pools(root: &Setting<'_>) -> Vec<PoolSpec> {
         .filter(|count| *count != 1);
     for source in root.get("worker_node_pools").items() {
         let mut workers = pool(root, &source, hetzner::pool_name(&source, pools.len()));
+        scale(root, &source, &mut workers);
         workers.max_unavailable = at_once.map(keelwright_model::Share::Count);
         pools.push(workers);
     }
-    let has_workers = pools.iter().skip(1).any(|pool| pool.count > Some(0));
-    let on_masters = root.get("schedule_workloads_on_masters");
-    if on_masters.flag().is_some_and(|asked| asked == has_workers) {
-        on_masters.give_up("control planes take workloads exactly when there is no worker");
-    }
+    hetzner::schedule_on_control_planes(&root.get("schedule_workloads_on_masters"), &mut pools);
     pools
 }
 
 fn pool(root: &Setting<'_>, source: &Setting<'_>, name: String) -> PoolSpec {
     let mut pool = PoolSpec::default();
     pool.machine.r#type = source.get("instance_type").required().text();
-    pool.machine.image = source.get("image").text();
     let mut locations = source.any("locations", &["location"]).texts();
     if locations.is_empty() {
         locations.push(
@@ -277,61 +317,35 @@ fn pool(root: &Setting<'_>, source: &Setting<'_>, name: String) -> PoolSpec {
         );
     }
     pool.location = locations.into();
-    pool.count = count(source);
-    pool.labels = labels(&source.get("labels"));
-    pool.taints = taints(&source.get("taints")).into();
+    pool.labels = hetzner::labels(&source.get("labels"));
+    pool.taints = hetzner::taints(&source.get("taints")).into();
     pool.name = name;
     pool
 }
 
 fn count(pool: &Setting<'_>) -> Option<u32> {
-    let (scaling, fixed) = (pool.get("autoscaling"), pool.get("instance_count"));
+    pool.get("instance_count").parse().or(Some(1))
+}
+
+/// The number and image of workers, which an autoscaled pool takes from other keys.
+fn scale(root: &Setting<'_>, source: &Setting<'_>, pool: &mut PoolSpec) {
+    let (scaling, image) = (source.get("autoscaling"), source.get("image"));
     if scaling.get("enabled").flag() != Some(true) {
         scaling.leave("autoscaling is off for this pool");
-        return fixed.parse().or(Some(1));
+        (pool.count, pool.machine.image) = (count(source), image.text());
+        return;
     }
-    let least = scaling.get("min_instances").parse().unwrap_or(0);
-    scaling.leave(NO_AUTOSCALER);
-    fixed.leave("an autoscaled pool is imported at its minimum");
-    scaling.warn(format!(
-        "autoscaled pools are not supported yet: imported with its minimum of {least} nodes"
-    ));
-    Some(least)
-}
-
-/// A list of `{key, value}`, or in early files a mapping.
-fn labels(source: &Setting<'_>) -> BTreeMap<String, String> {
-    let text = |value: Setting<'_>| value.text().unwrap_or_default();
-    if source.peek().is_object() {
-        return source
-            .entries()
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), text(value)))
-            .collect();
+    let unused = "hetzner-k3s does not use it for an autoscaled pool either";
+    source.leave_each(&[("instance_count", unused), ("image", unused)]);
+    pool.machine.image = root.get("autoscaling_image").text();
+    if root.get("addons.cluster_autoscaler.enabled").flag() == Some(false) {
+        scaling.leave("the source installs no autoscaler, so the pool has `count: 0`");
+        pool.count = Some(0);
+        return;
     }
-    let label = |item: &Setting<'_>| (text(item.get("key").required()), text(item.get("value")));
-    source.items().iter().map(label).collect()
-}
-
-/// Like labels, with the effect after the value or under a key of its own.
-fn taints(source: &Setting<'_>) -> Vec<Taint> {
-    if source.peek().is_object() {
-        let pairs = labels(source).into_iter();
-        return pairs
-            .filter_map(|(key, value)| source.parse_as(&format!("{key}={value}")))
-            .collect();
-    }
-    let taint = |item: &Setting<'_>| {
-        let (key, value) = (
-            item.get("key").required().text()?,
-            item.get("value").text().unwrap_or_default(),
-        );
-        let effect = item
-            .get("effect")
-            .text()
-            .map(|effect| format!(":{effect}"))
-            .unwrap_or_default();
-        item.parse_as(&format!("{key}={value}{effect}"))
-    };
-    source.items().iter().filter_map(taint).collect()
+    let bounds = [
+        scaling.get("min_instances"),
+        scaling.get("max_instances").required(),
+    ];
+    autoscale::bound(pool, source, bounds);
 }

@@ -197,6 +197,12 @@ impl Kind for Server {
             .chain(self.firewalls.iter().copied());
         (others.map(Tag::With))
             .chain(self.ipv4.map(Tag::Address))
+            .chain(
+                self.attachments
+                    .iter()
+                    .map(|at| Tag::Seat(at.network, at.ip)),
+            )
+            .chain((self.attachments.len() > 1).then_some(Tag::Router))
             .chain(self.rescue.is_some().then_some(Tag::InRescue))
             .collect()
     }

@@ -30,6 +30,10 @@ pub(super) enum Tag {
     With(Id),
     Address(Ipv4Addr),
     InRescue,
+    /// By its network and its address there.
+    Seat(Id, Ipv4Addr),
+    /// It is in several networks.
+    Router,
     /// As `key=value`.
     Label(String),
 }

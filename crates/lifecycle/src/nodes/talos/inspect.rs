@@ -110,7 +110,7 @@ impl Node<'_> {
     /// Asks an existing machine for its platform: another one's installer would leave it without
     /// that platform's network settings.
     async fn note_platform(&self, ask: impl Future<Output = Result<Option<String>>>) -> Result<()> {
-        if self.cx.owns_machines() {
+        if self.cx.owns(self.name()) {
             return Ok(());
         }
         // Nothing vouches for the machine, and the word goes into an image's name.
@@ -121,7 +121,7 @@ impl Node<'_> {
         let Some(platform) = ask.await?.filter(is_word) else {
             return Ok(());
         };
-        let usual = self.cx.cluster().platform().talos_platform;
+        let usual = self.cx.platform_of(self.name()).talos_platform;
         let platform = Some(platform).filter(|it| it != usual);
         self.cx
             .update_machine(self.name(), move |it| {
@@ -137,7 +137,7 @@ impl Node<'_> {
         client: &Client,
         running: Option<&MachineConfig>,
     ) -> Result<Option<Destination>> {
-        if self.cx.owns_machines() {
+        if self.cx.owns(self.name()) {
             return Ok(None);
         }
         let (disks, wanted) = (client.disks().await?, self.wanted()?);

@@ -12,6 +12,7 @@ mod objects;
 mod patch;
 mod pods;
 mod selector;
+mod started;
 mod store;
 mod workloads;
 
@@ -25,6 +26,8 @@ pub(super) use self::http::serve;
 pub(super) use self::kubelets::{KUBELET_FAILURE, UNKNOWN_FLAG, crashes, static_pod};
 pub(super) use self::nodes::{Kubelet, NODES, Taint, awaits_cloud_controller};
 pub(super) use self::pods::has_work;
+pub(crate) use self::pods::would_take;
+pub(crate) use self::started::Started;
 pub(super) use self::store::{
     Store, Stored, Tag, has_condition, name_of, secret_value, set_condition,
 };
@@ -71,6 +74,8 @@ struct News {
     since: Revision,
     /// The Nodes that came, went, or changed for the scheduler.
     hosts: BTreeSet<String>,
+    /// Those, and the Nodes whose pods have changed.
+    nodes: BTreeSet<String>,
 }
 
 /// Gives each controller one turn, if the cluster works.
@@ -103,7 +108,22 @@ pub(super) fn run_controllers(state: &mut State, cluster: &str) {
         store.put(published(&authority));
     }
     let hosts = nodes::update(state, cluster, &mut store, &mut memory, &changed, since);
-    let news = News { since, hosts };
+    let mut nodes = hosts.clone();
+    nodes.extend(
+        store
+            .table
+            .changed_tags(since)
+            .into_iter()
+            .filter_map(|tag| match tag {
+                Tag::On(node) => Some(node),
+                _ => None,
+            }),
+    );
+    let news = News {
+        since,
+        hosts,
+        nodes,
+    };
     let has_way_out =
         |host: &pods::Host| (host.machine.as_ref()).is_some_and(|id| state.has_way_out(id));
     charts::run(&mut store, &memory.hosts, has_way_out, flavor, since);

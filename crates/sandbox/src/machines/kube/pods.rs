@@ -64,6 +64,21 @@ impl Host {
     }
 }
 
+/// Whether the scheduler would put a pod with this spec on an empty Node like `node`.
+pub(crate) fn would_take(node: &Value, spec: &Value) -> bool {
+    Host::of(node, None).accepts(spec)
+}
+
+/// Host ports are all that a node here can run out of.
+fn is_port_taken(store: &Store, node: &str, pod: &Value) -> bool {
+    let port = |pod: &Value| pod["spec"]["containers"][0]["ports"][0]["hostPort"].as_u64();
+    port(pod).is_some_and(|own| {
+        store
+            .tagged(&Tag::On(node.to_owned()))
+            .any(|it| port(it) == Some(own))
+    })
+}
+
 fn tolerates(toleration: &Value, taint: &Value) -> bool {
     let covers =
         |field: &str| toleration[field].text().is_empty() || toleration[field] == taint[field];
@@ -98,7 +113,7 @@ pub(super) fn terminate(store: &mut Store, pod: &Value) {
 pub(super) fn run(store: &mut Store, hosts: &BTreeMap<String, Host>, news: &News) {
     let owned = |(namespace, name): (&str, &str)| (namespace.to_owned(), name.to_owned());
     let changed = BTreeSet::from_iter(store.changed("Pod", news.since).map(owned));
-    let unscheduled = (!news.hosts.is_empty()).then(String::new);
+    let unscheduled = (!news.nodes.is_empty()).then(String::new);
     let places = news.hosts.iter().cloned().chain(unscheduled);
     let others = places.flat_map(|name| store.tagged(&Tag::On(name)));
     let others = BTreeSet::from_iter(others.map(|pod| owned((namespace_of(pod), name_of(pod)))));
@@ -110,11 +125,11 @@ pub(super) fn run(store: &mut Store, hosts: &BTreeMap<String, Host>, news: &News
             // One that is as it was has already been refused by the hosts that are.
             let candidates = match changed.contains(key) {
                 true => Vec::from_iter(hosts.values()),
-                false => Vec::from_iter(news.hosts.iter().filter_map(|name| hosts.get(name))),
+                false => Vec::from_iter(news.nodes.iter().filter_map(|name| hosts.get(name))),
             };
-            let fitting = candidates
-                .into_iter()
-                .filter(|host| host.accepts(&pod["spec"]));
+            let fitting = candidates.into_iter().filter(|host| {
+                host.accepts(&pod["spec"]) && !is_port_taken(store, &host.name, &pod)
+            });
             let load = |host: &&Host| store.table.count(&Tag::On(host.name.clone()));
             if let Some(host) = fitting.min_by_key(load) {
                 pod.set(&["spec", "nodeName"], host.name.as_str());

@@ -67,16 +67,12 @@ pub(super) fn run(store: &mut Store, memory: &mut Memory, news: &News) {
     for deployment in stirred(store, "Deployment", false) {
         scale(store, deployment);
     }
-    let mut nodes = news.hosts.clone();
-    nodes.extend(changed.iter().filter_map(|tag| match tag {
-        Tag::On(node) => Some(node.clone()),
-        _ => None,
-    }));
+
     let sets = BTreeSet::from_iter(store.list("DaemonSet").map(uid_of));
     memory.spreads.retain(|uid, _| sets.contains(uid));
     for set in stirred(store, "DaemonSet", !news.hosts.is_empty()) {
         let known = memory.spreads.entry(uid_of(&set)).or_default();
-        spread(store, set, known, &memory.hosts, &nodes);
+        spread(store, set, known, &memory.hosts, &news.nodes);
     }
 }
 
