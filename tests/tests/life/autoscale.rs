@@ -94,7 +94,10 @@ async fn a_whole_life(shape: Shape) {
     let first = settled(&trial, 3).await;
     assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
     let status = trial.status().await;
-    let shown = status.nodes.iter().filter(|it| it.autoscaled && it.ready);
+    let shown = status
+        .nodes
+        .iter()
+        .filter(|it| it.autoscaled.is_some() && it.ready);
     assert_eq!(BTreeSet::from_iter(shown.map(|it| it.name.clone())), first);
     for node in nodes(&trial) {
         let address = node["status"]["addresses"][0]["address"]

@@ -99,7 +99,7 @@ impl Dialer {
                 self.open_relay(cx, Vec::from_iter(cx.machine(&cx.cluster().bastion_name())))
             }
             Route::Existing(bastion) => self.open_existing_bastion(cx, bastion).boxed(),
-            Route::ControlPlane => self.open_relay(cx, cx.control_planes()),
+            Route::ControlPlane => async { self.open_relay(cx, cx.control_planes()).await }.boxed(),
         };
         // No machine can have a name with a space.
         let relay = self
@@ -187,11 +187,18 @@ impl Dialer {
     ) -> Result<Ssh> {
         let attempt = async |login: Login| {
             let target = operator::machine_target(cx, machine, &login)?;
-            let (identity, port) = match &target {
-                Some(target) => (operator::to_machine(cx, target)?, target.port),
-                None => (login::to_machine(cx, machine, &login)?, login.port),
+            let (identity, stream) = match &target {
+                Some(target) => (
+                    operator::to_machine(cx, target)?,
+                    connect(target.port).await?,
+                ),
+                // Deriving its host keys is work, and a machine that boots is tried many times.
+                None => {
+                    let stream = connect(login.port).await?;
+                    (login::to_machine(cx, machine, &login)?, stream)
+                }
             };
-            let ssh = Ssh::open(&machine.name, connect(port).await?, &identity).await?;
+            let ssh = Ssh::open(&machine.name, stream, &identity).await?;
             let address = login.reach_at.unwrap_or(machine.address);
             if let Some(renamed) = target.filter(|it| it.host != address.to_string()) {
                 check_address(&ssh, machine, renamed.host).await?;

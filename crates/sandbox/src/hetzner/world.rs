@@ -144,7 +144,7 @@ impl Project {
             let routed = other
                 .subnets
                 .iter()
-                .filter(|it| it.ip_range.prefix_len() < 30);
+                .filter(|it| it.ip_range.prefix_len() < 29);
             other.id != network.id
                 && routed.into_iter().all(|it| {
                     self.follow(network.id, it.ip_range.addr()) == Some(End::Network(other.id))

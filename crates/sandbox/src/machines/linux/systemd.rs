@@ -135,10 +135,15 @@ pub(super) fn start_enabled(linux: &mut Linux) {
 }
 
 impl Linux {
-    /// Whether a unit fails for a reason that may lie elsewhere. A bare kubelet's never does.
+    /// Whether a unit fails for a reason that may lie elsewhere. A bare kubelet's never does,
+    /// nor does the lack of a program.
     pub(in crate::machines) fn awaits_others(&self) -> bool {
         let mut units = self.units.values();
-        units.any(|unit| unit.status == Status::Restarting && unit.program != "kubelet")
+        units.any(|unit| {
+            unit.status == Status::Restarting
+                && unit.program != "kubelet"
+                && !unit.log.ends_with("command not found\n")
+        })
     }
 }
 
