@@ -1,10 +1,9 @@
 //! What the cloud and the machines themselves say of each node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures::stream::FuturesOrdered;
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use keelwright_netplan::MachineRole;
 use keelwright_planner::{Action, Bastion, Goal, Node, NodeState, Observed, Origin, Role, kind};
 
@@ -13,6 +12,9 @@ use crate::nodes::upkeep;
 use crate::reach::Machine;
 use crate::wait::{BOOT, GLANCE};
 use crate::{Error, Result};
+
+/// How many machines are looked at together, which bounds the memory that looks take.
+const AT_ONCE: usize = 256;
 
 impl Observer<'_> {
     /// Finds the addresses of machines that carry our mark and that the lock has never heard of.
@@ -59,7 +61,7 @@ impl Observer<'_> {
         let replaced = changes_that(Action::Replace, kind::MACHINE);
         let observed = survey.observed();
 
-        let mut looks = FuturesOrdered::new();
+        let mut looks = Vec::new();
         for machine in cx.nodes() {
             let mut node = self.describe(&machine);
             let is_there = made.remove(&machine.name) || !cx.owns(&machine.name);
@@ -68,19 +70,22 @@ impl Observer<'_> {
             node.host_is_down = unreachable.contains_key(&node.name);
             let is_awaited = awaited.map(|it| it.contains(&node.name));
             let is_replaced = replaced.contains(node.name.as_str());
+            let place = looks.len();
             let look = async move {
                 node.machine = match (is_there, is_awaited) {
                     (true, Some(is_awaited)) => {
-                        self.inspect(&machine, is_awaited, is_replaced).await?
+                        Box::pin(self.inspect(&machine, is_awaited, is_replaced)).await?
                     }
                     (true, None) => Observed::Present(NodeState::default()),
                     (false, _) => Observed::Absent,
                 };
-                Ok::<_, Error>(node)
+                Ok::<_, Error>((place, node))
             };
-            looks.push_back(look.boxed());
+            looks.push(look.boxed());
         }
-        let mut nodes: Vec<Node> = looks.try_collect().await?;
+        // Unordered, so that a silent machine holds up no other.
+        let looks = stream::iter(looks).buffer_unordered(AT_ONCE);
+        let mut nodes = Vec::from_iter(looks.try_collect::<BTreeMap<_, _>>().await?.into_values());
         for node in nodes.iter_mut().filter(|node| node.machine.is_unknown()) {
             if let Some(why) = unreachable.get(&node.name) {
                 node.machine = Observed::Unknown(why.clone());
