@@ -94,6 +94,12 @@ impl Target<'_> {
     async fn undo_failed_join(&self, via: &Machine) -> Result<()> {
         if self.node.is_control_plane() {
             etcd::remove(self.cx, &self.node.name, via).await?;
+        } else {
+            // It may have got far enough to be given pods.
+            self.cx
+                .kube(via)?
+                .drain(&self.cx.waiter, &self.node.name)
+                .await?;
         }
         progress::wipe(self.cx, &self.host, Attempt::Joining).await?;
         self.cx.kube(via)?.delete(&node_path(&self.node.name)).await
