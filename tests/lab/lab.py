@@ -50,10 +50,11 @@ def on(machine: str, script: str) -> str:
     return run("machine", "exec", machine, "sh", "-ec", script).strip()
 
 
-def hetzner(method: str, path: str) -> Any:
+def hetzner(method: str, path: str, body: object = None) -> Any:
     """Calls the cloud's API behind Keelwright's back."""
-    headers = {"Authorization": f"Bearer {CLOUD['HCLOUD_TOKEN']}"}
-    request = urllib.request.Request(CLOUD["HCLOUD_ENDPOINT"] + path, method=method, headers=headers)
+    headers = {"Authorization": f"Bearer {CLOUD['HCLOUD_TOKEN']}", "Content-Type": "application/json"}
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(CLOUD["HCLOUD_ENDPOINT"] + path, data, headers, method=method)
     with urllib.request.urlopen(request, timeout=DEADLINE) as reply:
         return json.load(reply)
 

@@ -9,6 +9,7 @@ import copy
 import functools
 import json
 import os
+import re
 import time
 import uuid
 from dataclasses import dataclass, replace
@@ -198,7 +199,8 @@ def app(pod):
 class Cluster:
     """A new cluster's Nodes and workloads, in the real control plane."""
 
-    def __init__(self, api, nodes, workloads, has_network):
+    def __init__(self, api, nodes, workloads, has_network, apart=frozenset()):
+        self.apart = apart
         self.api, self.workloads, self.has_network = api, workloads, has_network
         self.revision = None
         self.id = uuid.uuid4().hex
@@ -280,7 +282,7 @@ class Cluster:
         for workload in self.workloads:
             name = workload["metadata"]["name"]
             nodes = {pod["spec"].get("nodeName") for pod in pods if app(pod) == name}
-            if not nodes or (workload["kind"] == "DaemonSet" and nodes != set(self.taints)):
+            if not nodes or (workload["kind"] == "DaemonSet" and nodes != set(self.taints) - self.apart):
                 yield f"{name} has no pod on {sorted(set(self.taints) - nodes)}"
         for node in self.taints:
             yield from (f"{node} keeps {key}" for key in (NOT_READY, UNINITIALIZED) if self.has(node, key))
@@ -376,6 +378,70 @@ def test_every_kubernetes_minor(project, judge, provider, distribution):
         # Only kubeadm takes flannel from a chart, and no network plugin's values name a provider.
         cni = "flannel" if (provider, distribution) == ("hetzner", "kubeadm") else "cilium"
         judge(Rehearsal(project, cluster_file(provider, distribution, cni, minor), minor))
+
+
+def autoscaled(provider, distribution, cni="flannel", minor=35):
+    file = cluster_file(provider, distribution, cni, minor, taints=all_tainted(distribution))
+    if distribution == "talos":
+        file["distribution"]["talos"]["version"] = "v1.14.2"
+    pool = file["pools"][1]
+    file["pools"].append({"name": "burst", "machine": pool["machine"], "taints": pool["taints"]})
+    file["pools"][2] |= {"autoscale": {"min": 1, "max": 3}, "labels": {"example.com/for": "batch"}}
+    return file
+
+
+@pytest.mark.parametrize("distribution", MINORS)
+@pytest.mark.parametrize("provider", ["hetzner"])
+def test_the_autoscaler_runs_and_drivers_reach_its_nodes(project, judge, api, provider, distribution):
+    cluster = comes_up(project, judge, api, autoscaled(provider, distribution))
+    assert "cluster-autoscaler" in [it["metadata"]["name"] for it in cluster.workloads]
+    cluster.roll_out()
+
+
+@pytest.mark.parametrize("minor", [34, 35, 36, 37])
+def test_the_autoscalers_source_reads_each_of_its_settings(project, helm, minor):
+    if not (sources := os.environ.get("KEELWRIGHT_SOURCES")):
+        pytest.skip("KEELWRIGHT_SOURCES is not set")
+    rehearsal = Rehearsal(project, autoscaled("hetzner", "k3s", "cilium", minor), minor)
+    (release,) = (it for it in rehearsal.releases if it.name == "cluster-autoscaler")
+    (container,) = (pod_spec(it)["containers"][0] for it in helm.objects(release) if it["kind"] == "Deployment")
+    tag = "cluster-autoscaler-" + container["image"].rpartition(":v")[2]
+
+    def source(path):
+        return run("git", "-C", Path(sources) / "autoscaler", "show", f"{tag}:cluster-autoscaler/{path}").stdout
+
+    flags, manager = source("config/flags/flags.go"), source("cloudprovider/hetzner/hetzner_manager.go")
+    given = {it[2:].partition("=")[0] for it in container["command"][1:]}
+    of_klog = {"v", "logtostderr", "stderrthreshold"}
+    assert {it for it in given - of_klog if f'"{it}"' not in flags} == set()
+    assert {"nodes", "enforce-node-group-min-size", "startup-taint"} <= given
+    variables = {it["name"] for it in container["env"] if it["name"].startswith("HCLOUD")}
+    assert len(variables) > 5 and variables <= set(re.findall(r'Getenv\("(\w+)"', manager))
+
+    def fields(name):
+        # Go matches a field's name in any case.
+        body = manager.split(f"type {name} struct {{")[1].split("}")[0]
+        return set(re.findall(r"^\t(\w+)", body.lower(), re.MULTILINE))
+
+    config = json.loads(base64.b64decode(rehearsal.objects["Secret/kube-system/cluster-autoscaler"]["data"]["config.json"]))
+    ((group, node),) = config["nodeConfigs"].items()
+    for keys, name in [(config, "ClusterConfig"), (node, "NodeConfig"), (node["imagesForArch"], "ImageList")]:
+        assert {it.lower() for it in keys} <= fields(name)
+    assert f"--nodes=1:3:cx23:nbg1:{group}" in container["command"]
+
+
+@pytest.mark.parametrize("provider", ["hetzner", "proxmox"])
+def test_storage_drivers_keep_off_existing_machines(project, judge, api, provider):
+    file = cluster_file(provider, "k3s", "flannel")
+    metal = {"name": "metal", "provider": "existing", "nodes": [{"name": "gpu", "addresses": ["192.168.10.200"]}]}
+    if provider == "hetzner":
+        metal |= {"vswitch": 1, "subnet": "10.0.200.0/24", "nodes": [{"name": "gpu", "addresses": ["10.0.200.2"]}]}
+    file["pools"].append(metal)
+    rehearsal = Rehearsal(project, file)
+    cluster = Cluster(api, rehearsal.nodes, judge(rehearsal), has_network=True, apart={"gpu"})
+    cluster.roll_out()
+    drivers = {it["spec"]["nodeName"] for it in api.items("/api/v1/pods") if "csi" in app(it)}
+    assert drivers == {"charts-control-01"}
 
 
 def test_a_value_that_no_template_reads_is_noticed(helm):

@@ -1,6 +1,6 @@
 version: 1
 name: shop
-provider: {hetzner: {location: nbg1}}
+provider: {hetzner: {location: nbg1, routerType: cx33}}
 distribution:
   k3s:
     version: v1.34.10+k3s1

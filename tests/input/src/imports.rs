@@ -14,11 +14,12 @@ pub const IMPORTS: Target = Target {
 };
 
 /// Each format, with the name of its [`import_sample`].
-pub const IMPORT_SAMPLES: [(Format, &str); 4] = [
+pub const IMPORT_SAMPLES: [(Format, &str); 5] = [
     (Format::Talhelper, "talconfig.yaml"),
     (Format::HetznerK3s, "hetzner-k3s.yaml"),
     (Format::HcloudK3s, "hcloud-k3s.tfvars"),
     (Format::ProxmoxTalos, "proxmox-talos.tfvars"),
+    (Format::KubeHetzner, "kube.tf"),
 ];
 
 const BESIDE_TALCONFIG: [(&str, &str); 2] = [

@@ -1,6 +1,7 @@
 """The life of a kubeadm cluster on Hetzner. Each test goes on from where the one before it ended."""
 
 import json
+import shutil
 import socket
 from pathlib import Path
 
@@ -171,6 +172,49 @@ def test_the_api_server_accepts_the_objects_of_add_ons(project, cluster):
         "apply", "--server-side", "--dry-run=server", "--validate=strict", "--filename=-", stdin=listed
     )
     assert accepted.count("(server dry run)") == len(objects)
+
+
+def test_a_node_joins_by_an_autoscaled_pools_user_data_alone(project):
+    """The test does what the autoscaler's release and its Hetzner driver would, since neither can run here."""
+    copy = Project("autoscaled", "")
+    shutil.copytree(project.folder, copy.folder, dirs_exist_ok=True)
+    copy.edit("cloudController: false", "cloudController: true")
+    pool = {"name": "burst", "autoscale": {"max": 2}, "subnet": "10.0.7.0/24", "machine": {"type": "cx23"}}
+    pool |= {"labels": {"example.com/for": "burst"}, "taints": ["example.com/burst:NoSchedule"]}
+    copy.change(lambda file: file["pools"].append(pool))
+    copy.keelwright("render", "--dir", "out")
+    objects = json.loads(run("lab-addons", copy.folder / "cluster.secrets.yaml", stdin=copy.file.read_text()))
+    [token] = (json.dumps(it) for it in objects if it.get("type") == "bootstrap.kubernetes.io/token")
+    project.kubectl("apply", "--filename=-", stdin=token)
+
+    def act(path, body=None, method="POST"):
+        reply = hetzner(method, path, body)
+        eventually(lambda: hetzner("GET", f"/actions/{reply['action']['id']}")["action"]["status"] == "success")
+        return reply
+
+    name, [network] = "lab-burst-1f", hetzner("GET", "/networks?name=lab")["networks"]
+    subnet = {"ip_range": pool["subnet"]}
+    act(f"/networks/{network['id']}/actions/add_subnet", subnet | {"type": "cloud", "network_zone": "eu-central"})
+    order = {"name": name, "server_type": "cx23", "location": "nbg1", "image": "ubuntu-24.04"}
+    order |= {"user_data": (copy.folder / "out/pools/burst/user-data").read_text(), "start_after_create": False}
+    server = f"/servers/{act('/servers', order)['server']['id']}"
+    act(f"{server}/actions/attach_to_network", subnet | {"network": network["id"]})
+    act(f"{server}/actions/poweron")
+
+    eventually(lambda: project.nodes().get(name, False))
+    node = project.get("node", name)
+    assert {"type": "InternalIP", "address": "10.0.7.1"} in node["status"]["addresses"]
+    assert node["metadata"]["labels"]["example.com/for"] == "burst"
+    assert {"key": "example.com/burst", "effect": "NoSchedule"} in node["spec"]["taints"]
+    # Only the routing tables are asked: nothing is sent.
+    route = "ip route get 169.254.169.254 from 10.244.0.9 iif lo 2>&1 || true"
+    assert "Permission denied" in on(name, f"ip address add 10.244.0.9 dev lo; {route}")
+    assert "dev" in on(name, "ip route get 169.254.169.254")
+
+    act(server, method="DELETE")
+    project.kubectl("delete", "node", name)
+    project.kubectl("delete", "--filename=-", stdin=token)
+    act(f"/networks/{network['id']}/actions/delete_subnet", subnet)
 
 
 def test_secrets_are_encrypted_in_etcd(project):

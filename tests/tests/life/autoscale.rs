@@ -13,14 +13,19 @@ scenarios!(
     hetzner_talos: Hetzner Talos
     => [a_whole_life]
 );
-scenarios!(none hetzner_k3s_alone: Hetzner K3s => [a_pool_with_no_public_address_grows_from_zero]);
+scenarios!(none k3s: Hetzner K3s, kubeadm: Hetzner Kubeadm, talos: Hetzner Talos => [its_nodes_outlive_no_key]);
+scenarios!(none hetzner_k3s_alone: Hetzner K3s => [
+    a_pool_with_no_public_address_grows_from_zero,
+    with_no_network_plugin_nothing_waits_for_the_autoscaler,
+    a_pool_changes_between_a_count_and_bounds,
+]);
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 
 fn at(shape: Shape, minor: u32) -> Value {
     let mut distribution = shape.distribution(minor);
     if let Some(talos) = distribution.get_mut("talos") {
-        talos["version"] = json!("v1.13.3");
+        talos["version"] = json!("v1.14.2");
     }
     distribution
 }
@@ -94,7 +99,10 @@ async fn a_whole_life(shape: Shape) {
     let first = settled(&trial, 3).await;
     assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
     let status = trial.status().await;
-    let shown = status.nodes.iter().filter(|it| it.autoscaled && it.ready);
+    let shown = status
+        .nodes
+        .iter()
+        .filter(|it| it.autoscaled.is_some() && it.ready);
     assert_eq!(BTreeSet::from_iter(shown.map(|it| it.name.clone())), first);
     for node in nodes(&trial) {
         let address = node["status"]["addresses"][0]["address"]
@@ -156,7 +164,7 @@ async fn a_whole_life(shape: Shape) {
 
 async fn a_pool_with_no_public_address_grows_from_zero(shape: Shape) {
     let mut file = file(shape, 0);
-    file["access"]["bastion"] = json!({"machine": shape.machine(false)});
+    file["access"]["bastion"] = json!({"dedicated": {"machine": shape.machine(false)}});
     file["pools"][2]["publicIp"] = json!(false);
     let trial = Trial::running(file).await;
     assert_eq!(nodes(&trial).len(), 0);
@@ -167,4 +175,50 @@ async fn a_pool_with_no_public_address_grows_from_zero(shape: Shape) {
     settled(&trial, 0).await;
     assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
     trial.assert_healthy().await;
+}
+
+async fn with_no_network_plugin_nothing_waits_for_the_autoscaler(shape: Shape) {
+    let mut file = file(shape, 1);
+    file["addons"] = json!({"cni": "none"});
+    let trial = Trial::new(file).await;
+    trial.succeed(Intent::apply()).await;
+    assert_eq!(nodes(&trial).len(), 0);
+}
+
+async fn a_pool_changes_between_a_count_and_bounds(shape: Shape) {
+    let mut trial = Trial::running(file(shape, 1)).await;
+    let autoscaled = trial.file.clone();
+    trial.file["pools"][2]
+        .as_object_mut()
+        .unwrap()
+        .remove("autoscale");
+    trial.file["pools"][2]["count"] = json!(1);
+    trial.apply().await;
+    trial.assert_healthy().await;
+    assert_eq!(
+        settled(&trial, 1).await,
+        ["demo-burst-01".to_owned()].into()
+    );
+    trial.file = autoscaled;
+    trial.apply().await;
+    let first = settled(&trial, 1).await;
+    assert!(!first.contains("demo-burst-01"));
+    trial.succeed(Intent::replace(first.first().unwrap())).await;
+    assert!(settled(&trial, 1).await.is_disjoint(&first));
+}
+
+async fn its_nodes_outlive_no_key(shape: Shape) {
+    let trial = Trial::running(file(shape, 1)).await;
+    demand(&trial, 1);
+    for subject in [
+        Subject::Ca,
+        Subject::ServiceAccounts,
+        Subject::Encryption,
+        Subject::Ssh,
+    ] {
+        trial.succeed(Intent::rotate(subject)).await;
+        settled(&trial, 1).await;
+        assert_eq!(trial.machines().distrust().unwrap(), [""; 0]);
+        assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
+    }
 }

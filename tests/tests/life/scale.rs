@@ -204,7 +204,7 @@ async fn a_hetzner_cluster_outgrows_its_network_and_no_node_moves() {
     let mut file = shape.cluster(1, 2);
     // Room for what an autoscaler may make fills the first network with no server at all.
     file["distribution"] = shape.distribution(34);
-    file["access"]["bastion"] = json!({"machine": shape.machine(false)});
+    file["access"]["bastion"] = json!({"dedicated": {"machine": shape.machine(false)}});
     file["pools"][1]["publicIp"] = json!(false);
     let burst = json!({"name": "burst", "machine": shape.machine(false), "autoscale": {"min": 0, "max": 80}});
     file["pools"].as_array_mut().unwrap().push(burst);
@@ -214,9 +214,10 @@ async fn a_hetzner_cluster_outgrows_its_network_and_no_node_moves() {
     shape.resize(&mut trial.file, 1, 20);
     let plan = trial.plan().await;
     assert!(
-        plan.warnings.iter().any(|it| it.contains("router")),
-        "{:?}",
-        plan.warnings
+        plan.report
+            .problems()
+            .iter()
+            .any(|it| it.cause.contains("routers"))
     );
     assert!(
         plan.changes.iter().all(|it| !before.contains_key(&it.name)),

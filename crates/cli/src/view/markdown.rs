@@ -14,9 +14,11 @@ pub(crate) fn plan(plan: &Plan) -> impl fmt::Display {
             anstream::adapter::strip_str(&super::plan::proposed(plan).to_string()).to_string();
         let lines = text.lines().map(|it| it.strip_prefix("  ").unwrap_or(it));
         fenced(f, "diff", lines)?;
-        if !plan.warnings.is_empty() {
+        let of_provider = plan.report.problems().iter().map(ToString::to_string);
+        let warnings = Vec::from_iter(of_provider.chain(plan.warnings.iter().cloned()));
+        if !warnings.is_empty() {
             writeln!(f, "\n**Warnings**\n")?;
-            fenced(f, "text", &plan.warnings)?;
+            fenced(f, "text", warnings)?;
         }
         if !plan.steps.is_empty() {
             let count = counted(plan.steps.len(), "step");

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::kube::{Api, Kube, NodeObject, Pod};
 use crate::reach::Context;
 use crate::wait::{GLANCE, Poll, minutes};
+use keelwright_model::Cni;
 
 /// Two thirds of the life of a k3s agent's certificates, which it renews only as it starts.
 const OLDEST_K3S_NODE: Duration = Duration::from_secs(243 * 24 * 60 * 60);
@@ -94,7 +95,12 @@ pub(crate) async fn await_scale_up(cx: &Context, pool: &str) -> Result<()> {
     };
     let look = || async {
         let api = Api::probe(cx, None).await?;
-        let ready = ready(cx, api.nodes().await?.values(), pool);
+        let nodes = api.nodes().await?;
+        // Not even the autoscaler runs before the user has installed a network plugin.
+        if cx.cluster().cni() == Cni::None && nodes.values().all(|it| it.trouble().is_some()) {
+            return Ok(Poll::Done(()));
+        }
+        let ready = ready(cx, nodes.values(), pool);
         if ready < bounds.min {
             return Ok(Poll::Pending(format!(
                 "{ready} of at least {} nodes are Ready",

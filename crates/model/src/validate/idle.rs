@@ -27,6 +27,13 @@ pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
             &why,
         );
     }
+    idle(
+        !crate::spec::is_unset(&cluster.access().ssh) && !cluster.is_mixed(),
+        "access.ssh".into(),
+        "ssh",
+        "no pool has `provider: existing`",
+    );
+
     let takes_keys = (platform.owns_machines && !is_talos) || cluster.dedicated_bastion().is_some();
     idle(
         !cluster.access().ssh_keys.is_empty() && !takes_keys,

@@ -237,6 +237,82 @@ scenarios! {
     };
     protect_refuses_every_loss: running(1, 0), deleting_volumes(), |it| (it.protected, it.addons) = (true, chart(None, &["apps/db"]));
     chart_changes_namespace: running(1, 0), deleting_volumes(), |it| it.addons = chart(Some(release("data", "1.0.0")), &["apps/db"]);
+
+    autoscaled_nodes_are_left_alone: running(1, 0), Intent::default(), |_| {}, |it| autoscale(it, 3, false);
+    autoscaled_nodes_give_way_one_by_one: running(1, 0), Intent::default(), |it| each(it, "", |it| it.upgrades("v1.34.0", Effect::Restart, Cause::Kubernetes)), |it| autoscale(it, 2, true);
+    autoscaled_pool_is_removed: running(1, 0), Intent::default(), |_| {}, |it| {
+        autoscale(it, 2, true);
+        it.pools.pop();
+    };
+    autoscaled_node_with_a_local_claim_is_refused: running(1, 0), Intent::default(), |_| {}, |it| {
+        autoscale(it, 1, true);
+        it.nodes[1].claims = vec!["apps/db".to_owned()];
+    };
+    destroy_stops_the_autoscaler_first: running(1, 0), Goal::Destroy.into(), |_| {}, |it| autoscale(it, 2, true);
+}
+
+/// Adds the pool `burst`. Its machines are deleted if they are `spent`.
+fn autoscale(world: &mut World, count: usize, spent: bool) {
+    world.pools.push(Pool {
+        name: "burst".to_owned(),
+        max_unavailable: 1,
+        autoscaled: true,
+    });
+    for name in (1..=count).map(|number| format!("burst-{number}")) {
+        let drift = Vec::from_iter(spent.then(|| Drift::new("template", Effect::Reboot)));
+        let mut change = Change::new(Action::Delete, kind::MACHINE, &name, Stage::Cleanup);
+        change.machine = Some(name.clone());
+        world.cloud.extend(spent.then_some(CloudChange {
+            change,
+            after: Vec::new(),
+            blocked: None,
+        }));
+        world.nodes.push(Node {
+            name,
+            role: Role::Worker,
+            origin: Origin::Autoscaled,
+            group: Some("burst".to_owned()),
+            machine: Observed::Present(NodeState {
+                joined: true,
+                drift,
+                ..NodeState::default()
+            }),
+            registration: world.nodes[0].registration.clone(),
+            ..Node::default()
+        });
+    }
+}
+
+#[test]
+fn an_approval_covers_later_nodes_of_a_pool_that_it_rolls_unless_they_hold_data() {
+    let intent = deleting_volumes();
+    let seen = |count, spent| {
+        let mut world = running(1, 0).observe(&intent);
+        autoscale(&mut world, count, spent);
+        world
+    };
+    let beyond = |approved: &World, now: &World| {
+        plan(now, &intent)
+            .unwrap()
+            .beyond(&plan(approved, &intent).unwrap(), now)
+            .map(|it| it.name)
+    };
+    let mut grown = seen(2, true);
+    assert_eq!(beyond(&seen(1, true), &grown), None);
+    assert_eq!(beyond(&seen(1, false), &grown).unwrap(), "burst-1");
+    grown.nodes[2].claims = vec!["apps/db".to_owned()];
+    assert_eq!(beyond(&seen(1, true), &grown).unwrap(), "burst-2");
+}
+
+#[test]
+fn the_audit_finds_an_autoscaled_pool_that_is_emptied_at_once() {
+    let (intent, mut world) = (Intent::default(), running(1, 0).observe(&Intent::default()));
+    autoscale(&mut world, 3, true);
+    world.pools[2].max_unavailable = 3;
+    let hasty = plan(&world, &intent).unwrap();
+    assert_eq!(audit(&world, &intent, &hasty), []);
+    world.pools[2].max_unavailable = 1;
+    assert_ne!(audit(&world, &intent, &hasty), []);
 }
 
 #[test]

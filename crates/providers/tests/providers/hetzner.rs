@@ -337,14 +337,14 @@ fn an_ipv6_range_is_refused_offline() {
 
 #[test]
 fn documented_limits_are_checked_offline() {
-    let yaml = with_workers("count: 99, volumes: [{name: tiny, size: 1GiB}]");
+    let yaml = with_workers("count: 1000, volumes: [{name: tiny, size: 1GiB}]");
     let blueprint = blueprint(&yaml, &lock(1), &Image::Stock);
     let causes: Vec<_> = check(&blueprint.cluster, &blueprint.lock)
         .into_iter()
         .map(|it| it.cause)
         .collect();
     assert!(
-        matches!(&causes[..], [a, b] if a.ends_with("has 101") && b.contains("no volume of")),
+        matches!(&causes[..], [a, b] if a.ends_with("at most 1000 servers") && b.contains("no volume of")),
         "{causes:?}"
     );
 }

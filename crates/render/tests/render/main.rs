@@ -3,6 +3,7 @@
 
 mod access;
 mod addons;
+mod autoscale;
 mod cloud_init;
 mod endpoints;
 mod export;

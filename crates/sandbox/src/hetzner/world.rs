@@ -121,16 +121,18 @@ impl Project {
         }
     }
 
-    /// The networks whose every subnet with members its routes lead to, and its vSwitch.
+    /// The networks that its routes lead to, and its vSwitch.
     fn peers(&self, network: &Entry<networks::Network>) -> std::collections::BTreeSet<String> {
         let is_reached = |other: &&Entry<networks::Network>| {
             // A router's own subnet needs no route.
-            let routed = other
+            let gateways = Vec::from_iter(other.routes.iter().map(|it| it.gateway));
+            let mut routed = other
                 .subnets
                 .iter()
-                .filter(|it| it.ip_range.prefix_len() < 30);
+                .filter(|it| !gateways.iter().any(|own| it.ip_range.contains(own)));
             other.id != network.id
-                && routed.into_iter().all(|it| {
+                && routed.clone().count() > 0
+                && routed.all(|it| {
                     self.follow(network.id, it.ip_range.addr()) == Some(End::Network(other.id))
                 })
         };

@@ -36,6 +36,16 @@ hetzner_talos:
   pools:
     - {name: control, role: controlPlane, count: 2, machine: {type: cx23}}
 
+hetzner_autoscaled:
+  version: 1
+  name: demo
+  provider: {hetzner: {location: nbg1}}
+  distribution: {k3s: {version: v1.34.2+k3s1}}
+  access: {allow: [203.0.113.0/24]}
+  pools:
+    - {name: control, role: controlPlane, count: 1, machine: {type: cx23}}
+    - {name: burst, autoscale: {min: 2, max: 2}, machine: {type: cx23}}
+
 proxmox_talos:
   version: 1
   name: demo

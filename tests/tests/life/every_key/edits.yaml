@@ -124,6 +124,8 @@ samples:
 
   role: controlPlane
   count: {on-proxmox: 4, on-others: 3}
+  min: 1
+  max: 3
   subnet: 10.0.100.0/24
   networks: [spare]
   publicIp: {on-azure: true, on-others: false}
@@ -181,6 +183,10 @@ untried:
   dedicated.machine.storage: *for-proxmox
   dedicated.machine.template: *for-proxmox
   platform: is for Talos on existing machines
+  routerType: needs over 100 servers
+  pools[].provider: &mixed needs a machine beside the provider's, as in mixed.rs
+  vswitch: *mixed
+  spot: is for autoscaled pools on Azure
   nextHop: needs a firewall that someone else has made
   openshift.assets: &installer needs what OpenShift's installer writes
   openshift.image: *installer
@@ -213,7 +219,7 @@ local:
   downloadUrl: true
   packageRepository: true
   # They group nodes in exports, or matter to nodes that these clusters lack.
-  pools[].tags: [hetzner_k3s, azure_kubeadm, existing_k3s]
+  pools[].tags: [hetzner_k3s, hetzner_autoscaled, azure_kubeadm, existing_k3s]
   nodes[].tags: [hetzner_k3s, azure_kubeadm, existing_k3s]
   nvidiaBranch: true
   workerPatches: [hetzner_talos]
@@ -229,8 +235,8 @@ local:
   mac: *described
   device: *described
   # The edit says what is so already.
-  schedulable: [hetzner_talos]
-  open: [azure_kubeadm, hetzner_talos]
+  schedulable: [hetzner_talos, hetzner_autoscaled]
+  open: [azure_kubeadm, hetzner_talos, hetzner_autoscaled]
   cloudController: [existing_k3s]
   addons.storage: [existing_k3s]
   api.private: [proxmox_talos, proxmox_kubeadm, existing_k3s]

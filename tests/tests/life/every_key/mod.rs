@@ -195,6 +195,7 @@ macro_rules! walks {
 walks!(
     hetzner_k3s,
     hetzner_talos,
+    hetzner_autoscaled,
     proxmox_talos,
     proxmox_kubeadm,
     azure_kubeadm,

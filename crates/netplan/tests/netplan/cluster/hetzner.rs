@@ -88,20 +88,71 @@ fn removing_the_first_pool_moves_nothing() {
 }
 
 #[test]
-fn the_hundredth_node_steps_over_the_load_balancer() {
+fn a_load_balancer_keeps_its_address_and_its_pool_fills_the_first_network_first() {
     let plan = fresh(&with_pools(&[
-        "name: a, count: 100, loadBalancer: {ports: [80]}",
+        "name: a, count: 60",
+        "name: b, count: 60, loadBalancer: {ports: [80]}",
     ]))
     .addresses;
-    assert_eq!(text(plan.load_balancer("a")), "10.0.1.100");
-    assert_eq!(text(plan.node("k-a-100")), "10.0.1.101");
+    assert_eq!(text(plan.load_balancer("b")), "10.0.2.100");
+    assert_eq!([plan.segment("k-b-60"), plan.segment("k-a-60")], [1, 2]);
 }
 
 #[test]
-fn a_pool_of_260_gets_a_subnet_and_a_pod_range_to_fit() {
+fn a_cluster_outgrows_network_after_network_and_no_node_moves() {
+    let sized = |count: u32| {
+        file(
+            "pods: 10.44.0.0/14",
+            "",
+            &[&format!("name: a, count: {count}")],
+        )
+    };
+    let mut before = fresh(&sized(90));
+    assert_eq!(before.addresses.routers().len(), 0);
+    for count in [101, 400, 999] {
+        let file = sized(count);
+        let (cluster, lock) = (Cluster::from_yaml(&file).unwrap(), replan(&file, &before));
+        let mut members = std::collections::BTreeMap::<usize, usize>::new();
+        for node in cluster.nodes() {
+            let held = before.addresses.node(&node.name);
+            assert!(held.is_empty() || held == lock.addresses.node(&node.name));
+            *members
+                .entry(lock.addresses.segment(&node.name))
+                .or_default() += 1;
+        }
+        assert!(
+            members.values().all(|it| *it < 100),
+            "a router needs a seat: {members:?}"
+        );
+        assert!(members.keys().eq(lock.addresses.routers().keys()));
+        before = lock;
+    }
+}
+
+#[test]
+fn an_autoscaled_pool_has_a_subnet_to_itself() {
+    let pools = [
+        "name: a, autoscale: {max: 80}, loadBalancer: {ports: [80]}",
+        "name: b, count: 3",
+    ];
+    let plan = fresh(&with_pools(&pools)).addresses;
+    let [subnet] = plan.autoscaled_subnet("a") else {
+        panic!()
+    };
+    assert!(subnet.hosts().count() >= 80);
+    let planned = [
+        plan.load_balancer("a"),
+        plan.node("k-b-01"),
+        plan.node("k-controller-01"),
+    ]
+    .concat();
+    assert!(planned.len() == 3 && !planned.iter().any(|it| subnet.contains(it)));
+}
+
+#[test]
+fn a_pool_of_260_gets_three_networks_and_a_pod_range_to_fit() {
     let plan = fresh(&with_pools(&["name: a, count: 260"])).addresses;
-    assert_eq!(text(plan.subnet("a")), "10.0.2.0/23");
-    assert_eq!(text(plan.node("k-a-260")), "10.0.3.5");
+    assert_eq!([plan.segment("k-a-01"), plan.segment("k-a-260")], [1, 3]);
     assert_eq!(
         (text(plan.pods()), text(plan.services())),
         ("10.44.0.0/14".into(), "10.43.0.0/16".into())

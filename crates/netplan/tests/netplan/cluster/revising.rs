@@ -142,8 +142,11 @@ fn a_correction_moves_nothing_else() {
 
 #[test]
 fn nothing_moves_to_make_room() {
-    let before = fresh(&with_pool("name: w, count: 2"));
-    let problem = refused(&with_pool("name: w, count: 254"), &before);
+    let pool = |count: u32| {
+        file(AZURE, "")
+            + &format!("  - {{name: w, count: {count}, machine: {{type: Standard_D2s_v5}}}}\n")
+    };
+    let problem = refused(&pool(254), &fresh(&pool(2)));
     assert!(problem.cause.contains("is full"), "{problem}");
 }
 

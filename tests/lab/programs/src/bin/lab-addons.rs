@@ -1,4 +1,5 @@
 //! Reads a cluster file from standard input, and prints the objects of its add-ons as a JSON list.
+//! An argument names its secrets file.
 //!
 //! The lab has no registry, so it cannot run add-ons. Its API server can still judge their objects.
 
@@ -16,14 +17,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut lock = plan(&cluster, &Lock::new(ClusterId::from_bytes([1; 8])))?;
     resolve(&cluster, &mut lock);
     let is_talos = cluster.distribution_kind() == DistributionKind::Talos;
-    let secrets = Secrets::generate(
-        if is_talos {
-            Profile::Talos
-        } else {
-            Profile::Kubeadm
-        },
-        SystemTime::now(),
-    )?;
+    let profile = if is_talos {
+        Profile::Talos
+    } else {
+        Profile::Kubeadm
+    };
+    let secrets = match std::env::args().nth(1) {
+        Some(path) => Secrets::from_yaml(&std::fs::read(path)?)?,
+        None => Secrets::generate(profile, SystemTime::now())?,
+    };
     let credentials = CloudCredentials::from([
         ("HCLOUD_TOKEN".into(), "made-up".to_owned().into()),
         (
