@@ -32,6 +32,9 @@ impl<'a> AzureNames<'a> {
     /// The tag that holds the cluster's id on what its cloud controller and disk driver make.
     pub const MADE_FOR: &'static str = "keelwright-made-for";
 
+    /// The key under which the lock records the `vmType` of a cluster that has had a scale set.
+    pub const VM_TYPE: &'static str = "cluster.azure.vmType";
+
     /// The provider's settings.
     pub fn settings(&self) -> &'a Azure {
         self.settings
@@ -98,6 +101,14 @@ impl<'a> AzureNames<'a> {
                 ..
             }) if self.cluster.installation().is_some() => self.global("master-subnet"),
             _ => self.global(&format!("{pool}-subnet")),
+        }
+    }
+
+    /// The same for a pool in the file. One that becomes autoscaled gets a subnet beside its old one.
+    pub fn subnet_of(&self, pool: &Pool) -> String {
+        match (&pool.autoscale, &pool.existing_subnet) {
+            (Some(_), None) => self.global(&format!("{}-autoscaled", pool.name)),
+            _ => self.subnet(&pool.name),
         }
     }
 

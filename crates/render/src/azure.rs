@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{Error, File, Result};
 
 const TENANT: &str = "tenantId";
-const IDENTITY: &str = "identityClientId";
+pub(crate) const IDENTITY: &str = "identityClientId";
 
 /// It holds no secret: the controllers use their machine's managed identity.
 #[derive(Serialize)]
@@ -20,7 +20,7 @@ struct CloudConfig<'a> {
     subscription_id: &'a str,
     resource_group: String,
     location: &'a str,
-    vm_type: &'static str,
+    vm_type: &'a str,
     vnet_name: String,
     vnet_resource_group: String,
     /// Where internal Services get their addresses.
@@ -89,12 +89,23 @@ pub(crate) fn cloud_config(cluster: &Cluster, lock: &Lock, region: &str) -> Resu
         subscription_id: &settings.subscription,
         resource_group: names.group(),
         location: region,
-        vm_type: "standard",
+        // `vmss` serves plain machines too. It stays, since a removed pool's nodes outlast the pool.
+        vm_type: match lock.resolved.get(AzureNames::VM_TYPE) {
+            _ if cluster.autoscales() => "vmss",
+            Some(recorded) => recorded,
+            None => "standard",
+        },
         vnet_name: names.network(region),
         vnet_resource_group: names.network_group(region),
         subnet_name: pools
-            .min_by_key(|pool| (pool.role == Role::ControlPlane, &pool.name))
-            .map(|pool| names.subnet(&pool.name)),
+            .min_by_key(|pool| {
+                (
+                    pool.autoscale.is_some(),
+                    pool.role == Role::ControlPlane,
+                    &pool.name,
+                )
+            })
+            .map(|pool| names.subnet_of(pool)),
         security_group_name: names.security_group(region),
         security_group_resource_group: names.group(),
         load_balancer_sku: "standard",

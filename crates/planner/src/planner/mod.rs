@@ -96,6 +96,7 @@ impl Draft<'_> {
         }
         self.tail.extend(built);
         if self.enter(Stage::Addons) {
+            self.cloud(|it| it.stage == Stage::Addons);
             self.addons();
             self.follow_autoscaler();
         }

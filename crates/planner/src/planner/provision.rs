@@ -19,11 +19,12 @@ impl Draft<'_> {
                 && change.stage <= until
                 && !(endangers && disturbs(change))
         };
-        let until = self.intent.until;
+        // A scale set waits for the add-ons, so that no node is made ahead of the control plane.
+        let until = self.intent.until.min(Stage::Workers);
         self.stage = until.min(Stage::ControlPlane);
         self.cloud(|change| is_safe(change, until.min(Stage::ControlPlane)));
         let for_servers = std::mem::take(&mut self.tail);
-        self.stage = until.min(Stage::Workers);
+        self.stage = until;
         self.cloud(|change| is_safe(change, until));
         let for_workers = std::mem::replace(&mut self.tail, for_servers);
 

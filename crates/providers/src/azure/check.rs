@@ -8,7 +8,8 @@ use keelwright_model::{
 };
 use keelwright_netplan::Lock;
 
-use super::os_image::{FORMS, OsImage, Source};
+use super::graph::node_tags;
+use super::os_image::{FORMS, Source};
 
 /// Azure allows 50 tags, and 15 on a private zone. The rest are ours and the cloud controller's.
 const MOST_TAGS: usize = 40;
@@ -19,6 +20,7 @@ const LONGEST_TAG_VALUE: usize = 256;
 const LONGEST_DISK_NAME: usize = 80;
 const LARGEST_AVAILABILITY_SET: usize = 200;
 const LARGEST_BACKEND_POOL: usize = 1000;
+const LARGEST_SET_OF_A_MANAGED_IMAGE: usize = 600;
 const SYSTEM_DISK_SIZES: [Size; 2] = [Size::from_gib(30), Size::from_gib(4095)];
 const DISK_TYPES: [&str; 5] = [
     "Standard_LRS",
@@ -52,6 +54,7 @@ pub(crate) fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
     checker.machines();
     checker.group_sizes();
     checker.target_ports();
+    checker.scale_sets();
     checker.problems
 }
 
@@ -300,12 +303,9 @@ impl<'a> Checker<'a> {
             );
         }
         self.disk_type(machine.disk_type.as_deref(), &path.key("diskType"));
-        match machine.image.as_deref().and_then(Source::parse) {
-            Some(Source::Vhd { .. }) => self.managed_image(machine, path),
-            Some(Source::Azure(OsImage::Resource(id))) if !id.folded().contains("/galleries/") => {
-                self.managed_image(machine, path)
-            }
-            _ => {}
+        let source = machine.image.as_deref().and_then(Source::parse);
+        if source.is_some_and(|it| it.is_managed()) {
+            self.managed_image(machine, path);
         }
         let ours = format!("/subscriptions/{}/", self.names.settings().subscription).to_lowercase();
         if machine
@@ -356,6 +356,57 @@ impl<'a> Checker<'a> {
                 format!("{unknown:?} is not a supported disk type"),
                 format!("use one of {}", DISK_TYPES.join(", ")),
             );
+        }
+    }
+
+    fn scale_sets(&mut self) {
+        let (cluster, settings) = (self.cluster, self.names.settings());
+        for (pool, template) in cluster
+            .pools()
+            .iter()
+            .filter_map(|it| Some((it, it.template.as_ref()?)))
+        {
+            if template.location != settings.location {
+                self.error(
+                    pool.path.key("location"),
+                    "the cloud controller, on which the autoscaler relies, serves only the home region",
+                    format!("put the pool in {}, or give it a `count`", settings.location),
+                );
+            }
+            if template.public_ip {
+                self.error(
+                    pool.path.key("publicIp"),
+                    "autoscaled nodes on Azure get no public addresses of their own",
+                    "publish their ports with the pool's `loadBalancer`",
+                );
+            }
+            let tags = node_tags(template);
+            let distinct = BTreeSet::from_iter(tags.keys().map(|key| key.to_lowercase()));
+            let marks = template.labels.len() + template.taints.len();
+            if distinct.len() <= marks {
+                self.error(
+                    pool.path.clone(),
+                    "two labels, or two taints, have the same key but for letter case, and the scale set has one tag for both",
+                    "give each a key of its own",
+                );
+            } else if tags.len() + settings.tags.len() > MOST_TAGS {
+                self.error(
+                    pool.path.clone(),
+                    "each label and taint of an autoscaled pool takes one of its scale set's tags",
+                    format!("have fewer than {MOST_TAGS} labels, taints and `provider.azure.tags` together"),
+                );
+            }
+            let is_managed = match template.machine.image.as_deref().map(Source::parse) {
+                Some(source) => source.is_some_and(|it| it.is_managed()),
+                None => !cluster.distribution_kind().uses_ssh(),
+            };
+            if is_managed && pool.most_nodes() > LARGEST_SET_OF_A_MANAGED_IMAGE {
+                self.error(
+                    pool.path.key("autoscale").key("max"),
+                    format!("a scale set that boots a managed image or an imported VHD holds {LARGEST_SET_OF_A_MANAGED_IMAGE} machines"),
+                    "split the pool, or name a gallery's image in `image`",
+                );
+            }
         }
     }
 

@@ -10,13 +10,14 @@ use serde_json::{Map, Value};
 pub(super) const OWN_PREFIX: &str = "keelwright-";
 
 /// Lists that others add entries to. Entries are matched by name.
-const SHARED_LISTS: [&str; 10] = [
+const SHARED_LISTS: [&str; 11] = [
     "backendAddressPools",
     "dataDisks",
     "frontendIPConfigurations",
     "ipConfigurations",
     "loadBalancerBackendAddressPools",
     "loadBalancingRules",
+    "networkInterfaceConfigurations",
     "outboundRules",
     "probes",
     "routes",

@@ -13,10 +13,10 @@ use super::layout::Layout;
 use super::mark::{self, Marked};
 use super::resize::{self, Hardware};
 use super::spec::{
-    AvailabilitySet, BootstrapRule, Container, Disk, DiskImage, Group, Identity, Interface, Link,
-    LoadBalancer, Machine, Managed, NatGateway, Network, Peering, PrivateRecord, PrivateZone,
-    PublicIp, PublicRecord, RegistryStore, Role, RouteTable, SecurityGroup, Spec, StorageAccount,
-    Stranger, StrayDisk, Subnet, ZoneLink,
+    AvailabilitySet, BootstrapRule, Container, Disk, DiskImage, Group, Identity, Instance,
+    Interface, Link, LoadBalancer, Machine, Managed, NatGateway, Network, Peering, PrivateRecord,
+    PrivateZone, PublicIp, PublicRecord, RegistryStore, Role, RouteTable, ScaleSet, SecurityGroup,
+    Spec, StorageAccount, Stranger, StrayDisk, Subnet, ZoneLink,
 };
 use super::{Azure, hold, leftover, power};
 use crate::{Blueprint, ErrorClass, Inventory, InventoryEntry, Key, Owner, Result};
@@ -25,7 +25,7 @@ use crate::{Blueprint, ErrorClass, Inventory, InventoryEntry, Key, Owner, Result
 pub(super) const BORROWED_ZONE: &str = "cluster.azure.zone.";
 
 /// The kinds that are listed in the cluster's group.
-const IN_GROUP: [Api; 14] = [
+const IN_GROUP: [Api; 15] = [
     Network::API,
     SecurityGroup::API,
     RouteTable::API,
@@ -37,6 +37,7 @@ const IN_GROUP: [Api; 14] = [
     AvailabilitySet::API,
     DiskImage::API,
     Machine::API,
+    ScaleSet::API,
     Disk::API,
     Identity::API,
     StorageAccount::API,
@@ -112,6 +113,7 @@ pub(super) async fn take(azure: &Azure, blueprint: &Blueprint) -> Result<Invento
     };
     sorter.networks(&listing);
     sorter.machines(&listing, &stopped, resized);
+    sorter.scale_sets(&listing).await?;
     sorter.storage(&listing).await?;
     sorter.dns(&listing).await?;
     sorter.roles(&listing, is_open).await?;
@@ -195,6 +197,24 @@ impl Sorter<'_> {
                 self.sort::<StrayDisk>(disk);
             }
         }
+    }
+
+    async fn scale_sets(&mut self, listing: &Listing) -> Result<()> {
+        let mut sets = Vec::from_iter(listing.of::<ScaleSet>());
+        sets.retain(|set| self.is_ours::<ScaleSet>(set));
+        let (arm, ids) = (self.arm, Vec::from_iter(sets.iter().map(|it| Id::of(it))));
+        let instances = try_join_all(ids.iter().map(|id| Instance::list(arm, id))).await?;
+        for (document, instances) in sets.into_iter().zip(instances) {
+            let mut set = Managed::<ScaleSet>::read(document);
+            for found in &instances {
+                let (name, instance) = (Instance::name(found), Instance::read(found));
+                set.spec.instances_balanced &= instance.follows(&set.spec.wiring);
+                let entry = self.inventory.add(&name, instance, Id::of(found));
+                Machine::also_uses(found, entry).machine(name).leftover();
+            }
+            self.record(set, document);
+        }
+        Ok(())
     }
 
     async fn storage(&mut self, listing: &Listing) -> Result<()> {

@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use keelwright_model::{AzureNames, Cluster, Machine, Node, Pool, Size, Stage};
-use keelwright_netplan::Lock;
+use keelwright_model::{Autoscale, AzureNames, Cluster, Machine, Node, Pool, Size, Stage};
+use keelwright_netplan::{Lock, NodeGroups};
 
 use super::arm::Id;
 use super::spec::{
-    Interface, Link, LoadBalancer, Network, PrivateZone, PublicRecord, SecurityGroup, Spec, Subnet,
+    Interface, Link, LoadBalancer, Network, PrivateZone, PublicRecord, ScaleSet, SecurityGroup,
+    Spec, Subnet,
 };
 use crate::common::stage_of;
 use crate::digest::digest;
@@ -28,7 +29,8 @@ pub(super) struct Layout<'a> {
     has_bootstrap: bool,
 }
 
-/// A node, the bastion or the bootstrap machine.
+/// A node, the bastion, the bootstrap machine, or any machine of an autoscaled pool.
+#[derive(Clone)]
 pub(super) struct Host<'a> {
     pub(super) name: String,
     pub(super) node: Option<&'a Node>,
@@ -43,7 +45,19 @@ pub(super) struct Host<'a> {
     pub(super) public: bool,
 }
 
+/// An autoscaled pool.
+pub(super) struct Template<'a> {
+    pub(super) host: Host<'a>,
+    pub(super) node: &'a Node,
+    pub(super) bounds: &'a Autoscale,
+    pub(super) link: Link<ScaleSet>,
+}
+
 impl Host<'_> {
+    pub(super) fn is_spot(&self) -> bool {
+        self.machine.spot == Some(true)
+    }
+
     pub(super) fn serves_api(&self) -> bool {
         matches!(self.stage, Stage::Bootstrap | Stage::ControlPlane)
     }
@@ -162,6 +176,29 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// The subnet of a pool that is in the file, autoscaled or not.
+    pub(super) fn subnet_of(&self, region: &str, pool: &Pool) -> Link<Subnet> {
+        Link::new(
+            self.network(region)
+                .id
+                .child("subnets", &self.names.subnet_of(pool)),
+        )
+    }
+
+    pub(super) fn ranges_of(&self, region: &str, pool: &Pool) -> &'a [IpNet] {
+        match pool.autoscale {
+            Some(_) => self.lock.addresses.autoscaled_subnet(&pool.name),
+            None => self.subnet_ranges(region, &pool.name),
+        }
+    }
+
+    /// A borrowed subnet is never changed, so there the group goes on the interfaces.
+    pub(super) fn interface_security_group(&self, region: &str) -> Option<Link<SecurityGroup>> {
+        self.names
+            .borrowed_network(region)
+            .map(|_| self.security_group(region))
+    }
+
     pub(super) fn interface(&self, machine: &str) -> Link<Interface> {
         self.link(&format!("{machine}-nic"))
     }
@@ -218,6 +255,21 @@ impl<'a> Layout<'a> {
             .chain(self.bastion())
             .chain(self.bootstrap())
             .collect()
+    }
+
+    pub(super) fn templates(&self) -> Vec<Template<'a>> {
+        let groups = NodeGroups::of(self.cluster, self.lock);
+        let templates = self.cluster.pools().iter().filter_map(|pool| {
+            let (bounds, node) = (pool.autoscale.as_ref()?, pool.template.as_ref()?);
+            let (host, link) = (self.node(node), self.link(&groups.name(&pool.name)));
+            Some(Template {
+                host,
+                node,
+                bounds,
+                link,
+            })
+        });
+        templates.collect()
     }
 
     fn node(&self, node: &'a Node) -> Host<'a> {

@@ -56,6 +56,15 @@ impl Source {
         }
     }
 
+    /// Whether it is a managed image, or becomes one.
+    pub(super) fn is_managed(&self) -> bool {
+        match self {
+            Self::Vhd { .. } => true,
+            Self::Azure(OsImage::Resource(id)) => !id.folded().contains("/galleries/"),
+            Self::Azure(_) => false,
+        }
+    }
+
     pub(super) fn parse(text: &str) -> Option<Self> {
         let starts = |prefix| text.to_ascii_lowercase().starts_with(prefix);
         let image = if starts("https://") {

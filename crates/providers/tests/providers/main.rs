@@ -26,6 +26,7 @@ mod azure_neighbours;
 #[cfg(feature = "azure")]
 mod azure_preflight;
 #[cfg(feature = "azure")]
+mod azure_scale_sets;
 mod azure_sharing;
 mod engine;
 #[cfg(all(feature = "azure", feature = "hetzner"))]

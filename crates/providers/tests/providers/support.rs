@@ -25,7 +25,8 @@ pub(crate) fn blueprint(yaml: &str, lock: &Lock, image: &Image) -> Blueprint {
     needs.control_plane_ports = vec![22, 6443];
     needs.worker_ports = vec![22];
     let boot = |name: &String| (name.clone(), Boot::new(image.clone(), "b007"));
-    needs.machines = lock.machines.keys().map(boot).collect();
+    let templates = cluster.templates().map(|it| &it.name);
+    needs.machines = lock.machines.keys().chain(templates).map(boot).collect();
     Blueprint::new(cluster, lock, needs)
 }
 

@@ -4,12 +4,13 @@ use keelwright_model::AzureNames;
 use keelwright_model::releases::addons::azure_controller_tag;
 use serde_json::{Value, json};
 
+use super::autoscaler::{Driver, FOLDER, SECRET};
 use super::helm::Release;
 use super::objects::{self, SYSTEM_NAMESPACE};
 use super::{CloudCredentials, Drivers, Pin, kubernetes_minor, pins, placement};
 use crate::inputs::comma_separated;
 use crate::settings::CONTROL_PLANE_ROLE;
-use crate::{Inputs, Result, azure};
+use crate::{Inputs, Result, autoscale, azure};
 
 const CONTROLLER_REPOSITORY: &str =
     "https://raw.githubusercontent.com/kubernetes-sigs/cloud-provider-azure/master/helm/repo";
@@ -73,18 +74,46 @@ fn release(inputs: Inputs<'_>, _: &CloudCredentials, pin: Pin) -> Result<Release
     })
 }
 
-pub(super) fn autoscaler(inputs: Inputs<'_>) -> Result<super::autoscaler::Driver> {
-    let config = azure::cloud_config(
-        inputs.cluster,
-        inputs.lock,
-        inputs.cluster.provider().location(),
-    )?;
-    let file = format!("{}/azure.json", super::autoscaler::FOLDER);
-    let values = json!({"cloudProvider": "azure", "azureUseManagedIdentityExtension": true, "extraArgs": {"cloud-config": file}});
-    Ok(super::autoscaler::Driver {
-        values,
-        secret: vec![("azure.json", config)],
-    })
+pub(super) fn autoscaler(inputs: Inputs<'_>) -> Result<Driver> {
+    let (cluster, lock) = (inputs.cluster, inputs.lock);
+    let names = cluster.azure_names();
+    let digests = cluster.templates().map(|it| autoscale::digest(inputs, it));
+    let secret = vec![
+        (
+            "azure.json",
+            azure::cloud_config(cluster, lock, cluster.provider().location())?,
+        ),
+        // The chart's Deployment does not start without these four.
+        (
+            "SubscriptionID",
+            names
+                .map(|it| it.settings().subscription.clone())
+                .unwrap_or_default(),
+        ),
+        (
+            "ResourceGroup",
+            names.map(|it| it.group()).unwrap_or_default(),
+        ),
+        ("VMType", "vmss".to_owned()),
+        (
+            "UserAssignedIdentityID",
+            lock.observed
+                .cloud
+                .get(azure::IDENTITY)
+                .cloned()
+                .unwrap_or_default(),
+        ),
+        // Restarts it with a new model: each of its requests repeats the size that it remembers.
+        ("templates", digests.collect::<Result<Vec<_>>>()?.join(" ")),
+    ];
+    let values = json!({
+        "cloudProvider": "azure",
+        "azureUseManagedIdentityExtension": true,
+        // Otherwise the chart makes a Secret of the same name.
+        "secretKeyRefNameOverride": SECRET,
+        "extraArgs": {"cloud-config": format!("{FOLDER}/azure.json")},
+    });
+    Ok(Driver { values, secret })
 }
 
 /// The chart knows the images for each Kubernetes up to its own minor version, and none for a later one.

@@ -23,6 +23,7 @@ const FAMILY_QUOTA: u64 = 1000;
 const REGION_QUOTA: u64 = 2000;
 const ADDRESS_QUOTA: u64 = 1000;
 const ALL_CORES: &str = "cores";
+const SPOT_CORES: &str = "lowPriorityCores";
 
 pub(super) struct Size {
     pub(super) name: String,
@@ -76,6 +77,10 @@ static SIZES: LazyLock<Vec<Size>> = LazyLock::new(|| {
 });
 
 impl Size {
+    pub(super) fn can_be_spot(&self) -> bool {
+        !self.name.starts_with("Standard_B")
+    }
+
     pub(super) fn of(vm: &Value) -> Option<&'static Self> {
         SIZES
             .iter()
@@ -167,6 +172,7 @@ pub(super) fn skus(filter: &str, faults: &Injector) -> Vec<Value> {
                 "CpuArchitectureType",
                 if size.arm { "Arm64" } else { "x64" }.to_owned(),
             ),
+            ("LowPriorityCapable", if size.can_be_spot() { "True" } else { "False" }.to_owned()),
             ("DiskControllerTypes", size.disk_controller().to_owned()),
             ("HyperVGenerations", size.generations().to_owned()),
             (
@@ -197,6 +203,14 @@ if !size.has_trusted_launch() { sku.push("capabilities", json!({"name": "Trusted
         .collect()
 }
 
+/// Spot VMs have a quota of their own.
+fn quotas_of(vm: &Value, size: &'static Size) -> Vec<&'static str> {
+    match vm.is("properties/priority", "Spot") {
+        true => vec![SPOT_CORES],
+        false => vec![size.family.as_str(), ALL_CORES],
+    }
+}
+
 impl Tenant {
     /// Cores in use and allowed, by family and in all, without the VM `except`.
     fn usage(
@@ -209,12 +223,15 @@ impl Tenant {
             .iter()
             .map(|size| (size.family.as_str(), (0, FAMILY_QUOTA)));
         let in_all = faults.core_quota().unwrap_or(REGION_QUOTA);
-        let mut usage: BTreeMap<_, _> = families.chain([(ALL_CORES, (0, in_all))]).collect();
+        let mut usage: BTreeMap<_, _> = families
+            .chain([(ALL_CORES, (0, in_all)), (SPOT_CORES, (0, in_all))])
+            .collect();
         let vms = self
             .all(kinds::VM)
+            .chain(self.all(kinds::INSTANCE))
             .filter(|vm| vm.body.is("location", region) && !vm.body.is("id", except));
-        for size in vms.filter_map(|vm| Size::of(&vm.body)) {
-            for name in [size.family.as_str(), ALL_CORES] {
+        for (vm, size) in vms.filter_map(|vm| Some((vm, Size::of(&vm.body)?))) {
+            for name in quotas_of(&vm.body, size) {
                 usage.entry(name).or_default().0 += size.cores;
             }
         }
@@ -230,9 +247,9 @@ impl Tenant {
         (used as u64, faults.address_quota().unwrap_or(ADDRESS_QUOTA))
     }
 
-    pub(super) fn has_quota_for(&self, vm: &Value, size: &Size, faults: &Injector) -> bool {
+    pub(super) fn has_quota_for(&self, vm: &Value, size: &'static Size, faults: &Injector) -> bool {
         let usage = self.usage(vm.text("location"), vm.text("id"), faults);
-        [size.family.as_str(), ALL_CORES]
+        quotas_of(vm, size)
             .iter()
             .filter_map(|name| usage.get(name))
             .all(|(used, limit)| used + size.cores <= *limit)

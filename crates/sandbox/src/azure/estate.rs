@@ -29,6 +29,7 @@ impl Estate {
         let images = cluster
             .nodes()
             .iter()
+            .chain(cluster.templates())
             .filter_map(|node| node.machine.image.as_ref());
         let mut estate = Self {
             images: images
@@ -64,6 +65,7 @@ impl Estate {
         let nodes = cluster
             .nodes()
             .iter()
+            .chain(cluster.templates())
             .map(|node| (&node.machine, node.location.as_str()));
         for (machine, location) in
             nodes.chain(bastion.iter().map(|it| (it, cluster.bastion_location())))

@@ -135,7 +135,12 @@ impl Tenant {
         Ok(())
     }
 
-    fn choose_address(&self, owner: &Id, configuration: &Value, own: &[IpAddr]) -> Result<IpAddr> {
+    pub(super) fn choose_address(
+        &self,
+        owner: &Id,
+        configuration: &Value,
+        own: &[IpAddr],
+    ) -> Result<IpAddr> {
         let subnet = self.follow(configuration, "properties/subnet");
         let range = subnet_ranges(subnet)?
             .into_iter()
@@ -150,7 +155,11 @@ impl Tenant {
             .users(subnet.text("id"))
             .filter(|(user, _)| !user.body.is("id", &owner.text));
         let taken: BTreeSet<_> = others
-            .filter_map(|(_, user)| private_address(self.find(user)))
+            .flat_map(|(entry, user)| {
+                private_address(self.find(user))
+                    .into_iter()
+                    .chain(entry.addresses.iter().copied())
+            })
             .chain(own.iter().copied())
             .collect();
         // `hosts` leaves out the first and the last address of IPv4 ranges, but not of IPv6 ones.

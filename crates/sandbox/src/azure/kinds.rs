@@ -3,7 +3,8 @@
 use super::error::Result;
 use super::write::Write;
 use super::{
-    Tenant, balancers, compute, dns, identity, interfaces, networks, security, storage, vms,
+    Tenant, balancers, compute, dns, identity, interfaces, networks, scale_sets, security, storage,
+    vms,
 };
 
 /// How a write or a delete is answered.
@@ -100,6 +101,8 @@ pub(super) const BALANCER: &str = "Microsoft.Network/loadBalancers";
 pub(super) const INTERFACE: &str = "Microsoft.Network/networkInterfaces";
 pub(super) const LINK: &str = "Microsoft.Network/privateDnsZones/virtualNetworkLinks";
 pub(super) const VM: &str = "Microsoft.Compute/virtualMachines";
+pub(super) const SCALE_SET: &str = "Microsoft.Compute/virtualMachineScaleSets";
+pub(super) const INSTANCE: &str = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines";
 pub(super) const DISK: &str = "Microsoft.Compute/disks";
 pub(super) const IDENTITY: &str = "Microsoft.ManagedIdentity/userAssignedIdentities";
 pub(super) const ROLE_ASSIGNMENT: &str = "Microsoft.Authorization/roleAssignments";
@@ -142,6 +145,8 @@ static KINDS: &[Kind] = &[
     Kind { name: "Microsoft.Network/privateDnsZones/SRV", ..RECORD },
     Kind { name: "Microsoft.Network/privateDnsZones/TXT", ..RECORD },
     Kind { name: VM, listed_as: "machine", etag: Etag::Counter, prepare: vms::prepare, ..COMPUTE_RESOURCE },
+    Kind { name: SCALE_SET, listed_as: "scaleSet", etag: Etag::Counter, prepare: scale_sets::prepare, ..COMPUTE_RESOURCE },
+    Kind { name: INSTANCE, listed_as: "machine", etag: Etag::Counter, prepare: scale_sets::prepare_instance, ..COMPUTE_RESOURCE },
     Kind { name: DISK, listed_as: "volume", put: Manner::Accepted, in_use: "OperationNotAllowed",
         prepare: compute::prepare_disk, ..COMPUTE_RESOURCE },
     Kind { name: "Microsoft.Compute/diskEncryptionSets", listed_as: "diskEncryptionSet", in_use: "OperationNotAllowed", ..COMPUTE_RESOURCE },

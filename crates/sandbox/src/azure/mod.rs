@@ -20,6 +20,7 @@ mod names;
 mod networks;
 mod operations;
 mod routes;
+mod scale_sets;
 mod security;
 mod storage;
 mod store;
@@ -117,10 +118,12 @@ impl Tenant {
     fn listed(&self) -> Vec<(String, Resource)> {
         let mut listed = Vec::new();
         for (key, entry) in &self.entries {
-            listed.extend(
-                self.listed_as(key, entry)
-                    .map(|kind| (key.clone(), Resource::new(kind, entry.body.text("name")))),
-            );
+            listed.extend(self.listed_as(key, entry).map(|kind| {
+                (
+                    key.clone(),
+                    Resource::new(kind, scale_sets::listed_name(entry)),
+                )
+            }));
             for (list, kind) in [
                 ("properties/subnets", "subnet"),
                 (networks::PEERINGS, "peering"),

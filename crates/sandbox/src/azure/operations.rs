@@ -118,6 +118,9 @@ impl Tenant {
                     entry.set_state("Succeeded");
                     entry.guest.running |= !entry.provisioned;
                     entry.provisioned = true;
+                    if entry.is(super::kinds::SCALE_SET) {
+                        self.start_instances(key);
+                    }
                 }
                 Effect::Power(on) => {
                     entry.set_state("Succeeded");

@@ -253,7 +253,11 @@ impl Tenant {
         let inside = self
             .entries
             .iter()
-            .filter(|(key, entry)| is_within(key, &group.key()) && !entry.is(kinds::GROUP))
+            .filter(|(key, entry)| {
+                is_within(key, &group.key())
+                    && !entry.is(kinds::GROUP)
+                    && !entry.is(kinds::INSTANCE)
+            })
             .map(|(_, entry)| entry);
         let summarise = |entry: &Entry| {
             let mut summary = self.view(entry);

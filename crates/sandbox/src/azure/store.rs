@@ -12,7 +12,7 @@ use crate::json::Document;
 use crate::machines::Image;
 
 /// Fields that say who refers to a resource. They are worked out for each reply, and ignored in requests.
-const BACK_REFERENCES: [(&str, &str, &str, bool); 7] = [
+const BACK_REFERENCES: [(&str, &str, &str, bool); 8] = [
     ("/disks/", kinds::VM, "managedBy", false),
     (
         "/networkinterfaces/",
@@ -40,6 +40,12 @@ const BACK_REFERENCES: [(&str, &str, &str, bool); 7] = [
         true,
     ),
     (
+        "/backendaddresspools/",
+        kinds::INSTANCE,
+        "properties/backendIPConfigurations",
+        true,
+    ),
+    (
         "/networksecuritygroups/",
         kinds::NETWORK,
         "properties/subnets",
@@ -58,6 +64,12 @@ pub(super) struct Entry {
     /// What a VM or an image boots.
     pub(super) image: Image,
     pub(super) guest: Guest,
+    /// How many instances a scale set has ever had.
+    #[serde(default)]
+    pub(super) instances_made: u64,
+    /// The private addresses of a scale set's instance.
+    #[serde(default)]
+    pub(super) addresses: Vec<std::net::IpAddr>,
 }
 
 /// What a VM has that its document does not show.
@@ -308,6 +320,7 @@ impl Tenant {
 
     /// Deletes a resource with all that is inside it, and what a VM was told to take along.
     pub(super) fn erase(&mut self, key: &str) {
+        self.shrink_by(key);
         let dependants = self
             .entry(key)
             .map(|entry| super::vms::taken_along(&entry.body))

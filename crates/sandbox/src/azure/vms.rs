@@ -132,7 +132,7 @@ pub(super) fn prepare(tenant: &mut Tenant, write: &mut Write<'_, '_>) -> Result<
 }
 
 /// Checks the OS profile, and takes out of it what replies never show.
-fn take_secrets(write: &mut Write<'_, '_>) -> Result<()> {
+pub(super) fn take_secrets(write: &mut Write<'_, '_>) -> Result<()> {
     let body = &mut write.entry.body;
     let password = body.unset("properties/osProfile/adminPassword");
     let custom_data = body
@@ -247,7 +247,7 @@ pub(super) fn status(vm: &Entry) -> Value {
 }
 
 impl Tenant {
-    fn check_placement(&self, write: &Write<'_, '_>, size: &Size) -> Result<()> {
+    fn check_placement(&self, write: &Write<'_, '_>, size: &'static Size) -> Result<()> {
         let body = &write.entry.body;
         catalogue::check_zones(body)?;
         let set = self.follow(body, "properties/availabilitySet");
@@ -353,7 +353,7 @@ impl Tenant {
         !image.is_empty() && readers.count() >= DEPLOYMENTS_PER_IMAGE
     }
 
-    fn resolve_image(&self, vm: &Value, size: &Size) -> Result<Image> {
+    pub(super) fn resolve_image(&self, vm: &Value, size: &Size) -> Result<Image> {
         let reference = vm.at(IMAGE);
         let urn = ["publisher", "offer", "sku", "version"].map(|key| reference.text(key));
         let names = [

@@ -13,7 +13,7 @@ use super::interfaces::{CONFIGURATIONS, POOLS, private_address};
 use super::networks::PEERINGS;
 use super::store::Entry;
 use super::vms::{DATA_DISKS, INTERFACES, OS_DISK, PUBLIC_KEYS};
-use super::{Tenant, kinds, security};
+use super::{Tenant, kinds, scale_sets, security};
 use crate::json::Document;
 use crate::machines::{
     Disk, FirewallRule, HealthCheck, Interface, Listener, LoadBalancer, Machine, Network, WayOut,
@@ -55,6 +55,7 @@ impl Tenant {
             }));
         world.machines.extend(
             self.all(kinds::VM)
+                .chain(self.all(kinds::INSTANCE))
                 .filter(|vm| vm.provisioned)
                 .map(|vm| self.machine(vm)),
         );
@@ -78,10 +79,12 @@ impl Tenant {
 
     fn machine(&self, vm: &Entry) -> Machine {
         let body = &vm.body;
+        let own = scale_sets::interface(vm);
         let nics: Vec<_> = body
             .items(INTERFACES)
             .iter()
             .map(|nic| self.find(nic.text("id")))
+            .chain(&own)
             .collect();
         let primary = nics.first().copied().unwrap_or(&Value::Null);
         let bytes = |disk: &Value| disk.number(DISK_SIZE).unwrap_or_default() << 30;
@@ -97,7 +100,9 @@ impl Tenant {
         });
         Machine {
             id: global(vm),
-            name: body.text("properties/osProfile/computerName").to_owned(),
+            name: body
+                .text("properties/osProfile/computerName")
+                .to_lowercase(),
             provider_id: format!("azure://{}", body.text("id")),
             running: vm.guest.running,
             reboots: vm.guest.reboots,
@@ -126,7 +131,10 @@ impl Tenant {
             } else {
                 WayOut::None
             },
-            boot_disk_size: bytes(self.follow(body.at(OS_DISK), "managedDisk")),
+            boot_disk_size: match own {
+                Some(_) => body.at(OS_DISK).number("diskSizeGB").unwrap_or_default() << 30,
+                None => bytes(self.follow(body.at(OS_DISK), "managedDisk")),
+            },
             disks: disks.collect(),
             ..Machine::default()
         }
@@ -210,10 +218,10 @@ impl Tenant {
                 let port = |key| u16::try_from(rule.number(key)?).ok();
                 let vms = self
                     .users(rule.text("backendAddressPool/id"))
-                    .flat_map(|(nic, _)| self.users(nic.body.text("id")));
+                    .flat_map(|(nic, _)| self.users(nic.body.text("id")).chain([(nic, "")]));
                 let targets = vms
                     .map(|(vm, _)| vm)
-                    .filter(|vm| vm.is(kinds::VM))
+                    .filter(|vm| vm.is(kinds::VM) || vm.is(kinds::INSTANCE))
                     .map(global)
                     .collect();
                 Some(Listener {

@@ -239,7 +239,7 @@ impl Builder<'_> {
             )
         } else {
             Frontend::Internal {
-                subnet: self.layout.subnet(region, &pool.name),
+                subnet: self.layout.subnet_of(region, pool),
                 address: None,
                 ipv6,
             }

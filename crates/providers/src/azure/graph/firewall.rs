@@ -73,7 +73,11 @@ impl Builder<'_> {
             .iter()
             .filter(|host| host.node.is_some() && host.pool == pool.name && host.region == region)
             .flat_map(|host| host.addresses);
-        let to = texts(addresses.filter(|address| address.is_ipv6() == ipv6));
+        let mut to = texts(addresses.filter(|address| address.is_ipv6() == ipv6));
+        if pool.autoscale.is_some() {
+            let ranges = self.layout.ranges_of(region, pool).iter();
+            to = texts(ranges.filter(|range| range.addr().is_ipv6() == ipv6));
+        }
         for (index, port) in pool.ports.iter().enumerate() {
             let from = if port.from.is_empty() {
                 texts([ANYONE])

@@ -12,27 +12,14 @@ use crate::azure::spec::{
 use crate::digest::digest;
 use crate::{Error, Result};
 
-const USUAL_DISK: Size = Size::from_gib(64);
+pub(super) const USUAL_DISK: Size = Size::from_gib(64);
 const OPENSHIFT_DISK: Size = Size::from_gib(128);
 const LONGEST_TAG: usize = 256;
 
 impl Builder<'_> {
     pub(super) fn machine(&mut self, host: &Host<'_>) -> Result<()> {
         let (cluster, boot) = (self.layout.cluster, self.blueprint.boot(&host.name)?);
-        let unusable = || {
-            Error::permanent(format!(
-                "the image of {} is in no form that Azure takes",
-                host.name
-            ))
-            .with_fix(FORMS)
-        };
-        let (image, imported) = match Source::of(&host.machine, &boot.image).ok_or_else(unusable)? {
-            Source::Azure(image) => (image, None),
-            Source::Vhd { url, fingerprint } => {
-                let link = self.import(host.region, url, &fingerprint);
-                (OsImage::Resource(link.id.clone()), Some(link))
-            }
-        };
+        let (image, imported) = self.image_of(host, true)?;
         let boot_container = (host.stage == Stage::Bootstrap).then(|| self.boot_container(host));
         self.bootstrap_rule(host);
         let usual_disk = if cluster.installation().is_some() {
@@ -74,6 +61,31 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// The image that it boots from, and the same again if we import that.
+    pub(super) fn image_of(
+        &mut self,
+        host: &Host<'_>,
+        on_demand: bool,
+    ) -> Result<(OsImage, Option<Link<DiskImage>>)> {
+        let boot = self.blueprint.boot(&host.name)?;
+        let unusable = || {
+            Error::permanent(format!(
+                "the image of {} is in no form that Azure takes",
+                host.name
+            ))
+            .with_fix(FORMS)
+        };
+        Ok(
+            match Source::of(&host.machine, &boot.image).ok_or_else(unusable)? {
+                Source::Azure(image) => (image, None),
+                Source::Vhd { url, fingerprint } => {
+                    let link = self.import(host.region, url, &fingerprint, on_demand);
+                    (OsImage::Resource(link.id.clone()), Some(link))
+                }
+            },
+        )
+    }
+
     fn interface(&mut self, host: &Host<'_>) -> Link<Interface> {
         let layout = self.layout;
         let public_ip = host
@@ -94,10 +106,7 @@ impl Builder<'_> {
             subnet: Some(layout.subnet(host.region, host.pool)),
             addresses: host.addresses.to_vec(),
             pools: self.memberships(host),
-            security_group: layout
-                .names
-                .borrowed_network(host.region)
-                .map(|_| layout.security_group(host.region)),
+            security_group: layout.interface_security_group(host.region),
         };
         let link = layout.interface(&host.name);
         self.add_to(host, &link, interface);
@@ -148,21 +157,30 @@ impl Builder<'_> {
     }
 
     /// A managed image serves only the region whose storage it was made from.
-    fn import(&mut self, region: &str, url: String, fingerprint: &str) -> Link<DiskImage> {
+    fn import(
+        &mut self,
+        region: &str,
+        url: String,
+        fingerprint: &str,
+        on_demand: bool,
+    ) -> Link<DiskImage> {
         let name = format!("image-{fingerprint}");
         let image = self.layout.link(&self.layout.names.regional(region, &name));
         if self.lacks(&image) {
             let (link, container) = self.container(region, &name);
             self.add(&link, region, container).on_demand();
-            self.add(
-                &image,
-                region,
-                DiskImage {
-                    import: Some((url, link.clone())),
-                },
-            )
-            .after(&link.reference())
-            .on_demand();
+            let entry = self
+                .add(
+                    &image,
+                    region,
+                    DiskImage {
+                        import: Some((url, link.clone())),
+                    },
+                )
+                .after(&link.reference());
+            if on_demand {
+                entry.on_demand();
+            }
         }
         image
     }
@@ -190,7 +208,7 @@ impl Builder<'_> {
 
 /// What a machine's tag says of the image setting. A URL loses its query, which may be a signature,
 /// and its pin, which replaces no machine.
-fn image_setting(setting: Option<&str>) -> String {
+pub(super) fn image_setting(setting: Option<&str>) -> String {
     let setting = setting
         .and_then(|setting| setting.split(['?', '#']).next())
         .unwrap_or("default");

@@ -6,10 +6,12 @@ mod firewall;
 mod identity;
 mod machines;
 mod networks;
+mod scale_sets;
 #[cfg(test)]
 mod tests;
 
 pub(super) use self::balancers::role_of;
+pub(super) use self::scale_sets::node_tags;
 use super::layout::{Host, Layout};
 use super::mark::Tags;
 use super::spec::{Group, Link, Managed, Spec};
@@ -45,6 +47,10 @@ pub(super) fn build(blueprint: &Blueprint, inventory: &Inventory) -> Result<Grap
         builder.balancers(region);
     }
     builder.dns();
+    // First, since machines would have an image that they share made only on demand.
+    for template in layout.templates() {
+        builder.scale_set(&template)?;
+    }
     for host in &hosts {
         builder.machine(host)?;
     }

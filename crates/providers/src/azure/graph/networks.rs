@@ -43,19 +43,29 @@ impl Builder<'_> {
             .iter()
             .filter(|host| host.region == region)
             .map(|host| host.pool);
-        let pools: BTreeSet<&str> = layout
+        let (autoscaled, counted): (Vec<_>, Vec<_>) = layout
             .pools_in(region)
             .into_iter()
-            .map(|pool| &*pool.name)
-            .chain(of_hosts)
-            .chain(frontend)
-            .collect();
-        for pool in pools {
-            let link = layout.subnet(region, pool);
+            .partition(|pool| pool.autoscale.is_some());
+        let counted = counted.into_iter().map(|pool| &*pool.name);
+        let pools: BTreeSet<&str> = counted.chain(of_hosts).chain(frontend).collect();
+        let planned = pools.into_iter().map(|pool| {
+            (
+                layout.subnet(region, pool),
+                layout.subnet_ranges(region, pool),
+            )
+        });
+        let autoscaled = autoscaled.into_iter().map(|pool| {
+            (
+                layout.subnet_of(region, pool),
+                layout.ranges_of(region, pool),
+            )
+        });
+        for (link, ranges) in planned.chain(autoscaled) {
             let found = self.found(&link);
             let subnet = Subnet {
                 network: network.clone(),
-                cidr: sorted(texts(layout.subnet_ranges(region, pool))),
+                cidr: sorted(texts(ranges)),
                 security_group: Some(layout.security_group(region)),
                 nat_gateway: nat_gateway
                     .clone()

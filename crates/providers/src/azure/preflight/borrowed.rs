@@ -73,7 +73,7 @@ impl Inspection<'_> {
 
     fn borrowed_subnet(&mut self, region: &str, pool: &Pool, network: &Value) {
         let (name, path) = (
-            self.layout.names.subnet(&pool.name),
+            self.layout.names.subnet_of(pool),
             pool.path.key("existingSubnet"),
         );
         let subnets = list(network, "/properties/subnets");
@@ -103,7 +103,7 @@ impl Inspection<'_> {
             .iter()
             .filter_map(|prefix| prefix.parse().ok())
             .collect();
-        for planned in self.layout.subnet_ranges(region, &pool.name) {
+        for planned in self.layout.ranges_of(region, pool) {
             if !ranges.iter().any(|range| range.contains(planned)) {
                 let cause = format!(
                     "{planned} lies outside subnet {name}, which has {}",
@@ -113,6 +113,12 @@ impl Inspection<'_> {
                     pool.path.key("subnet"),
                     cause,
                     "set `subnet` to that range, or to a part of it",
+                );
+            } else if pool.autoscale.is_some() && !ranges.contains(planned) {
+                self.refuse(
+                    pool.path.key("subnet"),
+                    format!("Azure gives autoscaled nodes any address of subnet {name}, and {planned} is only a part of it"),
+                    "give the pool a subnet to itself, and set `subnet` to all of its range",
                 );
             }
         }

@@ -6,20 +6,22 @@ mod image;
 mod moves;
 mod network;
 mod permissions;
+mod scale_sets;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_model::{KeyPath, Problem, Stage};
+use keelwright_model::{AzureNames, KeyPath, Problem, Stage};
 
 use super::Azure;
 use super::catalogue::{Catalogue, Sku, Usage};
 use super::layout::{Host, Layout, STANDARD_DISK};
 use super::os_image::Source;
-use super::spec::{Machine, Managed};
+use super::spec::{Machine, Managed, ScaleSet, Spec as _};
 use crate::common::distinct;
 use crate::{Action, Blueprint, Change, ErrorClass, Inventory, Preflight, Result, kind};
 
 const ALL_CORES: &str = "cores";
+const SPOT_CORES: &str = "lowPriorityCores";
 const MOST_ALTERNATIVES: usize = 5;
 
 struct Inspection<'a> {
@@ -58,13 +60,24 @@ pub(super) async fn run(
         .filter(|change| change.kind == kind::MACHINE)
         .map(|change| &*change.name)
         .collect();
-    let replaced: BTreeSet<&str> = planned()
+    let mut replaced: BTreeSet<&str> = planned()
         .filter(|change| change.kind == kind::MACHINE && change.action == Action::Replace)
         .map(|change| &*change.name)
         .collect();
     let mut hosts = inspection.layout.hosts();
     hosts.retain(|host| changed.contains(&*host.name));
-    let regions: BTreeSet<&str> = hosts.iter().map(|host| host.region).collect();
+    let mut templates = inspection.layout.templates();
+    templates.retain(|it| {
+        planned().any(|change| change.kind == ScaleSet::KIND && change.name == it.link.id.label())
+    });
+    if !templates.is_empty() {
+        inspection
+            .findings
+            .resolved
+            .insert(AzureNames::VM_TYPE.to_owned(), "vmss".to_owned());
+    }
+    let all = hosts.iter().chain(templates.iter().map(|it| &it.host));
+    let regions: BTreeSet<&str> = all.map(|host| host.region).collect();
     let offers = futures::future::try_join_all(regions.iter().map(|region| async {
         futures::try_join!(
             azure.catalogue(region),
@@ -72,12 +85,20 @@ pub(super) async fn run(
         )
     }));
     for (region, (catalogue, usages)) in regions.iter().zip(offers.await?) {
-        let here: Vec<&Host<'_>> = hosts.iter().filter(|host| host.region == *region).collect();
+        let mut here: Vec<&Host<'_>> = hosts.iter().filter(|host| host.region == *region).collect();
         for host in &here {
             inspection.size(host, &catalogue);
         }
+        let sets = templates.iter().filter(|it| it.host.region == *region);
+        let lacking = Vec::from_iter(
+            sets.flat_map(|it| inspection.scale_set(it, inventory, (&catalogue, &usages))),
+        );
+        here.extend(&lacking);
         inspection.quota(&here, &replaced, inventory, (region, &catalogue, &usages));
     }
+    // Their nodes are about to be replaced.
+    replaced.extend(templates.iter().map(|it| &*it.node.name));
+    hosts.extend(templates.iter().map(|it| it.host.clone()));
     inspection.images(blueprint, &hosts, &replaced).await?;
     inspection.encryption_sets(&hosts).await?;
     Ok(Preflight {
@@ -215,9 +236,9 @@ impl Inspection<'_> {
                 .get::<Managed<Machine>>(&host.name)
                 .filter(|found| found.spec.region() == region)
                 .and_then(|found| catalogue.size(&found.spec.spec.size));
-            for quota in new.family.as_deref().into_iter().chain([ALL_CORES]) {
+            for quota in quotas_of(host, new) {
                 let cores = |size: &Sku| {
-                    let counts = quota == ALL_CORES || size.family.as_deref() == Some(quota);
+                    let counts = quotas_of(host, size).contains(&quota);
                     let cores = size.count("vCPUs").filter(|_| counts);
                     cores
                         .and_then(|it| i64::try_from(it).ok())
@@ -243,6 +264,18 @@ impl Inspection<'_> {
             }
         }
     }
+}
+
+/// The quotas that its cores count against.
+fn quotas_of<'s>(host: &Host<'_>, size: &'s Sku) -> Vec<&'s str> {
+    if host.is_spot() {
+        return vec![SPOT_CORES];
+    }
+    size.family
+        .as_deref()
+        .into_iter()
+        .chain([ALL_CORES])
+        .collect()
 }
 
 fn alternatives(name: &str, catalogue: &Catalogue) -> String {

@@ -7,7 +7,8 @@ use super::{Inspection, if_told};
 use crate::azure::arm::{Api, Id};
 use crate::azure::spec::{
     AvailabilitySet, Disk, DiskImage, Identity, Interface, LoadBalancer, Machine, NatGateway,
-    Network, PrivateZone, PublicIp, Role, RouteTable, SecurityGroup, Spec, StorageAccount,
+    Network, PrivateZone, PublicIp, Role, RouteTable, ScaleSet, SecurityGroup, Spec,
+    StorageAccount,
 };
 use crate::{Change, Resource, Result};
 
@@ -17,7 +18,7 @@ const PERMISSIONS: Api = Api {
 };
 
 /// The kinds that lie directly in the cluster's group.
-const KINDS: [(&str, Api); 14] = [
+const KINDS: [(&str, Api); 15] = [
     of::<AvailabilitySet>(),
     of::<Disk>(),
     of::<DiskImage>(),
@@ -30,6 +31,7 @@ const KINDS: [(&str, Api); 14] = [
     of::<PrivateZone>(),
     of::<PublicIp>(),
     of::<RouteTable>(),
+    of::<ScaleSet>(),
     of::<SecurityGroup>(),
     of::<StorageAccount>(),
 ];

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Link, PublicIp, Spec, Subnet, family};
+use super::{Cx, Link, Managed, PublicIp, ScaleSet, Spec, Subnet, family};
 use crate::azure::arm::{Api, Id};
 use crate::azure::document::{Ours, entry_name, list, number, text};
-use crate::{Effect, InventoryEntry};
+use crate::{Effect, InventoryEntry, Result};
 
 const FRONTENDS: &str = "/properties/frontendIPConfigurations";
 const POOLS: &str = "/properties/backendAddressPools";
@@ -68,6 +69,7 @@ impl LoadBalancer {
     }
 }
 
+#[async_trait]
 impl Spec for LoadBalancer {
     const KIND: &'static str = "loadBalancer";
     const API: Api = Api::network("loadBalancers");
@@ -140,6 +142,18 @@ impl Spec for LoadBalancer {
                 .any(|other| other.eq_ignore_ascii_case(pool))
         };
         (field == "pools" && self.pools.iter().all(exists)).then_some(Effect::Ignore)
+    }
+
+    /// A scale set holds on to a pool even while it has no instance in it.
+    async fn write(wanted: &Managed<Self>, found: &Value, cx: &Cx<'_>) -> Result<Value> {
+        let mut wanted = wanted.clone();
+        cx.with_inventory(|inventory| {
+            let sets = inventory.all::<Managed<ScaleSet>>();
+            let held = sets.flat_map(|(_, set)| &set.spec.spec.wiring.pools);
+            let held = held.filter(|it| it.balancer.id == wanted.id && Ours::SHARED.owns(&it.pool));
+            wanted.spec.pools.extend(held.map(|it| it.pool.clone()));
+        });
+        wanted.put(&wanted.body(found, cx), found, cx).await
     }
 
     fn also_uses<'a>(document: &Value, entry: InventoryEntry<'a>) -> InventoryEntry<'a> {

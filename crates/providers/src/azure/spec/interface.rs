@@ -23,8 +23,28 @@ pub(in crate::azure) struct Membership {
 }
 
 impl Membership {
-    fn id(&self) -> Id {
+    pub(super) fn id(&self) -> Id {
         self.balancer.id.child("backendAddressPools", &self.pool)
+    }
+
+    /// Those of an IP configuration.
+    pub(super) fn of(configuration: &Value, ipv6: bool) -> impl Iterator<Item = Self> {
+        let pools = list(configuration, "/properties/loadBalancerBackendAddressPools");
+        pools.iter().map(Id::of).map(move |pool| Self {
+            balancer: Link::new(pool.parent()),
+            pool: pool.name().to_owned(),
+            ipv6,
+        })
+    }
+
+    /// The cloud controller puts nodes into pools of its own, which do not count.
+    pub(super) fn are_met(wanted: &[Self], found: &[Self]) -> bool {
+        let within =
+            |pool: &Self, pools: &[Self]| pools.iter().any(|other| other.id() == pool.id());
+        wanted.iter().all(|pool| within(pool, found))
+            && found
+                .iter()
+                .all(|pool| !Ours::SHARED.owns(&pool.pool) || within(pool, wanted))
     }
 }
 
@@ -55,16 +75,9 @@ impl Spec for Interface {
                 .find(|it| entry_name(it).eq_ignore_ascii_case(name))
         };
         let configurations: Vec<_> = NAMES.iter().filter_map(named).collect();
-        let pools = configurations.iter().flat_map(|configuration| {
-            let pools = list(configuration, "/properties/loadBalancerBackendAddressPools")
-                .iter()
-                .map(Id::of);
-            pools.map(move |pool| Membership {
-                balancer: Link::new(pool.parent()),
-                pool: pool.name().to_owned(),
-                ipv6: is_ipv6(configuration),
-            })
-        });
+        let pools = configurations
+            .iter()
+            .flat_map(|it| Membership::of(it, is_ipv6(it)));
         Self {
             subnet: configurations
                 .first()
@@ -109,21 +122,10 @@ impl Spec for Interface {
     }
 
     fn effect(&self, field: &str, found: &Self) -> Option<Effect> {
-        let within = |pool: &Membership, pools: &[Membership]| {
-            pools.iter().any(|other| other.id() == pool.id())
-        };
         match field {
             "subnet" | "addresses" => Some(Effect::Replace),
             "securityGroup" if self.security_group.is_none() => Some(Effect::Ignore),
-            // The cloud controller puts nodes into pools of its own.
-            "pools" => {
-                let joined = self.pools.iter().all(|pool| within(pool, &found.pools));
-                let left = found
-                    .pools
-                    .iter()
-                    .all(|pool| !Ours::SHARED.owns(&pool.pool) || within(pool, &self.pools));
-                (joined && left).then_some(Effect::Ignore)
-            }
+            "pools" => Membership::are_met(&self.pools, &found.pools).then_some(Effect::Ignore),
             _ => None,
         }
     }

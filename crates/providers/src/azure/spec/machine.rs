@@ -23,8 +23,8 @@ use crate::common::after_putting_back;
 use crate::http::Method;
 use crate::{Effect, Error, InventoryEntry, Result, kind};
 
-const BOOT: &str = "keelwright-boot";
-const IMAGE: &str = "keelwright-image";
+pub(super) const BOOT: &str = "keelwright-boot";
+pub(super) const IMAGE: &str = "keelwright-image";
 const DATA_DISKS: &str = "/properties/storageProfile/dataDisks";
 const MOST_CUSTOM_DATA: usize = 65_535;
 /// One image serves 20 new machines at a time. Workers must not take the places of the machines that they may wait for.
@@ -74,6 +74,29 @@ pub(in crate::azure) struct Launch {
     pub(in crate::azure) is_worker: bool,
     /// Where to put boot data that is too large and too secret for the machine's own record.
     pub(in crate::azure) boot_container: Option<Link<Container>>,
+}
+
+impl Launch {
+    /// The part of a profile that a machine and a scale set have alike.
+    pub(super) fn profile(&self, custom_data: &[u8], cx: &Cx<'_>) -> Result<Value> {
+        if custom_data.len() > MOST_CUSTOM_DATA {
+            let error = Error::permanent(format!(
+                "its user data has {} bytes, and Azure takes {MOST_CUSTOM_DATA}",
+                custom_data.len()
+            ));
+            return Err(error.with_fix("shorten os.commands or os.packages"));
+        }
+        let key = json!({"path": format!("/home/{ADMINISTRATOR}/.ssh/authorized_keys"), "keyData": cx.blueprint().needs.ssh_public_key});
+        Ok(json!({
+            "storageProfile": {"imageReference": self.image.reference(&cx.blueprint().lock)},
+            "osProfile": {
+                "adminUsername": ADMINISTRATOR,
+                "customData": (!custom_data.is_empty()).then(|| BASE64_STANDARD.encode(custom_data)),
+                "allowExtensionOperations": self.agent,
+                "linuxConfiguration": {"disablePasswordAuthentication": true, "provisionVMAgent": self.agent, "ssh": {"publicKeys": [key]}},
+            },
+        }))
+    }
 }
 
 impl Machine {
@@ -328,24 +351,8 @@ impl Managed<Machine> {
         if let Some(container) = &launch.boot_container {
             custom_data = ignition::publish(cx.provider(), &container.id, custom_data).await?;
         }
-        if custom_data.len() > MOST_CUSTOM_DATA {
-            let error = Error::permanent(format!(
-                "its user data has {} bytes, and Azure takes {MOST_CUSTOM_DATA}",
-                custom_data.len()
-            ));
-            return Err(error.with_fix("shorten os.commands or os.packages"));
-        }
-        let key = json!({"path": format!("/home/{ADMINISTRATOR}/.ssh/authorized_keys"), "keyData": cx.blueprint().needs.ssh_public_key});
-        let first_boot = json!({"properties": {
-            "storageProfile": {"imageReference": launch.image.reference(&cx.blueprint().lock)},
-            "osProfile": {
-                "computerName": self.id.name(),
-                "adminUsername": ADMINISTRATOR,
-                "customData": (!custom_data.is_empty()).then(|| BASE64_STANDARD.encode(&custom_data)),
-                "allowExtensionOperations": launch.agent,
-                "linuxConfiguration": {"disablePasswordAuthentication": true, "provisionVMAgent": launch.agent, "ssh": {"publicKeys": [key]}},
-            },
-        }});
+        let mut first_boot = json!({"properties": launch.profile(&custom_data, cx)?});
+        first_boot["properties"]["osProfile"]["computerName"] = self.id.name().into();
         self.put(&Ours::SHARED.merge(&first_boot, &body), &Value::Null, cx)
             .await
     }
