@@ -8,6 +8,9 @@ use keelwright_tests::{Shape, Trial, listed};
 use serde_json::{Value, json};
 
 scenarios!(
+    azure_k3s: Azure K3s,
+    azure_kubeadm: Azure Kubeadm,
+    azure_talos: Azure Talos,
     hetzner_k3s: Hetzner K3s,
     hetzner_kubeadm: Hetzner Kubeadm,
     hetzner_talos: Hetzner Talos

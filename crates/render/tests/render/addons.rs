@@ -325,6 +325,35 @@ fn azures_disk_driver_restarts_when_its_secret_changes() {
 }
 
 #[test]
+fn azure_is_told_of_scale_sets_from_the_first_autoscaled_pool_on() {
+    let pools = "pools:
+  - {name: control, role: controlPlane, count: 1, machine: {type: Standard_D2s_v5}}
+  - {name: burst, autoscale: {min: 0, max: 3}, machine: {type: Standard_D2s_v5}}";
+    let parts = [HETZNER, AZURE, KUBEADM, pools];
+    let config = Site::new(&parts).yaml("azure-westus2.json");
+    assert_eq!(
+        [&config["vmType"], &config["subnetName"]],
+        ["vmss", "shop-control-subnet"]
+    );
+    let autoscaler = addon(&parts, "cluster-autoscaler");
+    let secret = autoscaler
+        .objects
+        .iter()
+        .find(|it| it["kind"] == "Secret")
+        .unwrap();
+    assert_eq!(
+        values(&autoscaler)["secretKeyRefNameOverride"],
+        secret["metadata"]["name"]
+    );
+
+    let mut site = Site::new(&parts[..3]);
+    assert_eq!(site.yaml("azure-westus2.json")["vmType"], "standard");
+    let key = keelwright_model::AzureNames::VM_TYPE;
+    site.lock.resolved.insert(key.into(), "vmss".into());
+    assert_eq!(site.yaml("azure-westus2.json")["vmType"], "vmss");
+}
+
+#[test]
 fn azures_cloud_controller_follows_kubernetes_and_always_has_images() {
     let [older, known, unknown] = [35, 36, 37].map(|minor| {
         let distribution = format!("distribution: {{kubeadm: {{version: v1.{minor}.0}}}}");

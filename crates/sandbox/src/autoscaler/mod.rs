@@ -1,5 +1,6 @@
 //! The cluster autoscaler. It runs while its pod is Ready, by the settings that it started with.
 
+mod azure;
 mod hetzner;
 
 use std::collections::BTreeMap;
@@ -98,6 +99,7 @@ impl Autoscaler {
         let (seen, earlier) = (Seen { nodes, pods }, std::mem::take(&mut self.unneeded));
         let mut scan = || {
             let driver: Box<dyn Driver> = match started.values.text("cloudProvider") {
+                "azure" => Box::new(azure::Azure::new(started)?),
                 "hetzner" => Box::new(hetzner::Hetzner::new(started)?),
                 other => return Err(format!("unknown cloud provider: {other}")),
             };
