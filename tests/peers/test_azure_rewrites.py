@@ -38,3 +38,26 @@ def test_a_new_tag_rewrites_every_resource_within_its_schema(contracts, project,
     assert {collection, "virtualNetworks", "loadBalancers", "networkInterfaces", "disks"} <= rewritten
     checker = CHECKERS["azure"](contracts)
     assert not [f"{request['path']}: {fault}" for request in writes for fault in checker.check(request)]
+
+
+def test_a_scale_set_is_made_and_changed_within_its_schema(contracts, project):
+    spec = yaml.safe_load((ROOT / "examples/azure-kubeadm.yaml").read_text())
+    spec["network"] = DUAL_STACK
+    spec["pools"][0]["count"] = spec["pools"][1]["count"] = 1
+    machine = {"type": "Standard_D2s_v5", "spot": True, "zones": ["1", "2"], "trustedLaunch": True}
+    pool = {"name": "burst", "autoscale": {"min": 1, "max": 3}, "machine": machine, "labels": {"example.com/a": "b"}}
+    cluster = project("azure-kubeadm")
+    for edit in [{}, {"machine": machine | {"type": "Standard_D4s_v5"}, "loadBalancer": {"ports": [80]}}]:
+        cluster.file.write_text(yaml.safe_dump(spec | {"pools": [*spec["pools"], pool | edit]}))
+        cluster.run("apply", "--sandbox", "--yes")
+
+    writes = [it for it in cluster.requests() if it["method"] in ("PUT", "PATCH") and "ScaleSets/" in it["path"]]
+    assert {(it["method"], it["path"].split("/")[-2]) for it in writes} == {
+        ("PUT", "virtualMachineScaleSets"),
+        ("PATCH", "virtualMachineScaleSets"),
+        ("PUT", "virtualMachines"),
+    }
+    # The contracts have no schema for a set's instances.
+    writes = [it for it in writes if "/virtualMachines/" not in it["path"]]
+    checker = CHECKERS["azure"](contracts)
+    assert not [f"{request['path']}: {fault}" for request in writes for fault in checker.check(request)]

@@ -8,15 +8,18 @@ use keelwright_tests::{Shape, Trial, listed};
 use serde_json::{Value, json};
 
 scenarios!(
-    azure_k3s: Azure K3s,
-    azure_kubeadm: Azure Kubeadm,
-    azure_talos: Azure Talos,
     hetzner_k3s: Hetzner K3s,
     hetzner_kubeadm: Hetzner Kubeadm,
     hetzner_talos: Hetzner Talos
     => [a_whole_life]
 );
 scenarios!(none hetzner_k3s_alone: Hetzner K3s => [a_pool_with_no_public_address_grows_from_zero]);
+scenarios!(
+    azure_k3s: Azure K3s,
+    azure_kubeadm: Azure Kubeadm,
+    azure_talos: Azure Talos
+    => [a_whole_life]
+);
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 
@@ -97,7 +100,10 @@ async fn a_whole_life(shape: Shape) {
     let first = settled(&trial, 3).await;
     assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
     let status = trial.status().await;
-    let shown = status.nodes.iter().filter(|it| it.autoscaled && it.ready);
+    let shown = status
+        .nodes
+        .iter()
+        .filter(|it| it.autoscaled.is_some() && it.ready);
     assert_eq!(BTreeSet::from_iter(shown.map(|it| it.name.clone())), first);
     for node in nodes(&trial) {
         let address = node["status"]["addresses"][0]["address"]

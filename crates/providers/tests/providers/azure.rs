@@ -89,8 +89,8 @@ async fn an_idle_plan_costs_the_same_for_more_nodes() {
     let pool = |count| format!("{SMALL}  - {{name: web, count: {count}, {each}}}\n");
     let few = trial.cost_of_idle_plan(&pool(1)).await;
     assert_eq!(trial.cost_of_idle_plan(&pool(6)).await, few);
-    // A token, the group and 17 lists, of which the stand-in begins three with an empty page.
-    assert_eq!(few, 22);
+    // A token, the group and 18 lists, of which the stand-in begins three with an empty page.
+    assert_eq!(few, 23);
 }
 
 #[tokio::test]

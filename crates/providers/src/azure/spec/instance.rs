@@ -87,7 +87,7 @@ impl Resource for Instance {
         Ok(found.output.clone())
     }
 
-    /// Azure lowers the capacity by one, and never gives an instance's id to another of its set.
+    /// Azure lowers the capacity by one, so the autoscaler sees what is missing.
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
         cx.provider().arm.delete(&found.output, ScaleSet::API).await
     }
