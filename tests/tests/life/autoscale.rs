@@ -19,6 +19,12 @@ scenarios!(none hetzner_k3s_alone: Hetzner K3s => [
     with_no_network_plugin_nothing_waits_for_the_autoscaler,
     a_pool_changes_between_a_count_and_bounds,
 ]);
+scenarios!(
+    azure_k3s: Azure K3s,
+    azure_kubeadm: Azure Kubeadm,
+    azure_talos: Azure Talos
+    => [a_whole_life]
+);
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 
