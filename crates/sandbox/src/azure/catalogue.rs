@@ -6,9 +6,11 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::error::{Result, require};
+use super::store::Tag;
 use super::{Tenant, kinds};
 use crate::faults::Injector;
 use crate::json::Document;
+use crate::table::Row;
 
 const WITH_ZONES: &str = "australiaeast brazilsouth canadacentral centralindia centralus chinanorth3 eastasia eastus eastus2 \
     francecentral germanywestcentral israelcentral italynorth japaneast koreacentral mexicocentral northeurope norwayeast \
@@ -23,6 +25,7 @@ const FAMILY_QUOTA: u64 = 10_000;
 const REGION_QUOTA: u64 = 20_000;
 const ADDRESS_QUOTA: u64 = 1000;
 const ALL_CORES: &str = "cores";
+const SPOT_CORES: &str = "lowPriorityCores";
 
 pub(super) struct Size {
     pub(super) name: String,
@@ -76,6 +79,10 @@ static SIZES: LazyLock<Vec<Size>> = LazyLock::new(|| {
 });
 
 impl Size {
+    pub(super) fn can_be_spot(&self) -> bool {
+        !self.name.starts_with("Standard_B")
+    }
+
     pub(super) fn of(vm: &Value) -> Option<&'static Self> {
         SIZES
             .iter()
@@ -167,6 +174,7 @@ pub(super) fn skus(filter: &str, faults: &Injector) -> Vec<Value> {
                 "CpuArchitectureType",
                 if size.arm { "Arm64" } else { "x64" }.to_owned(),
             ),
+            ("LowPriorityCapable", if size.can_be_spot() { "True" } else { "False" }.to_owned()),
             ("DiskControllerTypes", size.disk_controller().to_owned()),
             ("HyperVGenerations", size.generations().to_owned()),
             (
@@ -197,6 +205,14 @@ if !size.has_trusted_launch() { sku.push("capabilities", json!({"name": "Trusted
         .collect()
 }
 
+/// Spot VMs have a quota of their own.
+pub(super) fn quotas_of(vm: &Value, size: &'static Size) -> Vec<&'static str> {
+    match vm.is("properties/priority", "Spot") {
+        true => vec![SPOT_CORES],
+        false => vec![size.family.as_str(), ALL_CORES],
+    }
+}
+
 impl Tenant {
     /// Cores in use and allowed, by family and in all, without the VM `except`.
     fn usage(
@@ -209,16 +225,14 @@ impl Tenant {
             .iter()
             .map(|size| (size.family.as_str(), (0, FAMILY_QUOTA)));
         let in_all = faults.core_quota().unwrap_or(REGION_QUOTA);
-        let mut usage: BTreeMap<_, _> = families.chain([(ALL_CORES, (0, in_all))]).collect();
-        let left_out = Some(self.find(except)).filter(|vm| vm.is("location", region));
-        let left_out = left_out.and_then(Size::of).map(|size| &size.name);
+        let mut usage: BTreeMap<_, _> = families
+            .chain([(ALL_CORES, (0, in_all)), (SPOT_CORES, (0, in_all))])
+            .collect();
+        let left_out = self.entry(except).map(Row::tags).unwrap_or_default();
         for size in SIZES.iter() {
-            let tag = super::store::Tag::Runs(region.to_lowercase(), size.name.clone());
-            let vms = self
-                .entries
-                .count(&tag)
-                .saturating_sub((left_out == Some(&size.name)).into());
-            for name in [size.family.as_str(), ALL_CORES] {
+            for name in [size.family.as_str(), ALL_CORES, SPOT_CORES] {
+                let tag = Tag::Counts(region.to_lowercase(), name, &size.name);
+                let vms = self.entries.count(&tag) - usize::from(left_out.contains(&tag));
                 usage.entry(name).or_default().0 += size.cores * vms as u64;
             }
         }
@@ -234,9 +248,9 @@ impl Tenant {
         (used as u64, faults.address_quota().unwrap_or(ADDRESS_QUOTA))
     }
 
-    pub(super) fn has_quota_for(&self, vm: &Value, size: &Size, faults: &Injector) -> bool {
+    pub(super) fn has_quota_for(&self, vm: &Value, size: &'static Size, faults: &Injector) -> bool {
         let usage = self.usage(vm.text("location"), vm.text("id"), faults);
-        [size.family.as_str(), ALL_CORES]
+        quotas_of(vm, size)
             .iter()
             .filter_map(|name| usage.get(name))
             .all(|(used, limit)| used + size.cores <= *limit)

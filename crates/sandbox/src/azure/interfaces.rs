@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::error::{ArmError, Result, require};
 use super::id::{Id, top_level};
 use super::networks::subnet_ranges;
-use super::store::Tag;
+use super::store::{Entry, Tag};
 use super::write::Write;
 use super::{Call, Tenant, balancers, kinds};
 use crate::json::Document;
@@ -136,7 +136,12 @@ impl Tenant {
         Ok(())
     }
 
-    fn choose_address(&self, owner: &Id, configuration: &Value, own: &[IpAddr]) -> Result<IpAddr> {
+    pub(super) fn choose_address(
+        &self,
+        owner: &Id,
+        configuration: &Value,
+        own: &[IpAddr],
+    ) -> Result<IpAddr> {
         let subnet = self.follow(configuration, "properties/subnet");
         let range = subnet_ranges(subnet)?
             .into_iter()
@@ -148,15 +153,15 @@ impl Tenant {
             )
         })?;
         let is_taken = |address: &IpAddr| {
-            let holders = self.entries.tagged(&Tag::Address(*address));
-            let mut uses = holders
-                .filter(|it| !it.body.is("id", &owner.text))
-                .flat_map(|it| &it.references);
-            own.contains(address)
-                || uses.any(|it| {
-                    subnet.is("id", &it.to)
-                        && private_address(self.find(&it.from)) == Some(*address)
+            let holds = |entry: &Entry| {
+                let mut uses = entry.references.iter().filter(|it| subnet.is("id", &it.to));
+                uses.any(|it| {
+                    entry.addresses.contains(address)
+                        || private_address(self.find(&it.from)) == Some(*address)
                 })
+            };
+            let mut holders = self.entries.tagged(&Tag::Address(*address));
+            own.contains(address) || holders.any(|it| !it.body.is("id", &owner.text) && holds(it))
         };
         // `hosts` leaves out the first and the last address of IPv4 ranges, but not of IPv6 ones.
         let mut usable = range

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Tenant;
-use super::catalogue::Size;
+use super::catalogue::{Size, quotas_of};
 use super::error::{ArmError, Result};
 use super::id::{Id, is_within, top_level};
 use super::interfaces::private_address;
@@ -17,7 +17,7 @@ use crate::machines::Image;
 use crate::table::Row;
 
 /// Fields that say who refers to a resource. They are worked out for each reply, and ignored in requests.
-const BACK_REFERENCES: [(&str, &str, &str, bool); 7] = [
+const BACK_REFERENCES: [(&str, &str, &str, bool); 8] = [
     ("/disks/", kinds::VM, "managedBy", false),
     (
         "/networkinterfaces/",
@@ -45,6 +45,12 @@ const BACK_REFERENCES: [(&str, &str, &str, bool); 7] = [
         true,
     ),
     (
+        "/backendaddresspools/",
+        kinds::INSTANCE,
+        "properties/backendIPConfigurations",
+        true,
+    ),
+    (
         "/networksecuritygroups/",
         kinds::NETWORK,
         "properties/subnets",
@@ -63,6 +69,12 @@ pub(super) struct Entry {
     /// What a VM or an image boots.
     pub(super) image: Image,
     pub(super) guest: Guest,
+    /// How many instances a scale set has ever had.
+    #[serde(default)]
+    pub(super) instances_made: u64,
+    /// The private addresses of a scale set's instance.
+    #[serde(default)]
+    pub(super) addresses: Vec<std::net::IpAddr>,
 }
 
 /// What a VM has that its document does not show.
@@ -93,8 +105,8 @@ pub(super) enum Tag {
     Needs(String),
     /// One of its configurations has this private address.
     Address(IpAddr),
-    /// A VM, by its region and the name of its size.
-    Runs(String, String),
+    /// A VM, by its region, a quota that it counts against, and the name of its size.
+    Counts(String, &'static str, &'static str),
 }
 
 impl Row for Entry {
@@ -107,13 +119,19 @@ impl Row for Entry {
             .kind()
             .into_iter()
             .flat_map(|kind| parts(kind, &self.body));
-        let size = Size::of(&self.body).filter(|_| self.is(kinds::VM));
+        let size = Size::of(&self.body).filter(|_| self.is_machine());
+        let quotas = size.into_iter().flat_map(|size| {
+            quotas_of(&self.body, size)
+                .into_iter()
+                .map(|quota| (quota, size.name.as_str()))
+        });
         let region = || self.body.text("location").to_lowercase();
         (targets.flat_map(|key| [Tag::Uses(key.clone()), Tag::Needs(top_level(key))]))
             .chain([Tag::Is(self.body.text("type").to_owned())])
             .chain(is_record.then_some(Tag::Record))
             .chain(parts.filter_map(private_address).map(Tag::Address))
-            .chain(size.map(|size| Tag::Runs(region(), size.name.clone())))
+            .chain(self.addresses.iter().copied().map(Tag::Address))
+            .chain(quotas.map(|(quota, size)| Tag::Counts(region(), quota, size)))
             .collect()
     }
 }
@@ -125,6 +143,10 @@ impl Entry {
 
     pub(super) fn is(&self, kind: &str) -> bool {
         self.body.text("type") == kind
+    }
+
+    pub(super) fn is_machine(&self) -> bool {
+        self.is(kinds::VM) || self.is(kinds::INSTANCE)
     }
 
     pub(super) fn state(&self) -> &str {
@@ -355,6 +377,7 @@ impl Tenant {
 
     /// Deletes a resource with all that is inside it, and what a VM was told to take along.
     pub(super) fn erase(&mut self, key: &str) {
+        self.shrink_by(key);
         let dependants = self
             .entry(key)
             .map(|entry| super::vms::taken_along(&entry.body))

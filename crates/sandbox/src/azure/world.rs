@@ -14,7 +14,7 @@ use super::interfaces::{CONFIGURATIONS, POOLS, private_address};
 use super::networks::PEERINGS;
 use super::store::{Entry, Tag};
 use super::vms::{DATA_DISKS, INTERFACES, OS_DISK, PUBLIC_KEYS};
-use super::{Tenant, kinds, security};
+use super::{Tenant, kinds, scale_sets, security};
 use crate::cloud::Machines;
 use crate::json::Document;
 use crate::machines::{
@@ -46,7 +46,7 @@ impl Tenant {
             }
         }
         let machine = |key: String| {
-            let vm = (self.entries.get(&key)).filter(|it| it.is(kinds::VM) && it.provisioned);
+            let vm = (self.entries.get(&key)).filter(|it| it.is_machine() && it.provisioned);
             (key, vm.map(|vm| self.machine(vm)))
         };
         keys.into_iter().map(machine).collect()
@@ -74,7 +74,6 @@ impl Tenant {
                     ..Network::default()
                 }
             }));
-
         for balancer in self.all(kinds::BALANCER).map(|entry| &entry.body) {
             world.load_balancers.extend(
                 balancer
@@ -95,10 +94,12 @@ impl Tenant {
 
     fn machine(&self, vm: &Entry) -> Machine {
         let body = &vm.body;
+        let own = scale_sets::interface(vm);
         let nics: Vec<_> = body
             .items(INTERFACES)
             .iter()
             .map(|nic| self.find(nic.text("id")))
+            .chain(&own)
             .collect();
         let primary = nics.first().copied().unwrap_or(&Value::Null);
         let bytes = |disk: &Value| disk.number(DISK_SIZE).unwrap_or_default() << 30;
@@ -114,7 +115,9 @@ impl Tenant {
         });
         Machine {
             id: global(vm),
-            name: body.text("properties/osProfile/computerName").to_owned(),
+            name: body
+                .text("properties/osProfile/computerName")
+                .to_lowercase(),
             provider_id: format!("azure://{}", body.text("id")),
             running: vm.guest.running,
             reboots: vm.guest.reboots,
@@ -143,7 +146,10 @@ impl Tenant {
             } else {
                 WayOut::None
             },
-            boot_disk_size: bytes(self.follow(body.at(OS_DISK), "managedDisk")),
+            boot_disk_size: match own {
+                Some(_) => body.at(OS_DISK).number("diskSizeGB").unwrap_or_default() << 30,
+                None => bytes(self.follow(body.at(OS_DISK), "managedDisk")),
+            },
             disks: disks.collect(),
             ..Machine::default()
         }
@@ -227,10 +233,10 @@ impl Tenant {
                 let port = |key| u16::try_from(rule.number(key)?).ok();
                 let vms = self
                     .users(rule.text("backendAddressPool/id"))
-                    .flat_map(|(nic, _)| self.users(nic.body.text("id")));
+                    .flat_map(|(nic, _)| self.users(nic.body.text("id")).chain([(nic, "")]));
                 let targets = vms
                     .map(|(vm, _)| vm)
-                    .filter(|vm| vm.is(kinds::VM))
+                    .filter(|vm| vm.is_machine())
                     .map(global)
                     .collect();
                 Some(Listener {

@@ -19,6 +19,8 @@ mod table;
 mod volumes;
 mod world;
 
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
@@ -71,6 +73,9 @@ pub(crate) struct Project {
     /// The primary IPs have followed the servers up to this change.
     #[serde(skip)]
     addresses_settled: Revision,
+    /// The networks that each one leads to, as of a change.
+    #[serde(skip)]
+    peers: RefCell<(Revision, BTreeMap<Id, BTreeSet<String>>)>,
 }
 
 struct Call<'a, 'c> {

@@ -43,9 +43,7 @@ impl Project {
                 ids.insert(server);
             }
         }
-        if self.firewalls.revision().max(self.networks.revision()) > since
-            || self.servers.changed_tags(since).contains(&Tag::Router)
-        {
+        if self.firewalls.revision() > since || self.routes_changed(since) {
             ids.extend(self.servers.keys());
         }
         let machine = |id| {
@@ -56,7 +54,19 @@ impl Project {
         ids.into_iter().map(machine).collect()
     }
 
+    fn routes_changed(&self, since: Revision) -> bool {
+        self.networks.revision() > since || self.servers.changed_tags(since).contains(&Tag::Router)
+    }
+
     pub(super) fn add_to(&self, world: &mut World) {
+        let (seen, peers) = &mut *self.peers.borrow_mut();
+        if self.routes_changed(std::mem::replace(seen, crate::table::present())) {
+            *peers = self
+                .networks
+                .iter()
+                .map(|it| (it.id, self.peers(it)))
+                .collect();
+        }
         world.load_balancers.extend(
             self.load_balancers
                 .iter()
@@ -67,7 +77,7 @@ impl Project {
             .extend(self.networks.iter().map(|network| Network {
                 id: global(network.id),
                 operator_inside: self.operator_inside,
-                peers: self.peers(network),
+                peers: peers.get(&network.id).cloned().unwrap_or_default(),
                 ..Network::default()
             }));
     }
@@ -137,16 +147,18 @@ impl Project {
         }
     }
 
-    /// The networks whose every subnet with members its routes lead to, and its vSwitch.
-    fn peers(&self, network: &Entry<networks::Network>) -> std::collections::BTreeSet<String> {
+    /// The networks that its routes lead to, and its vSwitch.
+    fn peers(&self, network: &Entry<networks::Network>) -> BTreeSet<String> {
         let is_reached = |other: &&Entry<networks::Network>| {
             // A router's own subnet needs no route.
-            let routed = other
+            let gateways = Vec::from_iter(other.routes.iter().map(|it| it.gateway));
+            let mut routed = other
                 .subnets
                 .iter()
-                .filter(|it| it.ip_range.prefix_len() < 29);
+                .filter(|it| !gateways.iter().any(|own| it.ip_range.contains(own)));
             other.id != network.id
-                && routed.into_iter().all(|it| {
+                && routed.clone().count() > 0
+                && routed.all(|it| {
                     self.follow(network.id, it.ip_range.addr()) == Some(End::Network(other.id))
                 })
         };
