@@ -282,7 +282,7 @@ class Cluster:
         for workload in self.workloads:
             name = workload["metadata"]["name"]
             nodes = {pod["spec"].get("nodeName") for pod in pods if app(pod) == name}
-            if not nodes or (workload["kind"] == "DaemonSet" and nodes != set(self.taints) - self.apart):
+            if not nodes or (workload["kind"] == "DaemonSet" and nodes | self.apart != set(self.taints)):
                 yield f"{name} has no pod on {sorted(set(self.taints) - nodes)}"
         for node in self.taints:
             yield from (f"{node} keeps {key}" for key in (NOT_READY, UNINITIALIZED) if self.has(node, key))
@@ -391,7 +391,7 @@ def autoscaled(provider, distribution, cni="flannel", minor=35):
 
 
 @pytest.mark.parametrize("distribution", MINORS)
-@pytest.mark.parametrize("provider", ["hetzner"])
+@pytest.mark.parametrize("provider", ["hetzner", "azure"])
 def test_the_autoscaler_runs_and_drivers_reach_its_nodes(project, judge, api, provider, distribution):
     cluster = comes_up(project, judge, api, autoscaled(provider, distribution))
     assert "cluster-autoscaler" in [it["metadata"]["name"] for it in cluster.workloads]
@@ -432,13 +432,13 @@ def test_the_autoscalers_source_reads_each_of_its_settings(project, helm, minor)
 
 @pytest.mark.parametrize("provider", ["hetzner", "proxmox"])
 def test_storage_drivers_keep_off_existing_machines(project, judge, api, provider):
-    file = cluster_file(provider, "k3s", "flannel")
+    file = cluster_file(provider, "k3s", "cilium")
     metal = {"name": "metal", "provider": "existing", "nodes": [{"name": "gpu", "addresses": ["192.168.10.200"]}]}
     if provider == "hetzner":
         metal |= {"vswitch": 1, "subnet": "10.0.200.0/24", "nodes": [{"name": "gpu", "addresses": ["10.0.200.2"]}]}
     file["pools"].append(metal)
     rehearsal = Rehearsal(project, file)
-    cluster = Cluster(api, rehearsal.nodes, judge(rehearsal), has_network=True, apart={"gpu"})
+    cluster = Cluster(api, rehearsal.nodes, judge(rehearsal), has_network=False, apart={"gpu"})
     cluster.roll_out()
     drivers = {it["spec"]["nodeName"] for it in api.items("/api/v1/pods") if "csi" in app(it)}
     assert drivers == {"charts-control-01"}

@@ -203,6 +203,9 @@ pub struct Node {
     pub pool: Option<String>,
     /// The pool for which the autoscaler has made it, whether or not the file still has that.
     pub group: Option<String>,
+
+    /// The pool that it has left, if the autoscaler now makes that pool's nodes.
+    pub succeeded_by: Option<String>,
     /// Whether the lock knows of its machine.
     pub in_lock: bool,
     /// The lock says that its machine has been ordered, and has not answered yet.

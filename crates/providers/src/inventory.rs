@@ -22,6 +22,8 @@ pub(crate) struct Record {
     pub(crate) machine: Option<String>,
     pub(crate) dependencies: BTreeSet<Key>,
     pub(crate) leftover: bool,
+
+    pub(crate) made: Option<std::time::SystemTime>,
     /// Something it refers to has been made anew since it was read.
     pub(crate) stale: bool,
     pub(crate) standing: Standing,
@@ -85,6 +87,7 @@ impl Inventory {
             machine: None,
             dependencies,
             leftover: false,
+            made: None,
             stale: false,
             standing,
         };
@@ -166,6 +169,12 @@ impl InventoryEntry<'_> {
     /// and [`Engine::replace_machines`](crate::Engine::replace_machines) touch it.
     pub fn leftover(self) -> Self {
         self.record.leftover = true;
+        self
+    }
+
+    /// Says when it was made, if the cloud tells.
+    pub fn made(self, time: Option<std::time::SystemTime>) -> Self {
+        self.record.made = time;
         self
     }
 }

@@ -13,11 +13,12 @@ scenarios!(
     hetzner_talos: Hetzner Talos
     => [a_whole_life]
 );
-scenarios!(none k3s: Hetzner K3s, kubeadm: Hetzner Kubeadm, talos: Hetzner Talos => [its_nodes_outlive_no_key]);
+scenarios!(none k3s: Hetzner K3s, kubeadm: Hetzner Kubeadm, talos: Hetzner Talos => [its_nodes_outlive_no_key, a_backup_of_other_nodes_is_restored]);
 scenarios!(none hetzner_k3s_alone: Hetzner K3s => [
     a_pool_with_no_public_address_grows_from_zero,
     with_no_network_plugin_nothing_waits_for_the_autoscaler,
     a_pool_changes_between_a_count_and_bounds,
+    a_roll_whose_pods_find_no_node_stays_stopped,
 ]);
 scenarios!(
     azure_k3s: Azure K3s,
@@ -206,6 +207,16 @@ async fn a_pool_changes_between_a_count_and_bounds(shape: Shape) {
         ["demo-burst-01".to_owned()].into()
     );
     trial.file = autoscaled;
+    demand(&trial, 1);
+    assert!(
+        trial
+            .plan()
+            .await
+            .world()
+            .nodes
+            .iter()
+            .any(|it| it.succeeded_by.is_some())
+    );
     trial.apply().await;
     let first = settled(&trial, 1).await;
     assert!(!first.contains("demo-burst-01"));
@@ -227,4 +238,31 @@ async fn its_nodes_outlive_no_key(shape: Shape) {
         assert_eq!(trial.machines().distrust().unwrap(), [""; 0]);
         assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
     }
+}
+
+async fn a_roll_whose_pods_find_no_node_stays_stopped(shape: Shape) {
+    let mut trial = Trial::running(file(shape, 0)).await;
+    demand(&trial, 3);
+    settled(&trial, 3).await;
+    trial.gate_limit = Duration::from_secs(10);
+    let good = trial.file.clone();
+    trial.file["pools"][2]["labels"]["example.com/for"] = json!("other");
+    for _ in 0..2 {
+        assert!(trial.fail(Intent::apply()).await.contains("has no node"));
+        assert_eq!(nodes(&trial).len(), 2);
+    }
+    (trial.file, trial.gate_limit) = (good, Duration::from_secs(600));
+    trial.apply().await;
+    settled(&trial, 3).await;
+}
+
+async fn a_backup_of_other_nodes_is_restored(shape: Shape) {
+    let trial = Trial::running(file(shape, 1)).await;
+    let first = settled(&trial, 1).await;
+    let backup = trial.session().await.unwrap().backup().await.unwrap();
+    trial.succeed(Intent::replace(first.first().unwrap())).await;
+    let second = settled(&trial, 1).await;
+    trial.succeed(Intent::restore(backup)).await;
+    assert!(settled(&trial, 1).await.is_disjoint(&(&first | &second)));
+    assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
 }

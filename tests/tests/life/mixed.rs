@@ -22,12 +22,19 @@ fn metal(shape: Shape) -> Value {
         pool["nodes"][0] =
             json!({"name": "gpu", "addresses": ["10.0.200.2"], "reachAt": "203.0.113.9"});
     }
+    if shape.0 == ProviderKind::Hetzner && shape.1 == keelwright_model::DistributionKind::Talos {
+        let routes = json!([{"network": "10.0.0.0/16", "gateway": "10.0.200.1"}]);
+        let vlan =
+            json!({"vlanId": 4000, "mtu": 1400, "addresses": ["10.0.200.2/24"], "routes": routes});
+        let link = json!({"interface": "eth0", "dhcp": true, "vlans": [vlan]});
+        pool["talos"] = json!({"patches": [{"machine": {"network": {"interfaces": [link]}}}]});
+    }
     pool
 }
 
 async fn a_whole_life(shape: Shape) {
     let mut file = shape.cluster(1, 1);
-    file["addons"] = json!({"cloudController": true});
+    file["addons"] = json!({"cloudController": true, "cni": "cilium"});
     let mut trial = Trial::running(file).await;
     let machines =
         |all: Vec<String>| Vec::from_iter(all.into_iter().filter(|it| it.starts_with("machine")));

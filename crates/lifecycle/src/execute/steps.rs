@@ -50,9 +50,7 @@ impl<'a> Executor<'a> {
             Operation::Cordon | Operation::Label | Operation::Uncordon => self.mark(step).await,
             Operation::Drain => {
                 let api = api().await?;
-                if cx.autoscaled_pool(name).is_some() {
-                    autoscaler::before_draining(cx, &api).await?;
-                }
+                autoscaler::before_draining(cx, &api, name).await?;
                 api.drain(&cx.waiter, name).await?;
                 self.if_possible(
                     &format!("{name} may keep volumes that no pod uses"),

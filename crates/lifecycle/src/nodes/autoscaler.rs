@@ -1,6 +1,6 @@
 //! The cluster autoscaler and its nodes, which are known only through Kubernetes and the cloud.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use keelwright_model::DistributionKind;
@@ -16,6 +16,9 @@ use keelwright_model::Cni;
 
 /// Two thirds of the life of a k3s agent's certificates, which it renews only as it starts.
 const OLDEST_K3S_NODE: Duration = Duration::from_secs(243 * 24 * 60 * 60);
+
+/// The autoscaler's own default.
+const PROVISION_TIME: Duration = Duration::from_secs(15 * 60);
 
 /// The digest of each autoscaled pool's template.
 pub(crate) fn digests(cx: &Context) -> Result<BTreeMap<&str, String>> {
@@ -65,17 +68,54 @@ async fn unscheduled(api: &Kube<'_>) -> Result<Vec<Pod>> {
     ))
 }
 
-/// Pods that had no node before a roll began must not hold it up.
-pub(crate) async fn before_draining(cx: &Context, api: &Kube<'_>) -> Result<()> {
-    if cx.unscheduled.get().is_none() {
-        let pods = cx
-            .waiter
-            .retry("the list of pods", minutes(5), || unscheduled(api))
-            .await?;
-        cx.unscheduled
-            .get_or_init(|| BTreeSet::from_iter(pods.into_iter().map(|it| it.metadata.uid)));
+/// At its least size the autoscaler neither deletes nor replaces a machine that has no Node.
+pub(crate) fn unregistered(made: Option<SystemTime>, restore: Option<SystemTime>) -> Option<Drift> {
+    let is_overdue = made.is_some_and(|it| it + PROVISION_TIME < SystemTime::now());
+    let is_forgotten = made
+        .zip(restore)
+        .is_some_and(|(made, restore)| made <= restore);
+    (is_overdue || is_forgotten).then(|| Drift::new("a machine with no Node", Effect::Reboot))
+}
+
+/// The autoscaled pool that had this node while it had a `count`.
+pub(crate) fn successor(cx: &Context, node: &str) -> Option<String> {
+    if !cx.cluster().autoscales() || cx.cluster().node(node).is_some() {
+        return None;
     }
-    Ok(())
+    let lock = cx.lock();
+    let pool = lock.addresses.pool_of(node)?;
+    cx.cluster()
+        .pool(pool)?
+        .autoscale
+        .is_some()
+        .then(|| pool.to_owned())
+}
+
+/// Pods that have no node already must not hold up a roll. Later ones do, in a later run too.
+pub(crate) async fn before_draining(cx: &Context, api: &Kube<'_>, node: &str) -> Result<()> {
+    let pool = cx
+        .autoscaled_pool(node)
+        .and_then(|it| cx.cluster().pool(it));
+    let pool = pool
+        .filter(|it| it.autoscale.is_some())
+        .map(|it| it.name.clone())
+        .or(successor(cx, node));
+    let Some(pool) = pool.filter(|it| !cx.lock().evicted_after.contains_key(it)) else {
+        return Ok(());
+    };
+    let pods = cx
+        .waiter
+        .retry("the list of pods", minutes(5), || unscheduled(api))
+        .await?;
+    let newest = pods
+        .into_iter()
+        .filter_map(|it| it.metadata.creation_timestamp)
+        .max();
+    cx.update_lock(|lock| {
+        lock.evicted_after
+            .entry(pool)
+            .or_insert(newest.unwrap_or_default());
+    })
 }
 
 /// How many of a pool's nodes take pods.
@@ -107,13 +147,14 @@ pub(crate) async fn await_scale_up(cx: &Context, pool: &str) -> Result<()> {
                 bounds.min
             )));
         }
-        let Some(earlier) = cx.unscheduled.get().filter(|_| ready < bounds.max) else {
+        let earlier = cx.lock().evicted_after.get(pool).cloned();
+        if earlier.is_none() || ready >= bounds.max {
             return Ok(Poll::Done(()));
-        };
+        }
         let waiting = unscheduled(&api)
             .await?
             .into_iter()
-            .find(|it| !earlier.contains(&it.metadata.uid));
+            .find(|it| it.metadata.creation_timestamp > earlier);
         Ok(waiting.map_or(Poll::Done(()), |it| {
             Poll::Pending(format!(
                 "pod {}/{} has no node",
@@ -125,7 +166,8 @@ pub(crate) async fn await_scale_up(cx: &Context, pool: &str) -> Result<()> {
         "the autoscaler to give {pool} its nodes; `kubectl -n kube-system logs deploy/{}` may say why it does not",
         World::AUTOSCALER
     );
-    cx.waiter.until(&what, cx.waiter.gate_limit, look).await
+    cx.waiter.until(&what, cx.waiter.gate_limit, look).await?;
+    cx.update_lock(|lock| lock.evicted_after.retain(|it, _| it != pool))
 }
 
 /// Deletes its Deployment, and waits until its pods are gone.

@@ -62,6 +62,13 @@ impl<'a> Observer<'a> {
             node.registration = object.map(|it| self.registration(it)).into();
             node.member = members.get(&node.name).copied().into();
             if let Some(pool) = &node.group {
+                let made = self.cloud.survey.made(&node.name);
+                if let (None, Observed::Present(state)) = (object, &mut node.machine) {
+                    state.drift.extend(autoscaler::unregistered(
+                        made,
+                        self.restored.then_some(self.began),
+                    ));
+                }
                 if let (Some(object), Observed::Present(state)) = (object, &mut node.machine) {
                     let drift = digests
                         .get(pool.as_str())
@@ -235,6 +242,7 @@ impl<'a> Observer<'a> {
         let lock = self.cx.lock();
         let own = lock.observed.machines.get(name)?.provider_id.as_ref()?;
         let differs = !known.is_empty()
+            && !lock.is_beyond_cloud_controller(name)
             && self.cx.cluster().cloud_controller()
             && !known.eq_ignore_ascii_case(own);
         differs.then(|| format!("Kubernetes knows {name} as {known}, and its machine is {own}; if `keelwright apply` leaves it so, run `keelwright replace {name}`"))

@@ -88,7 +88,7 @@ impl Observer<'_> {
                 node.machine = Observed::Unknown(why.clone());
             }
         }
-        // What has yet to register is for the autoscaler to judge.
+
         let joining = || {
             Observed::Present(NodeState {
                 joining: true,
@@ -152,6 +152,7 @@ impl Observer<'_> {
                 Origin::Existing
             },
             pool: cx.cluster().node(name).map(|node| node.pool.clone()),
+            succeeded_by: crate::nodes::autoscaler::successor(cx, name),
             in_lock: self.known.contains(name),
             booting: cx.lock().machines.get(name).is_some_and(|it| it.booting),
             planned_address: planned.first().copied(),

@@ -39,6 +39,7 @@ pub(crate) struct Observer<'a> {
     pub(crate) subject: Option<keelwright_pki::Subject>,
     /// Whether this run has had the machines fetch their lists of updates.
     pub(crate) refreshed: bool,
+    began: std::time::SystemTime,
     intent: &'a Intent,
     /// The machines that the lock knew when the session began.
     known: &'a BTreeSet<String>,
@@ -62,6 +63,7 @@ impl<'a> Observer<'a> {
             restored: false,
             subject: None,
             refreshed: false,
+            began: std::time::SystemTime::now(),
             intent,
             known,
             traces: None,

@@ -41,8 +41,6 @@ pub(crate) struct Context {
     pub(super) strangers: Mutex<BTreeMap<String, Machine>>,
     /// Those of them that are existing machines beside the provider's own.
     pub(super) existing_strangers: Mutex<std::collections::BTreeSet<String>>,
-    /// The pods that had no node before this run first drained an autoscaled one.
-    pub(crate) unscheduled: OnceLock<std::collections::BTreeSet<String>>,
 }
 
 impl Context {
@@ -68,7 +66,6 @@ impl Context {
             snapshot: OnceLock::new(),
             strangers: Mutex::default(),
             existing_strangers: Mutex::default(),
-            unscheduled: OnceLock::new(),
         }
     }
 

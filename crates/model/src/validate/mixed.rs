@@ -42,6 +42,10 @@ pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
 
 fn on_a_vswitch(cluster: &Cluster, pool: &Pool, found: &mut Findings) {
     found.require(pool.path.key("vswitch"), &pool.vswitch, "4711");
+
+    if cluster.cni() == crate::Cni::Flannel {
+        found.error(pool.path.key("vswitch"), "flannel's packets from cloud servers are larger than the 1400 bytes that a vSwitch carries", "build the cluster with `addons.cni: cilium`, whose MTU Keelwright sets");
+    }
     found.require(pool.path.key("subnet"), &pool.subnet, "10.0.200.0/24");
     let gateway = pool.subnet.first().and_then(|it| it.hosts().next());
     for node in cluster.nodes_of(pool) {

@@ -120,6 +120,11 @@ impl AddressPlan {
             .map_or(1, names::segment_of_subnet)
     }
 
+    /// The pool whose subnet holds a node, retired or not.
+    pub fn pool_of(&self, node: &str) -> Option<&str> {
+        names::pool_of_subnet(self.subnet_holding(&names::NODE.entry(node))?)
+    }
+
     /// The address of each segment's router. There are none for a single segment.
     pub fn routers(&self) -> std::collections::BTreeMap<usize, IpAddr> {
         let router = |it: Subnet<'_>| {

@@ -42,6 +42,11 @@ pub struct Lock {
     /// A reboot, patching or renewal that has begun and not ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chore: Option<Chore>,
+
+    /// The autoscaled pools whose evicted pods wait for a node. Each has the time of the newest pod
+    /// that had none before, by the API's clock, or nothing.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub evicted_after: BTreeMap<String, String>,
     /// The public half of the SSH key in those secrets, for a plan that is made without them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ssh_public_key: Option<String>,
@@ -210,6 +215,7 @@ impl Lock {
             secrets_revision: 0,
             earlier_lives: 0,
             chore: None,
+            evicted_after: BTreeMap::new(),
             ssh_public_key: None,
             admins_bound: false,
             founded: false,
@@ -241,6 +247,7 @@ impl Lock {
             secrets_revision: self.secrets_revision,
             earlier_lives: self.earlier_lives,
             chore: self.chore.clone(),
+            evicted_after: self.evicted_after.clone(),
             ssh_public_key: self.ssh_public_key.clone(),
             admins_bound: self.admins_bound,
             founded: self.founded,

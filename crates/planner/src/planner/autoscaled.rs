@@ -16,10 +16,29 @@ pub(super) fn is_spent(world: &World, intent: &Intent, node: &Node) -> bool {
         }
 }
 
+fn is_lost(node: &Node) -> bool {
+    node.machine.is_absent() && node.registration.present().is_some()
+}
+
 impl Draft<'_> {
+    /// A backup may bring back Nodes whose machines have gone, with the pods that would remove them.
+    pub(super) fn forget_autoscaled(&mut self) {
+        let lost = self.select(|node| {
+            node.origin == Origin::Autoscaled && self.world.restored && is_lost(node)
+        });
+        self.together(&lost, |draft, node| draft.forget(node));
+    }
+
     /// Ends the add-ons' stage. The autoscaler has gone on by its old settings until now.
     pub(super) fn follow_autoscaler(&mut self) {
         if self.steps.iter().any(|step| step.name == World::AUTOSCALER) {
+            // They count towards their pool's least size, and will never serve.
+            let stuck = self.select(|node| {
+                is_spent(self.world, self.intent, node)
+                    && node.registration.is_absent()
+                    && !node.machine.is_absent()
+            });
+            self.together(&stuck, |draft, node| draft.discard(node));
             self.await_scale_ups(Vec::new());
             if self.exists {
                 self.observe(Vec::new());
@@ -60,6 +79,10 @@ impl Draft<'_> {
                 .filter(|node| node.group.as_ref() == Some(&pool.name));
             let (down, up): (Vec<_>, Vec<_>) = own.partition(|node| is_down(node));
             self.together(&down, |draft, node| draft.discard(node));
+            if intent.goal == Goal::Restore && !world.restored {
+                let lost = Reason::remark("nodes", "those that the backup lacks are deleted");
+                self.because(vec![lost], Operation::AwaitScaleUp, &pool.name);
+            }
             // Before the first batch too: an earlier run may have left pods with nowhere to go.
             if !(down.is_empty() && up.is_empty()) {
                 self.then(Operation::AwaitScaleUp, &pool.name);

@@ -66,6 +66,9 @@ impl Draft<'_> {
             self.drain(node);
             let can_lose = node.member.present().map(|_| Gate::EtcdCanLose);
             self.amend(first, |step| step.gates.extend(can_lose));
+            node.succeeded_by
+                .iter()
+                .for_each(|pool| self.then(Operation::AwaitScaleUp, pool));
         }
         if node.member.present().is_some() && node.has_joined() {
             self.gated(vec![Gate::EtcdCanLose], Operation::Withdraw, &node.name);

@@ -89,6 +89,7 @@ impl Draft<'_> {
     fn assemble(&mut self) -> Result<(), Refusal> {
         let built = self.provision();
         if self.enter(Stage::ControlPlane) {
+            self.forget_autoscaled();
             let open = self.control_plane()?;
             if self.enter(Stage::Workers) {
                 self.workers(&built, open)?;

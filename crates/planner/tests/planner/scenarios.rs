@@ -248,7 +248,19 @@ scenarios! {
         autoscale(it, 1, true);
         it.nodes[1].claims = vec!["apps/db".to_owned()];
     };
-    destroy_stops_the_autoscaler_first: running(1, 0), Goal::Destroy.into(), |_| {}, |it| autoscale(it, 2, true);
+    autoscaled_machine_with_no_node_goes_before_the_wait: running(1, 0), Intent::default(), |it| {
+        it.addons = chart(Some(release("apps", "2.0.0")), &[]);
+        it.addons[0].name = World::AUTOSCALER.to_owned();
+    }, |it| {
+        autoscale(it, 1, true);
+        it.nodes[1].registration = Observed::Absent;
+    };
+    counted_nodes_wait_for_their_autoscaled_successors: running(1, 2), Intent::default(), |it| each(it, "work", |it| it.wanted = false), |it| {
+        it.pools[1].autoscaled = true;
+        it.nodes[1..].iter_mut().for_each(|it| it.succeeded_by = Some("work".to_owned()));
+    };
+
+destroy_stops_the_autoscaler_first: running(1, 0), Goal::Destroy.into(), |_| {}, |it| autoscale(it, 2, true);
 }
 
 /// Adds the pool `burst`. Its machines are deleted if they are `spent`.

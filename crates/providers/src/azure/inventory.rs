@@ -210,7 +210,13 @@ impl Sorter<'_> {
                 let (name, instance) = (Instance::name(found), Instance::read(found));
                 set.spec.instances_balanced &= instance.follows(&set.spec.wiring);
                 let entry = self.inventory.add(&name, instance, Id::of(found));
-                Machine::also_uses(found, entry).machine(name).leftover();
+                let made = found["properties"]["timeCreated"]
+                    .as_str()
+                    .and_then(crate::common::time_of);
+                Machine::also_uses(found, entry)
+                    .machine(name)
+                    .leftover()
+                    .made(made);
             }
             self.record(set, document);
         }

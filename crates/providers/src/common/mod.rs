@@ -72,3 +72,10 @@ pub(crate) fn stage_of(node: &Node) -> Stage {
         Stage::Workers
     }
 }
+
+#[cfg(any(feature = "azure", feature = "hetzner"))]
+pub(crate) fn time_of(text: &str) -> Option<std::time::SystemTime> {
+    time::OffsetDateTime::parse(text, &time::format_description::well_known::Rfc3339)
+        .ok()
+        .map(Into::into)
+}

@@ -204,6 +204,7 @@ impl Run<'_> {
             }
         }
         let record = Record {
+            made: None,
             found,
             machine: wanted.machine.clone(),
             dependencies: wanted.dependencies().cloned().collect(),

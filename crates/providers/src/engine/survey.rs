@@ -158,6 +158,14 @@ impl Survey {
         !locked(&self.inventory).records.values().any(is_trace)
     }
 
+    /// When a machine was made, if its provider has said.
+    pub fn made(&self, machine: &str) -> Option<std::time::SystemTime> {
+        locked(&self.inventory)
+            .records
+            .get(&Key::new(kind::MACHINE, machine))?
+            .made
+    }
+
     /// The machines that the provider could not be asked about, each with the reason.
     pub fn unreachable(&self) -> BTreeMap<String, String> {
         let inventory = locked(&self.inventory);

@@ -130,16 +130,14 @@ impl Project {
             let planned = planned
                 .flat_map(|network| network.blocks.values())
                 .flat_map(|block| &block.cidrs);
-            let planned: BTreeSet<_> = planned
-                .copied()
-                .chain([segments::transit_range(&blueprint.lock.addresses)])
-                .collect();
+            let is_first = network.name == blueprint.cluster.name();
+            let transit = (!is_first).then(|| segments::transit_range(&blueprint.lock.addresses));
+            let planned = BTreeSet::from_iter(planned.copied().chain(transit));
+            let is_ours = |to: &ipnet::IpNet| {
+                planned.contains(to) || (!is_first && planned.iter().any(|it| it.contains(to)))
+            };
             // A route that leads to a planned subnet is ours too.
-            for route in network
-                .routes
-                .iter()
-                .filter(|it| planned.contains(&it.destination))
-            {
+            for route in network.routes.iter().filter(|it| is_ours(&it.destination)) {
                 let route = Route {
                     network: Ref::new(&network.name),
                     destination: route.destination,
@@ -264,7 +262,9 @@ impl Project {
             let is_autoscaled = listed.labels.autoscaled_pool(&sorter.owner).is_some();
             let mut entry = sorter.add(&listed.name, found).machine(&listed.name);
             if is_autoscaled {
-                entry = entry.leftover();
+                entry = entry
+                    .leftover()
+                    .made(crate::common::time_of(&listed.created));
             }
             // It gets out through the bastion for as long as it lasts.
             if let (Some(bastion), None) = (&leaving, &listed.public_net.ipv4) {

@@ -456,15 +456,24 @@ impl Layout<'_> {
             selector: format!("{}={},{key}={value}", labels::ID, owner.id),
         };
         let plan = &self.blueprint.lock.addresses;
+        let in_first_network = ours(labels::POOL, &format!("{},!{}", pool.name, labels::SEGMENT));
+        // It stays so, since servers in other networks leave only after it would have changed.
+        let is_narrowed = self.inventory.get::<LoadBalancer>(name).is_some_and(|it| {
+            it.spec
+                .targets
+                .contains(&Target::private(in_first_network.clone()))
+        });
+
         let selector = if is_api {
             ours(labels::ROLE, Role::ControlPlane.as_str())
         } else if pool.autoscale.is_some() {
             Selector::of_group(&owner.node_groups().name(&pool.name))
-        } else if plan
-            .subnets()
-            .any(|it| it.pool == Some(&pool.name) && it.segment > 1)
+        } else if is_narrowed
+            || plan
+                .subnets()
+                .any(|it| it.pool == Some(&pool.name) && it.segment > 1)
         {
-            ours(labels::POOL, &format!("{},!{}", pool.name, labels::SEGMENT))
+            in_first_network
         } else {
             ours(labels::POOL, &pool.name)
         };

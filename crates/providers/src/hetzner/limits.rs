@@ -89,10 +89,15 @@ fn check_segments(cluster: &Cluster, plan: &AddressPlan) -> Vec<Problem> {
         return problems;
     }
     // One more is the default route.
-    let routes = plan.subnets().count() - routers + 1;
+    let parts = |subnet| {
+        plan.cidrs()
+            .first()
+            .map_or(1, |it| super::segments::around_gateway(subnet, *it).len())
+    };
+    let routes = plan.subnets().map(|it| parts(it.cidr)).sum::<usize>() - routers + 1;
     if routes > ROUTES {
         let cause = format!(
-            "a Hetzner network holds {ROUTES} routes, and the one between this cluster's routers needs {routes}"
+            "a Hetzner network holds {ROUTES} routes, and this cluster's need up to {routes}"
         );
         problems.push(Problem::error("pools", cause, "merge pools"));
     }

@@ -100,7 +100,8 @@ impl Networks<'_> {
             let routes = routed
                 .iter()
                 .filter(|it| it.segment != segment)
-                .filter_map(|it| Some((it.cidr, router?)));
+                .flat_map(|it| around_gateway(it.cidr, self.cidr));
+            let routes = routes.filter_map(|destination| Some((destination, router?)));
             if segment == 1 || router.is_some() {
                 add_network(
                     graph,
@@ -159,6 +160,16 @@ impl Networks<'_> {
                 .stage(Stage::Workers);
         }
     }
+}
+
+/// A route's destination may not hold its network's first address, which is the gateway.
+pub(super) fn around_gateway(subnet: IpNet, network: IpNet) -> Vec<IpNet> {
+    if subnet.network() != network.network() {
+        return vec![subnet];
+    }
+    (subnet.prefix_len() + 1..=31)
+        .filter_map(|prefix| subnet.subnets(prefix).ok()?.nth(1))
+        .collect()
 }
 
 pub(super) fn router_location(blueprint: &Blueprint) -> &str {

@@ -64,6 +64,7 @@ named!(Volume, "volumes", "volume" {
     assignee: Option<Id>,
 });
 named!(Server, "servers", "server" {
+    created: String,
     status: Status,
     locked: bool,
     protection: Protection,

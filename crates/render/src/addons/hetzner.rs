@@ -53,6 +53,9 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
         if inputs.cluster.autoscales() {
             // It asks the metadata service, which an autoscaled node keeps from the pods' network.
             values["node"]["hostNetwork"] = json!(true);
+            // Its `emptyDir` would keep an idle node from being removed.
+            values["controller"]["podAnnotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] =
+                json!("true");
         }
         values
     };

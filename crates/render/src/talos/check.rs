@@ -36,7 +36,8 @@ pub(crate) fn check(cluster: &Cluster, talos: &Talos, attachments: &Attachments)
                 .into_iter()
                 .chain(install_disk(node))
                 .chain(volumes(node))
-                .chain(networks(cluster, node)),
+                .chain(networks(cluster, node))
+                .chain(off_the_vswitch(cluster, node, "").filter(|_| node.patches.is_empty())),
         );
     }
     problems
@@ -104,7 +105,8 @@ fn trial(
                         node,
                         flaw,
                     )),
-                    None => pinned_version(generator.talos, node, &config),
+                    None => pinned_version(generator.talos, node, &config)
+                        .or_else(|| off_the_vswitch(cluster, node, &config.to_yaml().ok()?)),
                 },
                 Err(Error::Refused(problem)) => Some(problem),
                 Err(_) => None,
@@ -130,6 +132,21 @@ fn refusal(path: &KeyPath, node: &Node, flaw: Flaw) -> Problem {
 }
 
 /// A node that has patches is judged after them.
+/// Only its owner knows a dedicated server's link and the vSwitch's VLAN.
+fn off_the_vswitch(cluster: &Cluster, node: &Node, config: &str) -> Option<Problem> {
+    cluster.pool(&node.pool)?.vswitch?;
+    let address = node
+        .addresses
+        .iter()
+        .find(|it| !config.contains(&format!("{it}/")))?;
+    let fix = "add a patch with the vSwitch's VLAN: that address, an MTU of 1400, and a route to `network.cidr`";
+    Some(Problem::error(
+        &node.path,
+        format!("no link of {} would have {address}", node.name),
+        fix,
+    ))
+}
+
 fn install_disk(node: &Node) -> Option<Problem> {
     let flaw = validity::selector(node.platform, &node.talos.install_disk_selector)?;
     node.patches

@@ -29,7 +29,13 @@ fn user_data_holds_a_workers_credential_and_no_other() {
             K3S => &["/distribution/k3s/agentPassword"],
             // Its token is derived, and tells nothing of what is stored.
             KUBEADM => &[],
-            _ => &[],
+            // The first two are for Talos's discovery service, and every worker has them.
+            _ => &[
+                "/distribution/talos/clusterId",
+                "/distribution/talos/clusterSecret",
+                "/distribution/talos/bootstrapToken",
+                "/distribution/talos/trustdToken",
+            ],
         };
         assert_eq!(held, allowed, "{distribution}");
         assert!(!user_data.contains("PRIVATE KEY"));

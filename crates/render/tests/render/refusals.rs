@@ -307,3 +307,20 @@ fn our_own_talos_settings_give_way_to_patches() {
     );
     assert!(!text.contains("HostnameConfig") && !text.contains("ResolverConfig"));
 }
+
+#[test]
+fn a_vswitch_needs_a_plugin_that_fits_it_and_a_link_on_talos() {
+    let pools = "pools: [{name: control, role: controlPlane, count: 1, machine: {type: cx23}},
+      {name: metal, provider: existing, vswitch: 1, subnet: 10.0.200.0/24, nodes: [{name: gpu, addresses: 10.0.200.2}]}]";
+    let refusal = Site::try_cluster(&[HETZNER, pools])
+        .unwrap_err()
+        .to_string();
+    assert!(refusal.contains("1400"), "{refusal}");
+    for patches in ["[]", "[{machine: {time: {disabled: true}}}]"] {
+        let talos = format!(
+            "distribution: {{talos: {{version: v1.12.6, kubernetes: v1.34.3, patches: {patches}}}}}"
+        );
+        let site = Site::new(&[HETZNER, pools, &talos, "addons: {cni: cilium}"]);
+        assert_eq!(site.refused_keys(), ["pools[1].nodes[0]"]);
+    }
+}

@@ -170,7 +170,13 @@ impl Network {
                 .routes
                 .iter()
                 .all(|other| other.destination != route.destination),
-            false => is_private(route.destination) && self.is_free(route.destination),
+            false => {
+                is_private(route.destination)
+                    && self.is_free(route.destination)
+                    && self
+                        .gateway()
+                        .is_none_or(|it| !route.destination.contains(&it))
+            }
         };
         require(
             is_allowed,

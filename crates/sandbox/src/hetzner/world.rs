@@ -133,7 +133,7 @@ impl Project {
             other.id != network.id
                 && routed.clone().count() > 0
                 && routed.all(|it| {
-                    self.follow(network.id, it.ip_range.addr()) == Some(End::Network(other.id))
+                    self.follow(network.id, it.ip_range.broadcast()) == Some(End::Network(other.id))
                 })
         };
         let has_vswitch = network.subnets.iter().any(|it| it.vswitch_id.is_some());
