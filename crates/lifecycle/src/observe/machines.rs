@@ -14,7 +14,7 @@ use crate::wait::{BOOT, GLANCE};
 use crate::{Error, Result};
 
 /// How many machines are looked at together, which bounds the memory that looks take.
-const AT_ONCE: usize = 256;
+const AT_ONCE: usize = 128;
 
 impl Observer<'_> {
     /// Finds the addresses of machines that carry our mark and that the lock has never heard of.

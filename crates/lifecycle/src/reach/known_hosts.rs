@@ -1,5 +1,6 @@
 //! What a host may prove itself with, and looking that up in an OpenSSH `known_hosts` file.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use aws_lc_rs::hmac;
@@ -17,6 +18,35 @@ pub(crate) struct HostKeys {
     revoked: Vec<KeyData>,
 }
 
+/// A `known_hosts` file. It may have a line for each node, and is asked for each node.
+#[derive(Default)]
+pub(super) struct Listing {
+    /// The lines that only spell out names, by each of those in lower case.
+    plain: BTreeMap<String, Vec<Entry>>,
+    others: Vec<Entry>,
+}
+
+impl Listing {
+    /// As in OpenSSH, a line that cannot be read is passed over.
+    pub(super) fn parse(file: &str) -> Self {
+        let mut listing = Self::default();
+        for entry in KnownHosts::new(file).flatten() {
+            match entry.host_patterns() {
+                HostPatterns::Patterns(names)
+                    if entry.marker().is_none()
+                        && !names.iter().any(|it| it.contains(['*', '?', '!'])) =>
+                {
+                    for name in names {
+                        (listing.plain.entry(name.to_lowercase()).or_default()).push(entry.clone());
+                    }
+                }
+                _ => listing.others.push(entry),
+            }
+        }
+        listing
+    }
+}
+
 impl HostKeys {
     pub(super) fn only(keys: Vec<PublicKey>) -> Self {
         Self {
@@ -27,30 +57,15 @@ impl HostKeys {
 
     /// What the file lists for a host and does not revoke, if anything.
     ///
-    /// As in OpenSSH, a line that cannot be read is passed over, and a line without a port counts
-    /// for a port that has none of its own.
-    pub(super) fn listed(file: &str, host: &str, port: u16) -> Option<Self> {
+    /// As in OpenSSH, a line without a port counts for a port that has none of its own.
+    pub(super) fn listed(file: &Listing, host: &str, port: u16) -> Option<Self> {
         let host = host.to_lowercase();
         let with_port = (port != 22).then(|| format!("[{host}]:{port}"));
-        // Reading a key is slow, and a file with a line for each node is read for each node.
-        let may_matter = |line: &&str| {
-            let patterns = line.split_whitespace().next().unwrap_or_default();
-            let is_host = |it: &str| {
-                with_port
-                    .iter()
-                    .chain([&host])
-                    .any(|name| name.eq_ignore_ascii_case(it))
-            };
-            match patterns.as_bytes() {
-                [b'|', ..] => (patterns.parse())
-                    .is_ok_and(|it| with_port.iter().chain([&host]).any(|name| names(&it, name))),
-                bytes => {
-                    bytes.iter().any(|it| b"@*?".contains(it)) || patterns.split(',').any(is_host)
-                }
-            }
-        };
-        let lines = file.lines().filter(may_matter);
-        let entries: Vec<Entry> = lines.flat_map(KnownHosts::new).flatten().collect();
+        let plain = with_port
+            .iter()
+            .chain([&host])
+            .filter_map(|name| file.plain.get(name));
+        let entries = Vec::from_iter(plain.flatten().chain(&file.others));
         let marked = |marker| (entries.iter()).filter(move |it| it.marker().copied() == marker);
         let revoked = marked(Some(Marker::Revoked)).map(|it| it.public_key().key_data().clone());
         let revoked = Vec::from_iter(revoked);
@@ -124,7 +139,9 @@ mod tests {
     const HASHED: &str = "|1|fF0D4ON2v1F5asTw6z8QKE49aMA=|KY/7znoJDcWiJQZ+UuabrVSN36E=";
 
     fn keys_of(file: &str, host: &str, port: u16) -> Vec<PublicKey> {
-        HostKeys::listed(file, host, port).unwrap_or_default().keys
+        HostKeys::listed(&Listing::parse(file), host, port)
+            .unwrap_or_default()
+            .keys
     }
 
     #[test]
@@ -148,6 +165,6 @@ mod tests {
     #[test]
     fn a_revoked_key_is_not_trusted() {
         let file = format!("gate {KEY}\n@cert-authority * {KEY}\n@revoked * {KEY}\n");
-        assert!(HostKeys::listed(&file, "gate", 22).is_none());
+        assert!(HostKeys::listed(&Listing::parse(&file), "gate", 22).is_none());
     }
 }

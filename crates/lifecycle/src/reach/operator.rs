@@ -1,16 +1,18 @@
 //! Logging in to machines that we did not make, with the operator's own keys and known hosts.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use keelwright_model::{ExistingBastion, WayIn};
 use russh::keys::{PrivateKey, PublicKey, load_secret_key};
 
-use super::known_hosts::HostKeys;
+use super::known_hosts::{HostKeys, Listing};
 use super::login::public_key;
 use super::ssh::{Agent, Login, Trust};
 use super::ssh_config::{Given, Target};
-use super::{Context, Machine};
+use super::{Context, Machine, locked};
 use crate::{Error, Refusal, Result};
 
 const IDENTITY_VARIABLE: &str = "KEELWRIGHT_SSH_IDENTITY";
@@ -128,13 +130,23 @@ fn public_half(path: &Path) -> Option<PublicKey> {
 fn known_keys(cx: &Context, file: Option<&str>, target: &Target) -> Result<HostKeys> {
     let path =
         named_file(cx, KNOWN_HOSTS_VARIABLE, file).unwrap_or_else(|| locate(cx, USUAL_KNOWN_HOSTS));
-    let listed = match std::fs::read(&path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
-        read => read.map_err(|error| Error::unexpected(path.display().to_string(), error))?,
+    let listings = cx.shared::<Mutex<BTreeMap<PathBuf, Listing>>>();
+    let mut listings = locked(&listings);
+    let listing = match listings.entry(path.clone()) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(place) => place.insert(read_listing(&path)?),
     };
     let (host, port) = (target.host.clone(), target.port);
-    let known = HostKeys::listed(&String::from_utf8_lossy(&listed), &host, port);
+    let known = HostKeys::listed(listing, &host, port);
     known.ok_or_else(|| Refusal::UnknownHost { path, host, port }.into())
+}
+
+fn read_listing(path: &Path) -> Result<Listing> {
+    match std::fs::read(path) {
+        Ok(bytes) => Ok(Listing::parse(&String::from_utf8_lossy(&bytes))),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Listing::default()),
+        Err(error) => Err(Error::unexpected(path.display().to_string(), error)),
+    }
 }
 
 fn named_file(cx: &Context, variable: &str, setting: Option<&str>) -> Option<PathBuf> {

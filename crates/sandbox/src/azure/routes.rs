@@ -47,6 +47,13 @@ fn body(request: &Request) -> Result<Value> {
 }
 
 /// One page, in order of id. Lists of VMs begin with an empty page, which is not their end.
+/// Whether no earlier page had it. Of such items, [`page`] needs one more than it shows.
+fn is_ahead(request: &Request, key: &str) -> bool {
+    request
+        .parameter(SKIP_TOKEN)
+        .is_none_or(|after| key > after)
+}
+
 fn page(request: &Request, mut items: Vec<Value>) -> Result<Response> {
     let key = |item: &Value| item.text("id").to_lowercase();
     let after = request.parameter(SKIP_TOKEN);
@@ -242,13 +249,8 @@ impl Tenant {
             request,
             self.entries
                 .iter()
-                .filter(|(key, _)| {
-                    request
-                        .parameter(SKIP_TOKEN)
-                        .is_none_or(|after| key.as_str() > after)
-                })
+                .filter(|(key, _)| is_ahead(request, key))
                 .filter(is_asked)
-                // One more than a page shows that another follows.
                 .take(PAGE_SIZE + 1)
                 .map(|(_, entry)| show(entry))
                 .collect(),
@@ -257,11 +259,13 @@ impl Tenant {
 
     /// What is in a group and has a location, without its properties.
     fn contents(&self, call: &Call<'_, '_>, group: &Id) -> Vec<Value> {
+        let scope = group.key();
         let inside = self
             .entries
             .iter()
             .filter(|(key, entry)| {
-                is_within(key, &group.key())
+                is_ahead(call.request, key)
+                    && is_within(key, &scope)
                     && !entry.is(kinds::GROUP)
                     && !entry.is(kinds::INSTANCE)
             })
@@ -273,6 +277,7 @@ impl Tenant {
         };
         inside
             .filter(|entry| entry.body.has("location") && call.context.is_listed(entry.created))
+            .take(PAGE_SIZE + 1)
             .map(summarise)
             .collect()
     }
