@@ -313,6 +313,9 @@ def judge(helm, api):
         for name in namespaces:
             api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
             accepted.add(name)
+        # Another provider's may have the same name, and a selector that cannot change.
+        for item in api.items("/apis/apps/v1/deployments"):
+            api.delete(item)
         for item in objects:
             if (text := json.dumps(item)) not in accepted:
                 api.apply(item, dryRun="All")
@@ -423,7 +426,9 @@ def test_the_autoscalers_source_reads_each_of_its_settings(project, helm, minor)
         body = manager.split(f"type {name} struct {{")[1].split("}")[0]
         return set(re.findall(r"^\t(\w+)", body.lower(), re.MULTILINE))
 
-    config = json.loads(base64.b64decode(rehearsal.objects["Secret/kube-system/cluster-autoscaler"]["data"]["config.json"]))
+    config = json.loads(
+        base64.b64decode(rehearsal.objects["Secret/kube-system/cluster-autoscaler"]["data"]["config.json"])
+    )
     ((group, node),) = config["nodeConfigs"].items()
     for keys, name in [(config, "ClusterConfig"), (node, "NodeConfig"), (node["imagesForArch"], "ImageList")]:
         assert {it.lower() for it in keys} <= fields(name)

@@ -40,15 +40,15 @@ def test_it_forwards_between_networks_of_one_range_and_keeps_the_source():
         run("ip", "netns", "add", namespace)
         ip(namespace, "link set lo up")
     for side, (own, gateway, network, server) in SIDES.items():
-        ip("router", f"link add {side} up type veth peer name link netns {side}")
-        ip(side, "link set link up")
+        ip("router", f"link add {side} up type veth peer name uplink netns {side}")
+        ip(side, "link set uplink up")
         # As Hetzner's DHCP leaves a link.
         ip("router", f"address add {own}/32 dev {side}")
         ip("router", f"route add {gateway} dev {side}")
         ip("router", f"route add {network} via {gateway}")
-        ip(side, f"address add {gateway}/32 dev link")
+        ip(side, f"address add {gateway}/32 dev uplink")
         ip(side, f"address add {server}/32 dev lo")
-        ip(side, f"route add default via {own} dev link onlink")
+        ip(side, f"route add default via {own} dev uplink onlink")
     with pytest.raises(AssertionError, match="timed out"):
         connect("inner", "outer")
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use keelwright_lifecycle::{Intent, LockPolicy, Subject};
+use keelwright_sandbox::Cut;
 use keelwright_tests::{Shape, Trial, listed};
 use serde_json::{Value, json};
 
@@ -19,6 +20,8 @@ scenarios!(none hetzner_k3s_alone: Hetzner K3s => [
     with_no_network_plugin_nothing_waits_for_the_autoscaler,
     a_pool_changes_between_a_count_and_bounds,
     a_roll_whose_pods_find_no_node_stays_stopped,
+
+    a_run_that_is_killed_leaves_no_server_behind,
 ]);
 scenarios!(
     azure_k3s: Azure K3s,
@@ -265,4 +268,50 @@ async fn a_backup_of_other_nodes_is_restored(shape: Shape) {
     trial.succeed(Intent::restore(backup)).await;
     assert!(settled(&trial, 1).await.is_disjoint(&(&first | &second)));
     assert_eq!(listed(&trial.plan().await.changes), [""; 0]);
+}
+
+async fn a_run_that_is_killed_leaves_no_server_behind(shape: Shape) {
+    let running = Trial::running(file(shape, 1)).await;
+    let (mut rolled, mut removed) = (running.file.clone(), running.file.clone());
+    rolled["pools"][2]["labels"]["generation"] = json!("2");
+    removed["pools"].as_array_mut().unwrap().pop();
+    for (file, destroys, machines) in [
+        (rolled, false, 3),
+        (removed, false, 2),
+        (running.file.clone(), true, 0),
+    ] {
+        let intent = || {
+            if destroys {
+                Intent::destroy()
+            } else {
+                Intent::apply()
+            }
+        };
+        for write in 1.. {
+            let mut trial = running.fork().await;
+            trial.file = file.clone();
+            if !trial.run_until_cut(intent(), Cut::After(write)).await {
+                assert!(write > 3);
+                break;
+            }
+            trial.succeed(intent()).await;
+            let left = trial.resources().await;
+            assert_eq!(
+                left.iter().filter(|it| it.starts_with("machine")).count(),
+                machines,
+                "after write {write}: {left:?}"
+            );
+            assert_eq!(
+                trial
+                    .session()
+                    .await
+                    .unwrap()
+                    .plan(intent())
+                    .await
+                    .unwrap()
+                    .changes,
+                []
+            );
+        }
+    }
 }

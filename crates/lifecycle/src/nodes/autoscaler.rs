@@ -178,10 +178,11 @@ pub(crate) async fn stop(cx: &Context) -> Result<()> {
         .waiter
         .retry("the API", GLANCE, || Api::probe(cx, None))
         .await?;
-    addons::note_broken(cx, &api, World::AUTOSCALER).await?;
+
     let look = || async {
         const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
         for deployment in api.list::<serde_json::Value>(DEPLOYMENTS, &query).await? {
+            addons::note_broken(cx, &api, World::AUTOSCALER).await?;
             let name = deployment["metadata"]["name"].as_str().unwrap_or_default();
             api.delete(&format!("{DEPLOYMENTS}/{name}")).await?;
         }

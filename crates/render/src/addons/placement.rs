@@ -31,9 +31,9 @@ pub(crate) fn tolerate_uninitialized(cluster: &Cluster) -> Value {
     tolerate_control_planes(cluster, &[UNINITIALIZED])
 }
 
-/// Lets an ordinary pod run on a control plane, if no node would take it otherwise.
+/// Lets a CSI controller run on a control plane, if it might find no other node of its provider's.
 pub(super) fn last_resort(cluster: &Cluster) -> Option<Value> {
-    (!has_open_node(cluster)).then(|| tolerate_control_planes(cluster, &[]))
+    (!has_open_node(cluster) || cluster.is_mixed()).then(|| tolerate_control_planes(cluster, &[]))
 }
 
 /// Keeps both parts of a CSI driver off the existing machines beside its provider's own.
