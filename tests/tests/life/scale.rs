@@ -250,3 +250,19 @@ async fn a_hetzner_cluster_outgrows_its_network_and_no_node_moves() {
     trial.apply().await;
     assert_eq!(trial.resources().await, resources);
 }
+
+#[tokio::test]
+async fn all_new_workers_begin_before_the_first_has_joined() {
+    let shape = Shape(
+        ProviderKind::Existing,
+        keelwright_model::DistributionKind::K3s,
+    );
+    let mut trial = Trial::running(shape.cluster(1, 1)).await;
+    let earlier = trial.transcript().len();
+    shape.resize(&mut trial.file, 1, 51);
+    trial.apply().await;
+    let events = trial.transcript().into_iter().skip(earlier);
+    let first = events.take_while(|it| !it.starts_with("Finished("));
+    assert_eq!(first.filter(|it| it.starts_with("Started(")).count(), 50);
+    trial.assert_healthy().await;
+}
