@@ -64,6 +64,15 @@ def test_cloud_init_accepts_all_user_data(project, tool, source):
         assert "deprecat" not in (judged.stdout + judged.stderr).lower()
 
 
+@pytest.mark.parametrize("distribution", [{"k3s": {"version": "v1.36.1+k3s1"}}, {"kubeadm": {"version": "v1.36.1"}}])
+def test_cloud_init_accepts_an_autoscaled_pools_user_data(project, tool, distribution):
+    file = yaml.safe_load(HETZNER % K3S) | {"distribution": distribution}
+    file["pools"].append({"name": "burst", "autoscale": {"max": 3}, "machine": {"type": "cx23"}, "publicIp": False})
+    user_data = project(json.dumps(file, indent=1)).render() / "pools/burst/user-data"
+    judged = run(tool("cloud-init"), "schema", "--config-file", user_data)
+    assert "deprecat" not in (judged.stdout + judged.stderr).lower()
+
+
 def test_cloud_init_accepts_user_data_that_mounts_a_volume(project, tool):
     made = project(HETZNER % K3S)
     made.run("addresses")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from internet import serving
 from lab import Project, etcd_members, eventually, hetzner, machines, on, run, stored_secret
 
 CLUSTER = """\
@@ -182,6 +183,8 @@ def test_a_node_joins_by_an_autoscaled_pools_user_data_alone(project):
     pool = {"name": "burst", "autoscale": {"max": 2}, "subnet": "10.0.7.0/24", "machine": {"type": "cx23"}}
     pool |= {"labels": {"example.com/for": "burst"}, "taints": ["example.com/burst:NoSchedule"]}
     copy.change(lambda file: file["pools"].append(pool))
+    # A cloud's image does not have them.
+    copy.change(lambda file: file.update(os={"commands": ["rm /usr/bin/kubeadm /usr/bin/kubelet /usr/bin/kubectl"]}))
     copy.keelwright("render", "--dir", "out")
     objects = json.loads(run("lab-addons", copy.folder / "cluster.secrets.yaml", stdin=copy.file.read_text()))
     [token] = (json.dumps(it) for it in objects if it.get("type") == "bootstrap.kubernetes.io/token")
@@ -199,9 +202,11 @@ def test_a_node_joins_by_an_autoscaled_pools_user_data_alone(project):
     order |= {"user_data": (copy.folder / "out/pools/burst/user-data").read_text(), "start_after_create": False}
     server = f"/servers/{act('/servers', order)['server']['id']}"
     act(f"{server}/actions/attach_to_network", subnet | {"network": network["id"]})
-    act(f"{server}/actions/poweron")
+    with serving(Path(__file__).parents[1] / "long/charts"):
+        act(f"{server}/actions/poweron")
+        eventually(lambda: project.nodes().get(name, False))
 
-    eventually(lambda: project.nodes().get(name, False))
+    assert on(name, "apt-mark showhold").split() == ["kubeadm", "kubectl", "kubelet"]
     node = project.get("node", name)
     assert {"type": "InternalIP", "address": "10.0.7.1"} in node["status"]["addresses"]
     assert node["metadata"]["labels"]["example.com/for"] == "burst"

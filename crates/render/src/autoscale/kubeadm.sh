@@ -4,7 +4,7 @@ set -eu
 addresses=$(sh /etc/keelwright/addresses.sh)
 
 packages=
-containerd --version || packages=containerd
+containerd --version | grep "$CONTAINERD_MODULE" || packages=containerd
 if test "$(kubeadm version -o short)" != "$VERSION"; then
   mkdir -p /etc/apt/keyrings
   curl -fsSL --retry 5 --connect-timeout 30 -o "$KEY_PATH" "$KEY_URL"

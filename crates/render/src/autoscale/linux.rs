@@ -163,6 +163,9 @@ fn of_kubeadm(inputs: Inputs<'_>, template: &Node, settings: &Kubeadm) -> Result
     let mut files = kubeadm::host_files(inputs)?;
     files.extend([containerd, kubeadm::join_config(inputs, template)?]);
     files.extend(kubeadm::containerd_environment(inputs)?);
+    let needs_containerd_2 =
+        settings.version.minor() >= keelwright_model::releases::CONTAINERD_2_MINOR;
+
     let repository = settings
         .image_repository
         .as_deref()
@@ -176,6 +179,14 @@ fn of_kubeadm(inputs: Inputs<'_>, template: &Node, settings: &Kubeadm) -> Result
             ("KEY_PATH", source.key_path),
             ("SOURCE", source.list.content.trim_end()),
             ("IMAGE_REPOSITORY", repository),
+            (
+                "CONTAINERD_MODULE",
+                if needs_containerd_2 {
+                    "containerd/v2"
+                } else {
+                    "containerd"
+                },
+            ),
         ]),
         script: include_str!("kubeadm.sh"),
         inherited: json!([inputs.lock.addresses.cluster_dns()]),
