@@ -82,7 +82,8 @@ fn nodes(trial: &Trial) -> Vec<Value> {
 
 /// The names of the pool's nodes, once there are so many.
 async fn settled(trial: &Trial, count: usize) -> BTreeSet<String> {
-    for _ in 0..1200 {
+    let deadline = std::time::Instant::now() + Duration::from_secs(120);
+    loop {
         let nodes = nodes(trial);
         if nodes.len() == count && nodes.iter().all(|it| it["spec"]["providerID"].is_string()) {
             return nodes
@@ -90,14 +91,13 @@ async fn settled(trial: &Trial, count: usize) -> BTreeSet<String> {
                 .map(|it| it["metadata"]["name"].as_str().unwrap().to_owned())
                 .collect();
         }
+        let failure = trial.sandbox.autoscaler_failure().await.unwrap();
+        assert!(
+            std::time::Instant::now() < deadline,
+            "not {count} nodes ({failure:?}): {nodes:?}"
+        );
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
-    let failure = trial.sandbox.autoscaler_failure().await.unwrap();
-    unreachable!(
-        "not {count} nodes ({failure:?}): {:?}\n{:?}",
-        nodes(trial),
-        trial.resources().await
-    )
 }
 
 async fn a_whole_life(shape: Shape) {
