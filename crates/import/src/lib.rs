@@ -51,9 +51,9 @@ impl Format {
     pub const ALL: &[Self] = &[
         Self::Talhelper,
         Self::HetznerK3s,
-        Self::KubeHetzner,
         Self::HcloudK3s,
         Self::ProxmoxTalos,
+        Self::KubeHetzner,
     ];
 
     /// Its name on the command line.
