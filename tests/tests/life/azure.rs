@@ -307,7 +307,7 @@ async fn sizes_zones_and_quota_are_refused_before_any_write() {
             json!({"type": "Standard_D2s_v5", "zones": [3]}),
             "zone 3 of ukwest",
         ),
-        ("count", json!(199), "quota"),
+        ("count", json!(700), "quota"),
     ];
     for (key, value, expected) in edits {
         let mut file = K3S.cluster(1, 1);

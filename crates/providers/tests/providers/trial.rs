@@ -192,7 +192,9 @@ impl Trial {
 
     /// What the cloud last told its machines.
     pub(crate) fn world(&self) -> World {
-        self.world.lock().unwrap().clone()
+        let mut world = self.world.lock().unwrap().clone();
+        world.machines.sort_by(|a, b| a.name.cmp(&b.name));
+        world
     }
 
     pub(crate) fn writes(&self) -> usize {
