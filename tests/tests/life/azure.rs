@@ -307,12 +307,15 @@ async fn sizes_zones_and_quota_are_refused_before_any_write() {
             json!({"type": "Standard_D2s_v5", "zones": [3]}),
             "zone 3 of ukwest",
         ),
-        ("count", json!(700), "quota"),
+        ("count", json!(199), "quota"),
     ];
     for (key, value, expected) in edits {
         let mut file = K3S.cluster(1, 1);
         file["provider"]["azure"]["location"] = json!("ukwest");
-        file["pools"][1]["machine"]["type"] = json!("Standard_D16s_v5");
+        file["pools"][1]["machine"]["type"] = json!("Standard_D32s_v5");
+        // It takes most of the family's quota.
+        let large = json!({"name": "large", "count": 199, "machine": file["pools"][1]["machine"]});
+        file["pools"].as_array_mut().unwrap().push(large);
         file["pools"][1][key] = value;
         let trial = Trial::new(file).await;
         let error = trial.fail(Intent::apply()).await;
