@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use keelwright_model::DistributionKind;
+use keelwright_model::{Cni, DistributionKind};
 use keelwright_planner::{Cause, Drift, Effect, World};
 use keelwright_render::autoscale::{self, DIGEST_LABEL};
 
@@ -12,7 +12,6 @@ use crate::Result;
 use crate::kube::{Api, Kube, NodeObject, Pod};
 use crate::reach::Context;
 use crate::wait::{GLANCE, Poll, minutes};
-use keelwright_model::Cni;
 
 /// Two thirds of the life of a k3s agent's certificates, which it renews only as it starts.
 const OLDEST_K3S_NODE: Duration = Duration::from_secs(243 * 24 * 60 * 60);

@@ -16,15 +16,14 @@ pub(super) fn is_spent(world: &World, intent: &Intent, node: &Node) -> bool {
         }
 }
 
-fn is_lost(node: &Node) -> bool {
-    node.machine.is_absent() && node.registration.present().is_some()
-}
-
 impl Draft<'_> {
     /// A backup may bring back Nodes whose machines have gone, with the pods that would remove them.
     pub(super) fn forget_autoscaled(&mut self) {
         let lost = self.select(|node| {
-            node.origin == Origin::Autoscaled && self.world.restored && is_lost(node)
+            node.origin == Origin::Autoscaled
+                && self.world.restored
+                && node.machine.is_absent()
+                && node.registration.present().is_some()
         });
         self.together(&lost, |draft, node| draft.forget(node));
     }

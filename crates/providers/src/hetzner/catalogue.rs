@@ -1,8 +1,6 @@
 //! What Hetzner sells, where, and for how much.
 
 use serde::Deserialize;
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
 
 use super::api::{Api, Object};
 use crate::Result;
@@ -136,8 +134,8 @@ impl ServerType {
     /// The locations where it can be ordered.
     pub(super) fn offered_in(&self) -> impl Iterator<Item = &str> {
         let has_ended = |deprecation: &Deprecation| {
-            let end = OffsetDateTime::parse(&deprecation.unavailable_after, &Rfc3339);
-            end.is_ok_and(|end| end <= OffsetDateTime::now_utc())
+            crate::common::time_of(&deprecation.unavailable_after)
+                .is_some_and(|end| end <= std::time::SystemTime::now())
         };
         let offers = self.locations.iter().filter(|offer| offer.available);
         offers
