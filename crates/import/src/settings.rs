@@ -4,6 +4,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+pub(crate) use keelwright_model::references::may_hold_credential;
 use keelwright_model::{KeyPath, Problem};
 use serde_json::Value;
 
@@ -28,30 +29,6 @@ pub(crate) fn is_blank(value: &Value) -> bool {
         Value::Object(entries) => entries.is_empty(),
         Value::Bool(_) | Value::Number(_) => false,
     }
-}
-
-/// Errs on the side of caution: a false alarm costs one line of the report.
-pub(crate) fn may_hold_credential(text: &str) -> bool {
-    const WORDS: &[&str] = &[
-        "token",
-        "secret",
-        "passw",
-        "passphrase",
-        "authkey",
-        "joinkey",
-        "apikey",
-        "accesskey",
-        "privatekey",
-        "presharedkey",
-        "authorization:",
-    ];
-    let folded = text.to_lowercase().replace(['_', '-', ' '], "");
-    let has_user = |rest: &str| {
-        rest.split(['/', ' ', '\n'])
-            .next()
-            .is_some_and(|host| host.contains('@'))
-    };
-    WORDS.iter().any(|word| folded.contains(word)) || text.split("://").skip(1).any(has_user)
 }
 
 /// k3s takes a bare host for one that speaks HTTPS.

@@ -26,7 +26,7 @@ mod wait;
 
 pub use keelwright_pki::Subject;
 pub use keelwright_planner::{Action, Change, Line as Step, Reason};
-pub use keelwright_providers::{Connection, Kept, Pace, Price, Transport};
+pub use keelwright_providers::{Connection, Difference, Kept, Pace, Price, Transport};
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::error::{Error, Result};
@@ -35,6 +35,6 @@ pub use self::project::{Backup, Grant, LockPolicy, Project, Rendered};
 pub use self::refusal::Refusal;
 pub use self::report::Report;
 pub use self::session::{
-    BackupStatus, CertificateStatus, Holder, Intent, NodeStatus, Outcome, Plan, SavedPlan, Session,
-    Shell, Status, Supervision, Terminal,
+    Adoption, BackupStatus, CertificateStatus, Holder, Intent, NodeStatus, Outcome, Plan,
+    SavedPlan, Session, Shell, Status, Supervision, Terminal,
 };

@@ -21,6 +21,18 @@ pub(crate) trait Record {
     fn forget_cluster(&mut self, remaining: Observed);
 }
 
+/// Whether the file has all nodes find the API at this node's own address.
+pub(crate) fn is_endpoint(cluster: &Cluster, lock: &Lock, node: &str) -> bool {
+    let keelwright_model::Distribution::Kubeadm(kubeadm) = cluster.distribution() else {
+        return false;
+    };
+    let endpoint = kubeadm
+        .control_plane_endpoint
+        .as_ref()
+        .and_then(|it| it.parse::<std::net::SocketAddr>().ok());
+    endpoint.is_some_and(|it| lock.addresses.node(node).contains(&it.ip()))
+}
+
 /// By their keys in the cluster file.
 fn lifelong_settings(cluster: &Cluster) -> [(&'static str, String); 2] {
     [
@@ -107,14 +119,33 @@ impl Record for Lock {
                 "undo the edit, or destroy the cluster first",
             )
         });
-        settings.chain(roles).chain(moved).chain(services).collect()
+        let leaving = self
+            .machines
+            .keys()
+            .filter(|it| cluster.node(it).is_none() && is_endpoint(cluster, self, it));
+        let leaving = leaving.map(|name| {
+            let cause =
+                format!("nodes find the API at the address of {name}, which has left the file");
+            Problem::error(
+                "distribution.kubeadm.controlPlaneEndpoint",
+                cause,
+                "remove this key too, from the adopted settings if it stands there",
+            )
+        });
+        settings
+            .chain(roles)
+            .chain(moved)
+            .chain(services)
+            .chain(leaving)
+            .collect()
     }
 
     fn forget_machine(&mut self, name: &str) {
         let Some(machine) = self.machines.get_mut(name) else {
             return;
         };
-        (machine.login, machine.booting) = (None, false);
+        (machine.login, machine.booting, machine.adopted) = (None, false, false);
+        machine.kept.clear();
         (machine.install_disk, machine.talos_platform) = (None, None);
         if machine.host_key.take().is_some() {
             machine.generation = machine.generation.saturating_add(1);
@@ -135,6 +166,11 @@ impl Record for Lock {
         (self.way_in, self.families_unconfirmed) = (None, false);
         self.encryption = Encryption::On;
         (self.admins_bound, self.chore) = (false, None);
+        if let Some(adoption) = &mut self.adoption {
+            (adoption.unfinished, adoption.network) = (false, None);
+            // Volumes outlive it.
+            adoption.resources.retain(|kind, _| kind == "volume");
+        }
         self.machines
             .values_mut()
             .for_each(|it| it.former_boot = None);

@@ -51,6 +51,30 @@ pub enum Refusal {
     #[error("all else is done, but: {}\n  fix: bring the host back, then run the command again", .changes.join("; "))]
     Blocked { changes: Vec<String> },
 
+    #[error("this cluster cannot be adopted as its file has it, and nothing was written: {}\n  fix: make the file say what runs, and edit it after the adoption", .reasons.join("; "))]
+    AdoptionDisrupts { reasons: Vec<String> },
+    #[error("{node} cannot be adopted: {why}\n  fix: {fix}")]
+    NotAdoptable {
+        node: String,
+        why: String,
+        fix: &'static str,
+    },
+    #[error(
+        "the lock says that Keelwright manages this cluster already\n  fix: run `keelwright plan`"
+    )]
+    AlreadyManaged,
+    #[error(
+        "the adoption of this cluster has not ended\n  fix: run `keelwright adopt` again, or `keelwright adopt --undo`"
+    )]
+    AdoptionUnfinished,
+    #[error(
+        "there is no adoption to undo: {why}\n  fix: `keelwright destroy` ends a cluster; to stop managing one, put its lock and secrets away"
+    )]
+    NothingToUndo { why: String },
+    #[error(
+        "every node finds the API at the address of {node}, which a rebuild would take away\n  fix: remove `distribution.kubeadm.controlPlaneEndpoint`, from the adopted settings if it stands there, and apply first"
+    )]
+    IsTheEndpoint { node: String },
     #[error(
         "the backup is of a cluster with other secrets\n  fix: choose a backup of this cluster, or put that cluster's secrets beside the cluster file"
     )]

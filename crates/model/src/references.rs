@@ -102,6 +102,30 @@ pub fn within(value: &Value, path: &KeyPath) -> Vec<Reference> {
     }
 }
 
+/// Whether a text from another tool may belong behind a reference. It errs on the side of caution.
+pub fn may_hold_credential(text: &str) -> bool {
+    const WORDS: &[&str] = &[
+        "token",
+        "secret",
+        "passw",
+        "passphrase",
+        "authkey",
+        "joinkey",
+        "apikey",
+        "accesskey",
+        "privatekey",
+        "presharedkey",
+        "authorization:",
+    ];
+    let folded = text.to_lowercase().replace(['_', '-', ' '], "");
+    let has_user = |rest: &str| {
+        rest.split(['/', ' ', '\n'])
+            .next()
+            .is_some_and(|host| host.contains('@'))
+    };
+    WORDS.iter().any(|word| folded.contains(word)) || text.split("://").skip(1).any(has_user)
+}
+
 #[cfg(test)]
 mod tests {
     use super::Piece::{Reference, Text};

@@ -18,7 +18,7 @@ mod usage;
 pub use audit::Finding;
 #[cfg(feature = "cluster")]
 pub use cluster::{
-    AddressPlan, BastionReport, Chore, ClusterId, ClusterIdError, Encryption, FormerBoot,
+    AddressPlan, Adoption, BastionReport, Chore, ClusterId, ClusterIdError, Encryption, FormerBoot,
     HostReport, Identity, Interface, Lock, Login, Mac, Machine, MachineRole, Mismatch, NodeGroups,
     NodeReport, Observed, ObservedMachine, PRIMARY_NETWORK, PlanError, RangeReport, Report,
     RetiredReport, Route, SEGMENT_MEMBERS, Subnet, SubnetReport, plan, revise,

@@ -11,6 +11,7 @@ use crate::{
     TalosSecrets,
 };
 
+mod adoption;
 mod rotation;
 
 pub use self::rotation::{Phase, Subject};

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod adoption;
 #[cfg(feature = "azure")]
 mod azure;
 mod blueprint;
@@ -32,6 +33,7 @@ use keelwright_netplan::Lock;
 pub use secrecy::SecretString;
 pub use tokio_util::sync::CancellationToken;
 
+pub use self::adoption::{Difference, Located, LocatedNode};
 pub use self::blueprint::{Blueprint, Boot, Image, Needs, Owner};
 pub use self::connection::{Connection, Transport};
 pub use self::engine::{

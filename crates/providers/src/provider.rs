@@ -9,7 +9,9 @@ use keelwright_model::{Cluster, Problem};
 use secrecy::SecretString;
 use serde::Serialize;
 
+use crate::Located;
 use crate::{Blueprint, Change, Graph, Hold, Inventory, Result, Trace};
+use keelwright_netplan::Lock;
 
 /// A cloud. It makes calls and classifies their errors; the [`Engine`](crate::Engine) decides.
 #[async_trait]
@@ -45,6 +47,28 @@ pub trait Provider: Any + Send + Sync {
     /// The clusters of this name that have resources here, for rebuilding a lost lock.
     async fn discover(&self, _cluster: &Cluster) -> Result<Vec<Trace>> {
         Ok(Vec::new())
+    }
+
+    /// Finds, by reading alone, the resources of a cluster that another tool made. `lock` has the id
+    /// that they are to be marked with, and what an interrupted adoption has planned.
+    ///
+    /// While [`Lock::is_adopting`], the inventory takes them for ours, and the graph has them marked.
+    async fn locate(&self, cluster: &Cluster, _lock: &Lock) -> Result<Located> {
+        let mut located = Located::default();
+        if cluster.platform().owns_machines {
+            let cause = format!("machines on {} cannot be adopted", cluster.provider_kind());
+            located.refuse(
+                "provider",
+                cause,
+                "list them under the `existing` provider, which leaves the machines to you",
+            );
+        }
+        Ok(located)
+    }
+
+    /// Takes our mark off what was adopted, and deletes what was made beside it.
+    async fn disown(&self, _blueprint: &Blueprint) -> Result<()> {
+        Ok(())
     }
 
     /// What the cloud controller and the CSI driver need, by the name of its variable.

@@ -62,9 +62,12 @@ pub fn resolve(cluster: &Cluster, lock: &mut Lock) {
 pub fn is_encryption_the_users(cluster: &Cluster) -> bool {
     match cluster.distribution() {
         Distribution::K3s(_) => k3s::stated_encryption(cluster) == Some(false),
-        Distribution::Kubeadm(it) => it
-            .api_server_args
-            .contains_key(kubeadm::encryption::ARGUMENT),
+        Distribution::Kubeadm(it) => {
+            it.encrypt_secrets == Some(false)
+                || it
+                    .api_server_args
+                    .contains_key(kubeadm::encryption::ARGUMENT)
+        }
         Distribution::Talos(_) | Distribution::OpenShift(_) => false,
     }
 }

@@ -129,7 +129,9 @@ impl Endpoints {
         let Entry::Join { via } = entry else {
             return Ok(None);
         };
+        // Adopted servers' certificates need not name the shared address.
         self.shared_for(inputs.cluster, node)
+            .filter(|_| inputs.lock.adoption.is_none())
             .map_or_else(|| inputs.address(via), Ok)
             .map(Some)
     }

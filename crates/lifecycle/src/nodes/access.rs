@@ -37,3 +37,7 @@ pub(crate) async fn bind(cx: &Context, api: &Kube<'_>) -> Result<()> {
     api.apply(&binding(cx)?).await?;
     cx.update_lock(|lock| lock.admins_bound = true)
 }
+
+pub(super) async fn unbind(cx: &Context, api: &Kube<'_>) -> Result<()> {
+    api.delete(&object_path(&binding(cx)?)?).await
+}

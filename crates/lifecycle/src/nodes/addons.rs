@@ -16,7 +16,7 @@ use crate::reach::Context;
 use crate::wait::{Poll, minutes};
 use crate::{Error, Refusal, Result};
 
-const LEDGER: Ledger = Ledger("keelwright-addons");
+pub(super) const LEDGER: Ledger = Ledger("keelwright-addons");
 
 /// An add-on as the cluster remembers it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,6 +28,27 @@ struct Installed {
     /// Helm has done its part, and the pods have not been seen ready yet.
     #[serde(default)]
     starting: bool,
+}
+
+impl Installed {
+    fn as_it_runs(addon: &Addon) -> Self {
+        Self {
+            namespace: addon.namespace.clone(),
+            version: addon.version.clone(),
+            digest: Some(addon.digest.clone()),
+            starting: false,
+        }
+    }
+}
+
+/// Records the file's charts as installed. An adoption has found each of them running.
+pub(crate) async fn take_over(cx: &Context, provider: &dyn Provider, api: &Kube<'_>) -> Result<()> {
+    for addon in wanted(cx, provider)? {
+        LEDGER
+            .write(cx, api, &addon.name, Some(&Installed::as_it_runs(&addon)))
+            .await?;
+    }
+    Ok(())
 }
 
 fn wanted(cx: &Context, provider: &dyn Provider) -> Result<Vec<Addon>> {
@@ -76,6 +97,11 @@ pub(crate) async fn observe(
     };
     let wanted = wanted(cx, provider)?.into_iter().map(|addon| {
         let entry = installed.remove(&addon.name);
+        let entry = if cx.lock().is_adopting() {
+            Some(Installed::as_it_runs(&addon))
+        } else {
+            entry
+        };
         describe(addon.name.clone(), Some(addon), entry)
     });
     let mut addons: Vec<_> = wanted.collect();

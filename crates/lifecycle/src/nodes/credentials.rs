@@ -58,8 +58,22 @@ impl Credentials {
         Some((revision.parse().ok()?, stamp))
     }
 
+    pub(super) fn are_due(&self) -> bool {
+        let due = |(path, it): (&String, &Certificate)| {
+            if path == KUBELET_CLIENT {
+                it.not_after()
+            } else {
+                it.renew_after()
+            }
+        };
+        self.certificates
+            .iter()
+            .map(due)
+            .any(|it| SystemTime::now() > it)
+    }
+
     pub(super) fn drift(&self, cx: &Context, node: &Machine) -> Result<Vec<Drift>> {
-        let (secrets, now) = (cx.secrets()?, SystemTime::now());
+        let secrets = cx.secrets()?;
         // Going on would put back the keys that someone has replaced.
         if self
             .noted()
@@ -67,19 +81,14 @@ impl Credentials {
         {
             return Err(Refusal::OutdatedSecrets.into());
         }
-        let is_due = |(path, it): (&String, &Certificate)| {
-            now > if path == KUBELET_CLIENT {
-                it.not_after()
-            } else {
-                it.renew_after()
-            }
-        };
+
         let has_other_keys = self.noted().map(|(_, stamp)| stamp)
             != secrets.stamp(node.is_control_plane()).as_deref();
         let drift = [
             (has_other_keys, "keys", Cause::Keys),
+            // An adoption restarts nothing, and only says that they are due.
             (
-                self.certificates.iter().any(is_due),
+                self.are_due() && !cx.lock().is_adopting(),
                 "certificates in the last third of their life",
                 Cause::Certificates,
             ),

@@ -40,6 +40,10 @@ impl Ledger {
             .collect())
     }
 
+    pub(super) async fn delete(self, api: &Kube<'_>) -> Result<()> {
+        api.delete(&self.path()).await
+    }
+
     /// Sets an entry, or removes it.
     pub(super) async fn write<T: Serialize + Sync>(
         self,

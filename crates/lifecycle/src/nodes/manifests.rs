@@ -14,7 +14,7 @@ use crate::reach::Context;
 use crate::wait::{GLANCE, Poll, minutes};
 use crate::{Error, Result};
 
-const LEDGER: Ledger = Ledger("keelwright-manifests");
+pub(super) const LEDGER: Ledger = Ledger("keelwright-manifests");
 
 /// How deep differences are named: `spec.template.spec.containers`.
 const DEPTH: usize = 4;

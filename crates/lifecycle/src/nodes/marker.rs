@@ -31,7 +31,7 @@ pub(crate) trait Marker: Serialize + DeserializeOwned {
     async fn read(cx: &Context, host: &Host) -> Result<Option<Self>> {
         let Some(bytes) = host.read(Self::PATH).await? else {
             // A machine that we rebuilt may find its predecessor's files on a data volume.
-            if !cx.owns(host.name()) {
+            if !cx.owns(host.name()) && !cx.is_being_adopted(host.name()) {
                 refuse_a_strangers(host).await?;
             }
             return Ok(None);
@@ -75,7 +75,7 @@ async fn refuse_a_strangers(host: &Host) -> Result<()> {
                 sign: format!(
                     "is a node of a cluster that Keelwright did not build: it has {sign}"
                 ),
-                fix: "take it out of the cluster file, or clear it with `kubeadm reset` or k3s's uninstall script",
+                fix: "take that cluster over with `keelwright adopt`; or take the machine out of the cluster file, or clear it with `kubeadm reset` or k3s's uninstall script",
             });
         }
     }

@@ -19,6 +19,11 @@ const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 impl NodeObject {
+    /// The merge patch that takes our annotations off a Node.
+    pub(crate) fn without_our_notes() -> Value {
+        json!({"metadata": {"annotations": {OURS: null, OUR_LABELS: null, OUR_TAINTS: null}}})
+    }
+
     pub(crate) fn was_joined_by_us(&self) -> bool {
         self.metadata.annotations.contains_key(OURS)
     }

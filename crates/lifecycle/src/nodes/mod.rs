@@ -5,6 +5,7 @@
 
 pub(crate) mod access;
 pub(crate) mod addons;
+pub(crate) mod adoption;
 mod apt;
 pub(crate) mod autoscaler;
 mod boot;
@@ -123,6 +124,11 @@ pub(crate) trait Distribution: Send + Sync {
 
     /// Its actions on single nodes. One that installs and repairs itself has none.
     fn control(&self) -> Option<&dyn NodeControl>;
+
+    /// How a cluster that another tool made is read, if one can be.
+    fn adopter(&self) -> Option<&dyn adoption::Adopter> {
+        None
+    }
 
     /// The same, for something that cannot do without. `what` completes "Keelwright does not …".
     fn control_to(&self, what: &str) -> Result<&dyn NodeControl> {

@@ -151,7 +151,7 @@ impl Project {
     }
 }
 
-pub(super) fn new_lock() -> Result<Lock> {
+pub(crate) fn new_lock() -> Result<Lock> {
     let mut id = [0; 8];
     getrandom::fill(&mut id)
         .map_err(|_| Error::unexpected("the cluster's id", "the system has no randomness"))?;

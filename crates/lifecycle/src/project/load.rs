@@ -21,11 +21,34 @@ const ATTACHMENT_BYTES: usize = limits::FILE_BYTES;
 pub(super) type Read = fn(&Source) -> Result<Cluster, Problems>;
 
 pub(super) fn open(store: Store, read: Read, installer_files: Option<&Path>) -> Result<Project> {
+    open_with(store, read, installer_files, None)
+}
+
+/// `unsaved` stands in for the adopted settings and the lock.
+pub(super) fn open_with(
+    store: Store,
+    read: Read,
+    installer_files: Option<&Path>,
+    unsaved: Option<(serde_json::Value, keelwright_netplan::Lock)>,
+) -> Result<Project> {
     let bytes = disk::read_bounded(&store.cluster_file, limits::FILE_BYTES)?;
     let blank = Report::new(&store.cluster_file, source(&store.cluster_file, &bytes));
     let invalid = |problems| Error::Invalid(Box::new(blank.with_problems(problems)));
 
     let cluster = read(blank.source()).map_err(|problems| invalid(problems.0))?;
+    let (mut found, (unsaved, unsaved_lock)) =
+        (Found::read(&store, &cluster, &blank)?, unsaved.unzip());
+    found.lock = unsaved_lock.or(found.lock);
+    let (cluster, stated) = match found.lock.as_ref().and_then(|it| it.adoption.as_ref()) {
+        None => (cluster, None),
+        Some(_) => {
+            let settings = unsaved.clone().map_or_else(|| store.load_adopted(), Ok)?;
+            (
+                super::adopted::filled(&cluster, &settings, &store).map_err(invalid)?,
+                Some(cluster),
+            )
+        }
+    };
     let (attachments, mut problems) = read_attachments(&cluster, store.folder(), installer_files);
     let cluster = match keelwright_render::openshift::installation(&cluster, &attachments) {
         Ok(Some(installation)) => cluster
@@ -54,7 +77,7 @@ pub(super) fn open(store: Store, read: Read, installer_files: Option<&Path>) -> 
         ));
     }
 
-    let (found, blank_lock) = (Found::read(&store, &cluster, &blank)?, new_lock()?);
+    let blank_lock = new_lock()?;
     problems.extend(found.disowned.clone());
     let previous = found.lock.as_ref().unwrap_or(&blank_lock);
     problems.extend(previous.impossible_edits(&cluster));
@@ -82,6 +105,8 @@ pub(super) fn open(store: Store, read: Read, installer_files: Option<&Path>) -> 
         read,
         opened_with: Arc::new(Planned { found, lock }),
         secret_values: Arc::default(),
+        stated,
+        unsaved,
     })
 }
 

@@ -1,6 +1,7 @@
 //! A cluster file and what lies beside it. Nothing here reaches the network.
 
 mod addresses;
+mod adopted;
 mod age_identity;
 mod backup;
 pub(crate) mod disk;
@@ -21,7 +22,8 @@ use keelwright_model::{Attachments, Cluster, OutsideSettings, Problem, Source};
 use keelwright_netplan::Lock;
 
 pub use self::addresses::LockPolicy;
-use self::addresses::{Found, Planned, new_lock};
+pub(crate) use self::addresses::new_lock;
+use self::addresses::{Found, Planned};
 use self::age_identity::AgeIdentity;
 pub use self::backup::Backup;
 pub(crate) use self::backup::signature;
@@ -43,6 +45,10 @@ pub struct Project {
     /// Checking the file took a plan, which holds until the lock file changes.
     opened_with: Arc<Planned>,
     secret_values: Arc<OnceLock<secret_values::Read>>,
+    /// Of an adopted cluster, what the file alone says.
+    stated: Option<Cluster>,
+    /// Adopted settings that are not on disk yet.
+    unsaved: Option<serde_json::Value>,
 }
 
 impl Project {

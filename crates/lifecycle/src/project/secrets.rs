@@ -32,6 +32,7 @@ impl Project {
                 let path = self.store.secrets_path(self.cluster.recipients());
                 return Err(Refusal::SecretsMissing { path }.into());
             }
+            (None, None) if lock.is_adopting() => return Err(Refusal::AdoptionUnfinished.into()),
             (None, None) => Secrets::generate(profile, SystemTime::now())?,
         };
         if secrets.profile() != profile {
@@ -49,6 +50,9 @@ impl Project {
     /// A lock must never vouch for secrets that were not saved, and secrets with no lock look like
     /// a lost lock. So new secrets are written between a lock that does not know them and one that does.
     pub(crate) fn save(&self, secrets: &Secrets, lock: &Lock) -> Result<()> {
+        if let Some(settings) = &self.unsaved {
+            self.store.save_adopted(settings)?;
+        }
         if !self.store.has_secrets() {
             let mut without_secrets = lock.clone();
             without_secrets.secrets_fingerprint = None;

@@ -94,6 +94,14 @@ impl Store {
         self.path(".lock")
     }
 
+    /// A rehearsal has the real cluster's.
+    pub(super) fn adopted_path(&self) -> PathBuf {
+        self.rehearsed()
+            .as_ref()
+            .unwrap_or(self)
+            .path(".adopted.yaml")
+    }
+
     pub(crate) fn load_lock(&self) -> Result<Option<Lock>> {
         let bytes = self.lock_bytes()?;
         bytes.map(|bytes| self.parse_lock(&bytes)).transpose()

@@ -93,7 +93,7 @@ impl Context {
         }
     }
 
-    fn vouch_for(&self, secrets: Secrets) -> Result<Arc<Secrets>> {
+    pub(crate) fn vouch_for(&self, secrets: Secrets) -> Result<Arc<Secrets>> {
         let public_key = secrets.ssh_client_key()?.public;
         self.update_lock(|lock| {
             (lock.secrets_fingerprint, lock.ssh_public_key) =

@@ -156,7 +156,11 @@ impl Dialer {
     }
 
     pub(crate) async fn host(&self, cx: &Context, machine: &Machine) -> Result<Host> {
-        let open = self.log_in(cx, machine, |port| cx.dial(machine, port).boxed());
+        let is_relayed =
+            machine.role != MachineRole::Bastion && Route::of(cx.cluster()) != Route::Private;
+        let open = self.log_in(cx, machine, is_relayed, |port| {
+            cx.dial(machine, port).boxed()
+        });
         let ssh = self.shared(&machine.name, open.boxed()).await?;
         let proxy = keelwright_render::outbound::proxy_variables(cx.cluster(), &cx.lock());
         Ok(Host::new(&machine.name, ssh).with_proxy(proxy))
@@ -183,6 +187,7 @@ impl Dialer {
         &self,
         cx: &Context,
         machine: &Machine,
+        is_relayed: bool,
         connect: impl Fn(u16) -> BoxFuture<'a, Result<Stream>>,
     ) -> Result<Ssh> {
         let attempt = async |login: Login| {
@@ -192,6 +197,11 @@ impl Dialer {
                     operator::to_machine(cx, target)?,
                     connect(target.port).await?,
                 ),
+                None if cx.is_being_adopted(&machine.name) => {
+                    let mut identity = operator::to_unmarked(cx, machine, &login, is_relayed)?;
+                    identity.keys.extend(login::own_key(cx).ok());
+                    (identity, connect(login.port).await?)
+                }
                 // Deriving its host keys is work, and a machine that boots is tried many times.
                 None => {
                     let stream = connect(login.port).await?;
@@ -226,7 +236,7 @@ impl Dialer {
             let address = outer_address(cx, &machine).ok()?;
             let attempt = async move {
                 let connect = |port| direct(cx, &machine.name, address, port).boxed();
-                self.log_in(cx, &machine, connect).await
+                self.log_in(cx, &machine, false, connect).await
             };
             Some(attempt.boxed())
         });

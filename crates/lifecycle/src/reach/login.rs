@@ -73,7 +73,7 @@ fn lasting_keys<'a>(
     })
 }
 
-fn own_key(cx: &Context) -> Result<Arc<PrivateKey>> {
+pub(super) fn own_key(cx: &Context) -> Result<Arc<PrivateKey>> {
     let key = cx.secrets()?.ssh_client_key()?;
     decode_secret_key(key.private.expose(), None)
         .map(Arc::new)

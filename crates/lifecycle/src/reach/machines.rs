@@ -157,11 +157,30 @@ impl Context {
     /// How the cluster file would have a machine reached.
     pub(crate) fn wanted_login(&self, machine: &Machine) -> Login {
         let (user, port) = self.cluster().ssh_login_on(self.platform_of(&machine.name));
-        Login {
+        let stated = Login {
             user: user.to_owned(),
             port,
             reach_at: self.reach_at(machine),
-        }
+        };
+        self.adopted_login(&machine.name).unwrap_or(stated)
+    }
+
+    /// The login that an adopted machine came with, until the cluster file's is edited.
+    pub(crate) fn adopted_login(&self, machine: &str) -> Option<Login> {
+        let (lock, cluster) = (self.lock(), self.cluster());
+        let stated = lock.adoption.as_ref()?.stated_login.as_ref()?;
+        let is_unedited = (&*stated.user, stated.port) == (cluster.ssh_user(), cluster.ssh_port());
+        let found = lock
+            .machines
+            .get(machine)
+            .filter(|it| it.adopted && is_unedited && self.owns(machine));
+        found?.login.clone()
+    }
+
+    /// Whether a machine is ours although it may lack our marks.
+    pub(crate) fn is_being_adopted(&self, machine: &str) -> bool {
+        let lock = self.lock();
+        lock.is_adopting() && lock.is_adopted(machine)
     }
 
     /// How it was last reached. For an existing machine that the file has, the file decides.

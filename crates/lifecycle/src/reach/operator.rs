@@ -83,6 +83,52 @@ pub(super) fn to_bastion(
     login(cx, target, bastion.identity_file.as_deref(), known)
 }
 
+/// The cloud vouches for the private address of a machine that `is_relayed` by one that we know.
+pub(super) fn to_unmarked(
+    cx: &Context,
+    machine: &Machine,
+    found: &keelwright_netplan::Login,
+    is_relayed: bool,
+) -> Result<Login> {
+    let lock = cx.lock();
+    let public = lock.observed.public_addresses(&machine.name).iter();
+    let hosts = Vec::from_iter(
+        public
+            .chain([&machine.address])
+            .map(ToString::to_string)
+            .chain([machine.name.clone()]),
+    );
+    let target = |host: &String| {
+        let given = Given {
+            host,
+            alias: Some(&machine.name),
+            user: Some(&found.user),
+            port: Some(found.port),
+            keeps_host: true,
+            keeps_route: true,
+        };
+        cx.dialer.ssh_config(cx)?.target(&given)
+    };
+    let first = target(hosts.first().unwrap_or(&machine.name))?;
+    let pinned = lock
+        .machines
+        .get(&machine.name)
+        .and_then(|it| it.host_key.as_deref());
+    let listed = || {
+        hosts
+            .iter()
+            .find_map(|host| known_keys(cx, None, &target(host).ok()?).ok())
+    };
+    let mut login = login(cx, &first, None, HostKeys::default())?;
+    login.trust = match (pinned, listed()) {
+        (Some(key), _) => Trust::Known(HostKeys::only(vec![public_key(key)?])),
+        (None, Some(known)) => Trust::Known(known),
+        (None, None) if is_relayed => Trust::Anyone,
+        (None, None) => Trust::Known(known_keys(cx, None, &first)?),
+    };
+    Ok(login)
+}
+
 pub(super) fn to_jump_host(cx: &Context, target: &Target) -> Result<Login> {
     login(cx, target, None, known_keys(cx, None, target)?)
 }

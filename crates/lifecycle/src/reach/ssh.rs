@@ -45,7 +45,8 @@ pub(crate) struct Agent {
 #[derive(Clone)]
 pub(crate) enum Trust {
     Known(HostKeys),
-    /// For a rescue system, whose key nobody can know and which is sent nothing secret.
+    /// For a rescue system, whose key nobody can know and which is sent nothing secret; and for
+    /// the first login to an adopted machine, across its cloud's private network.
     Anyone,
 }
 
@@ -173,6 +174,11 @@ impl Ssh {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.handle.is_closed()
+    }
+
+    /// The host key that it showed, in OpenSSH's one-line form.
+    pub(crate) fn host_key(&self) -> Option<String> {
+        self.host_key.as_ref()?.to_openssh().ok()
     }
 
     pub(crate) fn showed(&self, key: &PublicKey) -> bool {

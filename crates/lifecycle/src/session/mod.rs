@@ -1,5 +1,6 @@
 //! A connection to one cluster and its cloud.
 
+mod adoption;
 mod api_hold;
 mod backup;
 mod hold;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex};
 
 use keelwright_providers::{Connection, Engine, Goal, Needs, Provider};
 
+pub use self::adoption::Adoption;
 pub use self::backup::BackupStatus;
 pub use self::hold::Holder;
 pub use self::intent::Intent;

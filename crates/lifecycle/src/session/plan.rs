@@ -97,6 +97,12 @@ impl Session {
     async fn plan_with(&self, engine: &Engine, intent: Intent) -> Result<Plan> {
         let cx = &self.cx;
         let destroys = intent.aim.goal == Goal::Destroy;
+        cx.project.refuse_unfinished_adoption(&cx.lock())?;
+        if let Goal::Replace(node) = &intent.aim.goal
+            && crate::record::is_endpoint(cx.cluster(), &cx.lock(), node)
+        {
+            return Err(Refusal::IsTheEndpoint { node: node.clone() }.into());
+        }
         if let Some(backup) = &intent.backup {
             // The nodes would reject it too, but only once their own data was gone.
             self.distribution.control_to("restore it")?;

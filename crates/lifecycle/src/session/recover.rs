@@ -25,6 +25,10 @@ pub(super) async fn lock(project: &Project, provider: &dyn Provider) -> Result<(
         rebuilt: false,
         known: BTreeSet::new(),
     };
+    if let Some(lock) = project.unsaved_lock() {
+        origin.known = lock.machines.keys().cloned().collect();
+        return Ok((lock, origin));
+    }
     if let Some(lock) = project.stored_lock()? {
         let seen = (lock.machines.iter()).filter(|(_, it)| !owns_machines || it.login.is_some());
         let names = seen

@@ -90,7 +90,10 @@ impl AddressPlan {
     pub fn subnet(&self, pool: &str) -> &[IpNet] {
         match self.primary() {
             Some(network) if network.blocks.is_empty() => &network.cidrs,
-            _ => self.block(&names::POOL.entry(pool)),
+            _ => match self.block(&names::POOL.entry(pool)) {
+                [] => self.block(names::SHARED),
+                own => own,
+            },
         }
     }
 

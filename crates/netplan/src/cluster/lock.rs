@@ -53,6 +53,9 @@ pub struct Lock {
     /// Whether a cluster has existed since the last destroy, and so must not be founded again.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub founded: bool,
+    /// Set for a cluster that another tool made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<super::Adoption>,
     /// Whether the cluster has the binding that gives the administrators' group its rights.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub admins_bound: bool,
@@ -169,6 +172,13 @@ pub struct Machine {
     /// Whether it is an existing machine beside the provider's own, and so is never deleted.
     #[serde(skip_serializing_if = "Not::not")]
     pub existing: bool,
+    /// Whether it still runs the system that another tool set up.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub adopted: bool,
+    /// The keys of an adopted Talos node's configuration that stay as they are, each with a digest
+    /// of what the cluster file made of it. An edit that changes the digest reaches the node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept: BTreeMap<String, String>,
     /// Whether it has been ordered, and has not answered yet.
     #[serde(skip_serializing_if = "Not::not")]
     pub booting: bool,
@@ -217,6 +227,7 @@ impl Lock {
             chore: None,
             evicted_after: BTreeMap::new(),
             ssh_public_key: None,
+            adoption: None,
             admins_bound: false,
             founded: false,
             bootstrapped: false,
@@ -249,6 +260,7 @@ impl Lock {
             chore: self.chore.clone(),
             evicted_after: self.evicted_after.clone(),
             ssh_public_key: self.ssh_public_key.clone(),
+            adoption: self.adoption.clone(),
             admins_bound: self.admins_bound,
             founded: self.founded,
             bootstrapped: self.bootstrapped,

@@ -1,6 +1,7 @@
 //! The address layouts of Keelwright's providers, and the lock file.
 
 mod addresses;
+mod adoption;
 mod defaults;
 mod families;
 mod id;
@@ -18,6 +19,7 @@ mod revise;
 mod route;
 
 pub use addresses::{AddressPlan, Interface, Subnet};
+pub use adoption::Adoption;
 pub use id::{ClusterId, ClusterIdError, Mac};
 pub use identity::{Identity, Mismatch};
 pub use layout::segments::SEGMENT_MEMBERS;

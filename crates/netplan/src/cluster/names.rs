@@ -12,6 +12,7 @@ pub(super) const BASTION: &str = "bastion";
 pub(super) const BOOTSTRAP: &str = "bootstrap";
 pub(super) const CLOUD_CONTROLLER: &str = "cloudController";
 pub(super) const CLUSTER_DNS: &str = "clusterDns";
+pub(super) const SHARED: &str = "shared";
 pub(super) const VIP: &str = "vip";
 /// A host has an address in each family, so its name says when the IPv6 one is meant.
 pub(super) const IPV6_VIP: &str = "vip6";

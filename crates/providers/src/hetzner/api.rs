@@ -172,8 +172,11 @@ impl Api {
     }
 
     pub(super) async fn put<T: Object>(&self, id: u64, body: Value) -> Result<()> {
-        let path = format!("{}/{id}", T::COLLECTION);
-        let request = || self.endpoint.request(Method::PUT, &path).json(&body);
+        self.put_at(&format!("{}/{id}", T::COLLECTION), body).await
+    }
+
+    pub(super) async fn put_at(&self, path: &str, body: Value) -> Result<()> {
+        let request = || self.endpoint.request(Method::PUT, path).json(&body);
         self.endpoint
             .http
             .call_idempotent(request, |reply| accept(&reply).map(drop))

@@ -117,8 +117,16 @@ impl Selector {
 }
 
 impl Target {
-    fn is_ours(&self, on: &Labels) -> bool {
+    pub(super) fn is_ours(&self, on: &Labels) -> bool {
         matches!(self, Self::LabelSelector { label_selector, .. } if label_selector.is_ours(on))
+    }
+
+    pub(super) async fn remove_from(&self, api: &super::api::Api, balancer: u64) -> Result<()> {
+        let mut body = json!(self);
+        body.as_object_mut()
+            .map(|fields| fields.remove("use_private_ip"));
+        api.act::<wire::LoadBalancer>(balancer, "remove_target", body)
+            .await
     }
 
     /// The selected servers, at their private addresses.
@@ -170,6 +178,30 @@ impl Service {
                 http,
             },
         }
+    }
+
+    pub(super) fn port(&self) -> u16 {
+        self.listen_port
+    }
+
+    /// As a cluster file states it, if it can.
+    pub(super) fn stated(&self) -> Option<model::Service> {
+        let (found, mut check) = (
+            self.normalised().health_check,
+            model::HealthCheck::default(),
+        );
+        (check.port, check.interval) = (Some(found.port), Some(found.interval));
+        (check.timeout, check.retries) = (Some(found.timeout), Some(found.retries));
+        check.protocol = found
+            .http
+            .as_ref()
+            .filter(|it| it.tls)
+            .map(|_| HealthProtocol::Https);
+        check.path = found.http.map(|it| it.path);
+        let mut service = model::Service::default();
+        (service.port, service.target_port) = (self.listen_port, Some(self.destination_port));
+        (service.proxy_protocol, service.health_check) = (Some(self.proxyprotocol), Some(check));
+        (Self::of(&service) == self.normalised()).then_some(service)
     }
 
     /// Without what the API remembers but does not use, and what the cluster file has no say in.
@@ -239,11 +271,7 @@ impl LoadBalancer {
     async fn update_targets(&self, old: &Self, id: u64, cx: &Cx<'_>) -> Result<()> {
         let api = &cx.provider().api;
         for gone in old.targets.difference(&self.targets) {
-            let mut body = json!(gone);
-            body.as_object_mut()
-                .map(|fields| fields.remove("use_private_ip"));
-            api.act::<wire::LoadBalancer>(id, "remove_target", body)
-                .await?;
+            gone.remove_from(api, id).await?;
         }
         for new in self.targets.difference(&old.targets) {
             done_if(

@@ -29,14 +29,16 @@ pub(super) struct Project {
     pub(super) networks: Vec<wire::Network>,
     pub(super) servers: Vec<wire::Server>,
     pub(super) balancers: Vec<wire::LoadBalancer>,
-    keys: Vec<wire::SshKey>,
-    firewalls: Vec<wire::Firewall>,
-    groups: Vec<wire::PlacementGroup>,
-    volumes: Vec<wire::Volume>,
+    pub(super) keys: Vec<wire::SshKey>,
+    pub(super) firewalls: Vec<wire::Firewall>,
+    pub(super) groups: Vec<wire::PlacementGroup>,
+    pub(super) volumes: Vec<wire::Volume>,
     pub(super) snapshots: Vec<wire::Image>,
     /// Only ours: a project has two for each server.
-    addresses: Vec<wire::PrimaryIp>,
+    pub(super) addresses: Vec<wire::PrimaryIp>,
     bastion_has_users_address: bool,
+    /// The marks that adopted objects have yet to be given.
+    pub(super) unmarked: Vec<(String, super::adoption::Mark)>,
 }
 
 impl Project {
@@ -88,6 +90,7 @@ impl Project {
             snapshots,
             addresses,
             bastion_has_users_address,
+            unmarked: Vec::new(),
         })
     }
 

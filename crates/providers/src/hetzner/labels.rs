@@ -71,6 +71,11 @@ impl Labels {
         self
     }
 
+    /// Those that others put there.
+    pub(super) fn of_others(&self) -> Self {
+        Self::default().keeping(self)
+    }
+
     pub(super) fn owner(&self) -> Option<Owner> {
         Some(Owner {
             name: self.get(CLUSTER)?.to_owned(),

@@ -60,7 +60,7 @@ pub(super) fn graph(
     };
     layout.add_network()?;
     layout.graph.add(
-        cluster.name(),
+        ssh_key(blueprint).name(),
         SshKey::new(&blueprint.needs.ssh_public_key).rotated(blueprint.lock.secrets_revision > 0),
     );
     layout.add_bastion()?;
@@ -78,6 +78,10 @@ pub(super) fn graph(
         );
     }
     Ok(layout.graph)
+}
+
+pub(super) fn ssh_key(blueprint: &Blueprint) -> Ref<SshKey> {
+    Ref::new(blueprint.lock.unclaimed_name(blueprint.cluster.name()))
 }
 
 pub(super) fn volume_name(node: &Node, volume: &keelwright_model::Volume) -> String {
@@ -120,8 +124,11 @@ impl Layout<'_> {
             .first()
             .ok_or_else(|| unplanned("the network"))?;
         let way_out = match self.cluster.dedicated_bastion() {
-            Some(_) => plan.bastion().first().copied(),
-            None => self.route_in_use(),
+            // An adopted one was never set up to forward.
+            Some(_) if !self.blueprint.lock.is_adopted(&self.cluster.bastion_name()) => {
+                plan.bastion().first().copied()
+            }
+            _ => self.route_in_use(),
         };
         Networks {
             blueprint: self.blueprint,
@@ -217,7 +224,8 @@ impl Layout<'_> {
     }
 
     fn add_pool(&mut self, pool: &Pool) -> Result<()> {
-        let name = pool_resource_name(self.cluster, pool);
+        let balancer = pool_resource_name(self.cluster, pool);
+        let name = self.blueprint.lock.unclaimed_name(&balancer);
         let nodes = self.cluster.nodes_of(pool);
         if nodes.iter().any(|node| node.public_ip) {
             self.graph.add(
@@ -225,7 +233,7 @@ impl Layout<'_> {
                 Firewall::of_pool(self.cluster, pool, &self.blueprint.needs),
             );
         }
-        self.add_balancer(pool, &name)?;
+        self.add_balancer(pool, &balancer)?;
         if let Some(template) = &pool.template {
             self.add_template(pool, template)?;
         }
@@ -275,6 +283,8 @@ impl Layout<'_> {
         {
             *members.entry(group).or_default() += 1;
         }
+        let lock = &self.blueprint.lock;
+        let was_adopted = |node: &Node| lock.adopted_id(crate::kind::MACHINE, &node.name).is_some();
         let mut number = 1;
         let mut free_seat = |node: &Node| loop {
             let group = Ref::new(format!("{prefix}-{number}"));
@@ -295,7 +305,7 @@ impl Layout<'_> {
             .get::<Server>(&node.name)
             .map(|it| &it.spec.placement_group)
         {
-            Some(current) if current.is_some() || is_large => current.clone(),
+            Some(current) if current.is_some() || is_large || was_adopted(node) => current.clone(),
             _ => free_seat(node),
         };
         nodes.iter().map(place).collect()
@@ -396,7 +406,7 @@ impl Layout<'_> {
             volumes: BTreeSet::new(),
             running: true,
             snapshot,
-            ssh_key: Some(Ref::new(self.cluster.name())),
+            ssh_key: Some(ssh_key(self.blueprint)),
             shape,
             behind: None,
         })
@@ -439,7 +449,7 @@ impl Layout<'_> {
             url: url.to_owned(),
             server_type: server_type.to_owned(),
             location: location.to_owned(),
-            ssh_key: Ref::new(self.cluster.name()),
+            ssh_key: ssh_key(self.blueprint),
         };
         Snapshot {
             available: true,

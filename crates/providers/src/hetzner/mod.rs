@@ -1,6 +1,7 @@
 //! Hetzner Cloud.
 
 mod actions;
+mod adoption;
 mod api;
 mod balancer;
 mod catalogue;
@@ -12,6 +13,7 @@ mod inventory;
 mod labels;
 mod layout;
 mod limits;
+mod locate;
 mod network;
 mod preflight;
 mod price;
@@ -47,7 +49,9 @@ use crate::{
     Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
     Provider, Result, Trace,
 };
+use crate::{Located, Owner};
 use keelwright_model::releases::{HETZNER_IMAGE, HETZNER_IMAGE_KEY as IMAGE_KEY};
+use keelwright_netplan::Lock;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
 /// An allowance, not a promise of Hetzner's.
@@ -116,6 +120,9 @@ impl Hetzner {
 
     /// The object that `cx` is about, which must carry our mark if it exists.
     async fn own<T: Named>(cx: &Cx<'_>) -> Result<Option<T>> {
+        if let Some(adopted) = adoption::find(cx).await? {
+            return Ok(Some(adopted));
+        }
         match cx.provider().named::<T>(cx.name()).await? {
             Some(other) if !other.labels().is_of(&cx.owner()) => {
                 let holder = other.labels().holder(T::ITEM, other.id());
@@ -133,18 +140,24 @@ impl Provider for Hetzner {
         let catalogue = self
             .catalogue
             .get_or_try_init(|| Catalogue::fetch(&self.api));
-        let (project, _) = tokio::try_join!(Project::list(&self.api, &owner, &bastion), catalogue)?;
+        let (mut project, _) =
+            tokio::try_join!(Project::list(&self.api, &owner, &bastion), catalogue)?;
+        project.take_in_adopted(blueprint);
         let inventory = project.inventory(blueprint);
         self.project.set(project);
         Ok(inventory)
     }
 
     fn graph(&self, blueprint: &Blueprint, inventory: &Inventory) -> Result<Graph> {
-        layout::graph(
+        let mut graph = layout::graph(
             blueprint,
             inventory,
             self.catalogue.get().ok_or_else(unlisted)?,
-        )
+        )?;
+        for (name, mark) in &self.project.get()?.unmarked {
+            graph.add(name, mark.clone());
+        }
+        Ok(graph)
     }
 
     async fn preflight(
@@ -203,6 +216,19 @@ impl Provider for Hetzner {
         Ok(traces(
             networks.iter().filter_map(of_network).chain(servers),
         ))
+    }
+
+    async fn locate(&self, cluster: &Cluster, lock: &Lock) -> Result<Located> {
+        let owner = Owner {
+            name: cluster.name().to_owned(),
+            id: lock.id.to_string(),
+        };
+        let project = Project::list(&self.api, &owner, &cluster.bastion_name()).await?;
+        Ok(locate::all(&project, cluster, lock))
+    }
+
+    async fn disown(&self, blueprint: &Blueprint) -> Result<()> {
+        adoption::disown(&self.api, blueprint).await
     }
 
     fn addon_credentials(&self) -> BTreeMap<String, SecretString> {

@@ -145,7 +145,7 @@ impl Networks<'_> {
                     in_transit(segment).and_then(|it| seat(&transit, it)),
                 ],
                 running: true,
-                ssh_key: Some(Ref::new(cluster.name())),
+                ssh_key: Some(super::layout::ssh_key(self.blueprint)),
                 recipe: Recipe {
                     location: router_location(self.blueprint).to_owned(),
                     image: default_image(self.blueprint).to_owned(),

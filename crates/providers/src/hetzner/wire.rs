@@ -15,6 +15,7 @@ pub(super) trait Named: Object {
     fn id(&self) -> u64;
     fn name(&self) -> &str;
     fn labels(&self) -> &Labels;
+    fn parts_mut(&mut self) -> (&mut String, &mut Labels);
 }
 
 macro_rules! named {
@@ -41,6 +42,10 @@ macro_rules! named {
             }
             fn labels(&self) -> &Labels {
                 &self.labels
+            }
+
+            fn parts_mut(&mut self) -> (&mut String, &mut Labels) {
+                (&mut self.name, &mut self.labels)
             }
         }
     };

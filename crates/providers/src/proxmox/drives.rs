@@ -47,6 +47,7 @@ impl Drives {
             };
             let mark = Mark {
                 volume: Some(volume.to_owned()),
+                vmid: None,
                 ..guest.mark.clone()
             };
             if disks.values().any(|disk| volume::is_owned(disk, &mark)) {

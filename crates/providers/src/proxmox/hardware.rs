@@ -7,6 +7,9 @@ use super::mark::Managed;
 use super::property::{self, Nic};
 use super::site::Fields;
 
+/// The processor of a VM whose configuration names none.
+pub(super) const UNSTATED_CPU: &str = "kvm64";
+
 /// A numbered family of options.
 pub(super) struct Bus<'a> {
     config: &'a Fields,

@@ -81,8 +81,9 @@ impl Listing {
             // A kept volume's node may have left the file and the lock long ago.
             is_known || may_clash || mark::could_be_marked(vm)
         };
-        let (guests, pools) =
+        let (mut guests, pools) =
             tokio::try_join!(guests(api, &site, is_of_interest), pool::list(api))?;
+        super::adoption::take_in(&mut guests, blueprint, &provider.settings);
 
         let ours = || guests.iter().filter(|guest| guest.mark.is_of(&owner));
         let hosts: BTreeSet<_> = ours()

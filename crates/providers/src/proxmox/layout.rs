@@ -41,10 +41,9 @@ pub(super) fn storage<'a>(settings: &'a model::Proxmox, node: &'a Node) -> &'a s
 
 /// Enough of a mark to tell each VM's ids and host: the file's, and those that the lock remembers.
 pub(super) fn marks(blueprint: &Blueprint) -> Vec<Mark> {
-    let owner = blueprint.owner();
     let mark = |machine: &str, host: &str| Mark {
         location: host.to_owned(),
-        ..Mark::new(&owner, machine)
+        ..Mark::of_machine(blueprint, machine)
     };
     let remembered = blueprint.lock.machines.iter();
     let mut marks: Vec<_> = remembered
@@ -53,6 +52,7 @@ pub(super) fn marks(blueprint: &Blueprint) -> Vec<Mark> {
     for (name, machine) in &blueprint.lock.observed.machines {
         marks.extend(machine.volumes.keys().map(|volume| Mark {
             volume: Some(volume.clone()),
+            vmid: None,
             ..mark(name, "")
         }));
     }
@@ -60,6 +60,7 @@ pub(super) fn marks(blueprint: &Blueprint) -> Vec<Mark> {
         let machine = mark(&node.name, blueprint.lock.location_of(node));
         marks.extend(node.volumes.iter().map(|it| Mark {
             volume: Some(it.name.clone()),
+            vmid: None,
             ..machine.clone()
         }));
         marks.push(machine);
@@ -67,11 +68,44 @@ pub(super) fn marks(blueprint: &Blueprint) -> Vec<Mark> {
     marks
 }
 
+fn stock_url<'a>(blueprint: &'a Blueprint, node: &'a Node) -> &'a str {
+    node.machine
+        .image
+        .as_deref()
+        .unwrap_or(default_image(blueprint))
+}
+
+pub(super) fn machine_mark(
+    blueprint: &Blueprint,
+    settings: &model::Proxmox,
+    node: &Node,
+) -> Result<Mark> {
+    let boot = blueprint.boot(&node.name)?;
+    let interfaces = blueprint.lock.addresses.interfaces(&node.name);
+    Ok(Mark {
+        location: blueprint.lock.location_of(node).to_owned(),
+        storage: storage(settings, node).to_owned(),
+        disk_mib: node.machine.disk.map_or(0, |disk| disk.mib()),
+        image: match (node.machine.template, &boot.image) {
+            (Some(vmid), _) => format!("template {vmid}"),
+            (None, Image::Disk { .. }) => String::new(),
+            (None, Image::Stock) => split_pin(stock_url(blueprint, node)).0.to_owned(),
+        },
+        boot: boot.short_digest(),
+        addresses: interfaces
+            .iter()
+            .flat_map(|it| &it.addresses)
+            .map(|it| it.addr())
+            .collect(),
+        ..Mark::of_machine(blueprint, &node.name)
+    })
+}
+
 /// A node's network cards, the primary network's first.
 pub(super) fn cards(blueprint: &Blueprint, node: &Node) -> Vec<Nic> {
     let network = blueprint.cluster.network();
     let card = |name: &str, bridge: &str, vlan, mtu| Nic {
-        mac: blueprint.lock.id.mac(&node.name, name).to_string(),
+        mac: blueprint.lock.mac(&node.name, name),
         bridge: bridge.to_owned(),
         vlan,
         mtu,
@@ -99,7 +133,7 @@ pub(super) fn cards(blueprint: &Blueprint, node: &Node) -> Vec<Nic> {
 }
 
 /// Talos reads its seed at every boot, and keeps what that says beside its own configuration.
-fn links(blueprint: &Blueprint, node: &Node) -> Option<String> {
+pub(super) fn links(blueprint: &Blueprint, node: &Node) -> Option<String> {
     let interfaces = blueprint.lock.addresses.interfaces(&node.name);
     let addresses = interfaces
         .iter()
@@ -159,7 +193,7 @@ impl Layout<'_> {
             blueprint.lock.location_of(node),
             storage(self.settings, node),
         );
-        let (image, source) = self.add_source(graph, node)?;
+        let source = self.add_source(graph, node)?;
         let outage = site.outage(host).or_else(|| match &source {
             Source::Template { host, .. } => site.outage(host),
             Source::Download(_) => None,
@@ -171,22 +205,7 @@ impl Layout<'_> {
         );
         // Nothing demands it, so it is never created here; but one that is there stays.
         graph.add(seed.name(), seed.clone()).on_demand();
-        let mark = Mark {
-            location: host.to_owned(),
-            storage: storage.to_owned(),
-            disk_mib: node.machine.disk.map_or(0, |disk| disk.mib()),
-            image,
-            boot: blueprint.boot(&node.name)?.short_digest(),
-            addresses: blueprint
-                .lock
-                .addresses
-                .interfaces(&node.name)
-                .iter()
-                .flat_map(|it| &it.addresses)
-                .map(|it| it.addr())
-                .collect(),
-            ..Mark::new(&owner, &node.name)
-        };
+        let mark = machine_mark(blueprint, self.settings, node)?;
         let machine = Machine {
             location: mark.location.clone(),
             storage: mark.storage.clone(),
@@ -203,7 +222,9 @@ impl Layout<'_> {
                 .to_owned(),
             networks: cards(blueprint, node),
             pci: node.machine.pci.to_vec(),
-            guest_agent: may_run_guest_agent(node),
+            // An adopted machine has shown that it boots with its schematic as it is.
+            guest_agent: may_run_guest_agent(node)
+                && !(blueprint.lock.is_adopted(&node.name) && node.talos.extensions.is_empty()),
             links: links(blueprint, node),
             recorded: true,
             volumes: self.add_volumes(graph, node)?,
@@ -213,7 +234,11 @@ impl Layout<'_> {
                 .map(|tag| tag.to_lowercase())
                 .chain([mark::tag(&owner)])
                 .collect(),
-            pool: self.settings.pool.clone(),
+            pool: self
+                .settings
+                .pool
+                .clone()
+                .or_else(|| self.adopted_pool(node)),
             seeded: true,
             running: true,
             source: Some(source),
@@ -227,8 +252,17 @@ impl Layout<'_> {
         Ok(())
     }
 
-    /// How the mark names the source, and the source.
-    fn add_source(&self, graph: &mut Graph, node: &Node) -> Result<(String, Source)> {
+    /// The pool that another tool has put a machine in, where it stays.
+    fn adopted_pool(&self, node: &Node) -> Option<String> {
+        let found = self.inventory.get::<Machine>(&node.name)?;
+        found
+            .spec
+            .pool
+            .clone()
+            .filter(|_| found.spec.mark.adopted_drive.is_some())
+    }
+
+    fn add_source(&self, graph: &mut Graph, node: &Node) -> Result<Source> {
         let host = self.blueprint.lock.location_of(node);
         if let Some(vmid) = node.machine.template {
             let host = self
@@ -237,18 +271,14 @@ impl Layout<'_> {
                 .vm(vmid)
                 .map_or(host, |template| &template.host)
                 .to_owned();
-            return Ok((format!("template {vmid}"), Source::Template { vmid, host }));
+            return Ok(Source::Template { vmid, host });
         }
-        let (image, url, stem) = match &self.blueprint.boot(&node.name)?.image {
-            Image::Disk { id, url } => ("", url.as_str(), id.clone()),
+        let (url, stem) = match &self.blueprint.boot(&node.name)?.image {
+            Image::Disk { id, url } => (url.as_str(), id.clone()),
             Image::Stock => {
-                let url = node
-                    .machine
-                    .image
-                    .as_deref()
-                    .unwrap_or(default_image(self.blueprint));
+                let url = stock_url(self.blueprint, node);
                 // A pin replaces no machine, but new ones must not get a file that it never checked.
-                (split_pin(url).0, url, digest(url, 16))
+                (url, digest(url, 16))
             }
         };
         // A file is checked against the format that its name claims, and `.img` is in fact qcow2.
@@ -271,7 +301,7 @@ impl Layout<'_> {
                 .on_demand()
                 .cannot_be_made(self.listing.site.outage(host));
         }
-        Ok((image.to_owned(), Source::Download(reference)))
+        Ok(Source::Download(reference))
     }
 
     /// A disk's slot is its device's name in the guest, so it keeps the one that it was given.

@@ -101,8 +101,12 @@ impl Machine {
             memory: property::head(&config.text("memory"), "current")
                 .parse()
                 .unwrap_or_default(),
-            disk: property::mebibytes(&config.text(BOOT_DRIVE)).unwrap_or_default(),
-            cpu_type: property::head(&config.text("cpu"), "cputype").to_owned(),
+            disk: property::mebibytes(&config.text(mark.boot_drive())).unwrap_or_default(),
+            cpu_type: match property::head(&config.text("cpu"), "cputype") {
+                "" => hardware::UNSTATED_CPU,
+                stated => stated,
+            }
+            .to_owned(),
             networks: Bus::cards(config, managed)
                 .ours()
                 .iter()
@@ -120,7 +124,8 @@ impl Machine {
             lost_disks: drives.lost,
             tags: tags(config, managed).0,
             pool: guest.pool.clone(),
-            seeded: around.has_seed && [SEED_DRIVE, IDE_SEED_DRIVE].iter().any(holds_seed),
+            seeded: mark.adopted_drive.is_some()
+                || (around.has_seed && [SEED_DRIVE, IDE_SEED_DRIVE].iter().any(holds_seed)),
             running: around.running,
             source: None,
             displaced: drives.displaced,
@@ -195,7 +200,7 @@ impl Machine {
     }
 
     /// The mark that says what it has been given.
-    fn final_mark(&self) -> Mark {
+    fn final_mark(&self, old: &Self) -> Mark {
         let managed = Managed {
             cards: self.networks.iter().map(|it| it.mac.clone()).collect(),
             pci: self.pci.clone(),
@@ -204,6 +209,7 @@ impl Machine {
         };
         Mark {
             managed: Some(managed),
+            adopted_drive: old.mark.adopted_drive.clone(),
             ..self.mark.clone()
         }
     }
@@ -216,16 +222,29 @@ impl Machine {
         is_off: bool,
         cx: &Cx<'_>,
     ) -> Result<Parameters> {
-        let (config, managed) = (&now.config, now.mark.managed.as_ref());
+        // An adopted machine's first mark is only now being written.
+        let is_unmarked = now.mark.id.is_empty();
+        let mark = if is_unmarked {
+            &found.spec.mark
+        } else {
+            &now.mark
+        };
+        let (config, managed) = (&now.config, mark.managed.as_ref());
+        // It keeps the cloud-init drive, or the lack of one, that it has always booted with.
+        let takes_seed = mark.adopted_drive.is_none();
         let mut settings = self.volume_settings(found, config, cx)?;
         if found.spec.is_unfinished() {
             settings.extend(hardware::defaults());
         }
         if is_off {
             settings.extend(self.hardware(config, managed));
-            settings.extend(cloud_init_drives(config).map(|key| (key.to_owned(), String::new())));
+            settings.extend(
+                cloud_init_drives(config)
+                    .filter(|_| takes_seed)
+                    .map(|key| (key.to_owned(), String::new())),
+            );
         }
-        if is_off || !found.spec.seeded {
+        if takes_seed && (is_off || !found.spec.seeded) {
             let (seed, present) = (self.seed.volume(), config.text(SEED_DRIVE));
             let is_free = present.is_empty() || present.contains("media=cdrom");
             let has_volume = settings.get(SEED_DRIVE).is_some_and(|it| !it.is_empty());
@@ -241,11 +260,14 @@ impl Machine {
         let description = config.text("description");
         let notes = description
             .lines()
-            .skip(1)
+            .skip(usize::from(!is_unmarked))
             .fold(String::new(), |all, line| all + "\n" + line);
         let tags = Vec::from_iter(tags(config, managed).1.union(&self.tags).cloned());
         settings.extend(parameters([
-            ("description", &(self.final_mark().text() + &notes)),
+            (
+                "description",
+                &(self.final_mark(&found.spec).text() + &notes),
+            ),
             ("tags", &tags.join(";")),
         ]));
         Ok(settings)
@@ -291,7 +313,9 @@ impl Machine {
         }
         if self.disk > found.spec.disk {
             let _turn = self.home.turn_to_resize(cx).await;
-            guest.resize(api, BOOT_DRIVE, self.disk).await?;
+            guest
+                .resize(api, found.spec.mark.boot_drive(), self.disk)
+                .await?;
         }
         guest.join(api, self.pool.as_ref()).await?;
         // The CSI driver and people write to it too, so the write holds only against this reading.
@@ -365,6 +389,9 @@ impl Resource for Machine {
                 })
             }
             "links" if old.links.is_none() => Effect::Ignore,
+            "links" if old.mark.adopted_drive.is_some() => Effect::Refuse(
+                "an adopted machine has its addresses from its own cloud-init drive; replace it first",
+            ),
             "volumes" if self.volumes == old.volumes => Effect::Replace,
             "volumes" if old.volumes.is_subset(&self.volumes) => Effect::InPlace,
             "lostDisks" | "recorded" | "tags" | "pool" | "seeded" | "running" => Effect::InPlace,
@@ -400,8 +427,9 @@ impl Resource for Machine {
     async fn update(&self, found: &Found<Self>, cx: &Cx<'_>) -> Result<Guest> {
         // The ISO must be on the host that the VM is on now.
         let seed = &found.spec.seed;
-        let is_read_again =
-            self.links.is_some() && (self.needs_rest(&found.spec) || !found.spec.recorded);
+        let is_read_again = self.links.is_some()
+            && found.spec.mark.adopted_drive.is_none()
+            && (self.needs_rest(&found.spec) || !found.spec.recorded);
         if is_read_again || !found.spec.seeded && !seed.exists(cx).await? {
             seed.upload(cx.name(), cx).await?;
         }
@@ -446,6 +474,9 @@ impl Resource for Machine {
     }
 
     async fn find(cx: &Cx<'_>) -> Result<Option<Found<Self>>> {
+        if cx.blueprint().lock.is_adopting() {
+            return cx.find_in_inventory().await;
+        }
         let (api, Some(spec)) = (&cx.provider().api, cx.spec::<Self>()) else {
             return Ok(None);
         };

@@ -38,6 +38,12 @@ pub(super) struct Mark {
     pub(super) boot: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) addresses: Vec<IpAddr>,
+    /// The id that another tool gave it, which its successors keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) vmid: Option<u32>,
+    /// Set while it is as that tool made it: the drive that it boots from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) adopted_drive: Option<String>,
     /// Until a machine has been given this, all that it has is taken to be ours.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) managed: Option<Managed>,
@@ -64,6 +70,21 @@ impl Mark {
             machine: machine.to_owned(),
             ..Self::default()
         }
+    }
+
+    /// A machine's, with the id that it was adopted with, if it was.
+    pub(super) fn of_machine(blueprint: &crate::Blueprint, machine: &str) -> Self {
+        let vmid = blueprint.lock.adopted_id(crate::kind::MACHINE, machine);
+        Self {
+            vmid: vmid.and_then(|it| it.try_into().ok()),
+            ..Self::new(&blueprint.owner(), machine)
+        }
+    }
+
+    pub(super) fn boot_drive(&self) -> &str {
+        self.adopted_drive
+            .as_deref()
+            .unwrap_or(super::machine::BOOT_DRIVE)
     }
 
     /// It is the first line, so that people may write their own notes below it.
@@ -104,7 +125,9 @@ impl Mark {
         );
         let [a, b, c, d, ..]: [u8; 32] = Sha256::digest(subject).into();
         let start = u32::from_be_bytes([a, b, c, d]) % ID_COUNT;
-        (0..IDS_TO_TRY).map(move |step| FIRST_ID + (start + step) % ID_COUNT)
+        self.vmid
+            .into_iter()
+            .chain((0..IDS_TO_TRY).map(move |step| FIRST_ID + (start + step) % ID_COUNT))
     }
 
     pub(super) fn names_same_as(&self, other: &Self) -> bool {

@@ -1,5 +1,6 @@
 //! Proxmox VE, with nothing but an API token.
 
+mod adoption;
 mod api;
 mod capacity;
 mod drives;
@@ -35,6 +36,7 @@ use self::inventory::Listing;
 use self::layout::Layout;
 pub(crate) use self::limits::check;
 use self::site::{Listed, Site};
+use crate::Located;
 use crate::common::images::Publishers;
 use crate::common::last_listing::LastListing;
 use crate::common::ownership::traces;
@@ -43,6 +45,7 @@ use crate::{
     Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
     Provider, Result, Trace,
 };
+use keelwright_netplan::Lock;
 
 const TOKEN_FORM: &str = "an API token in the form USER@REALM!NAME=SECRET";
 
@@ -155,6 +158,14 @@ impl Provider for Proxmox {
             };
             Some((owner, Some((mark.machine, machine))))
         })))
+    }
+
+    async fn locate(&self, cluster: &Cluster, lock: &Lock) -> Result<Located> {
+        adoption::locate(&self.api, cluster, lock).await
+    }
+
+    async fn disown(&self, blueprint: &Blueprint) -> Result<()> {
+        adoption::disown(self, blueprint).await
     }
 
     fn addon_credentials(&self) -> BTreeMap<String, SecretString> {

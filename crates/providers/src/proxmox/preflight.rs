@@ -112,6 +112,22 @@ impl Checks<'_> {
 
     fn removals(&mut self, inventory: &Inventory, changes: &[Change], privileges: &Privileges) {
         let guest = |name: &str| inventory.get::<Machine>(name).map(|it| &it.output);
+        let doomed = changes.iter().filter(|it| {
+            it.kind == kind::MACHINE && matches!(it.action, Action::Delete | Action::Replace)
+        });
+        for guest in doomed.filter_map(|it| guest(&it.name)) {
+            for drive in super::adoption::data_drives(guest) {
+                let cause = format!(
+                    "{} came with a disk at {drive}, which would be deleted with it",
+                    guest.mark.machine
+                );
+                self.refuse(
+                    "pools",
+                    cause,
+                    "reassign that disk to another VM, or remove it, first",
+                );
+            }
+        }
         self.problems.extend(protected_machines(changes, |name| {
             guest(name).is_some_and(|it| it.config.flag("protection"))
         }));

@@ -34,7 +34,18 @@ pub fn kubeconfig_of(
         );
     }
     let context = |(name, _): &(String, String)| json!({"name": format!("{prefix}{name}"), "context": {"cluster": name, "user": user}});
-    let endpoint = |(name, url): &(String, String)| json!({"name": name, "cluster": {"server": url, "certificate-authority-data": authority}});
+    let endpoint = |(name, url): &(String, String)| {
+        let mut settings = json!({"server": url, "certificate-authority-data": authority});
+        // An adopted control plane's certificate need not name the address that we choose.
+        if inputs
+            .cluster
+            .control_planes()
+            .any(|it| inputs.lock.is_adopted(&it.name))
+        {
+            settings["tls-server-name"] = "kubernetes.default.svc".into();
+        }
+        json!({"name": name, "cluster": settings})
+    };
     yaml::document(&json!({
         "apiVersion": "v1",
         "kind": "Config",

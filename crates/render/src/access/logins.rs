@@ -146,11 +146,17 @@ impl Site<'_> {
         address: Option<IpAddr>,
         jump: Option<String>,
     ) -> Result<Login> {
+        let Inputs { cluster, lock, .. } = self.inputs;
+        let found = lock
+            .machines
+            .get(name)
+            .filter(|it| it.adopted)
+            .and_then(|it| it.login.as_ref());
         Ok(Login {
             name: name.to_owned(),
             host: address.map(|address| address.to_string()),
-            port: self.inputs.cluster.ssh_port(),
-            user: self.inputs.cluster.ssh_user().to_owned(),
+            port: found.map_or(cluster.ssh_port(), |it| it.port),
+            user: found.map_or(cluster.ssh_user(), |it| &it.user).to_owned(),
             jump,
             identity_file: Some(self.path(CLIENT_KEY)),
             known_hosts_file: Some(self.path(KNOWN_HOSTS)),

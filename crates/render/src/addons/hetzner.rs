@@ -31,7 +31,10 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
     let secret = objects::secret(
         SYSTEM_NAMESPACE,
         DRIVERS.secret,
-        &[("token", token), ("network", inputs.cluster.name())],
+        &[
+            ("token", token),
+            ("network", inputs.lock.network_name(inputs.cluster.name())),
+        ],
     );
     let annotations = objects::restart_with(&secret)?;
     let is_controller = pin == DRIVERS.controller;
@@ -80,9 +83,9 @@ pub(super) fn autoscaler(inputs: Inputs<'_>, credentials: &CloudCredentials) -> 
     let token = credential(credentials, Pin::AUTOSCALER, "HCLOUD_TOKEN")?;
     let mut env = json!({
         "HCLOUD_CLUSTER_CONFIG_FILE": format!("{FOLDER}/config.json"),
-        "HCLOUD_NETWORK": cluster.name(),
+        "HCLOUD_NETWORK": inputs.lock.network_name(cluster.name()),
         // Without a key, Hetzner mails a root password for each server.
-        "HCLOUD_SSH_KEY": cluster.name(),
+        "HCLOUD_SSH_KEY": inputs.lock.unclaimed_name(cluster.name()),
         "HCLOUD_PUBLIC_IPV4": is_public.to_string(), "HCLOUD_PUBLIC_IPV6": is_public.to_string(),
     });
     if is_public {

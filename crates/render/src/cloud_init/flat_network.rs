@@ -95,7 +95,7 @@ fn ethernet(inputs: Inputs<'_>, machine: &str, name: String, interface: Interfac
     };
     Ethernet {
         r#match: Match {
-            macaddress: inputs.lock.id.mac(machine, &interface.network).to_string(),
+            macaddress: inputs.lock.mac(machine, &interface.network),
         },
         set_name: name,
         addresses: interface.addresses,

@@ -162,8 +162,10 @@ pub fn changed_options(inputs: Inputs<'_>, node: &Node, current: &[u8]) -> Resul
     // Of several shared addresses, any will do.
     let fronts = front_addresses(inputs.cluster, inputs.lock);
     let is_in_use = |front| current.get("server") == Some(&api_url(front).into());
-    let server_matters =
-        !(node.is_control_plane() || fronts.is_empty() || fronts.iter().any(is_in_use));
+    let server_matters = !(node.is_control_plane()
+        || inputs.lock.adoption.is_some()
+        || fronts.is_empty()
+        || fronts.iter().any(is_in_use));
     changed.retain(|key| match key.as_str() {
         "cluster-init" | "node-taint" => false,
         "server" => server_matters,

@@ -2,6 +2,7 @@
 
 mod check;
 mod config;
+mod installed;
 mod known;
 mod service;
 pub mod shared;
@@ -11,6 +12,7 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use self::check::{check, unknown_options};
 pub use self::config::{changed_options, inherited_options, stated_encryption};
+pub use self::installed::Installed;
 pub use self::service::unit;
 use crate::file::Authority;
 use crate::files::{Files, node_path, per_node, pki};
@@ -23,7 +25,8 @@ pub const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
 /// The files of [`node_files`] that not every node has. One that is no longer wanted must be removed.
 pub const OPTIONAL_FILES: &[&str] = &[REGISTRIES, KUBE_VIP, service::INTERFACE_SCRIPT];
 
-const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
+/// Where k3s reads its mirrors and logins.
+pub const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
 /// kube-vip's static pod.
 pub const KUBE_VIP: &str = "/var/lib/rancher/k3s/agent/pod-manifests/kube-vip.yaml";
 const ADMIN_KUBECONFIG: &str = "/etc/rancher/k3s/k3s.yaml";

@@ -12,13 +12,25 @@ use crate::{Endpoints, Inputs, Result};
 
 const NAME: &str = "api.keelwright.internal";
 
+fn stated(inputs: Inputs<'_>) -> Option<&String> {
+    super::section(inputs.cluster)
+        .ok()?
+        .control_plane_endpoint
+        .as_ref()
+}
+
 fn has_a_name(inputs: Inputs<'_>) -> bool {
     let cluster = inputs.cluster;
-    cluster.api_front() == ApiFront::ControlPlanes && cluster.control_planes().count() > 1
+    cluster.api_front() == ApiFront::ControlPlanes
+        && cluster.control_planes().count() > 1
+        && stated(inputs).is_none()
 }
 
 /// `HOST:PORT`.
 pub fn endpoint(inputs: Inputs<'_>) -> Result<String> {
+    if let Some(stated) = stated(inputs) {
+        return Ok(stated.clone());
+    }
     if has_a_name(inputs) {
         return Ok(api_authority(NAME));
     }

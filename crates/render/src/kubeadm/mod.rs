@@ -148,9 +148,21 @@ pub(crate) fn check(cluster: &Cluster, kubeadm: &Kubeadm) -> Vec<Problem> {
             "write a host and a path in lower case, with no scheme, tag or final `/`, like `mirror.example.com/k8s`",
         )
     });
+    let endpoint = kubeadm
+        .control_plane_endpoint
+        .as_deref()
+        .filter(|it| !is_endpoint(it))
+        .map(|it| {
+            Problem::error(
+                "distribution.kubeadm.controlPlaneEndpoint",
+                format!("`{it}` is not a host and a port"),
+                "write it like `api.example.com:6443`",
+            )
+        });
     problem
         .into_iter()
         .chain(repository)
+        .chain(endpoint)
         .chain(families)
         .collect()
 }
@@ -169,6 +181,13 @@ pub(crate) fn check_planned(cluster: &Cluster, kubeadm: &Kubeadm, runs: bool) ->
     problems
         .map(|it| crate::settings::refused_unless(runs, it))
         .collect()
+}
+
+fn is_endpoint(text: &str) -> bool {
+    let has_port = text
+        .rsplit_once(':')
+        .is_some_and(|(_, port)| port.parse::<std::num::NonZeroU16>().is_ok());
+    has_port && !text.contains('/') && is_repository(text)
 }
 
 /// Whether `TEXT/kube-apiserver` is an image's name.

@@ -1,6 +1,7 @@
 //! Talos machine configurations and images.
 
 mod additions;
+mod adoption;
 mod check;
 mod config;
 mod difference;

@@ -102,7 +102,7 @@ fn own_frontend<'a>(lock: &'a Lock, node: &Node) -> &'a [IpAddr] {
 /// The hypervisor tags VLANs, so the guest sees plain links.
 fn by_mac(cluster: &Cluster, lock: &Lock, node: &Node) -> Vec<Link> {
     let link = |interface: Interface| {
-        let port = Port::Mac(lock.id.mac(&node.name, &interface.network).to_string());
+        let port = Port::Mac(lock.mac(&node.name, &interface.network));
         Link {
             port,
             settings: planned(cluster, lock, node, interface).1,

@@ -15,7 +15,11 @@ pub(super) async fn configure(
     entry: Entry<'_>,
 ) -> Result<()> {
     let files = node_files(cx, node, entry)?;
+    let converts = super::adoption::keep_originals(cx, node, host).await?;
     host.write_all(&files).await?;
+    if converts {
+        super::adoption::retire_drop_ins(host).await?;
+    }
     let remove: Vec<&str> = ["rm", "-f"].into_iter().chain(unwanted(&files)).collect();
     host.run_all(&[&remove, &["systemctl", "daemon-reload"]], &[])
         .await
@@ -33,8 +37,20 @@ pub(super) async fn could_found_again(cx: &Context, node: &Machine, host: &Host)
     if !node.is_control_plane() || cx.is_retired(node) || running_entry(cx, node) == Entry::Found {
         return Ok(false);
     }
+    // Another tool's flags stay until the node's next restart, which they must not be the cause of.
+    if super::adoption::is_as_found(cx, node, host).await? {
+        return Ok(false);
+    }
     let config = host.read(CONFIG).await?.unwrap_or_default();
     Ok(serde_saphyr::from_slice(&config).is_ok_and(|config: Config| config.founds))
+}
+
+/// The text of the `config.yaml` that a node runs with, or of one that says the same.
+pub(super) async fn in_force(cx: &Context, node: &Machine, host: &Host) -> Result<Vec<u8>> {
+    match super::adoption::is_as_found(cx, node, host).await? {
+        true => super::adoption::as_config(node, host).await,
+        false => Ok(host.read(CONFIG).await?.unwrap_or_default()),
+    }
 }
 
 /// A running node joins, even the founder, unless it is alone.
@@ -55,7 +71,7 @@ pub(super) fn node_files(
     cx.render(|inputs| render::node_files(inputs, node, entry))
 }
 
-pub(super) fn unwanted(files: &[NodeFile]) -> impl Iterator<Item = &str> {
+pub(super) fn unwanted(files: &[NodeFile]) -> impl Iterator<Item = &'static str> {
     OPTIONAL_FILES
         .iter()
         .copied()

@@ -6,7 +6,7 @@ use keelwright_render::k3s::{self as render, CONFIG};
 
 use super::config::{node_files, running_entry, unwanted};
 use super::shared;
-use super::{encryption, install, service};
+use super::{adoption, encryption, install, service};
 use crate::Result;
 use crate::nodes::credentials::Credentials;
 use crate::nodes::stopped_service;
@@ -31,9 +31,23 @@ pub(super) async fn find(
 
     let (node, config) = (
         cx.wanted(machine)?,
-        host.read(CONFIG).await?.unwrap_or_default(),
+        super::config::in_force(cx, machine, host).await?,
     );
-    let mut options = cx.render(|inputs| render::changed_options(inputs, node, &config))?;
+    let mut files = node_files(cx, machine, running_entry(cx, machine))?;
+    let mut surplus = Vec::from_iter(unwanted(&files));
+    let mut options = if adoption::is_as_found(cx, machine, host).await? {
+        let (options, others) = adoption::differences(cx, machine, host, &files).await?;
+        drift.extend(others.into_iter().map(restart));
+        surplus.clear();
+        files = files
+            .iter()
+            .filter(|file| file.path == render::KUBE_VIP)
+            .cloned()
+            .collect();
+        options
+    } else {
+        cx.render(|inputs| render::changed_options(inputs, node, &config))?
+    };
     options.retain(|it| it != encryption::OPTION);
     for option in options {
         let cause = shared::cause(cx, machine, &option, &config).await;
@@ -48,8 +62,7 @@ pub(super) async fn find(
             .drift(cx, machine)?,
     );
 
-    let mut files = node_files(cx, machine, running_entry(cx, machine))?;
-    let surplus = host.digests(&Vec::from_iter(unwanted(&files))).await?;
+    let surplus = host.digests(&surplus).await?;
     files.retain(|file| file.path != CONFIG);
     let outdated = host
         .outdated(files)

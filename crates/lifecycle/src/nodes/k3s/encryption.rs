@@ -4,7 +4,7 @@
 use keelwright_model::releases::k3s_can_begin_encryption;
 use keelwright_netplan::Encryption;
 use keelwright_planner::{Cause, Drift, Effect};
-use keelwright_render::k3s::{BINARY, CONFIG, stated_encryption};
+use keelwright_render::k3s::{BINARY, stated_encryption};
 use serde::Deserialize;
 
 use super::install;
@@ -40,13 +40,13 @@ impl Status {
     }
 }
 
-async fn has_option(host: &Host) -> Result<bool> {
+async fn has_option(cx: &Context, server: &Machine, host: &Host) -> Result<bool> {
     #[derive(Deserialize)]
     struct Config {
         #[serde(rename = "secrets-encryption", default)]
         encrypts: bool,
     }
-    let config = host.read(CONFIG).await?.unwrap_or_default();
+    let config = super::config::in_force(cx, server, host).await?;
     Ok(serde_saphyr::from_slice(&config).is_ok_and(|config: Config| config.encrypts))
 }
 
@@ -59,7 +59,7 @@ pub(super) async fn state(
     let (mut has_begun, mut is_done, mut is_able) = (false, are_all, true);
     for server in servers {
         let host = cx.host(server).await?;
-        let has_option = has_option(&host).await?;
+        let has_option = has_option(cx, server, &host).await?;
         has_begun |= has_option || host.holds(&["test", "-f", PREPARED]).await?;
         is_done &= has_option && Status::of(&host).await?.is_done();
         let version = install::version(&host).await?;
@@ -85,7 +85,7 @@ pub(super) async fn drift(cx: &Context, machine: &Machine, host: &Host) -> Resul
     }
     let state = cx.lock().encryption;
     let wanted = stated_encryption(cx.cluster()).unwrap_or(state != Encryption::Off);
-    let differs = has_option(host).await? != wanted;
+    let differs = has_option(cx, machine, host).await? != wanted;
     Ok(match state {
         Encryption::Begun if differs => drift("the encryption of Secrets, first restart"),
         Encryption::Begun => match Status::of(host).await? {
@@ -112,7 +112,7 @@ pub(super) async fn advance(cx: &Context, machine: &Machine, host: &Host) -> Res
         let host = cx.host(server).await?;
         is_prepared |= host.holds(&["test", "-f", PREPARED]).await?;
         let status = Status::of(&host).await?;
-        all_have_it &= has_option(&host).await? && status.enable.is_some();
+        all_have_it &= has_option(cx, server, &host).await? && status.enable.is_some();
         has_rotated |= status.enable == Some(true);
     }
     if !is_prepared {

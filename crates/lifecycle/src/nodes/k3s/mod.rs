@@ -1,5 +1,6 @@
 //! k3s over SSH.
 
+mod adoption;
 mod config;
 mod drift;
 mod encryption;
@@ -51,6 +52,10 @@ impl Distribution for K3s {
     fn control(&self) -> Option<&dyn NodeControl> {
         Some(self)
     }
+
+    fn adopter(&self) -> Option<&dyn crate::nodes::adoption::Adopter> {
+        Some(self)
+    }
 }
 
 #[async_trait]
@@ -67,8 +72,9 @@ impl NodeControl for K3s {
     async fn inspect(&self, cx: &Context, node: &Machine) -> Result<NodeState> {
         let host = cx.host(node).await?;
         let phase = Phase::read(cx, &host).await?;
+        let is_unmarked = phase.is_none() && cx.is_being_adopted(&node.name);
         let mut state = NodeState {
-            joined: matches!(phase, Some(Phase::Running | Phase::Changing)),
+            joined: is_unmarked || matches!(phase, Some(Phase::Running | Phase::Changing)),
             founding: phase == Some(Phase::Founding),
             joining: phase == Some(Phase::Joining),
             holds_etcd: host.holds(&["test", "-d", ETCD_DATA]).await?,
@@ -77,6 +83,9 @@ impl NodeControl for K3s {
         };
         if state.joined && !cx.is_retired(node) {
             state.drift = drift::find(cx, &self.0, node, &host).await?;
+            state
+                .drift
+                .extend(is_unmarked.then(crate::nodes::adoption::unmarked));
             if state.drift.is_empty() && phase == Some(Phase::Changing) {
                 state
                     .drift
@@ -130,6 +139,10 @@ impl NodeControl for K3s {
 
     async fn reconfigure(&self, cx: &Context, node: &Machine, drift: &[Drift]) -> Result<()> {
         let host = cx.host(node).await?;
+        if cx.is_being_adopted(&node.name) {
+            shared::note(cx, node, &host).await?;
+            return Phase::Running.record(cx, &host).await;
+        }
         if drift.iter().all(|drift| drift.effect == Effect::Live) {
             return configure(cx, node, &host, running_entry(cx, node)).await;
         }

@@ -96,7 +96,7 @@ pub(super) async fn start_with_present_keys(
     credentials::note_changing(cx, host).await?;
     let secrets = cx.secrets()?;
     if node.is_control_plane() && secrets.revision() > 0 {
-        let former = former_token(cx, host).await?;
+        let former = former_token(cx, node, host).await?;
         let is_unsaved = former.is_some() && !is_token_saved(cx).await?;
         let is_needed = is_unsaved
             || secrets
@@ -143,13 +143,13 @@ pub(super) async fn start_with_present_keys(
 }
 
 /// The password that a server's configuration has, if it is not the present one.
-async fn former_token(cx: &Context, host: &Host) -> Result<Option<Secret>> {
+async fn former_token(cx: &Context, node: &Machine, host: &Host) -> Result<Option<Secret>> {
     #[derive(Deserialize)]
     struct Config {
         token: String,
     }
     let config =
-        serde_saphyr::from_slice::<Config>(&host.read(CONFIG).await?.unwrap_or_default()).ok();
+        serde_saphyr::from_slice::<Config>(&super::config::in_force(cx, node, host).await?).ok();
     let password = config.as_ref().and_then(|it| it.token.rsplit(':').next());
     let secrets = cx.secrets()?;
     let present = secrets.k3s()?.server_password.expose();

@@ -70,7 +70,7 @@ pub(super) async fn outdated(
     node: &Machine,
     host: &Host,
 ) -> Result<Vec<&'static str>> {
-    if node.is_control_plane() {
+    if node.is_control_plane() || cx.is_being_adopted(&node.name) {
         return Ok(Vec::new());
     }
     // An agent with no note is taken to have what the last server to be changed has now.

@@ -18,7 +18,11 @@ const VERSION_FIELD: &str = "distribution.kubeadm.version";
 
 impl Target<'_> {
     pub(super) async fn drift(&self) -> Result<Vec<Drift>> {
-        let mut drift = Vec::new();
+        let mut drift = Vec::from_iter(
+            self.is_unmarked()
+                .await?
+                .then(crate::nodes::adoption::unmarked),
+        );
         for change in self.changes().await? {
             drift.push(self.drift_of(change).await?);
         }
@@ -69,8 +73,17 @@ impl Target<'_> {
     }
 
     pub(super) async fn changes(&self) -> Result<Vec<Change>> {
+        if self.is_unmarked().await? {
+            return Ok(Vec::new());
+        }
         let applied = self.host.run(&["cat", APPLIED]).await?;
         Ok(render::changes(&applied, &self.wanted_settings()?.content))
+    }
+
+    /// Whether it is being adopted, and has no record yet of the settings that were found to be its own.
+    pub(super) async fn is_unmarked(&self) -> Result<bool> {
+        Ok(self.cx.is_being_adopted(&self.node.name)
+            && !self.host.holds(&["test", "-f", APPLIED]).await?)
     }
 
     async fn holds_applied_settings(&self) -> Result<bool> {

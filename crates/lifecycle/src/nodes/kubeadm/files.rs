@@ -17,6 +17,11 @@ impl Target<'_> {
     pub(super) fn lasting_files(&self) -> Result<Vec<NodeFile>> {
         self.cx.render(|inputs| {
             let mut files = render::host_files(inputs)?;
+            // An adopted machine has its own kernel settings and modules, perhaps under the same names.
+            files.retain(|it| {
+                !inputs.lock.is_adopted(&self.node.name)
+                    || it.path.starts_with(render::MIRRORS_FOLDER)
+            });
             files.extend(render::kube_vip(inputs, self.node)?);
             if self.node.is_control_plane() {
                 files.extend(render::encryption::files(inputs)?);

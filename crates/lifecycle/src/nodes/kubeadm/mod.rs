@@ -1,5 +1,6 @@
 //! Upstream Kubernetes, set up by kubeadm over SSH.
 
+mod adoption;
 mod drift;
 mod encryption;
 mod endpoint;
@@ -67,6 +68,10 @@ impl Distribution for Kubeadm {
     fn control(&self) -> Option<&dyn NodeControl> {
         Some(self)
     }
+
+    fn adopter(&self) -> Option<&dyn crate::nodes::adoption::Adopter> {
+        Some(self)
+    }
 }
 
 #[async_trait]
@@ -89,7 +94,7 @@ impl NodeControl for Kubeadm {
             noted: attempt.is_some(),
             ..NodeState::default()
         };
-        if host.holds(&["test", "-f", APPLIED]).await? {
+        if cx.is_being_adopted(&node.name) || host.holds(&["test", "-f", APPLIED]).await? {
             state.joined = true;
             if !cx.is_retired(node) {
                 state.drift = self.target(cx, node).await?.drift().await?;

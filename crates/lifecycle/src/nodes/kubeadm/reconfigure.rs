@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::Target;
 use super::progress::APPLIED;
 use crate::nodes::kube_vip;
+use crate::nodes::marker::Marker;
 use crate::wait::minutes;
 use crate::{Error, Result};
 
@@ -22,6 +23,22 @@ struct ConfigMap {
 #[serde(rename_all = "camelCase")]
 struct StoredConfiguration {
     kubernetes_version: Version,
+}
+
+/// A document that kubeadm keeps in a ConfigMap.
+pub(super) async fn stored<T: serde::de::DeserializeOwned>(
+    api: &crate::kube::Kube<'_>,
+    name: &str,
+    key: &str,
+) -> Result<T> {
+    let map: Option<ConfigMap> = api
+        .get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"))
+        .await?;
+    let text = map
+        .and_then(|mut map| map.data.remove(key))
+        .unwrap_or_default();
+    serde_saphyr::from_str(&text)
+        .map_err(|error| Error::unexpected(format!("the ConfigMap kube-system/{name}"), error))
 }
 
 impl Target<'_> {
@@ -42,10 +59,15 @@ impl Target<'_> {
             .into_iter()
             .map(|change| change.part)
             .collect();
+        if self.is_unmarked().await? {
+            super::Attempt::Joining.record(self.cx, &self.host).await?;
+        }
         let settings = self.wanted_settings()?;
         self.host.write_all(std::slice::from_ref(&settings)).await?;
         self.sync_lasting_files().await?;
-        self.host.run(&["sysctl", "-p", render::SYSCTL]).await?;
+        if !self.cx.lock().is_adopted(&self.node.name) {
+            self.host.run(&["sysctl", "-p", render::SYSCTL]).await?;
+        }
         if self.has_outdated_runtime().await? {
             self.configure_containerd().await?;
         }
@@ -63,7 +85,7 @@ impl Target<'_> {
                     self.detour().await?;
                     self.renew_static_pods(&["etcd", "local"]).await?;
                 }
-                Part::Kubelet => self.phase(&["kubelet-start"]).await?,
+                Part::Kubelet => self.renew_kubelet().await?,
                 _ => {}
             }
         }
@@ -80,7 +102,7 @@ impl Target<'_> {
         if is_control_plane && !parts.is_empty() {
             // Later joins and upgrades read the settings from the cluster.
             self.await_api().await?;
-            self.phase(&["upload-config", "all"]).await?;
+            self.phase(&["upload-config", self.uploaded()]).await?;
             if parts.contains(&Part::Endpoint) || parts.contains(&Part::Pods) {
                 self.publish_endpoint().await?;
             }
@@ -88,6 +110,27 @@ impl Target<'_> {
         self.host
             .write(APPLIED, 0o644, settings.content.as_bytes())
             .await
+    }
+
+    /// An adopted cluster keeps the kubelets' configuration that it has.
+    fn uploaded(&self) -> &'static str {
+        if self.cx.lock().adoption.is_some() {
+            "kubeadm"
+        } else {
+            "all"
+        }
+    }
+
+    async fn renew_kubelet(&self) -> Result<()> {
+        self.phase(&["kubelet-start"]).await?;
+        if self.cx.lock().adoption.is_none() {
+            return Ok(());
+        }
+        // The phase has written our configuration with the arguments.
+        self.host
+            .run(&["kubeadm", "upgrade", "node", "phase", "kubelet-config"])
+            .await?;
+        self.restart_kubelet().await
     }
 
     pub(super) async fn phase(&self, phase: &[&str]) -> Result<()> {
@@ -179,7 +222,7 @@ impl Target<'_> {
             "init",
             "phase",
             "upload-config",
-            "all",
+            self.uploaded(),
             "--config",
             INTERIM,
         ];
@@ -191,15 +234,13 @@ impl Target<'_> {
 
     /// The version that the cluster as a whole has been upgraded to.
     async fn cluster_version(&self) -> Result<Version> {
-        const PATH: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
-        let stored: Option<ConfigMap> = self.cx.kube(self.machine)?.get(PATH).await?;
-        let text = stored
-            .and_then(|mut map| map.data.remove("ClusterConfiguration"))
-            .unwrap_or_default();
-        let stored = serde_saphyr::from_str::<StoredConfiguration>(&text);
-        Ok(stored
-            .map_err(|error| Error::unexpected("the ConfigMap kube-system/kubeadm-config", error))?
-            .kubernetes_version)
+        let stored: StoredConfiguration = stored(
+            &self.cx.kube(self.machine)?,
+            "kubeadm-config",
+            "ClusterConfiguration",
+        )
+        .await?;
+        Ok(stored.kubernetes_version)
     }
 
     pub(super) async fn restart_kubelet(&self) -> Result<()> {

@@ -47,7 +47,8 @@ impl Node<'_> {
         self.note_platform(client.platform()).await?;
         let destination = self.choose_disk(&client, Some(&running)).await?;
         if joined {
-            let wanted = self.wanted()?;
+            self.note_kept(&running).await?;
+            let wanted = self.wanted_beside(&running)?;
             let is_elsewhere = matches!(destination, Some(Destination::Refused(_)));
             if is_elsewhere && wanted.install_disk() != running.install_disk() {
                 let moved = Drift::new("the install disk", Effect::Live);

@@ -1,5 +1,6 @@
 //! Talos, over its own API.
 
+mod adoption;
 mod api;
 mod configs;
 mod drift;
@@ -87,6 +88,10 @@ impl Distribution for Talos {
     }
 
     fn control(&self) -> Option<&dyn NodeControl> {
+        Some(self)
+    }
+
+    fn adopter(&self) -> Option<&dyn crate::nodes::adoption::Adopter> {
         Some(self)
     }
 }

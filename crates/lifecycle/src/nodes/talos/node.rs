@@ -145,8 +145,11 @@ impl Node<'_> {
 
     /// Looks at the node again instead of trusting `planned`, which says only what it was drained for.
     pub(super) async fn reconfigure(&self, planned: &[Drift]) -> Result<()> {
-        let wanted = self.wanted()?;
-        let divergence = self.divergence(&self.client().await?, &wanted).await?;
+        let client = self.client().await?;
+        let running = MachineConfig::from_yaml(&client.configuration().await?)?;
+        let wanted = self.wanted_beside(&running)?;
+        let divergence = self.divergence_of(&client, running, &wanted).await?;
+        self.release_edited().await?;
         let is_drained = planned.iter().any(|drift| drift.effect == Effect::Reboot);
         let upgrades = is_drained && !divergence.image.is_empty();
 

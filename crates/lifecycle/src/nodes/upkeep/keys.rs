@@ -9,6 +9,8 @@ use crate::{Error, Refusal, Result};
 use keelwright_pki::Secrets;
 
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
+/// Ends each of our lines among the keys that an adopted machine came with.
+const OUR_LINE: &str = " keelwright";
 /// cloud-init's exit status when it has finished with warnings.
 const DEGRADED: u32 = 2;
 
@@ -125,16 +127,29 @@ async fn replace_host_key(cx: &Context, machine: &Machine, host: &Host) -> Resul
 }
 
 pub(super) fn authorized_keys_path(user: &str) -> String {
-    format!("/home/{user}/.ssh/authorized_keys")
+    match user {
+        "root" => "/root/.ssh/authorized_keys".to_owned(),
+        _ => format!("/home/{user}/.ssh/authorized_keys"),
+    }
 }
 
 /// The file to write, unless the machine admits exactly the keys that it should.
 async fn stale_authorized_keys(cx: &Context, host: &Host) -> Result<Option<String>> {
-    let wanted = cx.render(keelwright_render::authorized_keys)?.join("\n") + "\n";
+    let mut wanted = cx.render(keelwright_render::authorized_keys)?;
     let current = host
         .read(&authorized_keys_path(host.user()))
         .await?
         .unwrap_or_default();
+    if cx.lock().is_adopted(host.name()) {
+        let tagged = wanted
+            .iter()
+            .map(|line| Vec::from_iter(line.split_whitespace().take(2)).join(" ") + OUR_LINE);
+        wanted = lines_of_others(&current)
+            .into_iter()
+            .chain(tagged)
+            .collect();
+    }
+    let wanted = wanted.join("\n") + "\n";
     let keys = |text: &str| {
         text.lines()
             .filter_map(|line| line.split_whitespace().nth(1))
@@ -142,4 +157,20 @@ async fn stale_authorized_keys(cx: &Context, host: &Host) -> Result<Option<Strin
             .collect::<BTreeSet<_>>()
     };
     Ok((keys(&String::from_utf8_lossy(&current)) != keys(&wanted)).then_some(wanted))
+}
+
+fn lines_of_others(keys: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(keys);
+    text.lines()
+        .filter(|line| !line.ends_with(OUR_LINE))
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Leaves an adopted machine the keys that it came with.
+pub(super) async fn withdraw(host: &Host) -> Result<()> {
+    let (user, path) = (host.user(), authorized_keys_path(host.user()));
+    let others = lines_of_others(&host.read(&path).await?.unwrap_or_default());
+    host.write_as(user, &path, 0o600, (others.join("\n") + "\n").as_bytes())
+        .await
 }

@@ -35,6 +35,9 @@ async fn listens_only_on(host: &Host, port: u16) -> Result<bool> {
 
 /// The names of what differs.
 pub(super) async fn outdated(cx: &Context, machine: &Machine, host: &Host) -> Result<Vec<String>> {
+    if cx.adopted_login(&machine.name).is_some() {
+        return Ok(Vec::new());
+    }
     let (current, wanted) = logins(cx, machine);
     let user = current.user != wanted.user || !former_users(host, &wanted.user).await?.is_empty();
     let port = !listens_only_on(host, wanted.port).await?;
@@ -43,6 +46,9 @@ pub(super) async fn outdated(cx: &Context, machine: &Machine, host: &Host) -> Re
 }
 
 pub(super) async fn converge(cx: &Context, machine: &Machine) -> Result<()> {
+    if cx.adopted_login(&machine.name).is_some() {
+        return Ok(());
+    }
     let mut host = cx.host(machine).await?;
     let (current, wanted) = logins(cx, machine);
     if current.user != wanted.user {

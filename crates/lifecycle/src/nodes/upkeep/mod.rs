@@ -85,3 +85,28 @@ pub(crate) async fn converge_bastion(cx: &Context) -> Result<()> {
     let attempt = || converge(cx, &bastion);
     cx.waiter.retry("the bastion", BOOT, attempt).await
 }
+
+/// Takes our notes and our key off an adopted machine. What k3s needs to start, and what it had before, stays.
+pub(crate) async fn unmark(cx: &Context, machine: &Machine) -> Result<()> {
+    const NOTES: &str = "/etc/keelwright";
+    if !applies_to(cx, machine) {
+        return Ok(());
+    }
+    let host = cx.host(machine).await?;
+    let names = host.answer(&["ls", NOTES]).await?.unwrap_or_default();
+    let (staying, notes): (Vec<_>, Vec<_>) = names
+        .lines()
+        .partition(|it| ["flannel-iface.sh", "before-adoption"].contains(it));
+    match staying.is_empty() {
+        true => drop(host.run(&["rm", "-rf", NOTES]).await?),
+        false => {
+            for name in notes {
+                host.run(&["rm", "-rf", &format!("{NOTES}/{name}")]).await?;
+            }
+        }
+    }
+    match cx.owns(&machine.name) {
+        true => keys::withdraw(&host).await,
+        false => Ok(()),
+    }
+}

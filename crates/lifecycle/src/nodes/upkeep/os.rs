@@ -64,7 +64,8 @@ impl Note {
 /// Hetzner's images also name IPv6 resolvers, which pods there have no route to.
 fn wanted(cx: &Context, machine: &Machine) -> PoolOs {
     let mut os = cx.cluster().os_of(&machine.name);
-    if os.nameservers.is_empty() && !cx.is_retired(machine) {
+    if os.nameservers.is_empty() && !cx.is_retired(machine) && !cx.lock().is_adopted(&machine.name)
+    {
         os.nameservers
             .0
             .extend(cx.platform_of(&machine.name).nat_resolvers);

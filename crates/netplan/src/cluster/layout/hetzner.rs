@@ -8,6 +8,7 @@ use keelwright_model::{Cluster, Pool, Role};
 
 use super::segments::Segments;
 use super::{nets, node};
+use crate::Span;
 use crate::cluster::{Lock, PRIMARY_NETWORK, names};
 use crate::{BlockRequest, HostRequest, NetworkRequest, Plan, Rules};
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,29 +34,50 @@ pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet], lock: &Lock) -> Networ
         .iter()
         .position(|pool| pool.role == Role::ControlPlane);
     let segments = super::segments::assign(cluster, lock);
-    let pools = cluster
-        .pools()
-        .iter()
-        .enumerate()
-        .filter_map(|(position, pool)| {
-            let subnet = pool_subnet(cluster, pool, &segments)?;
-            Some(if Some(position) == first {
-                subnet.prefer(0)
-            } else {
-                subnet
-            })
-        });
-    let cloud_controller = BlockRequest::subnet(names::CLOUD_CONTROLLER, []).prefer(u128::MAX);
-    let bastion = cluster.access().bastion.as_ref().map(|_| {
-        BlockRequest::subnet(names::BASTION, [HostRequest::new(names::BASTION)])
-            .prefer(BASTION_INDEX)
-    });
+
+    let adoption = lock.adoption.as_ref();
+    let shared = adoption.and_then(|it| it.shared_subnet);
+    let (mut subnets, mut sharing) = (Vec::new(), Vec::new());
+    for (position, pool) in cluster.pools().iter().enumerate() {
+        let balancer = adoption.and_then(|it| it.load_balancers.get(&pool.name));
+        let hosts = pool_hosts(cluster, pool, &segments, balancer.copied());
+        match hosts {
+            Some(hosts) if shared.is_some() && pool.subnet.is_empty() => sharing.extend(hosts),
+            Some(hosts) if Some(position) == first => {
+                subnets.push(pool_subnet(pool, hosts).prefer(0))
+            }
+            Some(hosts) => subnets.push(pool_subnet(pool, hosts)),
+            None => {}
+        }
+    }
+    let bastion = cluster
+        .access()
+        .bastion
+        .as_ref()
+        .map(|_| HostRequest::new(names::BASTION).pin(adoption.and_then(|it| it.bastion)));
+    if let Some(cidr) = shared {
+        // Hetzner gives the lowest free address to whatever others attach.
+        let upper_half = Span::from(cidr).size() / 2;
+        let hosts = sharing.into_iter().chain(bastion);
+        subnets.push(
+            BlockRequest::shared_subnet(names::SHARED, hosts)
+                .pin([cidr])
+                .hosts_from(upper_half),
+        );
+    } else {
+        subnets.push(BlockRequest::subnet(names::CLOUD_CONTROLLER, []).prefer(u128::MAX));
+        subnets.extend(
+            bastion.map(|it| BlockRequest::subnet(names::BASTION, [it]).prefer(BASTION_INDEX)),
+        );
+    }
     let outer = cluster
         .pools()
         .iter()
         .flat_map(|pool| outer_subnets(cluster, pool, &segments));
-    let subnets = pools.chain([cloud_controller]).chain(bastion).chain(outer);
-    let subnets = subnets.map(|subnet| subnet.ipv4_prefix(prefix).elastic());
+    let subnets = subnets
+        .into_iter()
+        .chain(outer)
+        .map(|subnet| subnet.ipv4_prefix(prefix).elastic());
     let autoscaled = cluster
         .pools()
         .iter()
@@ -73,16 +95,18 @@ pub(super) fn network(cluster: &Cluster, cidrs: &[IpNet], lock: &Lock) -> Networ
         .reserve([PUBLIC_GATEWAY.into()])
 }
 
-/// A pool's subnet in the first segment. An autoscaled pool has one only for its load balancer.
-fn pool_subnet(cluster: &Cluster, pool: &Pool, segments: &Segments<'_>) -> Option<BlockRequest> {
-    let name = names::POOL.entry(&pool.name);
-    let load_balancer =
-        HostRequest::new(names::LOAD_BALANCER.entry(&pool.name)).prefer(LOAD_BALANCER_OFFSET);
+/// What a pool has in the first segment. An autoscaled pool needs a subnet there only for its load balancer.
+fn pool_hosts(
+    cluster: &Cluster,
+    pool: &Pool,
+    segments: &Segments<'_>,
+    balancer_pin: Option<IpAddr>,
+) -> Option<Vec<HostRequest>> {
+    let load_balancer = HostRequest::new(names::LOAD_BALANCER.entry(&pool.name))
+        .pin(balancer_pin)
+        .prefer(LOAD_BALANCER_OFFSET);
     if pool.autoscale.is_some() {
-        return pool
-            .load_balancer
-            .is_some()
-            .then(|| BlockRequest::subnet(name, [load_balancer]));
+        return pool.load_balancer.is_some().then(|| vec![load_balancer]);
     }
     let has_spare = pool.vswitch.is_none()
         && pool
@@ -94,14 +118,22 @@ fn pool_subnet(cluster: &Cluster, pool: &Pool, segments: &Segments<'_>) -> Optio
         .nodes_of(pool)
         .iter()
         .filter(|it| !segments.contains_key(&*it.name));
-    let hosts = nodes.map(|own| node(cluster, own)).chain(load_balancer);
+    Some(
+        nodes
+            .map(|own| node(cluster, own))
+            .chain(load_balancer)
+            .collect(),
+    )
+}
+
+fn pool_subnet(pool: &Pool, hosts: Vec<HostRequest>) -> BlockRequest {
+    let subnet = BlockRequest::subnet(names::POOL.entry(&pool.name), hosts);
+    if pool.autoscale.is_some() {
+        return subnet;
+    }
     // A vSwitch's gateway is its subnet's first host.
     let first_host = if pool.vswitch.is_some() { 2 } else { 0 };
-    Some(
-        BlockRequest::subnet(name, hosts)
-            .pin(nets(&pool.subnet))
-            .hosts_from(first_host),
-    )
+    subnet.pin(nets(&pool.subnet)).hosts_from(first_host)
 }
 
 fn outer_subnets(cluster: &Cluster, pool: &Pool, segments: &Segments<'_>) -> Vec<BlockRequest> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use keelwright_pki::Secrets;
+use keelwright_pki::{Certificate, PrivateKey, Secrets};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
@@ -24,15 +24,27 @@ pub(in crate::nodes::talos) struct Connectors {
 impl Connectors {
     pub(in crate::nodes::talos) fn new(secrets: &Secrets) -> Result<Self> {
         let admin = secrets.issue_talos_admin(SystemTime::now())?;
-        let key = PrivateKeyDer::from_pem_slice(admin.key.to_standard_pem().expose().as_bytes())
+        let authorities = secrets
+            .accepted()
+            .map(|keys| Ok(&keys.talos()?.os_ca.certificate));
+        Self::of(
+            &authorities.collect::<Result<Vec<_>>>()?,
+            &admin.certificate,
+            &admin.key,
+        )
+    }
+
+    pub(in crate::nodes::talos) fn of(
+        authorities: &[&Certificate],
+        certificate: &Certificate,
+        key: &PrivateKey,
+    ) -> Result<Self> {
+        let key = PrivateKeyDer::from_pem_slice(key.to_standard_pem().expose().as_bytes())
             .map_err(unusable)?;
         let mut roots = RootCertStore::empty();
-        for keys in secrets.accepted() {
-            roots
-                .add(keys.talos()?.os_ca.certificate.der().into())
-                .map_err(unusable)?;
+        for authority in authorities {
+            roots.add(authority.der().into()).map_err(unusable)?;
         }
-
         let provider = Arc::new(aws_lc_rs::default_provider());
         let any_certificate = AnyCertificate(provider.signature_verification_algorithms);
         let builder = ClientConfig::builder_with_provider(provider)
@@ -41,7 +53,7 @@ impl Connectors {
         let mutual = builder
             .clone()
             .with_root_certificates(roots)
-            .with_client_auth_cert(vec![admin.certificate.der().to_vec().into()], key)
+            .with_client_auth_cert(vec![certificate.der().to_vec().into()], key)
             .map_err(unusable)?;
         let anonymous = builder
             .dangerous()
