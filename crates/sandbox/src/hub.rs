@@ -255,7 +255,14 @@ impl Hub {
         let state = &mut *self.state.lock().await;
         self.advance(state).await?;
         Ok(match command {
-            Command::Furnish(fixtures) => {
+            Command::Furnish(mut fixtures) => {
+                // What a cluster file calls an existing machine may be one of Proxmox's VMs.
+                if let Some(machines) = &self.simulated {
+                    let is_taken = |address| machines.is_self_assigned(address);
+                    fixtures
+                        .hosts
+                        .retain(|host| !host.address().is_some_and(is_taken));
+                }
                 let mut no_faults = Injector::default();
                 let mut context = self.owner_context(&mut no_faults, &state.accounts);
                 state

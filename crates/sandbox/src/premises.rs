@@ -43,6 +43,32 @@ pub(crate) struct Host {
 }
 
 impl Host {
+    /// A machine with Ubuntu, which no cluster file has described.
+    pub(crate) fn plain(name: &str, address: IpAddr, login: Login) -> Self {
+        let [a, b, c, d, ..]: [u8; 32] = Sha256::digest(name).into();
+        let interface = Interface {
+            network: NETWORK.to_owned(),
+            mac: format!("52:54:{a:02x}:{b:02x}:{c:02x}:{d:02x}"),
+            addresses: vec![address],
+        };
+        let machine = Machine {
+            name: name.to_owned(),
+            running: true,
+            image: Image::Stock("ubuntu-24.04".to_owned()),
+            interfaces: vec![interface],
+            boot_disk_size: BOOT_DISK_SIZE,
+            ..Machine::default()
+        };
+        Self {
+            machine,
+            login: Some(login),
+        }
+    }
+
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        self.machine.interfaces.first()?.addresses.first().copied()
+    }
+
     pub(crate) fn of(cluster: &Cluster, node: &Node) -> Self {
         let network_of = |address: &IpAddr| {
             let extra = cluster

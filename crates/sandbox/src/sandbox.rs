@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use crate::fixtures::Fixtures;
 use crate::folder::Folder;
 use crate::hub::Hub;
 use crate::machines::Simulated;
+use crate::premises::{Host, Login};
 use crate::server::{self, Address};
 use crate::{Endpoints, Error, Faults, LoggedRequest, Options, Resource, Service, accounts, store};
 
@@ -104,6 +105,20 @@ impl Sandbox {
     pub async fn furnish(&self, cluster: &Cluster) -> Result<(), Error> {
         self.run(Command::Furnish(Box::new(Fixtures::of(cluster))))
             .await
+    }
+
+    /// Sets up a machine with Ubuntu outside any cloud. `user` logs in with the identity of
+    /// [`variables`](Self::variables), and may use `sudo`.
+    pub async fn add_machine(&self, name: &str, address: IpAddr, user: &str) -> Result<(), Error> {
+        let login = Login {
+            user: user.to_owned(),
+            port: 22,
+        };
+        let fixtures = Fixtures {
+            hosts: vec![Host::plain(name, address, login)],
+            ..Fixtures::default()
+        };
+        self.run(Command::Furnish(Box::new(fixtures))).await
     }
 
     /// The HTTP CONNECT proxy through which every service and machine is reached.

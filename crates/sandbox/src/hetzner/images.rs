@@ -14,6 +14,9 @@ use crate::clock::Time;
 use crate::machines;
 use crate::wire::Response;
 
+/// One of Hetzner's images with a program installed. Here it is a plain Ubuntu.
+const APP: &str = "wireguard";
+
 /// A snapshot has no name, so its entry is named by its description.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Image {
@@ -32,8 +35,12 @@ impl Kind for Image {
     fn fields(image: &Entry<Self>, _: &Project) -> Value {
         let system = image.fixture.then_some(&image.name);
         let (flavor, version) = system.and_then(|name| name.split_once('-')).unzip();
+        let kind = system.map_or(
+            "snapshot",
+            |name| if name == APP { "app" } else { "system" },
+        );
         json!({
-            "name": system, "description": image.name, "type": if image.fixture { "system" } else { "snapshot" },
+            "name": system, "description": image.name, "type": kind,
             "status": if image.ready { "available" } else { "creating" },
             "image_size": (image.ready && !image.fixture).then_some(0.4), "disk_size": image.disk_size,
             "created_from": image.created_from.as_ref().map(|(id, name)| json!({"id": id, "name": name})),
@@ -46,10 +53,10 @@ impl Kind for Image {
 
 impl Project {
     pub(super) fn add_system_images(&mut self) -> Result<()> {
-        for (name, arm) in SYSTEM_IMAGES
+        let systems = SYSTEM_IMAGES
             .into_iter()
-            .flat_map(|name| [(name, false), (name, true)])
-        {
+            .flat_map(|name| [(name, false), (name, true)]);
+        for (name, arm) in systems.chain([(APP, false)]) {
             let contents = machines::Image::Stock(name.to_owned());
             let image = Image {
                 contents,

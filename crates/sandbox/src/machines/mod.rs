@@ -8,6 +8,7 @@ mod cluster;
 mod guest;
 mod journal;
 mod k3s;
+mod keys;
 mod kube;
 mod kubeadm;
 mod linux;
@@ -31,7 +32,7 @@ pub use backend::{Backend, Stream, Violation, ViolationKind};
 pub use guest::Health;
 pub use openshift::write_installer_files;
 pub use simulated::Simulated;
-pub use talos::Drive;
+pub use talos::{Drive, generate_talos_secrets};
 pub use world::{
     Disk, FirewallRule, HealthCheck, Image, Interface, Listener, LoadBalancer, Machine, Network,
     WayOut, World,

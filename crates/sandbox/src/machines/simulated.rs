@@ -1,6 +1,7 @@
 //! The back end whose machines are simulated in this process.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -117,6 +118,18 @@ impl Simulated {
         self.with_talos(name, |talos| platform.clone_into(&mut talos.platform))
     }
 
+    /// Does `talosctl apply-config` on the Talos machine with this name.
+    pub fn apply_config(&self, name: &str, config: &str) -> io::Result<()> {
+        self.step(|state| {
+            talos::apply_config(state, &id_of(state, name)?, config).map_err(io::Error::other)
+        })?
+    }
+
+    /// Does `talosctl bootstrap` on it.
+    pub fn bootstrap(&self, name: &str) -> io::Result<()> {
+        self.step(|state| talos::bootstrap(state, &id_of(state, name)?).map_err(io::Error::other))?
+    }
+
     /// Has someone try a configuration on the Talos machine with this name.
     pub fn begin_trial(&self, name: &str) -> io::Result<()> {
         self.with_talos(name, |talos| talos.on_trial = true)
@@ -191,6 +204,13 @@ impl Simulated {
         })
     }
 
+    /// The addresses of etcd's members, in every cluster.
+    pub fn etcd_members(&self) -> Vec<IpAddr> {
+        let shared = self.lock();
+        let members = shared.state.clusters.values().flat_map(|it| &it.members);
+        members.map(|member| member.address).collect()
+    }
+
     /// Grows with every change on a machine.
     pub fn revision(&self) -> u64 {
         self.lock().state.guests.revision()
@@ -221,6 +241,16 @@ impl Simulated {
             let reply = kube::answer(state, &server, &request);
             Ok((reply.status, reply.body))
         })?
+    }
+
+    /// Whether a machine has given itself this address, as VMs on a switched network do.
+    pub(crate) fn is_self_assigned(&self, address: IpAddr) -> bool {
+        let shared = self.lock();
+        let mut guests = shared.state.guests.values();
+        guests.any(|guest| {
+            let mut links = guest.spec.interfaces.iter();
+            links.all(|it| it.addresses.is_empty()) && guest.addresses().contains(&address)
+        })
     }
 
     pub(crate) fn autoscaler(&self) -> Option<kube::Started> {

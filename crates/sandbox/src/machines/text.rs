@@ -34,6 +34,11 @@ pub(super) fn random_uuid() -> String {
     uuid::Uuid::from_u128(fastrand::u128(..)).to_string()
 }
 
+/// In the shape that kubeadm and Talos use.
+pub(super) fn bootstrap_token() -> String {
+    format!("{:.6}.{:.16}", sha256(random_uuid()), sha256(random_uuid()))
+}
+
 pub(super) fn timestamp() -> String {
     let now = OffsetDateTime::now_utc().truncate_to_second();
     now.format(&Rfc3339).unwrap_or_default()

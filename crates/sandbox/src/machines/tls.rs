@@ -4,13 +4,15 @@ use std::io;
 use std::sync::Arc;
 
 use rcgen::{
-    BasicConstraints, Certificate, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
+    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection};
 use serde::{Deserialize, Serialize};
+
+use super::keys;
 
 /// A CA certificate and its key, both in PEM.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,20 +39,31 @@ pub(super) enum Clients {
 
 impl Authority {
     pub(super) fn generate(name: &str) -> Result<Self, String> {
-        let key = KeyPair::generate().map_err(|error| error.to_string())?;
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, name);
+        Self::named(name, keys::elliptic()?)
+    }
+
+    pub(super) fn named(name: &str, key: String) -> Result<Self, String> {
+        Self::self_signed(Some((DnType::CommonName, name)), key)
+    }
+
+    /// For ten years, as Kubernetes' installers make them.
+    pub(super) fn self_signed(
+        subject: Option<(DnType, &str)>,
+        key: String,
+    ) -> Result<Self, String> {
+        let mut params = valid_for(3650, CertificateParams::default());
+        params.distinguished_name = DistinguishedName::new();
+        if let Some((part, name)) = subject {
+            params.distinguished_name.push(part, name);
+        }
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![
-            KeyUsagePurpose::KeyCertSign,
-            KeyUsagePurpose::DigitalSignature,
-        ];
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
         let certificate = params
-            .self_signed(&key)
+            .self_signed(&keys::parse(&key)?)
             .map_err(|error| error.to_string())?;
         Ok(Self {
             certificate: certificate.pem(),
-            key: key.serialize_pem(),
+            key,
         })
     }
 
@@ -61,7 +74,7 @@ impl Authority {
             key: key.to_owned(),
         };
         let public_key = public_key_info(certificate).ok_or("the certificate does not parse")?;
-        if authority.key_pair()?.subject_public_key_info() != public_key {
+        if keys::parse(key)?.subject_public_key_info() != public_key {
             return Err("the private key does not match the certificate".into());
         }
         Ok(authority)
@@ -79,32 +92,40 @@ impl Authority {
         Ok((certificate.pem(), key.serialize_pem()))
     }
 
+    /// A client certificate for this key, with a group and no user, as Talos has them.
+    pub(super) fn certify_client(&self, key: &str, group: &str) -> Result<String, String> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        (params.distinguished_name).push(DnType::OrganizationName, group);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        Ok(self.sign(params, &keys::parse(key)?)?.pem())
+    }
+
     /// A certificate for a year, where only its dates and its issuer matter.
     pub(super) fn leaf(&self) -> Result<String, String> {
         Ok(self.issue(CertificateParams::default())?.0.pem())
     }
 
-    fn issue(&self, mut params: CertificateParams) -> Result<(Certificate, KeyPair), String> {
-        let now = time::OffsetDateTime::now_utc();
-        (params.not_before, params.not_after) = (
-            now - time::Duration::hours(1),
-            now + time::Duration::days(365),
-        );
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.use_authority_key_identifier_extension = true;
-        let signed =
-            Issuer::from_ca_cert_pem(&self.certificate, self.key_pair()?).and_then(|issuer| {
-                let key = KeyPair::generate()?;
-                Ok((params.signed_by(&key, &issuer)?, key))
-            });
-        signed.map_err(|error| error.to_string())
+    fn issue(&self, params: CertificateParams) -> Result<(Certificate, KeyPair), String> {
+        let key = KeyPair::generate().map_err(|error| error.to_string())?;
+        Ok((self.sign(params, &key)?, key))
     }
 
-    fn key_pair(&self) -> Result<KeyPair, String> {
-        // The label is passed over: Talos calls its PKCS#8 keys `ED25519 PRIVATE KEY`.
-        let block = pem::parse(&self.key).map_err(|_| "the private key is not PEM")?;
-        KeyPair::try_from(block.contents()).map_err(|error| format!("bad private key: {error}"))
+    fn sign(&self, params: CertificateParams, key: &KeyPair) -> Result<Certificate, String> {
+        let mut params = valid_for(365, params);
+        params.use_authority_key_identifier_extension = true;
+        Issuer::from_ca_cert_pem(&self.certificate, keys::parse(&self.key)?)
+            .and_then(|issuer| params.signed_by(key, &issuer))
+            .map_err(|error| error.to_string())
     }
+}
+
+fn valid_for(days: i64, mut params: CertificateParams) -> CertificateParams {
+    let now = time::OffsetDateTime::now_utc();
+    params.not_before = now - time::Duration::hours(1);
+    params.not_after = now + time::Duration::days(days);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params
 }
 
 /// The days that the first certificate of a file has left.

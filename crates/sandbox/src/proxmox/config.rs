@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::Datacenter;
 use super::error::{Failure, Result, ensure};
 use super::options::{NIC_MODELS, OPTIONS, ROOT_ONLY, is_drive, needs_restart};
 use super::params::{Params, Properties, Type, bytes, is_numbered, size_text, type_of, words};
 use super::storage::Volume;
 use super::vms::{Config, Vm};
+use super::{Datacenter, cloud_init};
 
 const LONGEST_SERIAL: usize = 20;
 
@@ -244,6 +244,20 @@ impl Datacenter {
         if file == "none" {
             return Ok(drive.after(file));
         }
+        if let Some(storage) = file.strip_suffix(":cloudinit") {
+            let model = Volume {
+                size: cloud_init::SIZE,
+                ..Volume::default()
+            };
+            let extension = if self.storage(storage)?.has_files() {
+                ".raw"
+            } else {
+                ""
+            };
+            let name = format!("vm-{vmid}-cloudinit{extension}");
+            let file = self.allocate(&node, storage, vmid, Some(&name), &model)?;
+            return Ok(format!("{file},media=cdrom"));
+        }
         let source = drive.take("import-from");
         if let Some((storage, size)) = new_disk(&file) {
             let model = match source {
@@ -270,7 +284,11 @@ impl Datacenter {
             drive.take("format");
         }
         let volume = self.volume(&node, &file)?;
-        let content = if is_cdrom(text) { "iso" } else { "images" };
+        let content = if is_cdrom(text) && !cloud_init::is_drive(text) {
+            "iso"
+        } else {
+            "images"
+        };
         ensure(
             volume.content == content,
             format!("{key}: {file} is not of type '{content}'; an ISO needs media=cdrom"),

@@ -8,7 +8,7 @@ use super::options::NIC_MODELS;
 use super::params::Properties;
 use super::storage::Volume;
 use super::vms::Vm;
-use super::{Datacenter, Tag};
+use super::{Datacenter, Tag, cloud_init};
 use crate::cloud::Machines;
 use crate::machines::{Disk, Image, Interface, Machine, Network, World};
 use crate::table::{Revision, Row};
@@ -79,10 +79,12 @@ impl Datacenter {
             .config
             .iter()
             .filter(|(key, drive)| is_cdrom(drive) && is_seen(key));
+        let own = discs.clone().any(|(_, drive)| cloud_init::is_drive(drive));
         let seed = discs
             .filter_map(|(_, drive)| self.volume(&vm.node, &volid(drive)).ok())
             .filter(|volume| volume.size >= SMALLEST_DISC || !is_talos)
             .find_map(|volume| volume.seed.clone());
+        let seed = seed.or_else(|| own.then(|| cloud_init::seed(&vm, vmid)));
         vm.seed = Some(seed.or(vm.seed).unwrap_or_default());
         vm.running = true;
         self.vms.insert(vmid, vm);
@@ -197,6 +199,10 @@ impl Datacenter {
         let data_disks = vm.disks().filter(|(slot, _)| {
             Some(*slot) != boot_slot.as_ref() && *slot != "efidisk0" && *slot != "tpmstate0"
         });
+        // With nothing on its disk, a VM goes on to the disc that the boot order names.
+        let order = vm.option("boot").unwrap_or_default();
+        let discs = (vm.config.iter()).filter(|(slot, it)| is_cdrom(it) && order.contains(*slot));
+        let installers = discs.filter_map(|(_, drive)| self.volume(&vm.node, &volid(drive)).ok());
         Some(Machine {
             id: format!("proxmox-{}", vm.uid),
             name: seed.host_name.unwrap_or_else(|| vm.name(vmid)),
@@ -206,8 +212,9 @@ impl Datacenter {
             guest_agent: vm.option("agent").is_some_and(|agent| {
                 Properties::parse(agent, "enabled").get("enabled") == Some("1")
             }),
-            image: boot_disk
+            image: (boot_disk.into_iter().chain(installers))
                 .map(|volume| volume.image.clone())
+                .find(|image| *image != Image::Blank)
                 .filter(|image| vm.can_run(image))
                 .unwrap_or_default(),
             user_data: seed.user_data,
@@ -245,7 +252,7 @@ impl Datacenter {
 }
 
 /// Each VLAN of each bridge is a network of its own, across all hosts.
-fn interface(nic: &str) -> Interface {
+pub(super) fn interface(nic: &str) -> Interface {
     let nic = Properties::parse(nic, "model");
     Interface {
         network: format!(

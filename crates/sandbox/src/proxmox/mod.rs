@@ -1,5 +1,6 @@
 //! A Proxmox VE cluster.
 
+mod cloud_init;
 mod config;
 mod error;
 mod files;

@@ -12,7 +12,7 @@ use super::options::{NIC_MODELS, OPTIONS, is_dns_name, is_drive};
 use super::params::Type::{Flag, Format, OneOf, Text};
 use super::params::{NUMBER, Params, Properties, VMID, is_numbered};
 use super::tasks::{Job, Work};
-use super::{Call, Datacenter, Tag};
+use super::{Call, Datacenter, Tag, cloud_init};
 use crate::clock::Time;
 
 pub(super) type Config = BTreeMap<String, String>;
@@ -266,6 +266,7 @@ impl Datacenter {
         let referenced: Vec<_> = vm
             .disks()
             .chain(vm.numbered("unused"))
+            .chain(vm.config.iter().filter(|(_, it)| cloud_init::is_drive(it)))
             .map(|(_, drive)| volid(drive))
             .collect();
         self.volumes.remove_tagged(&Tag::Owner(vmid), |volume| {

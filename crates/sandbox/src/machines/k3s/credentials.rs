@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use super::config::Config;
 use crate::machines::cluster::Cluster;
+use crate::machines::keys;
 use crate::machines::linux::Files;
 use crate::machines::state::State;
-use crate::machines::text::sha256;
+use crate::machines::text::{random_uuid, sha256};
 use crate::machines::tls::Authority;
 
 pub(super) const DIRECTORY: &str = "/var/lib/rancher/k3s/server/tls";
+const SERVER: &str = "/var/lib/rancher/k3s/server";
 pub(super) const AUTHORITIES: &[&str] = &[
     "server-ca",
     "client-ca",
@@ -96,6 +98,20 @@ pub(super) fn bootstrap_key(password: &str) -> (String, String) {
     )
 }
 
+/// A server that is given no token takes the one that it has saved, and a founder makes one up.
+pub(super) fn with_token(files: &Files, config: &Config) -> Config {
+    let saved = files
+        .text(&format!("{SERVER}/{TOKEN}"))
+        .map(|it| it.trim().to_owned());
+    let made_up = || {
+        config
+            .value("server")
+            .is_none()
+            .then(|| format!("{:.32}", sha256(random_uuid())))
+    };
+    config.or(TOKEN, saved.or_else(made_up))
+}
+
 /// What a running server checks before it lets another machine in.
 pub(super) fn admit(
     state: &State,
@@ -135,11 +151,12 @@ pub(super) fn gather(files: &Files, config: &Config) -> Result<BTreeMap<String, 
         (TOKEN.to_owned(), token),
         (AGENT_TOKEN.to_owned(), agent_token),
     ]);
+    let now = time::OffsetDateTime::now_utc().unix_timestamp();
     for name in AUTHORITIES {
         let read = |extension| files.text(&format!("{DIRECTORY}/{name}.{extension}"));
         let authority = match (read("crt"), read("key")) {
             (Some(certificate), Some(key)) => Authority::load(certificate, key),
-            _ => Authority::generate(&format!("k3s-{name}")),
+            _ => Authority::generate(&format!("k3s-{name}@{now}").replace("k3s-etcd/", "etcd-")),
         };
         let Authority { certificate, key } =
             authority.map_err(|error| format!("{name}: {error}"))?;
@@ -148,11 +165,9 @@ pub(super) fn gather(files: &Files, config: &Config) -> Result<BTreeMap<String, 
             (format!("{name}.key"), key),
         ]);
     }
-    stored.extend(
-        files
-            .text(&format!("{DIRECTORY}/service.key"))
-            .map(|it| ("service.key".to_owned(), it.to_owned())),
-    );
+    let key = files.text(&format!("{DIRECTORY}/service.key"));
+    let key = key.map_or_else(keys::rsa, |it| Ok(it.to_owned()))?;
+    stored.insert("service.key".to_owned(), key);
     Ok(stored)
 }
 
@@ -178,6 +193,18 @@ pub(super) fn check_files(files: &Files, cluster: &Cluster) -> Result<(), String
 }
 
 pub(super) fn write_files(files: &mut Files, cluster: &Cluster) {
+    let hash = sha256(shared(cluster, "server-ca.crt"));
+    for (name, user) in [(TOKEN, "server"), (AGENT_TOKEN, "node")] {
+        let token = format!("K10{hash}::{user}:{}\n", shared(cluster, name));
+        files.put(&format!("{SERVER}/{name}"), token.as_bytes(), 0o600);
+    }
+    let is_shared = shared(cluster, TOKEN) == shared(cluster, AGENT_TOKEN);
+    for name in ["node-token"]
+        .into_iter()
+        .chain(is_shared.then_some(AGENT_TOKEN))
+    {
+        files.link(&format!("{SERVER}/{name}"), &format!("{SERVER}/{TOKEN}"));
+    }
     for (path, content) in stored_files(cluster) {
         if files.text(&path) != Some(content) {
             files.put(&path, content.as_bytes(), 0o600);

@@ -27,9 +27,9 @@ const PASSWORD_SUFFIX: &str = ".node-password.k3s";
 const SNAPSHOTS: &str = "/var/lib/rancher/k3s/server/db/snapshots";
 
 pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]) -> Exit {
-    let arguments = Arguments::parse(
-        words,
-        &[
+    let valued = match words.first().map(String::as_str) {
+        Some("server" | "agent") => config::flags_with_values(words),
+        _ => vec![
             "path",
             "name",
             "dir",
@@ -37,9 +37,9 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
             "config",
             "token",
             "server",
-            "cluster-reset-restore-path",
         ],
-    );
+    };
+    let arguments = Arguments::parse(words, &valued);
     if arguments.has(&["version", "v"]) {
         process.print_line(format!("k3s version {version} (simulated)"));
         return Ok(());
@@ -48,10 +48,11 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
     if !process.guest()?.is_sound() {
         return Err("input/output error".into());
     }
-    let config = Config::read(process.linux()?, &arguments)?;
+    let config = Config::read(process, words, &arguments)?;
+    let as_server = credentials::with_token(&process.linux()?.files, &config);
     match arguments.operands[..] {
-        ["server"] if config.is_set("cluster-reset") => server::reset(process, &config, version),
-        ["server"] if process.is_service => server::start(process, &config, version),
+        ["server"] if config.is_set("cluster-reset") => server::reset(process, &as_server, version),
+        ["server"] if process.is_service => server::start(process, &as_server, version),
         ["agent"] if process.is_service => start_agent(process, &config, version),
         ["secrets-encrypt", verb] => encryption::command(process, &config, version, verb),
         ["certificate", "rotate"] => rotation::discard_certificates(process),
@@ -66,6 +67,7 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
 fn kubelet(process: &Process<'_>, config: &Config, version: &str) -> Exit<Kubelet> {
     let mut kubelet = Kubelet {
         version: version.to_owned(),
+        annotations: config.annotations.clone(),
         ..Kubelet::default()
     };
     kubelet.name = config
@@ -81,6 +83,11 @@ fn kubelet(process: &Process<'_>, config: &Config, version: &str) -> Exit<Kubele
     for argument in config.values("kubelet-arg") {
         let (name, value) = argument.split_once('=').unwrap_or((argument, "true"));
         kubelet.flag(name, value)?;
+    }
+    if matches!(kubelet.addresses[..], [a, b, ..] if a.is_ipv4() == b.is_ipv4()) {
+        return Err(
+            "bad --node-ip: must contain either a single IP or a dual-stack pair of IPs".into(),
+        );
     }
     kubelet.bind(process.guest()?)?;
     if let Some(wanted) = config.value("flannel-iface")

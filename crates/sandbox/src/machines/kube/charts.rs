@@ -63,12 +63,18 @@ pub(super) fn has_cni(store: &Store) -> bool {
 /// Whether a cloud controller is installed, has its credentials and has somewhere to run.
 pub(super) fn has_cloud_controller(store: &Store) -> bool {
     store.list("Deployment").any(|deployment| {
-        let secret = annotation(deployment, NEEDS_SECRET);
-        is_cloud_controller(annotation(deployment, CHART))
-            && (secret.is_empty()
-                || store
-                    .get("Secret", namespace_of(deployment), secret)
-                    .is_some())
+        // One that was applied as plain objects names its Secret in its environment.
+        let variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"].items();
+        let references = variables.iter().map(|it| &it["valueFrom"]["secretKeyRef"]);
+        let needed = references.filter(|it| it["optional"] != true);
+        let mut secrets =
+            (needed.map(|it| it["name"].text())).chain([annotation(deployment, NEEDS_SECRET)]);
+        is_cloud_controller(
+            Some(chart_of(deployment))
+                .filter(|it| !it.is_empty())
+                .unwrap_or(name_of(deployment)),
+        ) && secrets
+            .all(|it| it.is_empty() || store.get("Secret", namespace_of(deployment), it).is_some())
             && deployment["status"]["readyReplicas"].as_u64() > Some(0)
     })
 }

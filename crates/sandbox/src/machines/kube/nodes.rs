@@ -44,6 +44,9 @@ pub(in crate::machines) struct Kubelet {
     /// Labels and taints count only when the Node is first made.
     pub(in crate::machines) labels: BTreeMap<String, String>,
     pub(in crate::machines) taints: Vec<Taint>,
+    /// These follow every start.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(in crate::machines) annotations: BTreeMap<String, String>,
     pub(in crate::machines) external_cloud: bool,
     pub(in crate::machines) provider_id: Option<String>,
     /// The node has a pod network without any add-on.
@@ -349,6 +352,9 @@ fn describe(node: &mut Value, guest: &Guest, kubelet: &Kubelet) {
         .chain([json!({"type": "Hostname", "address": kubelet.name})])
         .collect();
     node.set(&["status", "addresses"], addresses);
+    for (key, value) in &kubelet.annotations {
+        node.set(&["metadata", "annotations", key], value.as_str());
+    }
     node.set(
         &["status", "nodeInfo", "kubeletVersion"],
         kubelet.version.as_str(),

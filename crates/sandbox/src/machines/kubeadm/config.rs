@@ -12,7 +12,7 @@ use crate::machines::network::host_and_port;
 use crate::machines::text::{Loose, yaml, yaml_documents};
 
 pub(super) const CONFIG_MAP: &str = "kubeadm-config";
-const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+pub(super) const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 
 #[derive(Clone, Default)]
@@ -21,6 +21,8 @@ pub(super) struct Config {
     pub(super) node: Value,
     /// The ClusterConfiguration.
     pub(super) cluster: Value,
+    /// The KubeletConfiguration.
+    pub(super) kubelet: Value,
 }
 
 impl Config {
@@ -30,6 +32,10 @@ impl Config {
             let place = match document["kind"].text() {
                 "InitConfiguration" | "JoinConfiguration" => &mut config.node,
                 "ClusterConfiguration" => &mut config.cluster,
+                "KubeletConfiguration" => {
+                    config.kubelet = document;
+                    continue;
+                }
                 _ => continue,
             };
             if document["apiVersion"] != API_VERSION {
@@ -105,8 +111,8 @@ impl Config {
             .get("ConfigMap", SYSTEM, CONFIG_MAP)
             .ok_or("unable to fetch the kubeadm-config ConfigMap")?;
         Ok(Self {
-            node: self.node.clone(),
             cluster: yaml(uploaded["data"]["ClusterConfiguration"].text())?,
+            ..self.clone()
         })
     }
 

@@ -2,20 +2,21 @@
 
 use std::net::SocketAddr;
 
-use super::certificates;
 use super::config::Config;
 use super::node::{self, API_MANIFEST};
 use super::phases::{self, ADMIN_CREDENTIALS, kubeconfig, put};
 use super::{DATABASE, KUBELET_CREDENTIALS, MANIFESTS, PKI};
+use super::{certificates, flags};
 use crate::machines::cluster::{Cluster, Flavor, Member, Seat};
 use crate::machines::guest::API_PORT;
+use crate::machines::keys;
 use crate::machines::kube::{NODES, SYSTEM, Store, has_condition, secret_value};
 use crate::machines::linux::{Exit, Process};
 use crate::machines::text::{Loose, has_passed, sha256};
 use crate::machines::tls::{self, Authority};
 
-const AUTHORITIES: &[&str] = &["ca", "front-proxy-ca", "etcd/ca"];
-const NODE_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
+pub(super) const AUTHORITIES: &[&str] = &["ca", "front-proxy-ca", "etcd/ca"];
+pub(super) const NODE_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 
 pub(super) fn preflight(process: &mut Process<'_>, config: &Config, ignored: &str) -> Exit {
     phases::pull_images(process)?;
@@ -61,10 +62,25 @@ pub(super) fn init(
     preflight(process, config, ignored)?;
     for name in AUTHORITIES {
         if node::authority(&process.linux()?.files, name).is_none() {
-            let Authority { certificate, key } = Authority::generate(name)?;
+            let subject = if *name == "ca" {
+                "kubernetes".to_owned()
+            } else {
+                name.replace('/', "-")
+            };
+            let Authority { certificate, key } = Authority::named(&subject, keys::rsa()?)?;
             put(process, &format!("{PKI}/{name}.crt"), &certificate)?;
             put(process, &format!("{PKI}/{name}.key"), &key)?;
         }
+    }
+    if process
+        .linux()?
+        .files
+        .get(&format!("{PKI}/sa.key"))
+        .is_none()
+    {
+        let key = keys::rsa()?;
+        put(process, &format!("{PKI}/sa.pub"), &keys::public_half(&key)?)?;
+        put(process, &format!("{PKI}/sa.key"), &key)?;
     }
     let (authority, member) = (load_authorities(process)?, member(process, config)?);
     let own_endpoint = SocketAddr::new(member.address, API_PORT).to_string();
@@ -157,6 +173,9 @@ pub(super) fn join(
         return lose_the_api(process, &name, endpoint);
     }
     let endpoint = config.endpoint().ok_or("unable to add a new control plane instance to a cluster that doesn't have a stable controlPlaneEndpoint")?;
+    if let Some(key) = config.node["controlPlane"]["certificateKey"].as_str() {
+        flags::download_certificates(process, &cluster, key)?;
+    }
     if !tls::is_trusted(&load_authorities(process)?.certificate, &certificate) {
         return Err("the certificate authority on this node is not the cluster's".into());
     }
@@ -255,7 +274,7 @@ fn enrol(
     phases::start_kubelet(process, config)
 }
 
-fn pin(certificate: &str) -> String {
+pub(super) fn pin(certificate: &str) -> String {
     format!(
         "sha256:{}",
         sha256(tls::public_key_info(certificate).unwrap_or_default())

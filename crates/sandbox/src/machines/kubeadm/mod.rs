@@ -6,6 +6,7 @@
 mod certificates;
 mod config;
 mod etcd;
+mod flags;
 mod joining;
 mod node;
 mod phases;
@@ -14,7 +15,6 @@ use self::config::Config;
 pub(super) use self::etcd::{ctr, gateway};
 pub(super) use self::node::{kubelet, run_static_pods};
 use super::linux::{Arguments, Exit, Failure, Process};
-use serde_json::json;
 
 pub(super) const DATABASE: &str = "/var/lib/etcd/member/snap/db";
 pub(super) const KUBELET_CREDENTIALS: &str = "/etc/kubernetes/kubelet.conf";
@@ -22,18 +22,7 @@ const PKI: &str = "/etc/kubernetes/pki";
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
 pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]) -> Exit {
-    let arguments = Arguments::parse(
-        words,
-        &[
-            "config",
-            "o",
-            "ignore-preflight-errors",
-            "skip-phases",
-            "cri-socket",
-            "kubernetes-version",
-            "image-repository",
-        ],
-    );
+    let arguments = Arguments::parse(words, flags::WITH_VALUES);
     if arguments.operands == ["version"] {
         process.print_line(version);
         return Ok(());
@@ -41,13 +30,7 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
     process.require_root()?;
     let config = match arguments.value(&["config"]) {
         Some(path) => Config::parse(&process.read_text(path)?)?,
-        None => Config {
-            cluster: json!({
-                "kubernetesVersion": arguments.value(&["kubernetes-version"]),
-                "imageRepository": arguments.value(&["image-repository"]),
-            }),
-            ..Config::default()
-        },
+        None => flags::config(&arguments, version),
     };
     config.validate()?;
     let ignored = arguments
@@ -56,12 +39,16 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
     if arguments.operands.first() == Some(&"init") {
         phases::check_external_authority(process, &config)?;
     }
-    if matches!(arguments.operands[..], ["init" | "join"]) {
+    if matches!(arguments.operands[..], ["init" | "join"] | ["join", _]) {
         process.state.lasts = process.state.delay;
     }
     match arguments.operands[..] {
+        ["init"] if !arguments.has(&["config"]) => {
+            joining::init(process, &config, version, ignored)?;
+            flags::invite(process, arguments.has(&["upload-certs"]))
+        }
         ["init"] => joining::init(process, &config, version, ignored),
-        ["join"] => joining::join(process, &config, version, ignored),
+        ["join"] | ["join", _] => joining::join(process, &config, version, ignored),
         ["reset"] if arguments.has(&["f", "force"]) => joining::reset(
             process,
             arguments.value(&["skip-phases"]).unwrap_or_default(),

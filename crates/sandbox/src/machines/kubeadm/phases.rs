@@ -188,11 +188,28 @@ pub(super) fn reach_cluster(process: &mut Process<'_>) -> Exit<String> {
 
 pub(super) fn upload(process: &mut Process<'_>, config: &Config) -> Exit {
     let cluster = reach_cluster(process)?;
-    let text = serde_saphyr::to_string(&config.cluster).map_err(|error| error.to_string())?;
-    process.state.store(&cluster).put(json!({
-        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": CONFIG_MAP, "namespace": SYSTEM},
-        "data": {"ClusterConfiguration": text},
-    }));
+    let map = |name: &str, key: &str, document: &Value| -> Exit<Value> {
+        let text = serde_saphyr::to_string(document).map_err(|error| error.to_string())?;
+        Ok(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": SYSTEM}, "data": {key: text}}),
+        )
+    };
+    let store = process.state.store(&cluster);
+    store.put(map(CONFIG_MAP, "ClusterConfiguration", &config.cluster)?);
+    let mut kubelet = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd",
+        "clusterDomain": config.cluster["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local"),
+        "rotateCertificates": true, "staticPodPath": super::MANIFESTS,
+    });
+    for (key, value) in config.kubelet.entries() {
+        kubelet.set(&[key], value.clone());
+    }
+    let kubelet = map("kubelet-config", "kubelet", &kubelet)?;
+    // An upgrade has no settings of its own, and keeps those that are there.
+    match config.kubelet {
+        Value::Null => store.create(kubelet),
+        _ => drop(store.put(kubelet)),
+    }
     Ok(())
 }
 

@@ -99,6 +99,10 @@ impl Files {
         self.insert(path, Entry::new(Content::of(bytes), mode));
     }
 
+    pub(in crate::machines) fn link(&mut self, path: &str, target: &str) {
+        self.insert(path, Entry::new(Content::Link(target.to_owned()), 0o777));
+    }
+
     pub(super) fn insert(&mut self, path: &str, entry: Entry) {
         self.make_directories(parent_of(path));
         self.0.insert(path.to_owned(), entry);

@@ -15,7 +15,7 @@ pub(in crate::machines) struct Process<'a> {
     pub(in crate::machines) id: &'a str,
     pub(super) user: String,
     pub(super) directory: String,
-    pub(super) variables: BTreeMap<String, String>,
+    pub(in crate::machines) variables: BTreeMap<String, String>,
     /// What is left to read.
     pub(super) stdin: Vec<u8>,
     pub(in crate::machines) stdout: Vec<u8>,

@@ -1,5 +1,6 @@
 //! systemd: units read from their files, started, stopped and restarted.
 
+use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,22 @@ impl Definition {
             .iter()
             .filter(move |(name, _)| name == key)
             .map(|(_, value)| value.as_str())
+    }
+
+    /// What its `EnvironmentFile`s set.
+    fn environment(&self, linux: &Linux, name: &str) -> BTreeMap<String, String> {
+        let stem = name.trim_end_matches(".service");
+        let paths = self.all("EnvironmentFile");
+        let texts = paths.filter_map(|it| {
+            linux
+                .files
+                .text(&it.trim_start_matches('-').replace("%N", stem))
+        });
+        let variable = |line: &str| {
+            let (name, value) = line.split_once('=')?;
+            Some((name.to_owned(), shlex::split(value)?.join(" ")))
+        };
+        texts.flat_map(str::lines).filter_map(variable).collect()
     }
 
     fn is(&self, key: &str, values: &[&str]) -> bool {
@@ -174,7 +191,9 @@ fn start(process: &mut Process<'_>, name: &str) -> Exit {
             unit.status = Status::Starting(0)
         });
     }
+    let environment = definition.environment(process.linux()?, name);
     let caller = (
+        replace(&mut process.variables, environment),
         take(&mut process.stdout),
         take(&mut process.stderr),
         replace(&mut process.is_service, true),
@@ -184,7 +203,12 @@ fn start(process: &mut Process<'_>, name: &str) -> Exit {
         .flat_map(|key| definition.all(key));
     let succeeded = commands.all(|line| run_line(process, line));
     let log = String::from_utf8_lossy(&process.stdout).into_owned() + &process.stderr;
-    (process.stdout, process.stderr, process.is_service) = caller;
+    (
+        process.variables,
+        process.stdout,
+        process.stderr,
+        process.is_service,
+    ) = caller;
 
     let status = match succeeded {
         true if definition.is("Type", &["oneshot"])

@@ -8,6 +8,7 @@ mod links;
 mod manifests;
 mod messages;
 mod operations;
+mod secrets;
 mod services;
 mod volumes;
 
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::config::Config;
 pub use self::drives::Drive;
 pub(super) use self::grpc::serve;
+pub use self::secrets::generate_talos_secrets;
 pub(super) use self::services::advance;
 use super::cluster::Seat;
 use super::guest::Guest;
@@ -149,6 +151,24 @@ fn serving(guest: &Guest) -> Option<Serving> {
         names,
         clients,
     })
+}
+
+/// `talosctl apply-config`, with `--insecure` in maintenance mode.
+pub(super) fn apply_config(state: &mut State, id: &str, text: &str) -> Result<(), tonic::Status> {
+    let request = messages::ApplyRequest {
+        data: text.into(),
+        mode: operations::AUTO,
+        ..Default::default()
+    };
+    match calls::machine(state, id)?.1.config {
+        None => operations::configure(state, id, &request).map(drop),
+        Some(_) => operations::reconfigure(state, id, &request).map(drop),
+    }
+}
+
+/// `talosctl bootstrap`.
+pub(super) fn bootstrap(state: &mut State, id: &str) -> Result<(), tonic::Status> {
+    operations::bootstrap(state, id, &messages::BootstrapRequest::default())
 }
 
 pub(super) fn boot(state: &mut State, id: &str) {

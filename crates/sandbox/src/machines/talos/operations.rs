@@ -18,7 +18,7 @@ use crate::machines::text::Loose;
 use crate::machines::text::{decode_base64, encode_base64, image_tag, minor};
 
 const REBOOT: i32 = 0;
-const AUTO: i32 = 1;
+pub(super) const AUTO: i32 = 1;
 const NO_REBOOT: i32 = 2;
 const STAGED: i32 = 3;
 const TRY: i32 = 4;

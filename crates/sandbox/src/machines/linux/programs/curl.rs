@@ -1,6 +1,6 @@
 //! Downloads, from the few sites that provisioning needs.
 
-use super::binary;
+use super::{binary, get_k3s};
 use crate::machines::kubeadm;
 use crate::machines::linux::{Arguments, Exit, Failure, Process, disks};
 use crate::machines::text::sha256;
@@ -88,6 +88,16 @@ pub(super) fn xz(process: &mut Process<'_>, _: &[String]) -> Exit {
     Ok(())
 }
 
+/// Knows `--dearmor`. A simulated key is the same in both forms.
+pub(super) fn gpg(process: &mut Process<'_>, words: &[String]) -> Exit {
+    let arguments = Arguments::parse(words, &["o"]);
+    if !arguments.has(&["dearmor"]) {
+        return Err(Failure::unsupported(words));
+    }
+    let key = process.read("-")?;
+    deliver(process, arguments.value(&["o"]), key)
+}
+
 fn deliver(process: &mut Process<'_>, output: Option<&str>, body: Vec<u8>) -> Exit {
     match output {
         None | Some("-") => process.stdout.extend(body),
@@ -107,6 +117,7 @@ fn download(process: &Process<'_>, url: &str) -> Exit<String> {
         ));
     }
     let body = match parts[..] {
+        ["get.k3s.io"] | ["get.k3s.io", ""] => Some(get_k3s::SCRIPT.to_owned()),
         // Any host serves k3s, since a mirror may stand in for GitHub.
         [.., version, file] if version.starts_with("v1.") && version.contains("+k3s") => {
             k3s_release(version, file)

@@ -3,6 +3,7 @@
 mod apt;
 mod curl;
 mod files;
+mod get_k3s;
 mod network;
 mod system;
 mod text;
@@ -53,6 +54,7 @@ fn stock(name: &str) -> Option<Program> {
         "env" | "nohup" => system::env,
         "false" => |_, _| Err(Failure::silent(1)),
         "findmnt" | "mountpoint" => disks::findmnt,
+        "gpg" => curl::gpg,
         "grep" => text::grep,
         "head" => text::head,
         "hostname" => system::hostname,

@@ -2,7 +2,7 @@
 
 use std::mem::replace;
 
-use super::{locate, pass_on, run, stock};
+use super::{get_k3s, locate, pass_on, run, stock};
 use crate::machines::linux::{Arguments, Exit, Failure, Process, ROOT, home_of, shell};
 
 fn after_options(words: &[String]) -> Vec<String> {
@@ -76,7 +76,9 @@ pub(super) fn command(process: &mut Process<'_>, words: &[String]) -> Exit {
 
 pub(super) fn sh(process: &mut Process<'_>, words: &[String]) -> Exit {
     let is_option = |word: &&String| word.starts_with('-') || *word == "pipefail";
-    let (options, operands) = words.split_at(words.iter().take_while(is_option).count());
+    let count = words.iter().take_while(is_option).count();
+    let end = (words.iter().take(count)).position(|word| word == "-" || word == "--");
+    let (options, operands) = words.split_at(end.map_or(count, |it| it + 1));
     let has = |letter| {
         options
             .iter()
@@ -102,6 +104,9 @@ pub(super) fn script(
     text: &str,
     arguments: &[String],
 ) -> Exit {
+    if text.ends_with(get_k3s::SCRIPT) {
+        return get_k3s::install(process, arguments);
+    }
     let caller = process.variables.clone();
     process
         .variables
