@@ -8,6 +8,7 @@
     reason = "a panic is how a test fails"
 )]
 
+pub mod foreign;
 mod life;
 mod outside;
 mod shape;

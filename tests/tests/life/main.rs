@@ -43,6 +43,7 @@ mod edits;
 mod encryption;
 mod every_key;
 mod existing;
+mod foreign;
 mod gates;
 mod hetzner;
 mod identity;
