@@ -33,6 +33,8 @@ pub struct Trial {
     pub gate_limit: Duration,
     /// The scale of its sessions' pauses and deadlines. At first it is the sandbox's own.
     pub pace: Pace,
+    /// The environment beside the sandbox's own, which it overrides.
+    pub variables: BTreeMap<String, String>,
     folder: TempDir,
     sandbox_folder: Arc<TempDir>,
     outside: Option<Arc<dyn OutsideCloud>>,
@@ -54,6 +56,7 @@ impl Trial {
             sandbox,
             gate_limit: Duration::from_secs(600),
             pace: Pace::scaled(1.0 / SPEED, DEADLINES),
+            variables: BTreeMap::new(),
             folder,
             sandbox_folder: Arc::new(sandbox_folder),
             outside: None,
@@ -99,6 +102,7 @@ impl Trial {
             sandbox,
             gate_limit: self.gate_limit,
             pace: self.pace,
+            variables: self.variables.clone(),
             folder: TempDir::new().unwrap(),
             sandbox_folder,
             outside: self.outside.clone(),
@@ -122,12 +126,16 @@ impl Trial {
             copy_folder(from.path(), to.path());
             to
         };
-        Self::open(
+        let fork = Self::open(
             self.file.clone(),
             copy(&self.folder),
             copy(&self.sandbox_folder),
         )
-        .await
+        .await;
+        Self {
+            variables: self.variables.clone(),
+            ..fork
+        }
     }
 
     /// A path in the checkout.
@@ -159,10 +167,7 @@ impl Trial {
     pub async fn supervised(&self, supervision: Supervision) -> Result<Session> {
         let project = self.project()?;
         self.sandbox.furnish(project.cluster()).await.unwrap();
-        let transport = Transport::through(self.sandbox.proxy()).trusting(self.sandbox.ca_pem());
-        let connection = Connection::new(self.sandbox.variables())
-            .with_transport(transport)
-            .with_pace(self.pace);
+        let connection = self.connection();
         let transcript = Arc::clone(&self.transcript);
         let supervision = supervision
             .healthy_within(self.gate_limit)
@@ -174,6 +179,19 @@ impl Trial {
             }
             None => Session::open(project, connection, supervision).await,
         }
+    }
+
+    /// The way into the sandbox.
+    pub fn connection(&self) -> Connection {
+        let transport = Transport::through(self.sandbox.proxy()).trusting(self.sandbox.ca_pem());
+        let variables = self
+            .sandbox
+            .variables()
+            .into_iter()
+            .chain(self.variables.clone());
+        Connection::new(variables)
+            .with_transport(transport)
+            .with_pace(self.pace)
     }
 
     /// Plans and executes.

@@ -53,17 +53,25 @@ def boot(name, address):
     run("machine", "start", name)
 
 
-@pytest.fixture(scope="module")
-def project():
+def boot_all(addresses):
+    for name, address in addresses.items():
+        boot(name, address)
+    for name, address in addresses.items():
+        eventually(lambda name=name: on(name, "test -e /var/lib/cloud/instance/boot-finished"))
+        socket.create_connection((address, 22)).close()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def rack():
     SSH.mkdir()
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", SSH / "id_ed25519")
     run("ip", "link", "add", "rack", "up", "type", "bridge")
     run("ip", "address", "add", f"{ROUTER}/24", "dev", "rack")
-    for name, address in MACHINES.items():
-        boot(name, address)
-    for name, address in MACHINES.items():
-        eventually(lambda name=name: on(name, "test -e /var/lib/cloud/instance/boot-finished"))
-        socket.create_connection((address, 22)).close()
+
+
+@pytest.fixture(scope="module")
+def project():
+    boot_all(MACHINES)
     return Project("existing", CLUSTER)
 
 
@@ -143,4 +151,75 @@ def test_destroy_resets_the_machines_and_leaves_them_running(project):
     for name in MACHINES:
         assert on(name, "find /etc/kubernetes /var/lib/etcd -type f") == ""
         eventually(lambda name=name: on(name, "! pgrep -x 'kubelet|kube-apiserver|etcd'"))
+        run("machine", "destroy", name)
+
+
+BY_HAND = {"hand-1": "192.168.77.21", "hand-2": "192.168.77.22", "hand-3": "192.168.77.23"}
+REPOSITORY = "https://pkgs.k8s.io/core:/stable:/v1.34/deb/"
+# What Kubernetes' own manual has one do on each machine.
+INSTALL = f"""
+mkdir -p /etc/apt/keyrings
+curl -fsSL {REPOSITORY}Release.key >/etc/apt/keyrings/k8s.asc
+echo 'deb [signed-by=/etc/apt/keyrings/k8s.asc] {REPOSITORY} /' >/etc/apt/sources.list.d/kubernetes.list
+apt-get update -o Dir::Etc::sourcelist=sources.list.d/kubernetes.list -o Dir::Etc::sourceparts=-
+apt-get install -y kubelet kubeadm kubectl
+sysctl -w net.ipv4.ip_forward=1
+"""
+ADOPTED = f"""\
+version: 1
+name: hand
+provider:
+  existing:
+    ssh: {{user: ops}}
+distribution:
+  kubeadm: {{version: v1.34.3}}
+pools:
+  - name: control
+    role: controlPlane
+    nodes: [{{name: old-hand-1, addresses: {BY_HAND["hand-1"]}}}]
+  - name: worker
+    nodes: [{{name: old-hand-2, addresses: {BY_HAND["hand-2"]}}}]
+"""
+
+
+def processes():
+    """Every container's process, and what runs them, on the two machines that were set up by hand."""
+    look = "ctr -n k8s.io tasks list | sort; pgrep -x kubelet; pgrep -x containerd"
+    return [on(name, look) for name in ["hand-1", "hand-2"]]
+
+
+def test_a_cluster_of_plain_kubeadm_is_adopted_and_gains_and_loses_a_node():
+    boot_all(BY_HAND)
+    (SSH / "known_hosts").write_text(run("ssh-keyscan", *BY_HAND.values()))
+    for name in ["hand-1", "hand-2"]:
+        on(name, INSTALL)
+    on("hand-1", "kubeadm init --kubernetes-version=v1.34.3 --pod-network-cidr=10.244.0.0/16")
+    on("hand-2", on("hand-1", "kubeadm token create --print-join-command"))
+    kubectl = "kubectl --kubeconfig=/etc/kubernetes/admin.conf"
+    eventually(lambda: on("hand-1", f"{kubectl} wait --for=condition=Ready nodes --all --timeout=5s"))
+    eventually(lambda: on("hand-1", f"{kubectl} wait --for=condition=Ready pods --all -A --timeout=5s"))
+    before = processes()
+    assert before[0].count("RUNNING") >= 8
+
+    project = Project("adopted", ADOPTED)
+    assert "keelwright adopt" in project.refusal("apply", "--yes")
+    adoption = project.json("adopt", "--yes")
+    assert adoption["settings"]["network"]["pods"] == "10.244.0.0/16"
+    project.keelwright("plan", "--check")
+    assert processes() == before
+
+    worker = f"{{name: old-hand-2, addresses: {BY_HAND['hand-2']}}}"
+    both = f"{worker}, {{name: hand-3, addresses: {BY_HAND['hand-3']}}}"
+    project.edit(worker, both)
+    project.apply()
+    eventually(lambda: project.nodes() == dict.fromkeys(["old-hand-1", "old-hand-2", "hand-3"], True))
+    assert processes() == before
+
+    # The node that kubeadm alone has joined is the one to go.
+    project.edit(f"{worker}, ", "")
+    project.apply()
+    assert project.nodes() == dict.fromkeys(["old-hand-1", "hand-3"], True)
+    assert on("hand-2", "find /etc/kubernetes -type f") == ""
+    assert project.apply() == []
+    for name in BY_HAND:
         run("machine", "destroy", name)

@@ -100,6 +100,11 @@ pub async fn talhelper(sandbox: &Sandbox, folder: &Path) -> Foreign {
         });
         create_vm(sandbox, node, vmid, options).await;
         start(sandbox, vmid).await;
+        sandbox
+            .machines()
+            .unwrap()
+            .reserve_lease(&node.name, node.address)
+            .unwrap();
 
         let mut interface = json!({
             "deviceSelector": {"hardwareAddr": mac}, "addresses": [address],

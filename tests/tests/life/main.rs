@@ -31,6 +31,7 @@ macro_rules! scenarios {
     };
 }
 
+mod adopt;
 mod autoscale;
 
 mod azure;

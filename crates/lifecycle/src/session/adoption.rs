@@ -66,12 +66,13 @@ impl Adoption {
             let mut next = known.map_or_else(|| lock.clone(), |it| Lock::clone(&it.cx.lock()));
             (next.addresses, next.founded) = (lock.addresses.clone(), false);
             let project = project.adopting(found.settings(), next)?;
-            let session = Session::with_provider(
+            let (provider, supervision) = (provider.clone(), supervision.clone());
+            let session = Box::pin(Session::with_provider(
                 project,
-                provider.clone(),
+                provider,
                 connection.clone(),
-                supervision.clone(),
-            )
+                supervision,
+            ))
             .await?;
             if let Some(known) = known {
                 session
@@ -85,7 +86,7 @@ impl Adoption {
         let second = open(&found, Some(&first)).await?;
         second.adopter()?.carry_over(&second.cx, &mut found).await?;
         let session = open(&found, Some(&second)).await?;
-        let plan = session.plan(Intent::apply()).await?;
+        let plan = Box::pin(session.plan(Intent::apply())).await?;
         refuse_disruption(&plan)?;
         Ok(Self::of(session, plan, found))
     }
@@ -135,7 +136,7 @@ impl Adoption {
     /// As [`Session::execute`].
     pub async fn execute(&self) -> Result<Outcome> {
         let (session, cx) = (&self.session, &self.session.cx);
-        let outcome = session.execute(&self.plan).await?;
+        let outcome = Box::pin(session.execute(&self.plan)).await?;
         let _exclusive = session.exclude_others()?;
         addons::take_over(
             cx,

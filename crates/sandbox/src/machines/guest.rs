@@ -32,6 +32,8 @@ pub(super) struct Guest {
     pub(super) doomed: bool,
     /// The addresses that the guest gave itself, by MAC address in lower case.
     pub(super) static_addresses: BTreeMap<String, Vec<IpAddr>>,
+    /// What DHCP gives its first link on a flat network.
+    pub(super) lease: Option<IpAddr>,
     /// Addresses that it put on its loopback link.
     pub(super) loopback: BTreeSet<IpAddr>,
     pub(super) running: Running,

@@ -118,6 +118,19 @@ impl Simulated {
         self.with_talos(name, |talos| platform.clone_into(&mut talos.platform))
     }
 
+    /// Has the LAN's DHCP server keep this address for the Talos machine with this name.
+    pub fn reserve_lease(&self, name: &str, address: IpAddr) -> io::Result<()> {
+        self.step(|state| {
+            let id = id_of(state, name)?;
+            state
+                .guests
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|guest| guest.lease = Some(address));
+            Ok(())
+        })?
+    }
+
     /// Does `talosctl apply-config` on the Talos machine with this name.
     pub fn apply_config(&self, name: &str, config: &str) -> io::Result<()> {
         self.step(|state| {
@@ -158,6 +171,22 @@ impl Simulated {
                 .and_then(Guest::talos);
             let mounts = talos.into_iter().flat_map(|talos| &talos.mounts);
             Ok(mounts.map(|(name, it)| (name.clone(), it.size)).collect())
+        })?
+    }
+
+    /// A text that changes whenever the machine with this name reboots, or stops or replaces a service of Kubernetes.
+    pub fn incarnation(&self, name: &str) -> io::Result<String> {
+        self.step(|state| {
+            let guest = state
+                .guests
+                .get(&id_of(state, name)?)
+                .ok_or(io::ErrorKind::NotFound)?;
+            let stops = guest.linux().map(|it| it.stops());
+            let api = guest.running.api.as_ref().map(|it| &it.instance);
+            Ok(format!(
+                "{} {stops:?} {api:?} {:?}",
+                guest.boot_id, guest.running.pods
+            ))
         })?
     }
 

@@ -209,10 +209,13 @@ fn start_kubelet(process: &mut Process<'_>, cluster: &str, mut kubelet: Kubelet)
         credentials::shared(stored, "server-ca.crt").to_owned(),
         credentials::authority(stored, "client-ca").leaf()?,
     );
-    process
-        .linux_mut()?
-        .files
-        .put(KUBELET_CERTIFICATE, own.as_bytes(), 0o644);
+    let files = &mut process.linux_mut()?.files;
+    files.put(KUBELET_CERTIFICATE, own.as_bytes(), 0o644);
+    files.put(
+        "/var/lib/rancher/k3s/agent/server-ca.crt",
+        roots.as_bytes(),
+        0o600,
+    );
     if kubelet.fails {
         process.print_line(kube::KUBELET_FAILURE);
     }

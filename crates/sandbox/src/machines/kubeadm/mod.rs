@@ -58,6 +58,12 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
         ["init", "phase", "control-plane", "all"] => phases::control_plane(process, &config),
         ["init", "phase", "etcd", "local"] => phases::etcd(process, &config),
         ["init", "phase", "upload-config", "all"] => phases::upload(process, &config),
+        ["init", "phase", "upload-config", "kubeadm"] => {
+            let mut config = config;
+            config.kubelet = serde_json::Value::Null;
+            phases::upload(process, &config)
+        }
+        ["upgrade", "node", "phase", "kubelet-config"] => phases::reach_cluster(process).map(drop),
         ["init", "phase", "addon", "kube-proxy" | "all"] => phases::add_ons(process, &config),
         ["init", "phase", "mark-control-plane"] => phases::reach_cluster(process).map(drop),
         ["init", "phase", "kubelet-start"] => phases::start_kubelet(process, &config),

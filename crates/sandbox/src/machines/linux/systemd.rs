@@ -29,6 +29,9 @@ pub(super) struct Unit {
     program: String,
     /// What its last start printed.
     log: String,
+    /// How often it has been stopped while it ran.
+    #[serde(default)]
+    stops: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,6 +155,10 @@ pub(super) fn start_enabled(linux: &mut Linux) {
 }
 
 impl Linux {
+    pub(in crate::machines) fn stops(&self) -> u32 {
+        self.units.values().map(|unit| unit.stops).sum()
+    }
+
     /// Whether a unit fails for a reason that may lie elsewhere. A bare kubelet's never does,
     /// nor does the lack of a program.
     pub(in crate::machines) fn awaits_others(&self) -> bool {
@@ -257,7 +264,10 @@ fn stop(process: &mut Process<'_>, name: &str) -> Exit {
             .edit_running(process.id, |running| running.kubelet = None),
         _ => {}
     }
-    update(process, name, |unit| unit.status = Status::Inactive)
+    update(process, name, |unit| {
+        unit.stops = unit.stops.saturating_add((status == Status::Active).into());
+        unit.status = Status::Inactive;
+    })
 }
 
 /// A unit's program has ended by itself.

@@ -201,6 +201,13 @@ fn set_addresses(guest: &mut Guest) {
         .flatten()
         .map(|link| (link.mac, link.addresses))
         .collect();
+    if let Some((lease, interface)) = guest.lease.zip(guest.spec.interfaces.first()) {
+        guest
+            .static_addresses
+            .entry(interface.mac.to_lowercase())
+            .or_insert(vec![lease]);
+    }
+
     let Some(network) = guest
         .talos()
         .and_then(|talos| Some(talos.config.as_ref()?.network.clone()))
