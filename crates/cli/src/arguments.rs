@@ -6,18 +6,20 @@ use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, FromArgMatches, Parser, Subcommand, ValueEnum};
 use keelwright_import::Format;
 use keelwright_lifecycle::Subject;
 use keelwright_model::{Cidr, DistributionKind, ProviderKind, Stage};
 
+pub(crate) const DEFAULT_FILE: &str = "cluster.yaml";
+
 const EXAMPLES: &str = "\
 Examples:
   keelwright init --provider hetzner --distribution k3s   Write a starter file
-  keelwright check                                        Find every problem in it
-  keelwright apply --sandbox                              Rehearse, with no account
-  keelwright apply                                        Build the cluster, or change it
-  (umask 077; keelwright kubeconfig > kubeconfig)         Use it
+  keelwright check                 Find every problem in it
+  keelwright apply --sandbox       Rehearse, with no account
+  keelwright apply                 Build the cluster, or change it
+  keelwright kubeconfig --merge    Use it
 
 Exit status: 0 success, 1 failure, 2 wrong usage, 3 changes found by `plan --check`, or trouble by `status --check`.";
 
@@ -45,18 +47,18 @@ pub(crate) struct Arguments {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Global options")]
 pub(crate) struct Global {
     /// The cluster file
-    #[arg(short, long, global = true, default_value = "cluster.yaml")]
+    #[arg(short, long, global = true, default_value = DEFAULT_FILE)]
     pub(crate) file: PathBuf,
-    /// The form of the result; `markdown` is for `plan`, `terraform` for `addresses`
+    /// `text` or `json`
     #[arg(
         short,
         long,
         global = true,
         value_name = "FORM",
-        default_value = "text"
+        default_value = "text",
+        hide_possible_values = true
     )]
     pub(crate) output: Form,
     /// Rehearse against simulated clouds and nodes: no credentials, and nothing real is made
@@ -77,6 +79,8 @@ pub(crate) struct Global {
     /// Trace each request and SSH command; twice for what each wait sees
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub(crate) verbose: u8,
+    #[arg(skip)]
+    pub(crate) warnings: crate::warnings::Warnings,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -139,12 +143,12 @@ pub(crate) enum Command {
     )]
     Apply {
         /// Run exactly the plan that `plan --out` saved, without asking
-        #[arg(long, value_name = "FILE", conflicts_with_all = ["until", "delete_volumes"])]
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["until", "delete_volumes", "delete_images"])]
         plan: Option<PathBuf>,
         #[command(flatten)]
         scope: Scope,
     },
-    /// Show nodes, health, drift, outputs and certificate expiry
+    /// Show what is wrong, the nodes, add-ons, outputs and drift
     #[command(after_help = "Examples:\n  keelwright status -o json\n  keelwright status --check")]
     Status {
         /// Exit with status 3 if a node, etcd, an add-on or the backups are unwell, or a certificate is close to its expiry
@@ -220,6 +224,9 @@ pub(crate) enum Command {
         /// Delete data volumes too, and give up the claims on the nodes' own disks
         #[arg(long)]
         delete_volumes: bool,
+        /// Delete its cached images too
+        #[arg(long)]
+        delete_images: bool,
     },
     /// Clear the hold of a run that has died on another machine
     #[command(after_help = "Example:\n  keelwright unlock -f staging.yaml")]
@@ -228,7 +235,7 @@ pub(crate) enum Command {
     #[command(
         after_help = "Examples:\n  keelwright import talhelper talconfig.yaml --dir homelab\n  \
         keelwright import kube-hetzner kube.tf --dir shop --name shop\n  \
-        keelwright import proxmox-talos terraform.tfvars --dir lab --endpoint https://pve1.example.com:8006"
+        keelwright import proxmox-talos terraform.tfvars --dir lab \\\n    --endpoint https://pve1.example.com:8006"
     )]
     Import(Box<Import>),
     /// Look into the simulated cloud, or meddle with it
@@ -295,6 +302,9 @@ pub(crate) struct Scope {
     /// Give up data: volumes that the file no longer has, and claims of nodes or charts that go
     #[arg(long)]
     pub(crate) delete_volumes: bool,
+    /// Delete the cached images that this cluster no longer needs
+    #[arg(long)]
+    pub(crate) delete_images: bool,
 }
 
 #[derive(Args)]
@@ -386,11 +396,11 @@ impl Import {
 impl Arguments {
     /// Exits with status 2 on wrong usage.
     pub(crate) fn read() -> Self {
-        let arguments = Self::parse();
+        let mut command = crate::help::command();
+        let parsed = Self::from_arg_matches(&command.get_matches_mut());
+        let arguments = parsed.unwrap_or_else(|error| error.format(&mut command).exit());
         if let Some(conflict) = arguments.conflict() {
-            Self::command()
-                .error(ErrorKind::ArgumentConflict, conflict)
-                .exit();
+            command.error(ErrorKind::ArgumentConflict, conflict).exit();
         }
         arguments
     }

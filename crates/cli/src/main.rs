@@ -1,11 +1,14 @@
 //! The `keelwright` program: arguments in, text out. The libraries make every decision.
 
+mod activity;
 mod arguments;
 mod commands;
 mod failure;
+mod help;
 mod open;
 mod output;
 mod view;
+mod warnings;
 
 use std::process::ExitCode;
 
@@ -21,7 +24,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let arguments = Arguments::read();
     trace(arguments.global.verbose);
-    commands::run(arguments).unwrap_or_else(|failure| failure.report())
+    activity::doing("reading the cluster's files");
+    activity::watch(arguments.global.verbose == 0);
+    let outcome = commands::run(arguments);
+    activity::rest();
+    outcome.unwrap_or_else(|failure| failure.report())
 }
 
 /// Only Keelwright's own crates are heard: others may log what is sent, secrets included.

@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use keelwright_lifecycle::{Connection, Pace, Project, Session, Supervision, Transport};
+use keelwright_lifecycle::{
+    Connection, Pace, Project, Session, Supervision, Transport, WarningCode,
+};
 use keelwright_model::DistributionKind;
 use keelwright_sandbox::{Options, Sandbox};
 
 use crate::arguments::Global;
 use crate::failure::{Failure, Result};
-use crate::{output, view};
+use crate::view::progress::Progress;
+use crate::{activity, output};
 
 /// Pauses shrink with the sandbox's clock. Deadlines shrink less, as the machine may be busy.
 const SANDBOX_DEADLINES: f64 = 0.1;
@@ -17,6 +20,7 @@ const SANDBOX_DEADLINES: f64 = 0.1;
 pub(crate) struct Connected {
     pub(crate) session: Session,
     pub(crate) project: Project,
+    pub(crate) progress: Progress,
     _sandbox: Option<Sandbox>,
 }
 
@@ -35,8 +39,8 @@ impl Global {
         if self.sandbox {
             project = project.rehearsal(installer_files(&project)?.as_deref())?;
         }
-        view::problems::show(project.warnings());
-        warn_of_exposed_secrets(&project);
+        self.warnings.show_report(project.warnings());
+        self.warn_of_exposed_secrets(&project);
         let usual = std::env::var_os("SOPS_AGE_KEY_FILE").filter(|path| !path.is_empty());
         let key = std::env::var("SOPS_AGE_KEY")
             .ok()
@@ -49,7 +53,28 @@ impl Global {
         )
     }
 
+    pub(crate) fn warn_of_exposed_secrets(&self, project: &Project) {
+        if let Some(path) = project.exposed_secrets() {
+            self.warn(
+                project,
+                WarningCode::ExposedSecrets,
+                format!(
+                    "{} holds the cluster's keys in plain text, and git does not ignore it; \
+                 add it to .gitignore, or encrypt it by setting `secrets.recipients`",
+                    path.display()
+                ),
+            );
+        }
+    }
+
+    pub(crate) fn warn(&self, project: &Project, code: WarningCode, message: String) {
+        if !project.cluster().acknowledges(code) {
+            self.warnings.show(&code.saying(message));
+        }
+    }
+
     pub(crate) async fn open_sandbox(&self, project: &Project) -> Result<Sandbox> {
+        activity::doing("starting the sandbox");
         let mut options = Options::default();
         options.delay = self.sandbox_delay.unwrap_or_default();
         let sandbox = Sandbox::open(sandbox_folder(project)?, options).await?;
@@ -62,6 +87,9 @@ impl Global {
         project: Project,
         supervision: Supervision,
     ) -> Result<Connected> {
+        let progress = Progress::new(self.warnings.clone());
+        let listener = progress.clone();
+        let supervision = supervision.on_event(move |event| listener.show(event));
         let (connection, sandbox) = if self.sandbox {
             let sandbox = self.open_sandbox(&project).await?;
             output::say(
@@ -71,10 +99,15 @@ impl Global {
         } else {
             (Connection::from_environment(), None)
         };
+        activity::doing(format!(
+            "reading the {} provider",
+            project.cluster().provider_kind()
+        ));
         let session = Session::open(project.clone(), connection, supervision).await?;
         Ok(Connected {
             session,
             project,
+            progress,
             _sandbox: sandbox,
         })
     }
@@ -108,14 +141,4 @@ fn installer_files(project: &Project) -> Result<Option<PathBuf>> {
 
 pub(crate) fn sandbox_folder(project: &Project) -> Result<PathBuf> {
     Ok(project.work_folder()?.join("cloud"))
-}
-
-pub(crate) fn warn_of_exposed_secrets(project: &Project) {
-    if let Some(path) = project.exposed_secrets() {
-        output::warning(format_args!(
-            "{} holds the cluster's keys in plain text, and git does not ignore it\n  \
-             fix: add it to .gitignore, or encrypt it by setting `secrets.recipients`",
-            path.display()
-        ));
-    }
 }

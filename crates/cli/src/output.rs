@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
+use crate::activity;
 use crate::arguments::Form;
 use crate::failure::{Failure, Result};
 
@@ -15,20 +17,23 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
+const NARROWEST: usize = 40;
 /// What a pipe holds on Linux.
 const PIPE_BYTES: usize = 64 << 10;
 
 /// Writes a result that is already in its final form.
 pub(crate) fn print(text: impl Display) -> Result {
-    let mut stdout = anstream::stdout().lock();
-    finish(stdout.write_all(text.to_string().as_bytes()), stdout)
+    let (text, mut stdout) = (text.to_string(), anstream::stdout().lock());
+    activity::aside(false, || finish(stdout.write_all(text.as_bytes()), stdout))
 }
 
 /// JSON holds no colour, and is spared the search for it.
 pub(crate) fn json(value: &impl Serialize) -> Result {
     let mut stdout = BufWriter::with_capacity(PIPE_BYTES, io::stdout().lock());
-    let written = serde_json::to_writer_pretty(&mut stdout, value).map_err(io::Error::from);
-    finish(written.and_then(|()| stdout.write_all(b"\n")), stdout)
+    activity::aside(false, || {
+        let written = serde_json::to_writer_pretty(&mut stdout, value).map_err(io::Error::from);
+        finish(written.and_then(|()| stdout.write_all(b"\n")), stdout)
+    })
 }
 
 fn finish(written: io::Result<()>, mut stdout: impl Write) -> Result {
@@ -51,13 +56,41 @@ impl Form {
 
 /// A closed stderr must not stop a run halfway.
 pub(crate) fn say(line: impl Display) {
-    anstream::stderr()
-        .write_all(format!("{line}\n").as_bytes())
-        .ok();
+    let line = format!("{line}\n");
+    activity::aside(true, || anstream::stderr().write_all(line.as_bytes()).ok());
 }
 
-pub(crate) fn warning(message: impl Display) {
-    say(format_args!("{NOTABLE}warning{NOTABLE:#}: {message}"));
+/// `COLUMNS`, or else the width of the terminal that a stream leads to.
+fn columns(stream: impl AsFd) -> Option<usize> {
+    let stated = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok());
+    let measured = || Some(rustix::termios::tcgetwinsize(stream).ok()?.ws_col.into());
+    stated.or_else(measured).filter(|it| *it >= NARROWEST)
+}
+
+/// The width that results are laid out for.
+pub(crate) fn width() -> usize {
+    columns(io::stdout()).unwrap_or(80)
+}
+
+/// A message stays one line in a log, where it is searched for.
+pub(crate) fn message_width() -> usize {
+    columns(io::stderr()).unwrap_or(usize::MAX)
+}
+
+/// Breaks lines between words, so that a name or a path stays whole.
+pub(crate) fn wrapped(text: &str, width: usize, first: &str, rest: &str) -> String {
+    let options = textwrap::Options::new(width)
+        .initial_indent(first)
+        .subsequent_indent(rest)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(text, options)
+}
+
+/// A line of a result, with its ending. What does not fit goes on further in.
+pub(crate) fn line(indent: usize, text: impl Display) -> String {
+    let first = " ".repeat(indent);
+    wrapped(&text.to_string(), width(), &first, &format!("{first}  ")) + "\n"
 }
 
 pub(crate) fn error(message: impl Display) {

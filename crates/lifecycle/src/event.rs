@@ -20,7 +20,11 @@ pub enum Event {
     /// A step within a change, or a wait, has begun.
     Step(String),
     /// Something needs attention, and the run goes on.
-    Warning(String),
+    Warning(keelwright_model::Warning),
+    /// This is being read, which changes nothing and may take a while.
+    Reading(String),
+    /// A shell has been opened, and what follows is its own output.
+    Connected,
     /// A snapshot of etcd has been saved here, before an upgrade or a rotation.
     Saved(std::path::PathBuf),
 }

@@ -24,8 +24,9 @@ mod refusal;
 mod report;
 mod wait;
 
+pub use keelwright_model::{Warning, WarningCode};
 pub use keelwright_pki::Subject;
-pub use keelwright_planner::{Action, Change, Line as Step, Reason};
+pub use keelwright_planner::{Action, Change, Line as Step, Reason, kind};
 pub use keelwright_providers::{Connection, Kept, Pace, Price, Transport};
 pub use tokio_util::sync::CancellationToken;
 
@@ -35,6 +36,6 @@ pub use self::project::{Backup, Grant, LockPolicy, Project, Rendered};
 pub use self::refusal::Refusal;
 pub use self::report::Report;
 pub use self::session::{
-    BackupStatus, CertificateStatus, Holder, Intent, NodeStatus, Outcome, Plan, SavedPlan, Session,
-    Shell, Status, Supervision, Terminal,
+    AddonStatus, BackupStatus, CertificateStatus, Holder, Intent, MachineSummary, NodeStatus,
+    Outcome, Plan, SavedPlan, Session, Shell, Status, Supervision, Terminal,
 };

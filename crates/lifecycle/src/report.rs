@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelwright_model::{Location, Problem, Source};
+use keelwright_model::{Location, Problem, Source, Warning};
+use serde::Serializer;
 
 /// What was found in a cluster file.
 #[derive(Debug, Clone)]
@@ -71,4 +72,12 @@ impl fmt::Display for Report {
         });
         f.write_str(&lines.collect::<Vec<_>>().join("\n"))
     }
+}
+
+/// In JSON, `warnings` is a list of texts.
+pub(crate) fn messages<S: Serializer>(
+    warnings: &[Warning],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(warnings.iter().map(|it| &it.message))
 }

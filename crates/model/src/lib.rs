@@ -16,6 +16,7 @@ mod stage;
 mod starter;
 mod validate;
 mod value;
+mod warning;
 
 pub use action::Action;
 pub use attachments::{Attachment, AttachmentKind, Attachments};
@@ -35,3 +36,4 @@ pub use value::{
     AddressRange, Cidr, InvalidValue, Manifest, OneOrMany, Patch, PortRange, Share, Shorthand,
     Size, Taint, TaintEffect, Version, Vip,
 };
+pub use warning::{Warning, WarningCode};

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+use crate::WarningCode;
+
 /// One step of a [`KeyPath`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Step {
@@ -106,6 +108,9 @@ pub enum Severity {
 pub struct Problem {
     /// Whether it stops the work.
     pub severity: Severity,
+    /// What a warning is acknowledged by. An error has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<WarningCode>,
     /// The key at fault. It need not be present in the file.
     pub path: KeyPath,
     /// What is wrong: a short headline in lower case.
@@ -126,6 +131,7 @@ impl Problem {
     ) -> Self {
         Self {
             severity: Severity::Error,
+            code: None,
             path: path.into(),
             cause: cause.into(),
             fix: fix.into(),
@@ -135,13 +141,21 @@ impl Problem {
 
     /// A problem that is only pointed out.
     pub fn warning(
+        code: WarningCode,
         path: impl Into<KeyPath>,
         cause: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
+        Self::error(path, cause, fix).tolerated(code)
+    }
+
+    /// The same, as a warning.
+    #[must_use]
+    pub fn tolerated(self, code: WarningCode) -> Self {
         Self {
             severity: Severity::Warning,
-            ..Self::error(path, cause, fix)
+            code: Some(code),
+            ..self
         }
     }
 

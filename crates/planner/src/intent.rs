@@ -13,6 +13,9 @@ pub struct Intent {
     pub until: Stage,
     /// Whether data may be lost: volumes, and claims that lie on a node or belong to a chart.
     pub delete_volumes: bool,
+    /// Whether cached images that are no longer needed are deleted.
+    #[serde(default)]
+    pub delete_images: bool,
 }
 
 /// The command behind an [`Intent`].
@@ -80,6 +83,7 @@ impl From<Goal> for Intent {
             goal,
             until: Stage::Cleanup,
             delete_volumes: false,
+            delete_images: false,
         }
     }
 }

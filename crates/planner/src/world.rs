@@ -419,8 +419,8 @@ pub struct Registration {
     pub trouble: Option<String>,
     /// Whether we have cordoned it.
     pub cordoned: bool,
-    /// Which of `labels` and `taints` differ from the file.
-    pub marks: Vec<String>,
+    /// How its `labels` and `taints` differ from the file.
+    pub marks: Vec<crate::Reason>,
 }
 
 /// A Node's Ready condition.

@@ -22,7 +22,8 @@ pub(crate) struct Record {
     pub(crate) machine: Option<String>,
     pub(crate) dependencies: BTreeSet<Key>,
     pub(crate) leftover: bool,
-
+    /// Others use it too.
+    pub(crate) shared: bool,
     pub(crate) made: Option<std::time::SystemTime>,
     /// Something it refers to has been made anew since it was read.
     pub(crate) stale: bool,
@@ -87,6 +88,7 @@ impl Inventory {
             machine: None,
             dependencies,
             leftover: false,
+            shared: false,
             made: None,
             stale: false,
             standing,
@@ -176,6 +178,12 @@ impl InventoryEntry<'_> {
     /// and [`Engine::replace_machines`](crate::Engine::replace_machines) touch it.
     pub fn leftover(self) -> Self {
         self.record.leftover = true;
+        self
+    }
+
+    /// Says whether another cluster uses this image, so that deleting images spares it.
+    pub fn shared(self, is_shared: bool) -> Self {
+        self.record.shared = is_shared;
         self
     }
 

@@ -89,6 +89,9 @@ pub struct Price {
     /// The same with each at its largest, if there is one.
     #[serde(rename = "monthlyMax", skip_serializing_if = "Option::is_none")]
     pub monthly_max: Option<f64>,
+    /// The amount per month of what exists now, counted as [`monthly`](Self::monthly) is.
+    #[serde(rename = "monthlyBefore", skip_serializing_if = "Option::is_none")]
+    pub monthly_before: Option<f64>,
     /// The currency's ISO 4217 code.
     pub currency: String,
 }
@@ -99,6 +102,7 @@ impl Price {
         Self {
             monthly,
             monthly_max: None,
+            monthly_before: None,
             currency: currency.into(),
         }
     }

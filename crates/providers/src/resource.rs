@@ -101,6 +101,6 @@ pub enum Retention {
     Disposable,
     /// It holds users' data, and is kept unless deleting volumes was asked for.
     Data,
-    /// It is a cache that clusters share, and is never deleted.
+    /// It is a cache that clusters share, and is kept. An image goes if deleting images was asked for.
     Cache,
 }

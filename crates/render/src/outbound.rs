@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use keelwright_model::references::{self, Reference};
-use keelwright_model::{Attachments, BasicAuth, Cluster, KeyPath, Problem, ProviderKind, Source};
+use keelwright_model::{
+    Attachments, BasicAuth, Cluster, KeyPath, Problem, ProviderKind, Source, WarningCode,
+};
 use keelwright_netplan::Lock;
 use keelwright_pki::Certificate;
 use serde_json::{Map, Value, json};
@@ -159,6 +161,7 @@ pub(crate) fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem
     let bypasses = is_on_azure && cluster.cloud_controller() && cluster.spec().proxy.is_some();
     let bypass = bypasses.then(|| {
         Problem::warning(
+            WarningCode::ProxyBypassed,
             "proxy",
             "the chart of Azure's cloud controller has no setting for a proxy",
             "let the control planes reach Azure's management API directly",

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use keelwright_model::releases::WIDE_SERVICES_MINOR;
 use keelwright_model::{
-    Attachments, Cluster, Cni, Distribution, DistributionKind, Node, Options, Problem,
+    Attachments, Cluster, Cni, Distribution, DistributionKind, Node, Options, Problem, WarningCode,
 };
 use keelwright_netplan::Lock;
 use serde_json::Value;
@@ -114,7 +114,9 @@ impl ControlPlane {
             .patched_ranges(lock)
             .into_iter()
             .chain(self.moved_ranges());
-        let mut problems = Vec::from_iter(unplanned.map(|it| refused_unless(lock.founded, it)));
+        let mut problems = Vec::from_iter(
+            unplanned.map(|it| refused_unless(WarningCode::UnplannedRange, lock.founded, it)),
+        );
         problems.extend((self.services.iter()).filter_map(|it| self.service_size(cluster, *it)));
         if self.controller_manager.get("allocate-node-cidrs") != Some("false") {
             match self.node_masks() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::references::{Piece, Reference, pieces};
-use keelwright_model::{Attachments, Cluster, KeyPath, Problem};
+use keelwright_model::{Attachments, Cluster, KeyPath, Problem, WarningCode};
 use keelwright_pki::Secret;
 use serde_json::Value;
 
@@ -34,6 +34,7 @@ pub(crate) fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem
     }
     problems.extend(unused.into_iter().map(|name| {
         Problem::warning(
+            WarningCode::UnusedSecret,
             KeyPath::from("secrets.values").key(name),
             "nothing refers to this secret value, so it has no effect",
             format!("use it as `${{secrets.{name}}}`, or remove it"),

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use keelwright_model::{Cluster, KeyPath, Links, Problem};
+use keelwright_model::{Cluster, KeyPath, Links, Problem, WarningCode};
 use keelwright_netplan::Lock;
 
 use crate::settings::refused_unless;
@@ -68,14 +68,24 @@ pub(crate) fn judge(
     // On a flat network, machines may have addresses and resolvers that the file does not tell of.
     let may_work = lock.founded || faults.len() < read.len() || !cluster.platform().is_cloud();
     let fix = "name one that every node and pod can reach";
-    let unusable = (faults.into_iter())
-        .map(|cause| refused_unless(may_work, Problem::error(path, cause, fix)));
+    let unusable = (faults.into_iter()).map(|cause| {
+        refused_unless(
+            WarningCode::NameServers,
+            may_work,
+            Problem::error(path, cause, fix),
+        )
+    });
     let too_many = (servers.len() > MOST).then(|| {
         let cause = format!(
             "only the first {MOST} of {} name servers are passed on to pods",
             servers.len()
         );
-        Problem::warning(path, cause, format!("keep {MOST} at most"))
+        Problem::warning(
+            WarningCode::NameServers,
+            path,
+            cause,
+            format!("keep {MOST} at most"),
+        )
     });
     unusable.chain(too_many).collect()
 }

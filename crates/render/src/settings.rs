@@ -1,6 +1,6 @@
 //! What the settings of k3s and kubeadm have in common.
 
-use keelwright_model::{Cidr, Cluster, Node, Problem, Severity, Taint};
+use keelwright_model::{Cidr, Cluster, Node, Problem, Taint, WarningCode};
 use serde_json::{Map, Value};
 
 pub(crate) const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
@@ -78,11 +78,12 @@ pub(crate) fn ipv6_pods_on_ipv4_nodes(cluster: &Cluster) -> Option<Problem> {
 }
 
 /// A cluster file that a running cluster was built from must keep opening, so there it is a warning.
-pub(crate) fn refused_unless(runs: bool, mut problem: Problem) -> Problem {
+pub(crate) fn refused_unless(code: WarningCode, runs: bool, problem: Problem) -> Problem {
     if runs {
-        problem.severity = Severity::Warning;
+        problem.tolerated(code)
+    } else {
+        problem
     }
-    problem
 }
 
 /// containerd adds `/v2` to a mirror's path, unless it is told to use it as written.

@@ -1,5 +1,6 @@
 version: 1
 name: shop
+acknowledge: [even-control-planes]
 provider: {hetzner: {location: nbg1, routerType: cx33}}
 distribution:
   k3s:

@@ -185,7 +185,9 @@ async fn a_host_that_is_down_blocks_only_its_own_nodes() {
     let plan = trial.plan().await;
     assert_eq!(plan.changes, []);
     assert!(
-        plan.warnings.concat().contains("pve2 is offline"),
+        plan.warnings
+            .iter()
+            .any(|it| it.message.contains("pve2 is offline")),
         "{:?}",
         plan.warnings
     );

@@ -41,7 +41,13 @@ async fn a_running_k3s_cluster_follows_its_procedure_once_its_release_has_one() 
     assert!(trial.fail(Intent::apply()).await.contains("v1.34.6"));
     trial.file["distribution"] = k3s("v1.34.5+k3s1", json!({}));
     let plan = trial.plan().await;
-    assert!(plan.changes.is_empty() && plan.warnings.concat().contains("not encrypted"));
+    assert!(
+        plan.changes.is_empty()
+            && plan
+                .warnings
+                .iter()
+                .any(|it| it.message.contains("not encrypted"))
+    );
 
     trial.file["distribution"] = k3s("v1.34.6+k3s1", json!({}));
     trial.succeed(Intent::apply()).await;

@@ -73,7 +73,7 @@ async fn status_warns_of_a_client_certificate_and_backups_ignore_the_snapshot_op
         .unwrap();
     let warnings = trial.status().await.warnings;
     assert_eq!(
-        warnings,
+        Vec::from_iter(warnings.into_iter().map(|it| it.message)),
         [format!(
             "the certificate of {path} on demo-control-01 expires in 0 days"
         )]

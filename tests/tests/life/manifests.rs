@@ -43,7 +43,7 @@ async fn objects_are_applied_mended_and_pruned(shape: Shape) {
     let shown = changes.iter().map(|it| format!("{it}: {}", it.reasons[0]));
     assert_eq!(
         Vec::from_iter(shown),
-        ["update addon ConfigMap/apps/settings: data.a: differs"]
+        ["update addon ConfigMap/apps/settings: data.a: (hidden) -> one"]
     );
     assert_eq!(get(&trial, SETTINGS).unwrap()["data"]["a"], "edited");
 

@@ -176,7 +176,7 @@ async fn the_only_control_plane_is_restored_on_a_new_machine(shape: Shape) {
     trial.lose("machine", "demo-control-01").await;
     assert_restores(&trial, backup).await;
     // Its Node came back with the id of the machine that is gone.
-    assert_eq!(trial.plan().await.warnings, [""; 0]);
+    assert_eq!(trial.plan().await.warnings, []);
 }
 
 async fn a_backup_is_the_way_back_from_an_upgrade(shape: Shape) {
@@ -193,7 +193,7 @@ async fn a_backup_is_the_way_back_from_an_upgrade(shape: Shape) {
         .into_iter()
         .map(|node| node.version.unwrap());
     assert_eq!(Vec::from_iter(versions), vec![shape.kubelet_version(33); 2]);
-    assert_eq!(trial.plan().await.warnings, [""; 0]);
+    assert_eq!(trial.plan().await.warnings, []);
 }
 
 async fn a_killed_restore_is_finished_by_its_rerun(shape: Shape) {

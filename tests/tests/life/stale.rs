@@ -36,7 +36,7 @@ async fn nodes_that_a_reverted_lock_does_not_know_leave_in_good_order(shape: Sha
     let stale =
         "the lock is stale: it does not know demo-control-02, demo-control-03, demo-work-02";
     assert!(
-        plan.warnings.iter().any(|it| it.starts_with(stale)),
+        plan.warnings.iter().any(|it| it.message.starts_with(stale)),
         "{:?}",
         plan.warnings
     );
@@ -71,7 +71,7 @@ async fn a_lock_older_than_a_rebuilt_node_gives_no_advice(shape: Shape) {
     fs::write(trial.path("cluster.lock"), old).unwrap();
 
     let plan = trial.plan().await;
-    assert_eq!(plan.warnings, [""; 0]);
+    assert_eq!(plan.warnings, []);
     assert!(
         plan.steps.iter().all(|it| !it.disruptive),
         "{:?}",

@@ -132,7 +132,7 @@ async fn a_machine_that_has_left_the_file_is_sought_where_it_was_reached() {
     file["pools"][1]["nodes"][0]["reachAt"] = json!("198.51.100.21");
     let mut trial = Trial::running(file).await;
     trial.file = shape.cluster(1, 0);
-    assert_eq!(trial.plan().await.warnings, [""; 0]);
+    assert_eq!(trial.plan().await.warnings, []);
     assert_converges(&trial).await;
     let is_wiped = "test ! -e /etc/rancher/k3s/config.yaml";
     trial.machines().run("demo-work-01", is_wiped).unwrap();

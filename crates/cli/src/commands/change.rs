@@ -6,17 +6,18 @@ use std::process::ExitCode;
 
 use keelwright_lifecycle::{
     Backup, CancellationToken, Error, Intent, Outcome, Plan, Project, Refusal, SavedPlan, Session,
-    Supervision,
+    Supervision, WarningCode,
 };
+use keelwright_model::Stage;
 use serde::Serialize;
 use serde_json::json;
 
 use super::signals::Stops;
 use crate::arguments::{Form, Global, Scope};
 use crate::failure::{Failure, Result};
-use crate::open::warn_of_exposed_secrets;
-use crate::view::progress::Progress;
-use crate::{output, view};
+use crate::output::BOLD;
+use crate::warnings::without_warnings;
+use crate::{activity, output, view};
 
 const MOST_REPLANS: u8 = 3;
 
@@ -37,7 +38,9 @@ enum Order {
 
 impl Scope {
     fn intent(&self) -> Intent {
-        let intent = Intent::apply().deleting_volumes(self.delete_volumes);
+        let intent = Intent::apply()
+            .deleting_volumes(self.delete_volumes)
+            .deleting_images(self.delete_images);
         self.until.into_iter().fold(intent, Intent::until)
     }
 }
@@ -52,18 +55,24 @@ pub(super) async fn plan(
     ensure_reachable(global, &project, &order)?;
     let connected = global.connect(project, Supervision::default()).await?;
     let session = &connected.session;
-    let plan = with_warnings(session.preview(scope.intent()).await?);
+    let plan = with_warnings(global, session.preview(scope.intent()).await?);
     if let Some(path) = out {
         session.save(&plan)?.write(path)?;
     }
     if global.output == Form::Markdown {
-        output::print(view::markdown::plan(&plan))?;
+        output::print(view::markdown::plan(&plan, &global.warnings.all()))?;
     } else {
         let data = WithRequests {
-            result: &plan,
+            result: &without_warnings(&plan)?,
             requests: session.requests(),
         };
-        global.output.print(&data, view::plan::proposed(&plan))?;
+        global.report(&data, view::plan::proposed(&plan))?;
+        if let Some(path) = out {
+            suggest(
+                global,
+                &format!("apply --plan {}", view::next::quoted(path)),
+            )?;
+        }
     }
     let has_changes = !plan.changes.is_empty() || !plan.blocked.is_empty();
     Ok(if check && has_changes {
@@ -78,11 +87,31 @@ pub(super) async fn apply(global: &Global, scope: &Scope, saved: Option<&Path>) 
         Some(path) => Order::Saved(SavedPlan::read(path)?),
         None => Order::Change(scope.intent()),
     };
-    carry_out(global, global.project()?, order).await
+    let plan = carry_out(global, global.project()?, order).await?;
+    suggest(
+        global,
+        match plan.world().founded {
+            _ if plan.until() < Stage::Cleanup => "apply",
+            false if !global.sandbox && plan.world().installation.is_none() => "kubeconfig --merge",
+            false if !global.sandbox => "kubeconfig",
+            _ => "status",
+        },
+    )
+}
+
+fn suggest(global: &Global, words: &str) -> Result {
+    match global.output {
+        Form::Text => output::print(format_args!(
+            "{BOLD}Next:{BOLD:#} {}\n",
+            global.command_line(words)
+        )),
+        _ => Ok(()),
+    }
 }
 
 pub(super) async fn run(global: &Global, intent: Intent) -> Result {
-    carry_out(global, global.project()?, Order::Change(intent)).await
+    carry_out(global, global.project()?, Order::Change(intent)).await?;
+    suggest(global, "status")
 }
 
 pub(super) async fn restore(
@@ -98,6 +127,7 @@ pub(super) async fn restore(
             let connected = global
                 .connect(project.clone(), Supervision::default())
                 .await?;
+            activity::doing("fetching the backup");
             let name = name.as_deref().map(Path::to_string_lossy);
             let (found, backup) = connected.session.scheduled_backup(name.as_deref()).await?;
             output::say(format_args!(
@@ -108,12 +138,17 @@ pub(super) async fn restore(
         }
     };
     let intent = Intent::restore(backup).deleting_volumes(delete_volumes);
-    carry_out(global, project, Order::Change(intent)).await
+    carry_out(global, project, Order::Change(intent)).await?;
+    suggest(global, "status")
 }
 
-pub(super) async fn destroy(global: &Global, delete_volumes: bool) -> Result {
-    let intent = Intent::destroy().deleting_volumes(delete_volumes);
-    carry_out(global, global.project()?, Order::Destroy(intent)).await
+pub(super) async fn destroy(global: &Global, delete_volumes: bool, delete_images: bool) -> Result {
+    let intent = Intent::destroy()
+        .deleting_volumes(delete_volumes)
+        .deleting_images(delete_images);
+    carry_out(global, global.project()?, Order::Destroy(intent))
+        .await
+        .map(drop)
 }
 
 pub(super) async fn unlock(global: &Global) -> Result {
@@ -129,7 +164,7 @@ pub(super) async fn unlock(global: &Global) -> Result {
         ),
         None => "Nobody holds this cluster.\n".to_owned(),
     };
-    global.output.print(&json!({"holder": holder}), text)
+    global.report(&json!({"holder": holder}), text)
 }
 
 /// A rehearsal costs nothing, and a destroy needs no way in.
@@ -140,45 +175,50 @@ fn ensure_reachable(global: &Global, project: &Project, order: &Order) -> Result
     Ok(project.ensure_reachable()?)
 }
 
-async fn planned(session: &Session, order: &Order) -> Result<Plan> {
+async fn planned(global: &Global, session: &Session, order: &Order) -> Result<Plan> {
     let plan = match order {
         Order::Change(intent) | Order::Destroy(intent) => session.plan(intent.clone()).await?,
         Order::Saved(saved) => session.plan_saved(saved).await?,
     };
-    Ok(with_warnings(plan))
+    Ok(with_warnings(global, plan))
 }
 
-fn with_warnings(plan: Plan) -> Plan {
-    view::problems::show(&plan.report);
-    plan.warnings.iter().for_each(output::warning);
+fn with_warnings(global: &Global, plan: Plan) -> Plan {
+    global.warnings.show_report(&plan.report);
+    for warning in &plan.warnings {
+        if warning.code == WarningCode::Blocked && global.output == Form::Text {
+            global.warnings.record(warning);
+        } else {
+            global.warnings.show(warning);
+        }
+    }
     plan
 }
 
-async fn carry_out(global: &Global, project: Project, order: Order) -> Result {
+/// Returns the plan that was first approved.
+async fn carry_out(global: &Global, project: Project, order: Order) -> Result<Plan> {
     ensure_reachable(global, &project, &order)?;
-    let (progress, cancellation) = (Progress::new(), CancellationToken::new());
-    let listener = progress.clone();
-    let mut supervision = Supervision::default()
-        .on_event(move |event| listener.show(event))
-        .cancelled_by(cancellation.clone());
+    let cancellation = CancellationToken::new();
+    let mut supervision = Supervision::default().cancelled_by(cancellation.clone());
     if let Some(limit) = global.drain_timeout {
         supervision = supervision.draining_within(limit);
     }
     let was_exposed = project.exposed_secrets().is_some();
     let connected = global.connect(project, supervision).await?;
-    let session = &connected.session;
+    let (session, progress) = (&connected.session, &connected.progress);
 
-    let (mut plan, mut replans) = (planned(session, &order).await?, 0);
+    let (first, mut rest, mut replans) = (planned(global, session, &order).await?, None, 0);
     let outcome = loop {
+        let plan = rest.as_ref().unwrap_or(&first);
         match global.output {
-            Form::Text | Form::Markdown => output::print(view::plan::proposed(&plan))?,
-            Form::Json | Form::Terraform => output::say(view::plan::proposed(&plan)),
+            Form::Text | Form::Markdown => output::print(view::plan::proposed(plan))?,
+            Form::Json | Form::Terraform => output::say(view::plan::proposed(plan)),
         }
         if !plan.steps.is_empty() && !global.yes {
             confirm(connected.project.cluster().name(), &order)?;
         }
         progress.begin(plan.changes.len());
-        let outcome = execute(session, &plan, &progress, &cancellation).await;
+        let outcome = execute(session, plan, &cancellation).await;
         progress.end();
         // Where a forecast fell short, the rest is shown and approved as a plan of its own.
         let Err(Failure::Lifecycle(Error::Refused(Refusal::Unforeseen { step }))) = &outcome else {
@@ -188,41 +228,44 @@ async fn carry_out(global: &Global, project: Project, order: Order) -> Result {
         if matches!(order, Order::Saved(_)) || replans > MOST_REPLANS {
             break outcome;
         }
-        output::warning(format_args!(
-            "the forecast did not have the step `{step}`, so the rest is planned again"
-        ));
-        plan = planned(session, &Order::Change(plan.rest())).await?;
+        global.warn(
+            &connected.project,
+            WarningCode::Replanned,
+            format!("the forecast did not have the step `{step}`, so the rest is planned again"),
+        );
+        rest = Some(planned(global, session, &Order::Change(plan.rest())).await?);
     };
     if !was_exposed {
-        warn_of_exposed_secrets(&connected.project);
+        global.warn_of_exposed_secrets(&connected.project);
     }
     let outcome = outcome?;
     let data = WithRequests {
         result: &outcome,
         requests: session.requests(),
     };
-    global.output.print(
+    global.report(
         &data,
-        view::plan::done(&outcome, matches!(order, Order::Destroy(_))),
+        view::plan::done(&outcome, &first, matches!(order, Order::Destroy(_))),
     )?;
     if global.sandbox && global.output == Form::Text && !outcome.changes.is_empty() {
         output::print("This was a rehearsal in the sandbox: nothing real was made or changed.\n")?;
     }
-    Ok(())
+    Ok(first)
 }
 
 /// The first Ctrl-C lets what is under way finish. The second does not wait for it.
 async fn execute(
     session: &Session,
     plan: &Plan,
-    progress: &Progress,
     cancellation: &CancellationToken,
 ) -> Result<Outcome> {
     let mut stops = Stops::listen()?;
     let stopped_twice = async {
         stops.next().await;
         cancellation.cancel();
-        progress.warn("stopping: nothing new is started. Run the same command again to resume. Press Ctrl-C again to exit at once");
+        output::say(
+            "stopping: nothing new is started. Run the same command again to resume. Press Ctrl-C again to exit at once",
+        );
         stops.next().await;
     };
     tokio::select! {
@@ -240,6 +283,7 @@ fn confirm(cluster: &str, order: &Order) -> Result {
     if !io::stdin().is_terminal() {
         return Err(Failure::NoTerminal);
     }
+    activity::rest();
     let mut answer = String::new();
     write!(io::stderr(), "\n{verb} the cluster {cluster}? [y/N] ").map_err(Failure::System)?;
     io::stdin()

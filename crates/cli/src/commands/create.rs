@@ -83,14 +83,12 @@ pub(super) fn import(global: &Global, arguments: Import) -> Result {
     let files = made.keep();
 
     if let Some(project) = project {
-        view::problems::show(project.warnings());
+        global.warnings.show_report(project.warnings());
     }
-    view::notes::show_warnings(&imported.notes);
+    view::notes::show_warnings(&imported.notes, &global.warnings);
     let written: String = files.iter().map(|file| format!("Wrote {file}\n")).collect();
     let text = view::table::paragraphs(&[&view::notes::text(&imported.notes), &written]);
-    global
-        .output
-        .print(&json!({"files": files, "notes": imported.notes}), text)
+    global.report(&json!({"files": files, "notes": imported.notes}), text)
 }
 
 fn import_options(arguments: Import) -> keelwright_import::Options {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use keelwright_lifecycle::Supervision;
 use serde_json::json;
 
-use crate::arguments::Global;
+use crate::arguments::{Form, Global};
 use crate::failure::{Failure, Result};
-use crate::{output, view};
+use crate::warnings::without_warnings;
+use crate::{activity, view};
 use keelwright_lifecycle::Backup;
 use std::process::ExitCode;
 
@@ -16,8 +17,15 @@ pub(super) async fn status(global: &Global, check: bool) -> Result<ExitCode> {
         .connect(global.project()?, Supervision::default())
         .await?;
     let status = connected.session.status().await?;
-    status.warnings.iter().for_each(output::warning);
-    global.output.print(&status, view::status::text(&status))?;
+    // The text begins with the problems. A cron job or a script may see only stderr.
+    let has_text = global.output == Form::Text && !check;
+    for warning in &status.warnings {
+        if !(has_text && status.problems.contains(&warning.message)) {
+            global.warnings.show(warning);
+        }
+    }
+    let text = view::status::text(&status, &global.command_line("apply"));
+    global.report(&without_warnings(&status)?, text)?;
     Ok(if check && !status.problems.is_empty() {
         super::FOUND.into()
     } else {
@@ -32,13 +40,14 @@ pub(super) async fn backup(global: &Global, path: Option<PathBuf>) -> Result {
         return Err(Failure::Exists(path));
     }
     let connected = global.connect(project, Supervision::default()).await?;
+    activity::doing("saving a snapshot of etcd");
     let bytes = connected
         .session
         .backup()
         .await?
         .write(&connected.project, &path)?;
     let file = path.display().to_string();
-    global.output.print(
+    global.report(
         &json!({"file": file, "bytes": bytes}),
         format_args!("Saved {file} ({bytes} bytes).\n"),
     )

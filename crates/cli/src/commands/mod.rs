@@ -54,7 +54,10 @@ pub(crate) fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> 
         ))?,
         Command::Reboot { target } => online(change::run(global, Intent::reboot(target)))?,
         Command::Patch { target } => online(change::run(global, Intent::patch(target)))?,
-        Command::Destroy { delete_volumes } => online(change::destroy(global, delete_volumes))?,
+        Command::Destroy {
+            delete_volumes,
+            delete_images,
+        } => online(change::destroy(global, delete_volumes, delete_images))?,
         Command::Status { check } => return online(inspect::status(global, check)),
         Command::Backup { snapshot } => online(inspect::backup(global, snapshot))?,
         Command::Unlock => online(change::unlock(global))?,

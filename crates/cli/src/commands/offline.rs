@@ -11,9 +11,8 @@ use serde_json::json;
 use super::new_files::ignore;
 use crate::arguments::{Form, Global, Kubeconfig};
 use crate::failure::{Failure, Result};
-use crate::open::warn_of_exposed_secrets;
 use crate::output::{self, counted};
-use crate::view;
+use crate::{activity, view};
 
 pub(super) fn check(global: &Global) -> Result {
     let verdict = |valid: bool, report: &Report| json!({"valid": valid, "problems": view::problems::located(report)});
@@ -35,9 +34,10 @@ pub(super) fn check(global: &Global) -> Result {
         counted(cluster.nodes().len(), "node"),
         counted(cluster.pools().len(), "pool"),
     );
-    global
-        .output
-        .print(&verdict(true, project.warnings()), summary)
+    if !global.warnings.all().is_empty() {
+        output::say("To stop seeing a warning, list its code in the file's `acknowledge`.");
+    }
+    global.report(&verdict(true, project.warnings()), summary)
 }
 
 pub(super) fn show(global: &Global) -> Result {
@@ -60,7 +60,7 @@ pub(super) fn addresses(global: &Global, locked: bool, release: bool) -> Result 
     let report = ManuallyDrop::new(lock.addresses.report(project.cluster()));
     match global.output {
         Form::Text | Form::Markdown => output::print(view::addresses::text(&report)),
-        Form::Json => output::json(&*report),
+        Form::Json => global.report(&*report, ""),
         Form::Terraform => output::json(&report.flat()),
     }
 }
@@ -68,12 +68,13 @@ pub(super) fn addresses(global: &Global, locked: bool, release: bool) -> Result 
 pub(super) fn render(global: &Global, folder: &Path) -> Result {
     let project = global.project()?;
     let was_exposed = project.exposed_secrets().is_some();
+    activity::doing("rendering");
     let files = project.render(folder)?;
     let secret = files.iter().filter(|file| file.secret);
     let patterns: BTreeSet<String> = secret.map(|file| git_pattern(&file.path)).collect();
     ignore(folder, patterns.iter().map(String::as_str))?;
     if !was_exposed {
-        warn_of_exposed_secrets(&project);
+        global.warn_of_exposed_secrets(&project);
     }
     let line = |file: &Rendered| {
         let remarks = [
@@ -87,7 +88,7 @@ pub(super) fn render(global: &Global, folder: &Path) -> Result {
             .collect();
         format!("{}{remarks}\n", folder.join(&file.path).display())
     };
-    global.output.print(
+    global.report(
         &json!({"files": files}),
         files.iter().map(line).collect::<String>(),
     )?;
@@ -121,7 +122,7 @@ pub(super) fn kubeconfig(global: &Global, arguments: Kubeconfig) -> Result {
             })?;
         let context = project.merge_kubeconfig(&grant, &file)?;
         let file = file.display().to_string();
-        return global.output.print(
+        return global.report(
             &json!({"file": file, "context": context}),
             format_args!("{file} now has the context {context}.\n"),
         );

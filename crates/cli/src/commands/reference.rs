@@ -2,26 +2,23 @@
 
 use std::path::Path;
 
-use clap::CommandFactory;
-
-use crate::arguments::Arguments;
 use crate::failure::{Failure, Result};
-use crate::output;
+use crate::{help, output};
 
 pub(super) fn completions(shell: clap_complete::Shell) -> Result {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "keelwright", &mut script);
+    clap_complete::generate(shell, &mut help::command(), "keelwright", &mut script);
     output::print(String::from_utf8_lossy(&script))
 }
 
 pub(super) fn manual(folder: Option<&Path>) -> Result {
     if let Some(folder) = folder {
         let written = std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder));
+            .and_then(|()| clap_mangen::generate_to(help::command(), folder));
         return written.map_err(Failure::writing(folder));
     }
     let mut page = Vec::new();
-    clap_mangen::Man::new(Arguments::command())
+    clap_mangen::Man::new(help::command())
         .render(&mut page)
         .map_err(Failure::System)?;
     output::print(String::from_utf8_lossy(&page))

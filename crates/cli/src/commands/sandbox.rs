@@ -73,6 +73,7 @@ async fn serve(global: &Global, sandbox: &Sandbox) -> Result {
             output::print(format_args!("export {name}={value}\n"))?;
         }
     }
+    crate::activity::rest();
     output::say("Serving the sandbox on loopback. Press Ctrl-C to stop.");
     stops.next().await;
     Ok(())

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use keelwright_lifecycle::Plan;
+use keelwright_lifecycle::{Plan, Warning};
 
 use crate::output::counted;
 
-pub(crate) fn plan(plan: &Plan) -> impl fmt::Display {
+pub(crate) fn plan(plan: &Plan, warnings: &[Warning]) -> impl fmt::Display {
     fmt::from_fn(move |f| {
         writeln!(f, "### Plan for {}\n", plan.world().name)?;
         // A forge colours a line of a diff by its first character.
@@ -14,11 +14,13 @@ pub(crate) fn plan(plan: &Plan) -> impl fmt::Display {
             anstream::adapter::strip_str(&super::plan::proposed(plan).to_string()).to_string();
         let lines = text.lines().map(|it| it.strip_prefix("  ").unwrap_or(it));
         fenced(f, "diff", lines)?;
-        let of_provider = plan.report.problems().iter().map(ToString::to_string);
-        let warnings = Vec::from_iter(of_provider.chain(plan.warnings.iter().cloned()));
         if !warnings.is_empty() {
             writeln!(f, "\n**Warnings**\n")?;
-            fenced(f, "text", warnings)?;
+            fenced(
+                f,
+                "text",
+                warnings.iter().map(|it| format!("{}: {it}", it.code)),
+            )?;
         }
         if !plan.steps.is_empty() {
             let count = counted(plan.steps.len(), "step");

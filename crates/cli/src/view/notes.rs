@@ -1,9 +1,10 @@
 //! What an import left out, filled in, or warns of.
 
 use keelwright_import::{Note, NoteKind};
+use keelwright_model::WarningCode;
 
 use super::table::{Table, paragraphs};
-use crate::output;
+use crate::warnings::Warnings;
 
 pub(crate) fn text(notes: &[Note]) -> String {
     let rows = |kind| {
@@ -19,11 +20,11 @@ pub(crate) fn text(notes: &[Note]) -> String {
     ])
 }
 
-pub(crate) fn show_warnings(notes: &[Note]) {
+pub(crate) fn show_warnings(notes: &[Note], warnings: &Warnings) {
     for note in notes.iter().filter(|note| note.kind == NoteKind::Warning) {
-        match note.setting.as_str() {
-            "" => output::warning(&note.message),
-            setting => output::warning(format_args!("{setting}: {}", note.message)),
-        }
+        warnings.show(&WarningCode::Imported.saying(match note.setting.as_str() {
+            "" => note.message.clone(),
+            setting => format!("{setting}: {}", note.message),
+        }));
     }
 }

@@ -2,7 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use keelwright_lifecycle::Report;
-use keelwright_model::Problem;
+use keelwright_model::{Problem, WarningCode};
 use serde::Serialize;
 
 use crate::output::{self, counted};
@@ -29,9 +29,13 @@ pub(crate) fn located(report: &Report) -> Vec<Located<'_>> {
     report.problems().iter().map(locate).collect()
 }
 
+pub(crate) fn show_one(report: &Report, problem: &Problem) {
+    output::say(format_args!("{}\n", drawn(report, problem)));
+}
+
 pub(crate) fn show(report: &Report) {
     for problem in report.problems() {
-        output::say(format_args!("{}\n", drawn(report, problem)));
+        show_one(report, problem);
     }
     let errors = report
         .problems()
@@ -55,7 +59,17 @@ fn drawn(report: &Report, problem: &Problem) -> String {
     } else {
         Level::WARNING
     };
-    let title = level.primary_title(&problem.cause);
+    let code = problem.code.map(WarningCode::as_str);
+    // The renderer indents what follows a line break by the width of the label.
+    let fitted =
+        |text: &str, label: usize| output::wrapped(text, output::message_width() - label, "", "");
+    let mut title = level.primary_title(fitted(
+        &problem.cause,
+        "warning[]: ".len() + code.map_or(0, str::len),
+    ));
+    if let Some(code) = code {
+        title = title.id(code);
+    }
     let group = match report.source().line(&at) {
         Some((start, line)) => {
             let [from, to] = [at.span.start, at.span.end]
@@ -71,6 +85,8 @@ fn drawn(report: &Report, problem: &Problem) -> String {
         }
         None => title.element(Origin::path(file).line(at.line).char_column(at.column)),
     };
-    let fix = Level::HELP.with_name("fix").message(&problem.fix);
+    let fix = Level::HELP
+        .with_name("fix")
+        .message(fitted(&problem.fix, "1234 = fix: ".len()));
     Renderer::styled().render(&[group.element(fix)])
 }

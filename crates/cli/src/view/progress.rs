@@ -1,103 +1,107 @@
-//! A run's events: a bar on a terminal, and plain lines elsewhere.
+//! A run's events: a line for each, and what is under way for [`activity`].
 
 use std::collections::BTreeSet;
-use std::io::IsTerminal;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use keelwright_lifecycle::{Change, Event};
 
-use crate::output::{self, BAD, DIM, GOOD, joined};
-
-const TICK: Duration = Duration::from_millis(120);
+use crate::activity;
+use crate::output::{self, BAD, DIM, GOOD};
+use crate::warnings::Warnings;
 
 #[derive(Clone)]
 pub(crate) struct Progress {
-    bar: ProgressBar,
-    running: Arc<Mutex<BTreeSet<String>>>,
+    warnings: Warnings,
+    work: Arc<Mutex<Work>>,
+}
+
+#[derive(Default)]
+struct Work {
+    running: BTreeSet<String>,
+    ended: usize,
+    planned: usize,
 }
 
 impl Progress {
-    /// The bar stays hidden until [`Self::begin`].
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(warnings: Warnings) -> Self {
         Self {
-            bar: ProgressBar::hidden(),
-            running: Arc::default(),
+            warnings,
+            work: Arc::default(),
         }
     }
 
-    pub(crate) fn begin(&self, changes: usize) {
-        if changes == 0 || !std::io::stderr().is_terminal() {
-            return;
-        }
-        if let Ok(style) =
-            ProgressStyle::with_template("{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}")
-        {
-            self.bar.set_style(style.progress_chars("=> "));
-        }
-        self.bar.set_length(changes as u64);
-        self.bar.reset_elapsed();
-        self.bar.set_draw_target(ProgressDrawTarget::stderr());
-        self.bar.enable_steady_tick(TICK);
+    fn work(&self) -> MutexGuard<'_, Work> {
+        self.work.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn begin(&self, planned: usize) {
+        *self.work() = Work {
+            planned,
+            ..Work::default()
+        };
+        activity::doing("taking the hold on the cluster");
     }
 
     pub(crate) fn end(&self) {
-        self.bar.finish_and_clear();
-    }
-
-    pub(crate) fn warn(&self, message: &str) {
-        self.bar.suspend(|| output::warning(message));
+        activity::count(None);
     }
 
     pub(crate) fn show(&self, event: Event) {
         match event {
             Event::Started(change) => {
                 self.track(&change, true);
-                self.unless_drawn(&format!("started {change}"));
+                log(&format!("started {change}"));
             }
             Event::Finished(change, took) => {
                 self.track(&change, false);
-                self.say(&format!(
-                    "{GOOD}done{GOOD:#}    {change} {DIM}({:.1}s){DIM:#}",
-                    took.as_secs_f64()
+                let took = took.as_secs_f64();
+                output::say(format_args!(
+                    "{GOOD}done{GOOD:#}    {change} {DIM}({took:.1}s){DIM:#}"
                 ));
             }
             Event::Failed(change) => {
                 self.track(&change, false);
-                self.say(&format!("{BAD}failed{BAD:#}  {change}"));
+                output::say(format_args!("{BAD}failed{BAD:#}  {change}"));
             }
-            Event::Retrying(change, reason) => self.say(&format!("retry   {change}: {reason}")),
+            Event::Retrying(change, reason) => {
+                output::say(format_args!("retry   {change}: {reason}"))
+            }
             Event::Step(step) => {
-                self.unless_drawn(&format!("        {step}"));
-                self.bar.set_message(step);
+                log(&format!("        {step}"));
+                activity::doing(step);
             }
-            Event::Warning(message) => self.warn(&message),
+            Event::Reading(what) => activity::doing(format!("reading {what}")),
+            Event::Connected => activity::rest(),
+            Event::Warning(warning) => self.warnings.show(&warning),
             Event::Saved(path) => {
-                self.say(&format!("saved   a snapshot of etcd as {}", path.display()))
+                output::say(format_args!(
+                    "saved   a snapshot of etcd as {}",
+                    path.display()
+                ));
             }
             _ => {}
         }
     }
 
     fn track(&self, change: &Change, is_running: bool) {
-        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut work = self.work();
         if is_running {
-            running.insert(change.to_string());
+            work.running.insert(change.to_string());
         } else {
-            running.remove(&change.to_string());
-            self.bar.inc(1);
+            work.running.remove(&change.to_string());
+            work.ended += 1;
         }
-        self.bar.set_message(joined(running.iter().take(8)));
+        activity::count(Some((work.ended, work.planned)));
+        activity::doing(match (work.running.first(), work.running.len()) {
+            (None, _) => "going on to the next step".to_owned(),
+            (Some(only), 1) => only.clone(),
+            (Some(first), count) => format!("{first} and {} more", count - 1),
+        });
     }
+}
 
-    fn say(&self, line: &str) {
-        self.bar.suspend(|| output::say(line));
-    }
-
-    fn unless_drawn(&self, line: &str) {
-        if self.bar.is_hidden() {
-            output::say(line);
-        }
+fn log(line: &str) {
+    if activity::is_logged() {
+        output::say(line);
     }
 }

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use crate::output::BOLD;
+use crate::output::{self, BOLD};
 
 /// A table with no rows shows nothing.
 pub(crate) struct Table<const N: usize> {
     heading: [String; N],
     rows: Vec<[String; N]>,
+    wraps: bool,
 }
 
 impl<const N: usize> Table<N> {
@@ -15,6 +16,15 @@ impl<const N: usize> Table<N> {
         Self {
             heading: heading.map(str::to_owned),
             rows: rows.into_iter().collect(),
+            wraps: false,
+        }
+    }
+
+    /// Keeps to the width, by going on in the last column of further lines.
+    pub(crate) fn wrapping(self) -> Self {
+        Self {
+            wraps: true,
+            ..self
         }
     }
 }
@@ -36,7 +46,13 @@ impl<const N: usize> fmt::Display for Table<N> {
                 .zip(widths)
                 .map(|(cell, width)| format!("{cell:width$}  "))
                 .collect();
-            cells.trim_end().to_owned()
+            let indent = widths.iter().rev().skip(1).map(|it| it + 2).sum();
+            let width = if self.wraps {
+                output::width()
+            } else {
+                usize::MAX
+            };
+            output::wrapped(cells.trim_end(), width, "", &" ".repeat(indent))
         };
         writeln!(f, "{BOLD}{}{BOLD:#}", line(&self.heading))?;
         self.rows

@@ -10,6 +10,7 @@ mod kubeconfig;
 mod saved_plans;
 mod secrets;
 mod stopping;
+mod terminal;
 mod upkeep;
 
 use std::fs;

@@ -62,7 +62,7 @@ fn markdown_is_a_diff_and_the_steps() {
     let page = folder.ok("plan --sandbox -o markdown");
     let parts = [
         "### Plan for demo\n\n```diff\n",
-        "\n+ create  machine",
+        "\n+ create  demo-control-01",
         "<details>",
         "\nfound node demo-control-01\n",
     ];

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use keelwright_model::Cni;
+use keelwright_model::{Cni, WarningCode};
 
 use super::Executor;
 use crate::kube::Api;
@@ -92,7 +92,7 @@ impl Executor<'_> {
         let limit = minutes(if has_cni { 15 } else { 2 });
         match cx.waiter.until("the nodes to be Ready", limit, ready).await {
             Err(Error::TimedOut { last_seen, .. }) if !has_cni => {
-                cx.warn(format!("{last_seen}. With `addons.cni: none`, nodes turn Ready once you install a network plugin"));
+                cx.warn(WarningCode::NoNetworkPlugin, format!("{last_seen}. With `addons.cni: none`, nodes turn Ready once you install a network plugin"));
                 Ok(false)
             }
             Err(error) => {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use keelwright_model::WarningCode;
 use keelwright_planner::{Cause, Drift, Operation, Step};
 
 use super::Executor;
@@ -223,7 +224,8 @@ impl<'a> Executor<'a> {
             Err(error) if !matches!(error, Error::Interrupted) => {
                 let error = error.to_string();
                 let cause = error.lines().next().unwrap_or_default();
-                self.cx.warn(format!("{otherwise}: {cause}"));
+                self.cx
+                    .warn(WarningCode::StepSkipped, format!("{otherwise}: {cause}"));
                 Ok(())
             }
             outcome => outcome,

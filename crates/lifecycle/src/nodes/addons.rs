@@ -1,8 +1,8 @@
 //! Installing, upgrading and removing add-ons, and the cluster's own record of which it has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_planner::{self as planner, Release};
+use keelwright_planner::{self as planner, Reason, Release};
 use keelwright_providers::Provider;
 use keelwright_render::Addon;
 use secrecy::ExposeSecret;
@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::ledger::Ledger;
 use super::manifests;
+use super::values::{self, HIDDEN, UNSET};
 use crate::kube::{Condition, Job, Kube, met, object_path};
 use crate::reach::Context;
 use crate::wait::{Poll, minutes};
@@ -28,6 +29,50 @@ struct Installed {
     /// Helm has done its part, and the pods have not been seen ready yet.
     #[serde(default)]
     starting: bool,
+    /// Its values as a later plan may show them, unless there were too many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    values: Option<Values>,
+}
+
+/// By dotted key. One that may be secret is [`HIDDEN`], followed by a keyed digest.
+type Values = BTreeMap<String, String>;
+
+/// For all add-ons together. A ConfigMap holds 1 MiB.
+const VALUES_BYTES: usize = 256 << 10;
+
+fn public_values(cx: &Context, addon: &Addon) -> Result<Values> {
+    let (secrets, redact) = (cx.secrets()?, |text: &str| cx.project.redacted(text));
+    let leaves = values::leaves(&addon.values, values::Takes::Secrets).into_iter();
+    let leaves = leaves.map(|(key, leaf)| {
+        let hidden = || {
+            format!(
+                "{HIDDEN}{:.8}",
+                secrets.keyed_digest(&format!("{key}={leaf}"))
+            )
+        };
+        (
+            redact(&key),
+            values::shown(&key, &leaf, redact).unwrap_or_else(hidden),
+        )
+    });
+    Ok(leaves.collect())
+}
+
+fn changed_values(old: &Values, new: &Values) -> Vec<Reason> {
+    let shown = |value: Option<&String>| match value {
+        Some(value) if value.starts_with(HIDDEN) => HIDDEN.to_owned(),
+        value => value.map_or(UNSET, String::as_str).to_owned(),
+    };
+    let keys = BTreeSet::from_iter(old.keys().chain(new.keys())).into_iter();
+    keys.filter(|key| old.get(*key) != new.get(*key))
+        .map(|key| {
+            Reason::new(
+                format!("values.{}", key.escape_debug()),
+                Some(shown(old.get(key))),
+                shown(new.get(key)),
+            )
+        })
+        .collect()
 }
 
 fn wanted(cx: &Context, provider: &dyn Provider) -> Result<Vec<Addon>> {
@@ -76,9 +121,19 @@ pub(crate) async fn observe(
     };
     let wanted = wanted(cx, provider)?.into_iter().map(|addon| {
         let entry = installed.remove(&addon.name);
-        describe(addon.name.clone(), Some(addon), entry)
+        let outdated = entry
+            .as_ref()
+            .filter(|it| it.digest.as_ref().is_some_and(|it| *it != addon.digest));
+        let reasons = match outdated.and_then(|it| it.values.as_ref()) {
+            Some(old) => changed_values(old, &public_values(cx, &addon)?),
+            None => Vec::new(),
+        };
+        Ok(planner::Addon {
+            reasons,
+            ..describe(addon.name.clone(), Some(addon), entry)
+        })
     });
-    let mut addons: Vec<_> = wanted.collect();
+    let mut addons = wanted.collect::<Result<Vec<_>>>()?;
     // After the charts that define their kinds, and before those that are about to stop serving them.
     addons.extend(Box::pin(manifests::observe(cx, api)).await?);
     addons.extend((installed.into_iter()).map(|(name, it)| describe(name, None, Some(it))));
@@ -94,7 +149,9 @@ pub(crate) async fn install(
     api: &Kube<'_>,
     name: &str,
 ) -> Result<()> {
-    let addon = wanted(cx, provider)?.into_iter().find(|it| it.name == name);
+    let addons = wanted(cx, provider)?;
+    let room = VALUES_BYTES / addons.len().max(1);
+    let addon = addons.into_iter().find(|it| it.name == name);
     let addon =
         addon.ok_or_else(|| Error::unexpected(name, "the cluster file has no such add-on"))?;
     let mut entry = Installed {
@@ -102,6 +159,8 @@ pub(crate) async fn install(
         version: addon.version.clone(),
         digest: None,
         starting: true,
+        values: Some(public_values(cx, &addon)?)
+            .filter(|it| serde_json::json!(it).to_string().len() <= room),
     };
     // Noted first, so that one which is dropped from the file half installed is still removed.
     LEDGER.write(cx, api, &addon.name, Some(&entry)).await?;
@@ -208,19 +267,40 @@ pub(crate) async fn await_pods(cx: &Context, api: &Kube<'_>, can_run: bool) -> R
     Ok(())
 }
 
-/// What the add-ons' workloads lack, each with the add-on's name.
-pub(crate) async fn troubles(api: &Kube<'_>) -> Result<Vec<String>> {
-    let mut troubles = Vec::new();
+/// An add-on as it runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct AddonStatus {
+    /// Its release's name.
+    pub name: String,
+    /// Its release's namespace.
+    pub namespace: String,
+    /// Its chart's version.
+    pub version: String,
+    /// Whether it is installed, and its workloads have their pods.
+    pub ready: bool,
+    /// What it lacks otherwise.
+    pub problem: Option<String>,
+}
+
+pub(crate) async fn status(api: &Kube<'_>) -> Result<Vec<AddonStatus>> {
+    let mut addons = Vec::new();
     for (name, entry) in LEDGER.read::<Installed>(api).await? {
         let workloads = api.workloads_of(&name, &entry.namespace).await?;
         let unfinished = entry
             .digest
             .is_none()
             .then(|| "its installation has not succeeded".to_owned());
-        let trouble = unfinished.or_else(|| workloads.iter().find_map(|it| it.lack(0)));
-        troubles.extend(trouble.map(|it| format!("the add-on {name} is not well: {it}")));
+        let problem = unfinished.or_else(|| workloads.iter().find_map(|it| it.lack(0)));
+        addons.push(AddonStatus {
+            name,
+            namespace: entry.namespace,
+            version: entry.version,
+            ready: problem.is_none(),
+            problem,
+        });
     }
-    Ok(troubles)
+    Ok(addons)
 }
 
 /// The user's values may have renamed the object, or left it out.

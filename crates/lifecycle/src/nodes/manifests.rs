@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_planner::{Addon, Installed, Reason, Release};
+use keelwright_model::WarningCode;
+use keelwright_planner::{Addon, Drift, Effect, Installed, Reason, Release};
 use keelwright_render::{Object, ObjectName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::ledger::Ledger;
+use super::values::{Takes, explained};
 use crate::kube::Kube;
 use crate::reach::Context;
 use crate::wait::{GLANCE, Poll, minutes};
@@ -78,12 +80,9 @@ pub(super) async fn observe(cx: &Context, api: Option<&Kube<'_>>) -> Result<Vec<
         let digest = applied.remove(&name).and_then(|it| it.digest);
         if let (Some(api), Some(digest)) = (api, digest) {
             let look = || drift(cx, api, object);
-            if let Some(fields) = cx.waiter.retry(&name, GLANCE, look).await? {
-                addon.reasons = fields
-                    .iter()
-                    .map(|it| Reason::new(it, None, "differs"))
-                    .collect();
-                if fields.is_empty() && digest != object.digest {
+            if let Some(reasons) = cx.waiter.retry(&name, GLANCE, look).await? {
+                addon.reasons = reasons;
+                if addon.reasons.is_empty() && digest != object.digest {
                     addon.reasons.push(Reason::new("manifest", None, "differs"));
                 }
                 let state = if addon.reasons.is_empty() {
@@ -113,7 +112,7 @@ pub(super) async fn observe(cx: &Context, api: Option<&Kube<'_>>) -> Result<Vec<
 
 /// The fields that applying an object would change, or none if it is gone. The server is asked,
 /// since it alone knows the defaults and the spellings that mean the same.
-async fn drift(cx: &Context, api: &Kube<'_>, object: &Object) -> Result<Option<BTreeSet<String>>> {
+async fn drift(cx: &Context, api: &Kube<'_>, object: &Object) -> Result<Option<Vec<Reason>>> {
     let Some((path, before)) = api.find(&object.name).await? else {
         return Ok(None);
     };
@@ -121,11 +120,14 @@ async fn drift(cx: &Context, api: &Kube<'_>, object: &Object) -> Result<Option<B
         Ok(wanted) => wanted,
         // A webhook that is down must not keep a plan from mending the cluster.
         Err(Error::Kubernetes { message, .. }) => {
-            cx.warn(format!(
-                "{} cannot be compared with its manifest: {message}",
-                object.name
-            ));
-            return Ok(Some(BTreeSet::new()));
+            cx.warn(
+                WarningCode::ManifestNotCompared,
+                format!(
+                    "{} cannot be compared with its manifest: {message}",
+                    object.name
+                ),
+            );
+            return Ok(Some(Vec::new()));
         }
         Err(error) => return Err(error),
     };
@@ -133,16 +135,28 @@ async fn drift(cx: &Context, api: &Kube<'_>, object: &Object) -> Result<Option<B
     if !fields.is_empty() {
         // A controller may have written between the two requests.
         let after = api.get::<Value>(&path).await?.unwrap_or_default();
-        fields = &fields & &differences(&after, &wanted, &[]);
+        let lasting = differences(&after, &wanted, &[]);
+        fields.retain(|field, _| lasting.contains_key(field));
     }
-    Ok(Some(fields))
+    let reasons = fields.into_iter().map(|(field, values)| {
+        let drift = Drift::new(field, Effect::Live);
+        Reason::from(&match object.name.is_core("Secret") {
+            true => drift,
+            false => explained(&cx.project, drift, values, Takes::Secrets),
+        })
+    });
+    Ok(Some(reasons.collect()))
 }
 
-/// By key and never by value.
-fn differences(live: &Value, wanted: &Value, path: &[&str]) -> BTreeSet<String> {
+/// The live and the wanted value of each field that differs.
+fn differences<'a>(
+    live: &'a Value,
+    wanted: &'a Value,
+    path: &[&str],
+) -> BTreeMap<String, [&'a Value; 2]> {
     let field = path.join(".");
     match (live, wanted) {
-        _ if live == wanted || BOOKKEEPING.contains(&field.as_str()) => BTreeSet::new(),
+        _ if live == wanted || BOOKKEEPING.contains(&field.as_str()) => BTreeMap::new(),
         (Value::Object(one), Value::Object(other)) if path.len() < DEPTH => {
             let keys = BTreeSet::from_iter(one.keys().chain(other.keys())).into_iter();
             keys.flat_map(|key| {
@@ -150,7 +164,7 @@ fn differences(live: &Value, wanted: &Value, path: &[&str]) -> BTreeSet<String> 
             })
             .collect()
         }
-        _ => [field].into(),
+        _ => [(field, [live, wanted])].into(),
     }
 }
 

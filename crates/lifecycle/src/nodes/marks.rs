@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::DistributionKind;
 use keelwright_model::Node;
+use keelwright_planner::Reason;
 use serde_json::{Value, json};
 
 use crate::kube::{NodeObject, Taint};
@@ -34,8 +35,8 @@ pub(crate) struct Marks {
 
 #[derive(Debug)]
 pub(crate) struct Correction {
-    /// Which of `labels` and `taints` differ.
-    pub(crate) fields: Vec<&'static str>,
+    /// How `labels` and `taints` differ.
+    pub(crate) reasons: Vec<Reason>,
     /// A merge patch, refused if the node has changed since it was read.
     pub(crate) patch: Value,
 }
@@ -128,17 +129,19 @@ impl Marks {
                 .any(|taint| identity(taint) == identity(wanted) && taint.value == wanted.value)
         };
 
-        let differences = [
-            ("labels", !labels.is_empty() || old_labels != new_labels),
-            (
-                "taints",
-                !self.taints.iter().all(is_set) || old_taints != new_taints,
-            ),
-        ];
-        let fields: Vec<_> = differences
-            .into_iter()
-            .filter_map(|(field, differs)| differs.then_some(field))
-            .collect();
+        let old = labels
+            .keys()
+            .filter_map(|key| Some(format!("{key}={}", node.metadata.labels.get(*key)?)));
+        let new = labels
+            .iter()
+            .filter_map(|(key, value)| Some(format!("{key}={}", (*value)?)));
+        let of_labels = (!labels.is_empty() || old_labels != new_labels)
+            .then(|| reason("labels", old.collect(), new.collect()));
+        let before = BTreeSet::from_iter(node.spec.taints.iter().map(written));
+        let after = BTreeSet::from_iter(taints.iter().copied().map(written));
+        let of_taints = (!self.taints.iter().all(is_set) || old_taints != new_taints)
+            .then(|| reason("taints", &before - &after, &after - &before));
+        let reasons = Vec::from_iter(of_labels.into_iter().chain(of_taints));
         let record =
             |keys: BTreeSet<String>| (!keys.is_empty()).then(|| Vec::from_iter(keys).join(","));
         let patch = json!({
@@ -149,7 +152,26 @@ impl Marks {
             },
             "spec": {"taints": taints},
         });
-        (!fields.is_empty() || !node.was_joined_by_us()).then_some(Correction { fields, patch })
+        (!reasons.is_empty() || !node.was_joined_by_us()).then_some(Correction { reasons, patch })
+    }
+}
+
+/// With no values, only our record of them is out of date.
+fn reason(field: &str, old: BTreeSet<String>, new: BTreeSet<String>) -> Reason {
+    if old == new {
+        return Reason::new(field, None, "are recorded as the cluster file's");
+    }
+    let [from, to] = [old, new].map(|items| match items.is_empty() {
+        true => super::values::UNSET.to_owned(),
+        false => Vec::from_iter(items).join(", "),
+    });
+    Reason::new(field, Some(from), to)
+}
+
+fn written(taint: &Taint) -> String {
+    match taint.value.as_str() {
+        "" => identity(taint),
+        value => format!("{}={value}:{}", taint.key, taint.effect),
     }
 }
 
@@ -193,7 +215,10 @@ mod tests {
     #[test]
     fn a_changed_value_is_corrected() {
         let correction = marks("2").correction(&node()).unwrap();
-        assert_eq!(correction.fields, ["labels"]);
+        assert_eq!(
+            Vec::from_iter(correction.reasons.iter().map(|it| &it.field)),
+            ["labels"]
+        );
         assert_eq!(correction.patch["metadata"]["labels"], json!({"ours": "2"}));
     }
 

@@ -22,6 +22,7 @@ pub(crate) mod openshift;
 pub(crate) mod rotation;
 mod talos;
 pub(crate) mod upkeep;
+mod values;
 
 use std::sync::Arc;
 

@@ -34,7 +34,8 @@ impl<'a> Cloud<'a> {
             Goal::Destroy => providers::Goal::DESTROY,
             _ => providers::Goal::APPLY,
         };
-        let goal = goal.deleting_volumes(intent.delete_volumes);
+        let mut goal = goal.deleting_volumes(intent.delete_volumes);
+        goal.delete_images = intent.delete_images;
         let mut survey = engine.survey(cx.blueprint(needs.clone()), goal).await?;
         let changes = Vec::from_iter(survey.changes().iter().map(shown));
         if first_boot::recognise(cx, &needs, &changes)? {

@@ -226,12 +226,12 @@ impl<'a> Observer<'a> {
     fn registration(&self, object: &NodeObject) -> Registration {
         let wanted = self.cx.cluster().node(&object.metadata.name);
         let correction = wanted.and_then(|node| Marks::of(self.cx, node).correction(object));
-        let marks = correction.into_iter().flat_map(|it| it.fields);
+        let marks = correction.into_iter().flat_map(|it| it.reasons);
         Registration {
             readiness: object.readiness(),
             trouble: self.inheritance(object).or_else(|| object.trouble()),
             cordoned: object.is_cordoned_by_us(),
-            marks: marks.map(str::to_owned).collect(),
+            marks: marks.collect(),
         }
     }
 

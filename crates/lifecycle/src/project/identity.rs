@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use keelwright_model::{Cluster, DistributionKind, Problem, ProviderKind, limits};
+use keelwright_model::{Cluster, DistributionKind, Problem, ProviderKind, WarningCode, limits};
 use keelwright_netplan::{Lock, Mismatch};
 
 use super::{Project, Store, disk};
@@ -37,7 +37,7 @@ pub(super) fn judge(store: &Store, cluster: &Cluster, lock: &Lock, mismatch: &Mi
         )
     } else if !lock.is_built() && !has_keys {
         let fix = "nothing was built from that lock, and a new one takes its place";
-        return Problem::warning(key, cause, fix);
+        return Problem::warning(WarningCode::LockReplaced, key, cause, fix);
     } else if store.rehearsed().is_some() {
         RESET.to_owned()
     } else if lock.is_built() {

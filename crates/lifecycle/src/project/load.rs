@@ -74,6 +74,7 @@ pub(super) fn open(store: Store, read: Read, installer_files: Option<&Path>) -> 
     if problems.iter().any(Problem::is_error) {
         return Err(invalid(problems));
     }
+    problems.retain(|it| cluster.heeds(it));
     Ok(Project {
         cluster,
         attachments,

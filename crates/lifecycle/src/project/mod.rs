@@ -160,7 +160,8 @@ impl Project {
         Error::Invalid(Box::new(self.report(problems)))
     }
 
-    pub(crate) fn report(&self, problems: Vec<Problem>) -> Report {
+    pub(crate) fn report(&self, mut problems: Vec<Problem>) -> Report {
+        problems.retain(|it| self.cluster.heeds(it));
         self.warnings.with_problems(problems)
     }
 

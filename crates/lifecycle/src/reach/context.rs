@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use keelwright_model::{Attachments, Cluster};
+use keelwright_model::{Attachments, Cluster, WarningCode};
 use keelwright_netplan::Lock;
 use keelwright_pki::Secrets;
 use keelwright_providers::{Blueprint, Connection, Needs};
@@ -256,8 +256,12 @@ impl Context {
         self.tell(Event::Step(text.into()));
     }
 
-    pub(crate) fn warn(&self, text: impl Into<String>) {
-        self.tell(Event::Warning(self.project.redacted(&text.into())));
+    pub(crate) fn warn(&self, code: WarningCode, text: impl Into<String>) {
+        if !self.cluster().acknowledges(code) {
+            self.tell(Event::Warning(
+                code.saying(self.project.redacted(&text.into())),
+            ));
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use keelwright_model::WarningCode;
 use keelwright_providers::Hold;
 use serde::Deserialize;
 use serde_json::json;
@@ -47,7 +48,7 @@ impl<'a> ApiHold<'a> {
         match cx.waiter.retry("the API", patience, claim).await {
             Err(Error::TimedOut { last_seen, .. }) => {
                 if is_founded {
-                    cx.warn(format!(
+                    cx.warn(WarningCode::NotHeld, format!(
                         "the cluster is not held against other operators until its API answers: {last_seen}"
                     ));
                 }
@@ -87,9 +88,10 @@ impl<'a> ApiHold<'a> {
         // The hold of a cluster that has been destroyed has gone with it.
         let may_remain = self.is_taken.load(Ordering::SeqCst) && cx.lock().founded;
         if let (true, Err(error)) = (may_remain, cleared) {
-            cx.warn(format!(
-                "the cluster may still be held, which `keelwright unlock` clears: {error}"
-            ));
+            cx.warn(
+                WarningCode::StillHeld,
+                format!("the cluster may still be held, which `keelwright unlock` clears: {error}"),
+            );
         }
     }
 

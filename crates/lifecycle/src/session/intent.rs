@@ -79,4 +79,11 @@ impl Intent {
         self.aim.delete_volumes = delete_volumes;
         self
     }
+
+    /// Sets whether the cached images that this cluster no longer needs are deleted.
+    #[must_use]
+    pub fn deleting_images(mut self, delete_images: bool) -> Self {
+        self.aim.delete_images = delete_images;
+        self
+    }
 }

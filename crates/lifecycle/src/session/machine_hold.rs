@@ -3,6 +3,7 @@
 //! A link is made with its content, and only if there is none, in one step. All runs take the
 //! control planes in the same order, so of two that can use any one of them, exactly one goes on.
 
+use keelwright_model::WarningCode;
 use keelwright_providers::Hold;
 
 use crate::reach::Host;
@@ -52,7 +53,10 @@ impl<'a> MachineHold<'a> {
                         error => error.to_string(),
                     };
                     let name = &keeper.name;
-                    cx.warn(format!("{name} is not held against other operators: {why}"));
+                    cx.warn(
+                        WarningCode::NotHeld,
+                        format!("{name} is not held against other operators: {why}"),
+                    );
                 }
             }
         }
@@ -64,10 +68,13 @@ impl<'a> MachineHold<'a> {
         let results = self.clear(|found| found.token == hold.token).await;
         for (keeper, result) in self.keepers.iter().zip(results) {
             if let (true, Err(error)) = (self.is_taken, result) {
-                self.cx.warn(format!(
-                    "{} may still be held, which `keelwright unlock` clears: {error}",
-                    keeper.name
-                ));
+                self.cx.warn(
+                    WarningCode::StillHeld,
+                    format!(
+                        "{} may still be held, which `keelwright unlock` clears: {error}",
+                        keeper.name
+                    ),
+                );
             }
         }
     }

@@ -5,6 +5,7 @@ mod backup;
 mod hold;
 mod intent;
 mod machine_hold;
+mod machines;
 mod outputs;
 mod plan;
 mod recover;
@@ -15,16 +16,19 @@ mod supervision;
 
 use std::sync::{Arc, Mutex};
 
+use keelwright_model::WarningCode;
 use keelwright_providers::{Connection, Engine, Goal, Needs, Provider};
 
 pub use self::backup::BackupStatus;
 pub use self::hold::Holder;
 pub use self::intent::Intent;
+pub use self::machines::MachineSummary;
 pub use self::plan::{Outcome, Plan};
 pub use self::saved::SavedPlan;
 pub use self::shell::{Shell, Terminal};
 pub use self::status::{CertificateStatus, NodeStatus, Status};
 pub use self::supervision::Supervision;
+pub use crate::nodes::addons::AddonStatus;
 use crate::nodes::{self, Distribution};
 use crate::reach::Context;
 use crate::wait::Waiter;
@@ -111,9 +115,12 @@ impl Session {
             }
             Ok(survey) => cx.update_lock(|lock| lock.observed = survey.observed()),
             Err(error) if !cx.lock().observed.machines.is_empty() => {
-                cx.warn(format!(
-                    "the lock's addresses are used, since the cloud cannot be asked: {error}"
-                ));
+                cx.warn(
+                    WarningCode::CloudUnreachable,
+                    format!(
+                        "the lock's addresses are used, since the cloud cannot be asked: {error}"
+                    ),
+                );
                 Ok(())
             }
             Err(error) => Err(error.into()),

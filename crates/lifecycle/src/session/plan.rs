@@ -8,7 +8,7 @@ use keelwright_providers::Engine;
 use keelwright_providers::{Kept, Price};
 use serde::Serialize;
 
-use super::{Intent, Session};
+use super::{Intent, MachineSummary, Session, machines};
 use crate::Error;
 use crate::execute::execute;
 use crate::nodes::rotation;
@@ -16,7 +16,7 @@ use crate::observe::Observer;
 use crate::reach::locked;
 use crate::record::Record;
 use crate::wait::{GLANCE, minutes};
-use crate::{Change, Refusal, Report, Result, Step};
+use crate::{Change, Event, Refusal, Report, Result, Step, Warning, WarningCode};
 
 /// More looks than any run needs. It ends one whose steps undo each other.
 const MOST_ROUNDS: usize = 24;
@@ -33,6 +33,8 @@ const UNSEEN: [&str; 3] = [
 pub struct Plan {
     /// The changes, in stage order.
     pub changes: Vec<Change>,
+    /// The machines that they are about.
+    pub machines: Vec<MachineSummary>,
     /// The steps that make them, in an order in which they can run.
     pub steps: Vec<Step>,
     /// The changes that must wait until their host can be asked again, each with the reason.
@@ -41,8 +43,9 @@ pub struct Plan {
     pub kept: Vec<Kept>,
     /// What the cluster will cost, where the provider's API says.
     pub price: Option<Price>,
-    /// What could not be looked at, or needs attention.
-    pub warnings: Vec<String>,
+    /// What could not be looked at, or needs attention, but for what the file acknowledges.
+    #[serde(serialize_with = "crate::report::messages")]
+    pub warnings: Vec<Warning>,
     /// What was not compared with the cluster file, for want of the cluster's secrets.
     pub unseen: Vec<String>,
     /// The provider's warnings about the cluster file.
@@ -53,7 +56,7 @@ pub struct Plan {
     #[serde(skip)]
     world: Box<World>,
     #[serde(skip)]
-    approved: planner::Plan,
+    pub(super) approved: planner::Plan,
 }
 
 /// What a run did.
@@ -74,10 +77,17 @@ impl Plan {
         &self.world
     }
 
+    /// The last stage that it runs.
+    pub fn until(&self) -> Stage {
+        self.intent.aim.until
+    }
+
     /// What is left to plan after [`Refusal::Unforeseen`]. A restore has been done by then.
     pub fn rest(&self) -> Intent {
         let apply = Intent::apply().until(self.intent.aim.until);
-        apply.deleting_volumes(self.intent.aim.delete_volumes)
+        apply
+            .deleting_volumes(self.intent.aim.delete_volumes)
+            .deleting_images(self.intent.aim.delete_images)
     }
 
     fn has_forecast(&self) -> bool {
@@ -151,13 +161,23 @@ impl Session {
         intent: Intent,
     ) -> Plan {
         let survey = &observer.cloud.survey;
+        let (changes, mut warnings) = (plan.changes(), plan.warnings.clone());
+        warnings.retain(|it| !self.cx.cluster().acknowledges(it.code));
+        let mut price = survey.price().cloned();
+        // Only such a run ends at the price of the file.
+        let is_whole = matches!(intent.aim.goal, Goal::Apply | Goal::Restore)
+            && intent.aim.until == Stage::Cleanup;
+        if let Some(price) = price.as_mut().filter(|_| !is_whole) {
+            price.monthly_before = None;
+        }
         Plan {
-            changes: plan.changes(),
+            machines: machines::of(&self.cx, survey, &world, &changes),
+            changes,
             steps: plan.lines(),
             blocked: plan.blocked.clone(),
             kept: survey.kept().to_vec(),
-            price: survey.price().cloned(),
-            warnings: plan.warnings.clone(),
+            price,
+            warnings,
             unseen: Vec::new(),
             report: self.cx.project.report(survey.problems().to_vec()),
             world: Box::new(world),
@@ -208,6 +228,9 @@ impl Session {
             self.cx.secrets()?;
             self.cx.project.ensure_secret_values()?;
         }
+        let provider = self.cx.cluster().provider_kind();
+        self.cx
+            .tell(Event::Reading(format!("the {provider} provider")));
         let mut observer = Observer::new(
             &self.cx,
             engine,
@@ -228,6 +251,8 @@ impl Session {
         awaited: &[String],
         patience: Duration,
     ) -> Result<(World, planner::Plan)> {
+        self.cx
+            .tell(Event::Reading("the nodes and Kubernetes".to_owned()));
         let mut world = Box::pin(observer.look(awaited, patience)).await;
         // An API server may answer, and then restart before it has been asked everything.
         for _ in 1..MOST_LOOKS {
@@ -247,8 +272,9 @@ impl Session {
             plan = planner::plan(&world, aim)?;
         }
         if !matches!(aim.goal, Goal::Rotate | Goal::Destroy) {
+            let unfinished = rotation::unfinished(&*self.cx.secrets()?);
             plan.warnings
-                .extend(rotation::unfinished(&*self.cx.secrets()?));
+                .extend(unfinished.map(|it| WarningCode::UnfinishedRotation.saying(it)));
         }
         let findings = planner::audit(&world, aim, &plan);
         if !findings.is_empty() {

@@ -8,13 +8,13 @@ use keelwright_pki::Secrets;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Session;
 use super::outputs::outputs;
+use super::{AddonStatus, MachineSummary, Session};
 
 use crate::kube::{Api, Kube, NodeObject};
 use crate::nodes::credentials::{Credentials, KUBELET_CLIENT};
 use crate::nodes::{addons, rotation, upkeep};
-use crate::{Change, Error, Intent, Result};
+use crate::{Change, Error, Intent, Result, Warning, WarningCode};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const WARNING_DAYS: u64 = 60;
@@ -32,17 +32,24 @@ pub struct Status {
     pub api_down: bool,
     /// The names of etcd's members.
     pub etcd_members: Vec<String>,
+    /// The add-ons that the cluster has.
+    pub addons: Vec<AddonStatus>,
     /// What the stages have produced, such as `control_plane_ips`.
     pub outputs: BTreeMap<String, Value>,
     /// What an apply would change.
     pub drift: Vec<Change>,
+    /// The machines that those changes are about.
+    pub machines: Vec<MachineSummary>,
+    /// All could be looked at, and nothing differs from the cluster file.
+    pub matches_file: bool,
     /// The authorities, the certificate that each API server shows, and those in the nodes' files.
     pub certificates: Vec<CertificateStatus>,
-    /// What could not be looked at, or needs attention.
-    pub warnings: Vec<String>,
+    /// What could not be looked at, or needs attention, but for what the file acknowledges.
+    #[serde(serialize_with = "crate::report::messages")]
+    pub warnings: Vec<Warning>,
     /// The newest backup in the bucket of `backups`.
     pub backup: Option<super::BackupStatus>,
-    /// What is unwell or close to its expiry. Each is among the warnings too.
+    /// What is unwell or close to its expiry. Each is among the warnings too, unless acknowledged.
     pub problems: Vec<String>,
 }
 
@@ -114,9 +121,15 @@ impl Session {
         let cx = &self.cx;
         let (mut status, secrets) = (Status::default(), cx.secrets()?);
         match self.plan(Intent::apply()).await {
-            Ok(plan) => (status.drift, status.warnings) = (plan.changes, plan.warnings),
+            Ok(plan) => {
+                status.matches_file = plan.changes.is_empty() && plan.approved.warnings.is_empty();
+                (status.drift, status.machines) = (plan.changes, plan.machines);
+                status.warnings = plan.approved.warnings;
+            }
             Err(error @ Error::Provider(_)) if !cx.lock().founded => return Err(error),
-            Err(refusal) => status.warnings.push(refusal.to_string()),
+            Err(refusal) => status
+                .warnings
+                .push(WarningCode::CannotPlan.saying(refusal.to_string())),
         }
         status.outputs = outputs(cx);
         let (mut objects, mut pending) = (BTreeMap::new(), BTreeMap::new());
@@ -141,7 +154,15 @@ impl Session {
                 status
                     .problems
                     .extend(self.etcd_problems(&status.etcd_members).await);
-                status.problems.extend(addons::troubles(&api).await?);
+                status.addons = addons::status(&api).await?;
+                let unwell = status.addons.iter().filter_map(|it| {
+                    Some(format!(
+                        "the add-on {} is not well: {}",
+                        it.name,
+                        it.problem.as_ref()?
+                    ))
+                });
+                status.problems.extend(unwell);
             }
             let absent = cx
                 .cluster()
@@ -169,14 +190,17 @@ impl Session {
         if objects.is_empty() {
             status.problems.push("no Kubernetes API answers".to_owned());
         }
-        let known = BTreeSet::from_iter(status.warnings.clone());
+        let known = BTreeSet::from_iter(status.warnings.iter().map(Warning::to_string));
         status.warnings.extend(
             status
                 .problems
                 .iter()
                 .filter(|it| was_built && !known.contains(*it))
-                .cloned(),
+                .map(|it| WarningCode::Unwell.saying(it)),
         );
+        status
+            .warnings
+            .retain(|it| !cx.cluster().acknowledges(it.code));
         let describe = |name: &str, object: Option<NodeObject>| NodeStatus {
             name: name.to_owned(),
             autoscaled: cx.autoscaled_pool(name).map(str::to_owned),

@@ -47,7 +47,8 @@ impl Cluster {
         Source::new(text).cluster()
     }
 
-    pub(crate) fn with_warnings(self, warnings: Vec<Problem>) -> Self {
+    pub(crate) fn with_warnings(self, mut warnings: Vec<Problem>) -> Self {
+        warnings.retain(|it| self.heeds(it));
         Self { warnings, ..self }
     }
 
@@ -59,6 +60,16 @@ impl Cluster {
     /// What is allowed in it but probably not meant.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings
+    }
+
+    /// Whether the file's `acknowledge` lists a code.
+    pub fn acknowledges(&self, code: crate::WarningCode) -> bool {
+        self.spec().acknowledge.contains(&code)
+    }
+
+    /// Whether a problem is an error, or a warning that has not been acknowledged.
+    pub fn heeds(&self, problem: &Problem) -> bool {
+        problem.is_error() || !problem.code.is_some_and(|code| self.acknowledges(code))
     }
 
     /// Its name.

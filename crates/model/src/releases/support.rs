@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::{KUBERNETES, talos};
-use crate::{Cluster, Distribution, Problem, Version};
+use crate::{Cluster, Distribution, Problem, Version, WarningCode};
 
 /// A version in the cluster file, and the known minor releases of what it is a version of.
 struct Stated<'a> {
@@ -43,7 +43,7 @@ pub(crate) fn unknown(distribution: &Distribution) -> impl Iterator<Item = Probl
         let (newest, _) = *it.known.last()?;
         let (major, minor) = (it.version.major(), it.version.minor());
         ((major, minor) > (1, newest)).then(|| {
-            Problem::warning(
+            Problem::warning(WarningCode::UnknownRelease, 
                 it.key,
                 format!("{} {major}.{minor} is newer than this Keelwright, which knows up to 1.{newest}", it.product),
                 "try it on a spare cluster first, or use a newer Keelwright",
@@ -63,6 +63,7 @@ pub fn past_end_of_life(cluster: &Cluster, now: SystemTime) -> Vec<Problem> {
         let day = day.filter(has_passed)?;
         let when = if *next == minor { "on" } else { "before" };
         Some(Problem::warning(
+            WarningCode::EndOfLife,
             it.key,
             format!(
                 "{} {major}.{minor} reached its end of life {when} {day}, and gets no security fixes",

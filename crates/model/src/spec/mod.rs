@@ -99,6 +99,8 @@ section! {
 pub backups: Option<Backups>,
 /// Makes `destroy` refuse.
         pub protect: bool,
+        /// The codes of warnings that have been read, and are no longer shown.
+        pub acknowledge: OneOrMany<crate::WarningCode>,
         /// Groups of like nodes.
         pub pools: Vec<PoolSpec>,
     }

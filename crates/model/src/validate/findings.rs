@@ -7,7 +7,9 @@ use std::ops::RangeInclusive;
 use super::text::Rule;
 use crate::spec::is_unset;
 use crate::value::quoted;
-use crate::{DistributionKind, KeyPath, Platform, PlatformKey, Problem, ProviderKind, limits};
+use crate::{
+    DistributionKind, KeyPath, Platform, PlatformKey, Problem, ProviderKind, WarningCode, limits,
+};
 
 pub(super) struct Findings {
     pub(super) platform: Option<&'static Platform>,
@@ -64,11 +66,12 @@ impl Findings {
 
     pub(super) fn warning(
         &mut self,
+        code: WarningCode,
         path: impl Into<KeyPath>,
         cause: impl Into<String>,
         fix: impl Into<String>,
     ) {
-        self.add(Problem::warning(path, cause, fix));
+        self.add(Problem::warning(code, path, cause, fix));
     }
 
     pub(super) fn has_errors(&self) -> bool {

@@ -1,13 +1,18 @@
 //! Keys that are allowed, and that nothing in this cluster acts on.
 
 use super::findings::Findings;
-use crate::{Cluster, Cni, DistributionKind, KeyPath, Links, Machine, ProviderKind};
+use crate::{Cluster, Cni, DistributionKind, KeyPath, Links, Machine, ProviderKind, WarningCode};
 
 pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
     let (platform, distribution) = (cluster.platform(), cluster.distribution_kind());
     let mut idle = |is_idle: bool, path: KeyPath, key: &str, why: &str| {
         if is_idle {
-            found.warning(path, format!("`{key}` has no effect: {why}"), "remove it");
+            found.warning(
+                WarningCode::NoEffect,
+                path,
+                format!("`{key}` has no effect: {why}"),
+                "remove it",
+            );
         }
     };
     let is_talos = distribution == DistributionKind::Talos;
@@ -84,6 +89,11 @@ fn architecture(machine: &Machine, path: KeyPath, found: &mut Findings) {
     if machine.architecture() != implied {
         let (name, implied) = (machine.type_name(), implied.as_str());
         let cause = format!("`architecture` has no effect on the machine: {name} is {implied}");
-        found.warning(path, cause, "remove it, or choose another `type`");
+        found.warning(
+            WarningCode::NoEffect,
+            path,
+            cause,
+            "remove it, or choose another `type`",
+        );
     }
 }

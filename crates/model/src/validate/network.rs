@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use super::findings::Findings;
 use super::text;
-use crate::{Cidr, Cluster, ClusterSpec, Dns, ExtraNetwork, KeyPath, Network, PlatformKey};
+use crate::{
+    Cidr, Cluster, ClusterSpec, Dns, ExtraNetwork, KeyPath, Network, PlatformKey, WarningCode,
+};
 
 pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     let (path, network) = (KeyPath::from("network"), &spec.network);
@@ -37,6 +39,7 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
             let cause =
                 "without a gateway, nodes cannot download anything from outside their network";
             found.warning(
+                WarningCode::NoGateway,
                 path.key("gateway"),
                 cause,
                 "set `network.gateway` to the router's address",

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::findings::Findings;
 use super::text;
 use crate::spec::is_unset;
-use crate::{Bastion, Cluster, ClusterSpec, KeyPath, PlatformKey, PoolOs};
+use crate::{Bastion, Cluster, ClusterSpec, KeyPath, PlatformKey, PoolOs, WarningCode};
 
 pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     let (path, os) = (KeyPath::from("os"), &spec.os);
@@ -27,7 +27,7 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     let has_bastion = matches!(spec.access.bastion, Some(Bastion::Dedicated(_)));
     if let Some(distribution) = without_a_shell.filter(|_| !has_bastion && !is_unset(os)) {
         let cause = format!("`os` has no effect: {distribution} nodes do not run cloud-init");
-        found.warning(path, cause, "remove it");
+        found.warning(WarningCode::NoEffect, path, cause, "remove it");
     }
     for (index, pool) in spec.pools.iter().enumerate() {
         let path = KeyPath::from("pools").index(index).key("os");

@@ -3,7 +3,7 @@
 use super::findings::Findings;
 use super::text;
 use crate::problem::Step;
-use crate::{ClusterSpec, KeyPath, references};
+use crate::{ClusterSpec, KeyPath, WarningCode, references};
 
 pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
     for (name, source) in &spec.secrets.values {
@@ -41,6 +41,7 @@ pub(super) fn check(spec: &ClusterSpec, found: &mut Findings) {
         if !references::are_used(spec) {
             let fix = "declare it in `secrets.values` if it is meant as a secret";
             found.warning(
+                WarningCode::UndeclaredSecret,
                 reference.path,
                 "this looks like a reference to a secret, and the file declares none",
                 fix,

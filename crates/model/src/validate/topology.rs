@@ -6,7 +6,9 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::findings::Findings;
 use crate::value::quoted;
-use crate::{API_PORT, ApiFront, Cluster, KeyPath, Node, Port, Protocol, Role, Setup, WayIn};
+use crate::{
+    API_PORT, ApiFront, Cluster, KeyPath, Node, Port, Protocol, Role, Setup, WarningCode, WayIn,
+};
 
 const LONGEST_HOST_NAME: usize = 63;
 
@@ -60,6 +62,7 @@ fn quorum(cluster: &Cluster, pool: &KeyPath, found: &mut Findings) {
     let count = cluster.control_planes().count();
     if count.is_multiple_of(2) {
         found.warning(
+            WarningCode::EvenControlPlanes,
             pool.key("count"),
             format!(
                 "an even number of control planes ({count}) survives no more failures than {}",
@@ -76,7 +79,7 @@ fn quorum(cluster: &Cluster, pool: &KeyPath, found: &mut Findings) {
         .into_iter()
         .find(|(_, held)| held * 2 >= count && *held < count);
     if let Some((location, held)) = majority.filter(|(location, _)| !location.is_empty()) {
-        found.warning(
+        found.warning(WarningCode::UnbalancedControlPlanes, 
             pool.key("location"),
             format!("the control plane is unbalanced: {location} holds {held} of {count}, so losing it loses etcd's quorum"),
             "spread control planes over three locations, with fewer than half in each",
@@ -103,7 +106,7 @@ fn endpoint(cluster: &Cluster, pool: &KeyPath, found: &mut Findings) {
         let cause = format!(
             "the {count} control planes have no shared endpoint, so a kubeconfig needs another context when one is down"
         );
-        found.warning(path, cause, fix);
+        found.warning(WarningCode::NoSharedEndpoint, path, cause, fix);
     }
 }
 
@@ -113,6 +116,7 @@ fn exposure(cluster: &Cluster, found: &mut Findings) {
             let cause =
                 "`access.allow` has no effect: Keelwright makes no firewall on this provider";
             found.warning(
+                WarningCode::NoEffect,
                 "access.allow",
                 cause,
                 "remove it, and guard the nodes' network yourself",
@@ -128,6 +132,7 @@ fn exposure(cluster: &Cluster, found: &mut Findings) {
     if let Some(index) = everyone.filter(|_| !cluster.api().private) {
         let path = KeyPath::from("access.allow").index(index);
         found.warning(
+            WarningCode::OpenApi,
             path,
             "the API is open to the world",
             "list only the addresses that you work from",
@@ -150,6 +155,7 @@ fn exposure(cluster: &Cluster, found: &mut Findings) {
         {
             let fix = "leave the API's port out or give it `from`; or say that you mean it, with `api.open: true`";
             found.warning(
+                WarningCode::OpenApi,
                 &pool.path,
                 "this pool's ports open the API to the world",
                 fix,

@@ -6,7 +6,7 @@ use super::findings::Findings;
 use super::text;
 use crate::{
     API_PORT, HealthCheck, KeyPath, LoadBalancer, Platform, PlatformKey as Key, PoolSpec, Protocol,
-    Role,
+    Role, WarningCode,
 };
 
 pub(super) fn check(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
@@ -21,7 +21,7 @@ pub(super) fn check(pool: &PoolSpec, path: &KeyPath, found: &mut Findings) {
         && !pool.ports.is_empty()
     {
         let cause = format!("`ports` has no effect: the {name} provider sets up no firewall");
-        found.warning(path.key("ports"), cause, "remove it");
+        found.warning(WarningCode::NoEffect, path.key("ports"), cause, "remove it");
     }
     if let Some(balancer) = &pool.load_balancer {
         load_balancer(balancer, pool.role, &path.key("loadBalancer"), found);

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use keelwright_model::{Cluster, Problem};
+use keelwright_model::{Cluster, Problem, WarningCode};
 
 use super::layout::nets;
 use super::ranges::{Ranges, stated_node_ranges};
@@ -87,6 +87,7 @@ pub(super) fn follow_file(cluster: &Cluster, lock: &mut Cow<'_, Lock>) -> Option
             continue;
         };
         warning.get_or_insert(Problem::warning(
+            WarningCode::AddressesReleased,
             key,
             format!("the lock gives up {dropped}, since the file has no range of that family"),
             format!("if a cluster runs with that range, add it to `{key}`"),
@@ -101,6 +102,7 @@ pub(super) fn follow_file(cluster: &Cluster, lock: &mut Cow<'_, Lock>) -> Option
 fn left_open(locked: &[IpNet]) -> Option<Problem> {
     let (ipv4, ipv6) = (Family::V4.cidr_in(locked)?, Family::V6.cidr_in(locked)?);
     Some(Problem::warning(
+        WarningCode::UnnamedRange,
         "network.cidr",
         format!("the lock has {ipv6}, which the file does not name, and it is kept"),
         format!(

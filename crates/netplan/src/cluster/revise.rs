@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use keelwright_model::{Cluster, Problem};
+use keelwright_model::{Cluster, Problem, WarningCode};
 
 use super::defaults::Purpose;
 use super::planning::{Obstacle, attempt};
@@ -40,6 +40,7 @@ fn warning(cluster: &Cluster, given_up: &[Entry]) -> Option<Problem> {
         count => format!(" and {count} more"),
     };
     Some(Problem::warning(
+        WarningCode::AddressesReleased,
         problems::key_of(cluster, first).unwrap_or_else(|| "pools".into()),
         format!(
             "the lock gives up the addresses of {first}{others}, on which it knows of nothing built"

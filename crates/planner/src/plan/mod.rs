@@ -7,7 +7,7 @@ mod step;
 
 use std::collections::BTreeMap;
 
-use keelwright_model::{Action, Stage};
+use keelwright_model::{Action, Stage, Warning};
 use serde::{Deserialize, Serialize};
 
 pub use self::change::{Change, Reason, kind};
@@ -22,7 +22,7 @@ pub struct Plan {
     /// What cannot be done until its host can be asked again, each with the reason.
     pub blocked: Vec<String>,
     /// What could not be looked at, or needs attention.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl Plan {

@@ -87,9 +87,7 @@ impl Draft<'_> {
                 draft.then(Operation::Admit, &node.name);
             }
             if !node.has_joined() || !registration.marks.is_empty() {
-                let reasons = registration.marks.iter();
-                let reasons = reasons.map(|field| Reason::remark(field, "differ"));
-                draft.because(reasons.collect(), Operation::Label, &node.name);
+                draft.because(registration.marks.clone(), Operation::Label, &node.name);
             }
             if registration.cordoned {
                 let reasons = vec![Reason::remark("cordon", "left by an unfinished run")];

@@ -175,9 +175,7 @@ impl Draft<'_> {
             self.expect(name, |node| node.serves = node.is_control_plane());
         }
         if !registration.marks.is_empty() {
-            let reasons = registration.marks.iter();
-            let reasons = reasons.map(|field| Reason::remark(field, "differ"));
-            self.because(reasons.collect(), Operation::Label, name);
+            self.because(registration.marks.clone(), Operation::Label, name);
         }
         if renewal.effect() == Effect::Reboot || is_unfinished {
             let reason =

@@ -207,7 +207,10 @@ impl Cluster {
             },
             trouble: (!host.is_up()).then(|| format!("{} is not Ready", host.name)),
             cordoned: host.cordoned,
-            marks: Vec::from_iter((host.mislabelled && host.wanted).then(|| "labels".to_owned())),
+            marks: Vec::from_iter(
+                (host.mislabelled && host.wanted)
+                    .then(|| keelwright_planner::Reason::new("labels", None, "differ")),
+            ),
         };
         let is_unknown = world.founded && !world.api_serves;
         let has_etcd = world.api_serves && world.installation.is_none();

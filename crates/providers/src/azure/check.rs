@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::{
     API_PORT, Architecture, AzureNames, Cluster, Distribution, KeyPath, Machine, Node, Outbound,
-    Problem, Protocol, Role, Size,
+    Problem, Protocol, Role, Size, WarningCode,
 };
 use keelwright_netplan::Lock;
 
@@ -226,6 +226,7 @@ impl<'a> Checker<'a> {
         {
             let cause = "replies from public addresses leave through the appliance, which will probably drop them";
             self.add(Problem::warning(
+                WarningCode::OutboundRoute,
                 setting("outbound"),
                 cause,
                 "set api.private and access.internal, or route `access.allow` straight back",
@@ -470,6 +471,7 @@ impl<'a> Checker<'a> {
                 "a load balancer's address is a way out for {LARGEST_BACKEND_POOL} machines at most"
             );
             self.add(Problem::warning(
+                WarningCode::OutboundRoute,
                 setting("outbound"),
                 cause,
                 "use `outbound: natGateway`",

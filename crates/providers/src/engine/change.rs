@@ -17,6 +17,8 @@ pub struct Goal {
     pub destroy: bool,
     /// Whether data volumes that are no longer wanted go too.
     pub delete_volumes: bool,
+    /// Whether cached images that are no longer wanted go too, unless others use them.
+    pub delete_images: bool,
 }
 
 impl Goal {
@@ -24,11 +26,13 @@ impl Goal {
     pub const APPLY: Self = Self {
         destroy: false,
         delete_volumes: false,
+        delete_images: false,
     };
     /// Nothing but data volumes and caches.
     pub const DESTROY: Self = Self {
         destroy: true,
         delete_volumes: false,
+        delete_images: false,
     };
 
     /// Sets whether unwanted data volumes are deleted.

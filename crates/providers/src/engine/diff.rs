@@ -153,10 +153,12 @@ impl Diff<'_> {
     fn kept(&self) -> BTreeSet<&Key> {
         let retained = self
             .unwanted()
-            .filter(|(_, record)| match record.found.retention() {
+            .filter(|(key, record)| match record.found.retention() {
                 Retention::Disposable => false,
                 Retention::Data => !self.goal.delete_volumes,
-                Retention::Cache => true,
+                Retention::Cache => {
+                    !self.goal.delete_images || key.kind != kind::IMAGE || record.shared
+                }
             });
         let mut open: Vec<&Key> = retained.map(|(key, _)| key).collect();
         let mut kept = BTreeSet::new();

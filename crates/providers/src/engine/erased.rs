@@ -26,6 +26,8 @@ pub(crate) trait AnySpec: Any + Send + Sync {
 #[async_trait]
 pub(crate) trait AnyFound: Any + Send + Sync {
     fn retention(&self) -> Retention;
+    /// Its spec, as plans show it.
+    fn spec(&self) -> serde_json::Value;
     fn observe(&self, name: &str, observed: &mut Observed);
     async fn delete_in(&self, scope: Scope<'_>) -> Result<()>;
     async fn find_in(&self, scope: Scope<'_>) -> Result<Option<Shared>>;
@@ -81,6 +83,10 @@ impl<R: Resource> AnyFound for Found<R> {
         R::RETENTION
     }
 
+    fn spec(&self) -> serde_json::Value {
+        serde_json::to_value(&self.spec).unwrap_or_default()
+    }
+
     fn observe(&self, name: &str, observed: &mut Observed) {
         R::observe(name, self, observed);
     }
@@ -101,6 +107,10 @@ pub(crate) struct Unread(pub(crate) Retention);
 impl AnyFound for Unread {
     fn retention(&self) -> Retention {
         self.0
+    }
+
+    fn spec(&self) -> serde_json::Value {
+        serde_json::Value::Null
     }
 
     fn observe(&self, _name: &str, _observed: &mut Observed) {}

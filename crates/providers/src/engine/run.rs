@@ -195,6 +195,7 @@ impl Run<'_> {
             machine: wanted.machine.clone(),
             dependencies: wanted.dependencies().cloned().collect(),
             leftover: false,
+            shared: false,
             stale: false,
             standing: Standing::Present,
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
-use keelwright_model::{Problem, Severity};
+use keelwright_model::{Problem, Severity, WarningCode};
 use keelwright_netplan::{Lock, Observed};
 use tokio::time::Instant;
 
@@ -70,7 +70,7 @@ impl Survey {
             .await?;
         for mut denial in preflight.denials.drain(..) {
             if reviews {
-                denial.severity = Severity::Warning;
+                denial = denial.tolerated(WarningCode::ReadOnlyCredentials);
             }
             preflight.problems.push(denial);
         }
@@ -156,6 +156,13 @@ impl Survey {
             record.found.retention() != Retention::Cache && record.standing != Standing::MadeForHold
         };
         !locked(&self.inventory).records.values().any(is_trace)
+    }
+
+    /// The fields of a machine that exists, as plans name them. Null if it could not be read.
+    pub fn fields_of(&self, machine: &str) -> serde_json::Value {
+        let inventory = locked(&self.inventory);
+        let record = inventory.records.get(&Key::new(kind::MACHINE, machine));
+        record.map(|it| it.found.spec()).unwrap_or_default()
     }
 
     /// When a machine was made, if its provider has said.

@@ -32,7 +32,7 @@ pub(super) struct Project {
     keys: Vec<wire::SshKey>,
     firewalls: Vec<wire::Firewall>,
     groups: Vec<wire::PlacementGroup>,
-    volumes: Vec<wire::Volume>,
+    pub(super) volumes: Vec<wire::Volume>,
     pub(super) snapshots: Vec<wire::Image>,
     /// Only ours: a project has two for each server.
     addresses: Vec<wire::PrimaryIp>,
@@ -211,7 +211,11 @@ impl Project {
         for image in usable {
             let name = image.labels.text(labels::IMAGE);
             if is_needed(&name) || image.labels.get(labels::BUILT_BY) == Some(&sorter.owner.id) {
-                sorter.add(&name, Snapshot::read(image));
+                let is_shared = self.servers.iter().any(|it| {
+                    !it.labels.is_of(&sorter.owner)
+                        && it.image.as_ref().is_some_and(|it| it.id == image.id)
+                });
+                sorter.add(&name, Snapshot::read(image)).shared(is_shared);
             }
         }
     }

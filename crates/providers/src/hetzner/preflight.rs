@@ -4,13 +4,13 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use keelwright_model::{KeyPath, Machine, Pool, Problem};
+use keelwright_model::{KeyPath, Machine, Pool, Problem, WarningCode};
 
 use super::api::Api;
 use super::balancer::DEFAULT_TYPE;
 use super::catalogue::Catalogue;
 use super::inventory::Project;
-use super::price::price;
+use super::price::{before, price};
 use super::rebuild::Spare;
 use super::router::Router;
 use super::segments;
@@ -74,7 +74,7 @@ pub(super) async fn run(
         .filter(|order| idle.iter().any(|it| it.name == order.name));
     problems.extend(
         idle.filter_map(|order| check_type(catalogue, order))
-            .map(|it| Problem::warning(it.path, it.cause, it.fix)),
+            .map(|it| Problem::warning(WarningCode::TypeUnavailable, it.path, it.cause, it.fix)),
     );
     problems.extend(crossing(blueprint, &graph, changes));
     problems.extend(check_locations(catalogue, &orders));
@@ -115,7 +115,12 @@ pub(super) async fn run(
     Ok(Preflight {
         problems: distinct(problems),
         denials: Vec::new(),
-        price: price(catalogue, blueprint, &orders),
+        price: price(
+            catalogue,
+            blueprint,
+            &orders,
+            before(catalogue, project, blueprint, changes),
+        ),
         resolved: image.into_iter().collect(),
     })
 }
@@ -187,7 +192,7 @@ fn crossing(blueprint: &Blueprint, graph: &crate::Graph, changes: &[Change]) -> 
             Traffic between networks stays private and passes their routers, so a router that is down cuts its network off. \
             Load balancers send only to nodes in the first"
         );
-        problems.push(Problem::warning("pools", cause, "choose `provider.hetzner.routerType` for that traffic, and run `keelwright apply` if a router fails"));
+        problems.push(Problem::warning(WarningCode::CrossNetworkTraffic, "pools", cause, "choose `provider.hetzner.routerType` for that traffic, and run `keelwright apply` if a router fails"));
     }
     let unplaced = new().filter_map(|it| {
         graph
@@ -203,6 +208,7 @@ fn crossing(blueprint: &Blueprint, graph: &crate::Graph, changes: &[Change]) -> 
             layout::MOST_PLACEMENT_GROUPS
         );
         problems.push(Problem::warning(
+            WarningCode::NoPlacementGroup,
             "pools",
             cause,
             "list first the pools that must be spread",

@@ -1,15 +1,20 @@
 //! What a cluster will cost each month.
 
+use std::collections::BTreeMap;
+
 use super::balancer::DEFAULT_TYPE;
 use super::catalogue::Catalogue;
+use super::inventory::Project;
+use super::labels;
 use super::preflight::Order;
-use crate::{Blueprint, Price};
+use crate::{Blueprint, Change, Price, kind};
 
 /// `None` if any part has no price, since a sum that is too low would mislead.
 pub(super) fn price(
     catalogue: &Catalogue,
     blueprint: &Blueprint,
     orders: &[Order],
+    before: Option<f64>,
 ) -> Option<Price> {
     let (cluster, pricing) = (&blueprint.cluster, &catalogue.pricing);
     let (mut monthly, mut headroom) = (0.0, 0.0);
@@ -42,6 +47,63 @@ pub(super) fn price(
     Some(Price {
         monthly: rounded(monthly),
         monthly_max: cluster.autoscales().then(|| rounded(monthly + headroom)),
+        monthly_before: before.map(rounded),
         currency: pricing.currency.clone(),
     })
+}
+
+/// What exists, counted as [`price`] counts: an autoscaled pool up to its smallest size, and no
+/// volume that is only kept.
+pub(super) fn before(
+    catalogue: &Catalogue,
+    project: &Project,
+    blueprint: &Blueprint,
+    changes: &[Change],
+) -> Option<f64> {
+    let (cluster, owner, pricing) = (&blueprint.cluster, blueprint.owner(), &catalogue.pricing);
+    let (mut monthly, mut counted) = (0.0, BTreeMap::new());
+    for server in &project.servers {
+        if !server.labels.is_of(&owner) {
+            continue;
+        }
+        if let Some(pool) = server
+            .labels
+            .autoscaled_pool(&owner)
+            .and_then(|it| cluster.pool(it))
+        {
+            let count = counted.entry(&pool.name).or_insert(0);
+            *count += 1;
+            if pool.autoscale.as_ref().is_some_and(|it| *count > it.min) {
+                continue;
+            }
+        }
+        let location = &server.location.name;
+        monthly += catalogue
+            .server_type(&server.server_type.name)?
+            .prices
+            .monthly(location)?;
+        if server.public_net.ipv4.is_some() {
+            monthly += pricing.addresses(location);
+        }
+    }
+    for balancer in project
+        .balancers
+        .iter()
+        .filter(|it| it.labels.is_of(&owner))
+    {
+        let kind = catalogue.balancer_type(&balancer.load_balancer_type.name)?;
+        monthly += kind.prices.monthly(&balancer.location.name)?;
+    }
+    for volume in project.volumes.iter().filter(|it| it.labels.is_of(&owner)) {
+        let node = cluster.node(&volume.labels.text(labels::MACHINE));
+        let name = volume.labels.text(labels::VOLUME);
+        if node.is_some_and(|it| it.volumes.iter().any(|own| own.name == name))
+            || changes
+                .iter()
+                .any(|it| it.kind == kind::VOLUME && it.name == volume.name)
+        {
+            monthly += volume.size as f64 * pricing.gigabyte()?;
+        }
+    }
+    Some(monthly)
 }

@@ -74,10 +74,12 @@ named!(Server, "servers", "server" {
     public_net: ServerPublicNet,
     private_net: Vec<PrivateNet>,
     placement_group: Option<Id>,
+    image: Option<Id>,
     volumes: Option<Vec<u64>>,
 });
 named!(LoadBalancer, "load_balancers", "load_balancer" {
     load_balancer_type: Name,
+    location: Name,
     public_net: BalancerPublicNet,
     private_net: Vec<PrivateNet>,
     services: Vec<Service>,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_model::{KeyPath, Node, Problem};
+use keelwright_model::{KeyPath, Node, Problem, WarningCode};
 
 use super::api::segment;
 use super::guest::Guest;
@@ -133,8 +133,12 @@ impl Checks<'_> {
                     )
                 };
                 let cause = format!("{} is under HA, {what}", change.name);
-                self.problems
-                    .push(Problem::warning("provider.proxmox", cause, fix));
+                self.problems.push(Problem::warning(
+                    WarningCode::HighAvailability,
+                    "provider.proxmox",
+                    cause,
+                    fix,
+                ));
             }
         }
     }
@@ -297,7 +301,8 @@ impl Checks<'_> {
                     let cause = format!(
                         "{bridge} on {host} states no MTU, and no VM starts there unless it has {mtu}"
                     );
-                    self.problems.push(Problem::warning(path, cause, fix));
+                    self.problems
+                        .push(Problem::warning(WarningCode::BridgeMtu, path, cause, fix));
                 }
                 Some(_) => {}
             }

@@ -45,6 +45,8 @@ pub struct Addon {
     pub namespace: String,
     /// The chart's version.
     pub version: String,
+    /// The chart's values. Some may be secret.
+    pub values: Value,
     /// Changes whenever the release must be applied again.
     pub digest: String,
     /// The objects to apply, in order. Some hold credentials.
@@ -139,6 +141,7 @@ pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<
             name,
             namespace,
             version,
+            values,
             patches,
             ..
         } = release;
@@ -146,6 +149,7 @@ pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<
             name,
             namespace,
             version,
+            values,
             digest,
             objects,
             job,

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use keelwright_model::{Cluster, Cni, DistributionKind, Node, Problem, Taint, TaintEffect};
+use keelwright_model::{
+    Cluster, Cni, DistributionKind, Node, Problem, Taint, TaintEffect, WarningCode,
+};
 use serde_json::{Value, json};
 
 use crate::settings::CONTROL_PLANE_ROLE;
@@ -98,7 +100,7 @@ fn no_node_for_bootstrap(cluster: &Cluster) -> Option<Problem> {
     }
     let message = "every control plane has a taint that k3s's installer does not tolerate, so no add-on is installed until you have installed a network plugin by hand";
     (cluster.cni() == Cni::None && (cluster.storage() || !cluster.charts().is_empty()))
-        .then(|| Problem::warning(path, message, help))
+        .then(|| Problem::warning(WarningCode::AllNodesTainted, path, message, help))
 }
 
 fn no_node_for_pods(cluster: &Cluster) -> Option<Problem> {
@@ -119,6 +121,7 @@ fn no_node_for_pods(cluster: &Cluster) -> Option<Problem> {
         return None;
     };
     Some(Problem::warning(
+        WarningCode::AllNodesTainted,
         for_workloads(cluster).next()?.path.key("taints"),
         message,
         "leave one pool without a `NoSchedule` or `NoExecute` taint",

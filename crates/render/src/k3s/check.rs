@@ -1,7 +1,7 @@
 //! Options that would break a cluster.
 
 use keelwright_model::releases::k3s::{FEWER_BACKENDS_MINOR, is_listed};
-use keelwright_model::{Cluster, K3s, KeyPath, Node, Options, Problem, Role};
+use keelwright_model::{Cluster, K3s, KeyPath, Node, Options, Problem, Role, WarningCode};
 use serde_json::Value;
 
 use super::known::{self, Readers};
@@ -136,7 +136,11 @@ pub(crate) fn unknown_options(cluster: &Cluster, k3s: &K3s, is_founded: bool) ->
                 },
                 fix,
             );
-            problems.push(refused_unless(is_founded || !is_listed, problem));
+            problems.push(refused_unless(
+                WarningCode::UnknownOption,
+                is_founded || !is_listed,
+                problem,
+            ));
         }
     }
     problems
@@ -160,6 +164,7 @@ fn other_role(block: &Block<'_>, key: &str) -> Option<Problem> {
         _ => return None,
     };
     Some(Problem::warning(
+        WarningCode::NoEffect,
         block.path.key(key),
         format!("the k3s option `{key}` has no effect here: only {readers} have it"),
         format!("move it to `distribution.k3s.{place}`"),
@@ -234,6 +239,7 @@ fn idle_sharing(cluster: &Cluster, blocks: &[Block<'_>]) -> Option<Problem> {
         let Block { path, .. } = blocks.iter().find(|block| is_on(block.options))?;
         return mirrors.is_empty().then(|| {
             Problem::warning(
+                WarningCode::RegistrySharing,
                 path.key(OPTION),
                 "nodes share only the images of listed registries, and none is listed",
                 "list them all with `registryMirrors: {\"*\": []}`, or some by name",
@@ -244,7 +250,7 @@ fn idle_sharing(cluster: &Cluster, blocks: &[Block<'_>]) -> Option<Problem> {
     let has_fallback = mirrors.get("*").is_some_and(|urls| !urls.is_empty());
     let (registry, _) = mirrors.iter().find(|(_, urls)| urls.is_empty())?;
     (!has_fallback).then(|| {
-        Problem::warning(
+        Problem::warning(WarningCode::RegistrySharing, 
             KeyPath::from("registryMirrors").key(registry),
             "this registry has no mirror, and nodes do not share images",
             "list a mirror's URL, or set `embedded-registry: true` under `distribution.k3s.serverOptions`",

@@ -121,6 +121,11 @@ pub fn changes(applied: &str, wanted: &str) -> Vec<Change> {
         .collect()
 }
 
+/// What a node's settings have for a field that [`changes`] names.
+pub fn setting(settings: &str, field: &str) -> Value {
+    watched_values(settings).remove(field).unwrap_or_default()
+}
+
 /// Whether Secrets that were written with one file may be unreadable with the other. What is in
 /// two files of the user's is the user's to know.
 fn strands_secrets(applied: &str, wanted: &str) -> bool {

@@ -13,11 +13,11 @@ use std::net::Ipv6Addr;
 
 use keelwright_model::releases::OLDEST_KUBEADM_MINOR;
 use keelwright_model::{
-    Cluster, Cni, Distribution, DistributionKind, KeyPath, Kubeadm, Node, Problem,
+    Cluster, Cni, Distribution, DistributionKind, KeyPath, Kubeadm, Node, Problem, WarningCode,
 };
 use serde_json::{Value, json};
 
-pub use self::changes::{Change, Part, changes};
+pub use self::changes::{Change, Part, changes, setting};
 pub use self::config::settings;
 pub use self::endpoint::{endpoint, endpoint_addresses, hosts_with};
 pub use self::host::{
@@ -167,7 +167,7 @@ pub(crate) fn check_planned(cluster: &Cluster, kubeadm: &Kubeadm, runs: bool) ->
     });
     let problems = mounts::unseen(kubeadm).into_iter().chain(small);
     problems
-        .map(|it| crate::settings::refused_unless(runs, it))
+        .map(|it| crate::settings::refused_unless(WarningCode::KubeadmPreflight, runs, it))
         .collect()
 }
 

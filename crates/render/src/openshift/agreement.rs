@@ -1,6 +1,6 @@
 //! Whether the cluster file asks for what the installer has written into the cluster.
 
-use keelwright_model::{Cluster, Outbound, Problem};
+use keelwright_model::{Cluster, Outbound, Problem, WarningCode};
 
 use super::assets::{ASSETS_KEY, Assets};
 
@@ -95,6 +95,7 @@ pub(super) fn check(cluster: &Cluster, assets: &Assets) -> Vec<Problem> {
     if settings.existing_networks.is_empty() && cluster.pool("worker").is_none() {
         let cause = "OpenShift puts internal Services into the subnet of a pool called `worker`, and there is none";
         problems.push(Problem::warning(
+            WarningCode::NoWorkerPool,
             "pools",
             cause,
             "call one worker pool `worker`; its count may be 0",

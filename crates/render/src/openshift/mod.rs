@@ -7,7 +7,7 @@ mod ignition;
 mod tests;
 
 use keelwright_model::{
-    Attachments, Cluster, Distribution, Installation, OpenShift, Problem, Role,
+    Attachments, Cluster, Distribution, Installation, OpenShift, Problem, Role, WarningCode,
 };
 
 use self::assets::{ASSETS_KEY, Assets, BOOTSTRAP, KUBECONFIG, MASTER, WORKER};
@@ -85,13 +85,15 @@ pub(crate) fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem
         Ok(Some(assets)) => {
             // A cluster that runs in spite of them must still open.
             let obstacles = agreement::obstacles(cluster, &assets).into_iter();
-            let warnings = obstacles.map(|it| Problem::warning(it.path, it.cause, it.fix));
+            let warnings = obstacles
+                .map(|it| Problem::warning(WarningCode::InstallerFiles, it.path, it.cause, it.fix));
             agreement::check(cluster, &assets)
                 .into_iter()
                 .chain(warnings)
                 .collect()
         }
         Ok(None) => vec![Problem::warning(
+            WarningCode::InstallerFiles,
             ASSETS_KEY,
             "the installer's files are not there yet, so names and ranges are provisional",
             "run `openshift-install create ignition-configs` in that folder before `apply`",

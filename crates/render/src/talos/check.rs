@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use keelwright_model::releases::talos::{Release, Shape};
-use keelwright_model::{Attachments, Cluster, KeyPath, Links, Node, Problem, Severity, Talos};
+use keelwright_model::{Attachments, Cluster, KeyPath, Links, Node, Problem, Talos, WarningCode};
 use keelwright_netplan::{ClusterId, Lock};
 
 use super::groups::{GPU, STORAGE};
@@ -24,10 +24,7 @@ pub(crate) fn check(cluster: &Cluster, talos: &Talos, attachments: &Attachments)
             problems.extend(kubernetes(talos, release));
             problems
         }
-        Err(mut unknown) => {
-            unknown.severity = Severity::Warning;
-            vec![unknown]
-        }
+        Err(unknown) => vec![unknown.tolerated(WarningCode::UnknownRelease)],
     };
     problems.extend(cluster_dns(cluster));
     for node in cluster.distinct_nodes() {
@@ -64,7 +61,7 @@ fn kubernetes(talos: &Talos, release: &Release) -> Option<Problem> {
 
 fn cluster_dns(cluster: &Cluster) -> Option<Problem> {
     (!cluster.network().cluster_dns.is_empty()).then(|| {
-        Problem::warning(
+        Problem::warning(WarningCode::ClusterDns, 
             "network.clusterDns",
             "Talos puts its own CoreDNS on the tenth address of the service range, whatever kubelets are told",
             "remove this unless it is that address or you run a DNS service there",
@@ -159,6 +156,7 @@ fn pinned_version(talos: &Talos, node: &Node, config: &MachineConfig) -> Option<
         .talos_version()
         .filter(|pinned| *pinned != talos.version.to_string())?;
     Some(Problem::warning(
+        WarningCode::PinnedInstaller,
         "distribution.talos.version",
         format!(
             "a patch gives {} an installer tagged {pinned}, so it will not follow this version",
@@ -191,7 +189,7 @@ fn image(node: &Node) -> Vec<Problem> {
         }
     }
     if settings.schematic.is_some() && (node.has_tag(STORAGE) || node.has_tag(GPU)) {
-        problems.push(Problem::warning(
+        problems.push(Problem::warning(WarningCode::FixedSchematic, 
             &node.path,
             "the tags `storage` and `gpu` cannot add their extensions to a schematic that is given by id",
             "make sure that it has them, or list `extensions` instead",
@@ -236,6 +234,7 @@ fn networks(cluster: &Cluster, node: &Node) -> Option<Problem> {
         .find(|extra| node.networks.contains(&extra.name))?;
     (node.platform.links == Links::AsFound && node.patches.is_empty()).then(|| {
         Problem::warning(
+            WarningCode::UnknownLink,
             &node.path,
             format!(
                 "nothing says which link of {} is on `{}`, so its address there is not set",

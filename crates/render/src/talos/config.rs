@@ -41,6 +41,16 @@ impl MachineConfig {
         difference::between(&self.documents, &other.documents)
     }
 
+    /// What it has for a key or a document that [`differences`](Self::differences) names. It may be secret.
+    pub fn setting(&self, name: &str) -> Option<&serde_json::Value> {
+        let document = self.documents.iter().find(|it| it.id().to_string() == name);
+        let key = || {
+            name.split('.')
+                .try_fold(&self.main()?.0, |value, key| value.get(key))
+        };
+        document.map(|it| &it.0).or_else(key)
+    }
+
     /// The image that installs and upgrades the node.
     pub fn installer(&self) -> Option<&str> {
         self.text("/machine/install/image")

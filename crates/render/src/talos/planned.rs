@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use keelwright_model::{ApiFront, Attachments, Cluster, Links, Node, Problem};
+use keelwright_model::{ApiFront, Attachments, Cluster, Links, Node, Problem, WarningCode};
 use keelwright_netplan::Lock;
 use serde_json::Value;
 
@@ -88,7 +88,7 @@ fn unknown_port(generator: &Generator<'_>, node: &Node) -> Option<Problem> {
         ),
         "give the node its `mac` or `interface`: `talosctl get links --insecure` lists them",
     );
-    Some(refused_unless(runs, problem))
+    Some(refused_unless(WarningCode::UnknownLink, runs, problem))
 }
 
 fn name_servers(generator: &Generator<'_>, node: &Node, config: &MachineConfig) -> Vec<Problem> {
@@ -132,6 +132,7 @@ fn discovery(generator: &Generator<'_>, node: &Node, config: &MachineConfig) -> 
     if cluster.api_front() == ApiFront::ControlPlanes {
         let cause = "without the discovery service, nodes know only one control plane, and lose the API with it";
         return Some(Problem::warning(
+            WarningCode::NoDiscovery,
             path,
             cause,
             format!("give the API a VIP or a load balancer, {own}"),
@@ -140,6 +141,6 @@ fn discovery(generator: &Generator<'_>, node: &Node, config: &MachineConfig) -> 
     // Such a control plane holds the endpoint's address itself, so it cannot ask the API either.
     generator.endpoints.shared_for(cluster, node).is_none().then(|| {
         let cause = "without the discovery service, a control plane here cannot find the etcd that it is to join";
-        refused_unless(generator.lock.founded, Problem::error(path, cause, own))
+        refused_unless(WarningCode::NoDiscovery, generator.lock.founded, Problem::error(path, cause, own))
     })
 }

@@ -2,6 +2,7 @@
 samples:
   name: other
   protect: true
+  acknowledge: [even-control-planes]
   registryMirrors: {docker.io: ["https://mirror.example.com"]}
   registryAuth: {ghcr.io: {username: deploy, password: word}}
   backups: {schedule: "0 3 * * *", s3: {endpoint: "https://s3.example.com", bucket: backups, accessKey: id, secretKey: word}}
@@ -194,6 +195,7 @@ untried:
 # Keys that need not change anything in a running cluster: everywhere, or in the listed clusters.
 local:
   protect: true
+  acknowledge: true
   recipients: true
   # Nothing refers to it, which `check` says.
   secrets.values: true

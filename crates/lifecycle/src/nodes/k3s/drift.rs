@@ -3,6 +3,7 @@
 use keelwright_model::K3s as Settings;
 use keelwright_planner::{Cause, Drift, Effect};
 use keelwright_render::k3s::{self as render, CONFIG};
+use serde_json::Value;
 
 use super::config::{node_files, running_entry, unwanted};
 use super::shared;
@@ -10,6 +11,7 @@ use super::{encryption, install, service};
 use crate::Result;
 use crate::nodes::credentials::Credentials;
 use crate::nodes::stopped_service;
+use crate::nodes::values::{Takes, explained};
 use crate::reach::Host;
 use crate::reach::{Context, Machine};
 
@@ -35,9 +37,18 @@ pub(super) async fn find(
     );
     let mut options = cx.render(|inputs| render::changed_options(inputs, node, &config))?;
     options.retain(|it| it != encryption::OPTION);
+    let mut files = node_files(cx, machine, running_entry(cx, machine))?;
+    let rendered = files.iter().find(|file| file.path == CONFIG);
+    let [from, to] = [
+        &config[..],
+        rendered.map_or(&[][..], |it| it.content.as_ref()),
+    ]
+    .map(|text| serde_saphyr::from_slice::<Value>(text).unwrap_or_default());
     for option in options {
         let cause = shared::cause(cx, machine, &option, &config).await;
-        drift.push(restart(format!("k3s option {option}")).caused_by(cause));
+        let found = restart(format!("k3s option {option}")).caused_by(cause);
+        let values = [&from[&option], &to[&option]];
+        drift.push(explained(&cx.project, found, values, Takes::Literals));
     }
     let inherited = shared::outdated(cx, machine, host).await?.into_iter();
     drift.extend(inherited.map(|it| restart(format!("the servers' option {it}"))));
@@ -48,7 +59,6 @@ pub(super) async fn find(
             .drift(cx, machine)?,
     );
 
-    let mut files = node_files(cx, machine, running_entry(cx, machine))?;
     let surplus = host.digests(&Vec::from_iter(unwanted(&files))).await?;
     files.retain(|file| file.path != CONFIG);
     let outdated = host

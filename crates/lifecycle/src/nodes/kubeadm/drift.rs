@@ -12,6 +12,7 @@ use crate::Result;
 use crate::kube::Kube;
 use crate::nodes::credentials::Credentials;
 use crate::nodes::stopped_service;
+use crate::nodes::values::{Takes, explained};
 use crate::reach::Host;
 
 const VERSION_FIELD: &str = "distribution.kubeadm.version";
@@ -19,8 +20,17 @@ const VERSION_FIELD: &str = "distribution.kubeadm.version";
 impl Target<'_> {
     pub(super) async fn drift(&self) -> Result<Vec<Drift>> {
         let mut drift = Vec::new();
-        for change in self.changes().await? {
-            drift.push(self.drift_of(change).await?);
+        let (applied, wanted) = (
+            self.host.run(&["cat", APPLIED]).await?,
+            self.wanted_settings()?.content,
+        );
+        for change in render::changes(&applied, &wanted) {
+            let [from, to] = [&applied, &wanted].map(|it| render::setting(it, &change.field));
+            let found = self.drift_of(change).await?;
+            drift.push(match found.values {
+                Some(_) => found,
+                None => explained(&self.cx.project, found, [&from, &to], Takes::Literals),
+            });
         }
         let kubelet = self.host.service_state("kubelet").await?;
         drift.extend(stopped_service("kubelet", &kubelet));

@@ -2,11 +2,13 @@
 
 use keelwright_planner::{Cause, Destination, Drift, Effect, NodeState, Refusal};
 use keelwright_render::talos::{self, MachineConfig};
+use serde_json::Value;
 
 use super::api::{Client, Contact};
 use super::install;
 use super::node::Node;
 use crate::Result;
+use crate::nodes::values::{Takes, explained};
 
 impl Node<'_> {
     pub(super) async fn inspect(&self) -> Result<NodeState> {
@@ -68,7 +70,7 @@ impl Node<'_> {
         wanted: &MachineConfig,
     ) -> Result<Vec<Drift>> {
         let (divergence, volumes) = futures::try_join!(
-            self.divergence_of(client, running, wanted),
+            self.divergence_of(client, running.clone(), wanted),
             self.volumes(client, wanted)
         )?;
         // A node that is to be upgraded cannot judge a configuration for the next release.
@@ -77,7 +79,12 @@ impl Node<'_> {
             client.dry_run(&wanted.to_yaml()?).await?;
         }
         let stalls = self.stalls(client).await?;
-        Ok([divergence.into_drift(), volumes.drift(wanted), stalls].concat())
+        let settings = divergence.into_drift().into_iter().map(|drift| {
+            let values =
+                [&running, wanted].map(|it| it.setting(&drift.field).unwrap_or(&Value::Null));
+            explained(&self.cx.project, drift, values, Takes::Secrets)
+        });
+        Ok([settings.collect(), volumes.drift(wanted), stalls].concat())
     }
 
     /// Takes into the lock what the cluster was founded with, where it does not know.

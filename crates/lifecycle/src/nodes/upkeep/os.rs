@@ -8,10 +8,12 @@ use keelwright_planner::{Cause, Drift, Effect};
 use keelwright_render::NodeFile;
 use keelwright_render::os::{self as render, CHRONY, SYSCTLS, TIMESYNCD};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::live;
 use crate::nodes::apt;
+use crate::nodes::values::{Takes, explained};
 use crate::reach::{Context, Host, Machine};
 use crate::{Error, Result};
 
@@ -91,7 +93,15 @@ pub(super) async fn drift(cx: &Context, machine: &Machine, host: &Host) -> Resul
         // A machine of ours with no note yet has them from its first boot.
         drift.push(match noted.is_none() && cx.owns(&machine.name) {
             true => live("nameservers"),
-            false => Drift::new("nameservers", Effect::Restart).caused_by(Cause::Resolvers),
+            false => {
+                let found = Drift::new("nameservers", Effect::Restart).caused_by(Cause::Resolvers);
+                explained(
+                    &cx.project,
+                    found,
+                    [&json!(note.nameservers), &json!(os.nameservers)],
+                    Takes::Literals,
+                )
+            }
         });
     }
     let (outdated, gone) = note.files_for(&os, host).await?;
@@ -108,7 +118,27 @@ pub(super) async fn drift(cx: &Context, machine: &Machine, host: &Host) -> Resul
     );
     drift.extend(note.unfinished.then(|| live("an unfinished change of os")));
     drift.dedup();
+    for (field, path) in [("os.sysctls", SYSCTLS), ("os.timeServers", TIMESYNCD)] {
+        if let Some(found) = drift.iter_mut().find(|it| it.field == field) {
+            let from = host.read(path).await?.unwrap_or_default();
+            let to = render::files(&os).into_iter().find(|it| it.path == path);
+            let to = to.map(|it| it.content).unwrap_or_default();
+            let values = [
+                &assignments(&String::from_utf8_lossy(&from)),
+                &assignments(&to),
+            ];
+            *found = explained(&cx.project, found.clone(), values, Takes::Literals);
+        }
+    }
     Ok(drift)
+}
+
+/// The `NAME = VALUE` lines of a file.
+fn assignments(text: &str) -> Value {
+    let pairs = text.lines().filter_map(|line| line.split_once('='));
+    pairs
+        .map(|(name, value)| (name.trim(), value.trim()))
+        .collect()
 }
 
 fn sorted(packages: &[String]) -> std::collections::BTreeSet<&str> {

@@ -1,6 +1,6 @@
 //! Whether an autoscaled pool can have its nodes.
 
-use keelwright_model::Problem;
+use keelwright_model::{Problem, WarningCode};
 
 use super::{Inspection, machine_key, quotas_of};
 use crate::Inventory;
@@ -56,6 +56,7 @@ impl Inspection<'_> {
                 );
                 let path = node.path.key("autoscale").key("max");
                 self.findings.problems.push(Problem::warning(
+                    WarningCode::Quota,
                     path,
                     cause,
                     "ask Azure to raise that quota",
