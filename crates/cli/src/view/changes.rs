@@ -11,6 +11,8 @@ use crate::output::{self, BAD, BOLD, GOOD, NOTABLE, joined, line};
 
 /// The width of `  + replace `, below which details begin.
 const INDENT: usize = 12;
+/// More new things of one kind are only counted.
+const MOST_NAMED: usize = 12;
 
 pub(super) const ACTIONS: [(Action, &str); 4] = [
     (Action::Create, "created"),
@@ -88,7 +90,11 @@ impl Item<'_> {
                 let part = format!("{} {}", change.kind, own.unwrap_or(&change.name));
                 let part = part.trim_end().to_owned();
                 if change.action == action && change.reasons.is_empty() {
-                    parts.push(part);
+                    parts.push(if change.kind == "volume" {
+                        part
+                    } else {
+                        change.kind.clone()
+                    });
                     continue;
                 }
                 if change.action != Action::Update || change.reasons.is_empty() {
@@ -103,6 +109,8 @@ impl Item<'_> {
             let reasons = change.reasons.iter().filter(|it| !is_plain(it));
             lines.extend(reasons.map(|it| format!("{prefix}{it}")));
         }
+        parts.sort();
+        parts.dedup();
         lines.extend((!parts.is_empty()).then(|| format!("with {}", joined(parts))));
         if self.changes.iter().any(|it| it.leftover) {
             lines.push("made from inside the cluster".to_owned());
@@ -173,28 +181,38 @@ fn row(like: &[&Item<'_>]) -> Option<Row> {
     let machines = || like.iter().filter_map(|it| it.machine);
     let cells = match (first.machine, first.kind()) {
         (Some(machine), _) => {
-            let places = machines().filter_map(|it| {
-                let zone = it.zone.as_ref().map(|zone| format!("/{zone}"));
-                Some(format!(
-                    "{}{}",
-                    it.location.as_ref()?,
-                    zone.unwrap_or_default()
-                ))
+            let places = grouped(machines(), |it| &it.location).into_iter();
+            let places = places.filter_map(|near| {
+                let (location, zones) = (near.first()?.location.as_ref()?, near.iter());
+                let zones = BTreeSet::from_iter(zones.filter_map(|it| it.zone.as_deref()));
+                Some(match zones.is_empty() {
+                    true => location.clone(),
+                    false => format!("{location}/{}", Vec::from_iter(zones).join(",")),
+                })
             });
             let addresses =
-                Vec::from_iter(machines().filter_map(|it| it.addresses.first().copied()));
+                BTreeSet::from_iter(machines().filter_map(|it| it.addresses.first().copied()));
             vec![
                 match like.len() {
                     1 => names,
                     count => format!("{names} ({count})"),
                 },
                 machine.r#type.clone().unwrap_or_default(),
-                joined(BTreeSet::from_iter(places)),
-                ranges::addresses(&addresses),
+                joined(places),
+                match (addresses.first(), addresses.last()) {
+                    (Some(first), Some(last)) if first != last => format!("{first} .. {last}"),
+                    _ => joined(&addresses),
+                },
             ]
         }
         (None, kind::ADDON) => vec![names],
         (None, kind::POOL) => vec!["its autoscaled nodes".to_owned()],
+        // Whatever is changed or deleted is named.
+        (None, kind)
+            if first.action() == Action::Create && names.split(", ").count() > MOST_NAMED =>
+        {
+            vec![kind.to_owned(), format!("{} of them", like.len())]
+        }
         (None, kind) => vec![kind.to_owned(), names],
     };
     let details = if like.len() == 1 {
@@ -242,7 +260,8 @@ fn section(f: &mut fmt::Formatter<'_>, items: &[&Item<'_>]) -> fmt::Result {
             .collect();
         let ((sign, style), word) = (mark(action), action.to_string());
         let first = format!("  {style}{sign} {word:7}{style:#} ");
-        let hang = if widths[1] == 0 && widths[0] > 0 {
+        let longest = text.split(' ').map(str::len).max().unwrap_or(0);
+        let hang = if widths[1] == 0 && INDENT + 2 + widths[0] + longest <= output::width() {
             widths[0]
         } else {
             0

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use keelwright_lifecycle::{Action, Kept, Outcome, Plan, Price, kind};
+use keelwright_lifecycle::{Action, Change, Kept, Outcome, Plan, Price, kind};
 
 use super::changes::{ACTIONS, Item, items, listed};
 use super::ranges::{grouped, names};
@@ -47,7 +47,7 @@ fn kept(f: &mut fmt::Formatter<'_>, kept: &[Kept]) -> fmt::Result {
     if kept.iter().any(|item| item.kind == "image") {
         writeln!(
             f,
-            "Images are deleted only with --delete-images, and if no other cluster uses them."
+            "With --delete-images, images go unless another cluster depends on them."
         )?;
     }
     Ok(())
@@ -55,14 +55,15 @@ fn kept(f: &mut fmt::Formatter<'_>, kept: &[Kept]) -> fmt::Result {
 
 fn losses(items: &[Item<'_>]) -> Vec<String> {
     let changes = || items.iter().flat_map(|it| &it.changes);
-    let whole = changes().filter(|it| it.loses_data && it.claims.is_empty());
+    let is_restored = |it: &Change| it.action == Action::Replace && it.restarts;
+    let whole = changes().filter(|it| it.loses_data && (it.claims.is_empty() || is_restored(it)));
     let whole = grouped(whole, |it| &it.kind)
         .into_iter()
         .filter_map(|group| {
             let names = names(group.iter().map(|it| &*it.name));
             Some(match group.first()?.kind.as_str() {
                 kind::NODE | kind::CLUSTER => {
-                    format!("all that {names} has stored in etcd since the backup")
+                    "what has changed in etcd since the backup".to_owned()
                 }
                 kind => format!("the data of {kind} {names}"),
             })

@@ -147,7 +147,7 @@ fn drift(status: &Status, apply: &str) -> String {
     }
     let summary = super::plan::tally(&items, |action, _| format!("to {action}"));
     format!(
-        "The cluster differs from its file: {summary}.\n\n{}{BOLD}Next:{BOLD:#} {apply}\n",
+        "{BOLD}Drift:{BOLD:#} {summary}.\n\n{}{BOLD}Next:{BOLD:#} {apply}\n",
         listed(&items)
     )
 }

@@ -20,8 +20,8 @@ fn every_starter_passes_check() {
                 .unwrap()
                 .retain(is_timeless);
             assert_eq!(
-                found,
-                json!({"valid": true, "problems": []}),
+                json!([found["valid"], found["problems"]]),
+                json!([true, []]),
                 "{provider} {distribution}"
             );
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use keelwright_model::Machine;
-use keelwright_planner::{Change, World, kind};
+use keelwright_planner::{Action, Change, World, kind};
 use keelwright_providers::Survey;
 use serde::Serialize;
 
@@ -61,6 +61,11 @@ pub(super) fn of(
             .into_iter()
             .filter(|it| existing.contains(*it) || lock.machines.contains_key(*it)),
     );
+    // An edit that this plan does not carry out says nothing of a machine.
+    let shaped = changes
+        .iter()
+        .filter(|it| it.kind == kind::MACHINE && it.action != Action::Delete);
+    let shaped = BTreeSet::from_iter(shaped.map(|it| &it.name));
     let summary = |name: &String| {
         let (node, locked, found) = (
             cluster.node(name),
@@ -87,6 +92,7 @@ pub(super) fn of(
                 .or_else(|| text("pool"))
                 .filter(|it| !it.is_empty()),
             r#type: wanted
+                .filter(|_| shaped.contains(name) || found.is_null())
                 .or_else(|| text("type"))
                 .or(hardware.map(|(cores, mib)| cores_and_memory(cores, mib))),
             location: lock

@@ -43,7 +43,8 @@ pub(crate) fn unknown(distribution: &Distribution) -> impl Iterator<Item = Probl
         let (newest, _) = *it.known.last()?;
         let (major, minor) = (it.version.major(), it.version.minor());
         ((major, minor) > (1, newest)).then(|| {
-            Problem::warning(WarningCode::UnknownRelease, 
+            Problem::warning(
+                WarningCode::UnknownRelease,
                 it.key,
                 format!("{} {major}.{minor} is newer than this Keelwright, which knows up to 1.{newest}", it.product),
                 "try it on a spare cluster first, or use a newer Keelwright",

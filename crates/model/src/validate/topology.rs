@@ -79,7 +79,8 @@ fn quorum(cluster: &Cluster, pool: &KeyPath, found: &mut Findings) {
         .into_iter()
         .find(|(_, held)| held * 2 >= count && *held < count);
     if let Some((location, held)) = majority.filter(|(location, _)| !location.is_empty()) {
-        found.warning(WarningCode::UnbalancedControlPlanes, 
+        found.warning(
+            WarningCode::UnbalancedControlPlanes,
             pool.key("location"),
             format!("the control plane is unbalanced: {location} holds {held} of {count}, so losing it loses etcd's quorum"),
             "spread control planes over three locations, with fewer than half in each",

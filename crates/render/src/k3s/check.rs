@@ -250,7 +250,8 @@ fn idle_sharing(cluster: &Cluster, blocks: &[Block<'_>]) -> Option<Problem> {
     let has_fallback = mirrors.get("*").is_some_and(|urls| !urls.is_empty());
     let (registry, _) = mirrors.iter().find(|(_, urls)| urls.is_empty())?;
     (!has_fallback).then(|| {
-        Problem::warning(WarningCode::RegistrySharing, 
+        Problem::warning(
+            WarningCode::RegistrySharing,
             KeyPath::from("registryMirrors").key(registry),
             "this registry has no mirror, and nodes do not share images",
             "list a mirror's URL, or set `embedded-registry: true` under `distribution.k3s.serverOptions`",

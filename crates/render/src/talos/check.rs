@@ -61,7 +61,8 @@ fn kubernetes(talos: &Talos, release: &Release) -> Option<Problem> {
 
 fn cluster_dns(cluster: &Cluster) -> Option<Problem> {
     (!cluster.network().cluster_dns.is_empty()).then(|| {
-        Problem::warning(WarningCode::ClusterDns, 
+        Problem::warning(
+            WarningCode::ClusterDns,
             "network.clusterDns",
             "Talos puts its own CoreDNS on the tenth address of the service range, whatever kubelets are told",
             "remove this unless it is that address or you run a DNS service there",
@@ -189,7 +190,8 @@ fn image(node: &Node) -> Vec<Problem> {
         }
     }
     if settings.schematic.is_some() && (node.has_tag(STORAGE) || node.has_tag(GPU)) {
-        problems.push(Problem::warning(WarningCode::FixedSchematic, 
+        problems.push(Problem::warning(
+            WarningCode::FixedSchematic,
             &node.path,
             "the tags `storage` and `gpu` cannot add their extensions to a schematic that is given by id",
             "make sure that it has them, or list `extensions` instead",
