@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::config::{node_files, running_entry, unwanted};
 use super::shared;
-use super::{encryption, install, service};
+use super::{adoption, encryption, install, service};
 use crate::Result;
 use crate::nodes::credentials::Credentials;
 use crate::nodes::stopped_service;
@@ -33,10 +33,8 @@ pub(super) async fn find(
 
     let (node, config) = (
         cx.wanted(machine)?,
-        host.read(CONFIG).await?.unwrap_or_default(),
+        super::config::in_force(cx, machine, host).await?,
     );
-    let mut options = cx.render(|inputs| render::changed_options(inputs, node, &config))?;
-    options.retain(|it| it != encryption::OPTION);
     let mut files = node_files(cx, machine, running_entry(cx, machine))?;
     let rendered = files.iter().find(|file| file.path == CONFIG);
     let [from, to] = [
@@ -44,6 +42,21 @@ pub(super) async fn find(
         rendered.map_or(&[][..], |it| it.content.as_ref()),
     ]
     .map(|text| serde_saphyr::from_slice::<Value>(text).unwrap_or_default());
+    let mut surplus = Vec::from_iter(unwanted(&files));
+    let mut options = if adoption::is_as_found(cx, machine, host).await? {
+        let (options, others) = adoption::differences(cx, machine, host, &files).await?;
+        drift.extend(others.into_iter().map(restart));
+        surplus.clear();
+        files = files
+            .iter()
+            .filter(|file| file.path == render::KUBE_VIP)
+            .cloned()
+            .collect();
+        options
+    } else {
+        cx.render(|inputs| render::changed_options(inputs, node, &config))?
+    };
+    options.retain(|it| it != encryption::OPTION);
     for option in options {
         let cause = shared::cause(cx, machine, &option, &config).await;
         let found = restart(format!("k3s option {option}")).caused_by(cause);
@@ -59,7 +72,7 @@ pub(super) async fn find(
             .drift(cx, machine)?,
     );
 
-    let surplus = host.digests(&Vec::from_iter(unwanted(&files))).await?;
+    let surplus = host.digests(&surplus).await?;
     files.retain(|file| file.path != CONFIG);
     let outdated = host
         .outdated(files)

@@ -19,13 +19,17 @@ const VERSION_FIELD: &str = "distribution.kubeadm.version";
 
 impl Target<'_> {
     pub(super) async fn drift(&self) -> Result<Vec<Drift>> {
-        let mut drift = Vec::new();
-        let (applied, wanted) = (
-            self.host.run(&["cat", APPLIED]).await?,
-            self.wanted_settings()?.content,
+        let mut drift = Vec::from_iter(
+            self.is_unmarked()
+                .await?
+                .then(crate::nodes::adoption::unmarked),
         );
-        for change in render::changes(&applied, &wanted) {
-            let [from, to] = [&applied, &wanted].map(|it| render::setting(it, &change.field));
+        for change in self.changes().await? {
+            let settings = [
+                self.host.run(&["cat", APPLIED]).await?,
+                self.wanted_settings()?.content,
+            ];
+            let [from, to] = settings.map(|it| render::setting(&it, &change.field));
             let found = self.drift_of(change).await?;
             drift.push(match found.values {
                 Some(_) => found,
@@ -79,8 +83,17 @@ impl Target<'_> {
     }
 
     pub(super) async fn changes(&self) -> Result<Vec<Change>> {
+        if self.is_unmarked().await? {
+            return Ok(Vec::new());
+        }
         let applied = self.host.run(&["cat", APPLIED]).await?;
         Ok(render::changes(&applied, &self.wanted_settings()?.content))
+    }
+
+    /// Whether it is being adopted, and has no record yet of the settings that were found to be its own.
+    pub(super) async fn is_unmarked(&self) -> Result<bool> {
+        Ok(self.cx.is_being_adopted(&self.node.name)
+            && !self.host.holds(&["test", "-f", APPLIED]).await?)
     }
 
     async fn holds_applied_settings(&self) -> Result<bool> {
