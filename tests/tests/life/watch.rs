@@ -83,7 +83,7 @@ async fn certificates_near_their_end_are_warned_of(shape: Shape) {
     let warned = status
         .warnings
         .iter()
-        .filter(|warning| warning.ends_with("expires in 29 days"));
+        .filter(|warning| warning.message.ends_with("expires in 29 days"));
     assert!(
         warned.count() >= secrets.authorities().len(),
         "{:?}",

@@ -42,7 +42,7 @@ impl MachineConfig {
     }
 
     /// What it has for a key or a document that [`differences`](Self::differences) names. It may be secret.
-    pub fn setting(&self, name: &str) -> Option<&serde_json::Value> {
+    pub fn value_of(&self, name: &str) -> Option<&serde_json::Value> {
         let document = self.documents.iter().find(|it| it.id().to_string() == name);
         let key = || {
             name.split('.')

@@ -82,7 +82,7 @@ impl Node<'_> {
         let stalls = self.stalls(client).await?;
         let settings = divergence.into_drift().into_iter().map(|drift| {
             let values =
-                [&running, wanted].map(|it| it.setting(&drift.field).unwrap_or(&Value::Null));
+                [&running, wanted].map(|it| it.value_of(&drift.field).unwrap_or(&Value::Null));
             explained(&self.cx.project, drift, values, Takes::Secrets)
         });
         Ok([settings.collect(), volumes.drift(wanted), stalls].concat())
