@@ -96,7 +96,7 @@ async fn a_tag_brings_its_extensions_to_a_running_node() {
 }
 
 #[tokio::test]
-async fn the_plan_says_which_patches_reboot_and_shows_no_value() {
+async fn the_plan_says_which_patches_reboot_and_hides_what_may_be_a_credential() {
     let mut trial = Trial::running(PROXMOX.cluster(1, 1)).await;
     for (setting, restarts) in [("nodeAnnotations", false), ("env", true)] {
         trial.file["pools"][1]["talos"]["patches"] =

@@ -30,7 +30,7 @@ const TELLING: [&str; 15] = [
     "token",
 ];
 /// Keys below which any name may hold anything.
-const OPAQUE: [&str; 5] = ["env", "environment", "header", "hook", "license"];
+const OPAQUE: [&str; 6] = ["_proxy", "annotation", "env", "header", "hook", "license"];
 const LONGEST: usize = 200;
 /// An unbroken run of so many letters and digits may be a random key.
 const LONGEST_WORD: usize = 20;
