@@ -97,6 +97,7 @@ pub(super) fn open_with(
     if problems.iter().any(Problem::is_error) {
         return Err(invalid(problems));
     }
+    problems.retain(|it| cluster.heeds(it));
     Ok(Project {
         cluster,
         attachments,

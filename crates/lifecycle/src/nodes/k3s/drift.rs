@@ -3,6 +3,7 @@
 use keelwright_model::K3s as Settings;
 use keelwright_planner::{Cause, Drift, Effect};
 use keelwright_render::k3s::{self as render, CONFIG};
+use serde_json::Value;
 
 use super::config::{node_files, running_entry, unwanted};
 use super::shared;
@@ -10,6 +11,7 @@ use super::{adoption, encryption, install, service};
 use crate::Result;
 use crate::nodes::credentials::Credentials;
 use crate::nodes::stopped_service;
+use crate::nodes::values::{Takes, explained};
 use crate::reach::Host;
 use crate::reach::{Context, Machine};
 
@@ -34,6 +36,12 @@ pub(super) async fn find(
         super::config::in_force(cx, machine, host).await?,
     );
     let mut files = node_files(cx, machine, running_entry(cx, machine))?;
+    let rendered = files.iter().find(|file| file.path == CONFIG);
+    let [from, to] = [
+        &config[..],
+        rendered.map_or(&[][..], |it| it.content.as_ref()),
+    ]
+    .map(|text| serde_saphyr::from_slice::<Value>(text).unwrap_or_default());
     let mut surplus = Vec::from_iter(unwanted(&files));
     let mut options = if adoption::is_as_found(cx, machine, host).await? {
         let (options, others) = adoption::differences(cx, machine, host, &files).await?;
@@ -51,7 +59,9 @@ pub(super) async fn find(
     options.retain(|it| it != encryption::OPTION);
     for option in options {
         let cause = shared::cause(cx, machine, &option, &config).await;
-        drift.push(restart(format!("k3s option {option}")).caused_by(cause));
+        let found = restart(format!("k3s option {option}")).caused_by(cause);
+        let values = [&from[&option], &to[&option]];
+        drift.push(explained(&cx.project, found, values, Takes::Literals));
     }
     let inherited = shared::outdated(cx, machine, host).await?.into_iter();
     drift.extend(inherited.map(|it| restart(format!("the servers' option {it}"))));

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::kube::Kube;
 use crate::nodes::credentials::Credentials;
 use crate::nodes::stopped_service;
+use crate::nodes::values::{Takes, explained};
 use crate::reach::Host;
 
 const VERSION_FIELD: &str = "distribution.kubeadm.version";
@@ -24,7 +25,16 @@ impl Target<'_> {
                 .then(crate::nodes::adoption::unmarked),
         );
         for change in self.changes().await? {
-            drift.push(self.drift_of(change).await?);
+            let settings = [
+                self.host.run(&["cat", APPLIED]).await?,
+                self.wanted_settings()?.content,
+            ];
+            let [from, to] = settings.map(|it| render::setting(&it, &change.field));
+            let found = self.drift_of(change).await?;
+            drift.push(match found.values {
+                Some(_) => found,
+                None => explained(&self.cx.project, found, [&from, &to], Takes::Literals),
+            });
         }
         let kubelet = self.host.service_state("kubelet").await?;
         drift.extend(stopped_service("kubelet", &kubelet));
