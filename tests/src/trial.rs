@@ -160,7 +160,7 @@ impl Trial {
 
     /// A session as the command line would open it.
     pub async fn session(&self) -> Result<Session> {
-        self.supervised(Supervision::default()).await
+        Box::pin(self.supervised(Supervision::default())).await
     }
 
     /// The same under a supervision, whose events go to the transcript.
@@ -256,7 +256,9 @@ impl Trial {
     /// What an apply would do.
     pub async fn plan(&self) -> Plan {
         let planned = async { self.session().await?.plan(Intent::apply()).await };
-        planned.await.unwrap_or_else(|error| panic!("{error}"))
+        Box::pin(planned)
+            .await
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// How the cluster is doing.

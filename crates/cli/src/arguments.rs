@@ -238,6 +238,11 @@ pub(crate) enum Command {
         keelwright import proxmox-talos terraform.tfvars --dir lab \\\n    --endpoint https://pve1.example.com:8006"
     )]
     Import(Box<Import>),
+    /// Take over a running cluster that another tool made, restarting nothing
+    #[command(
+        after_help = "Examples:\n  keelwright adopt --identity ~/.ssh/id_ed25519\n  keelwright adopt --talosconfig clusterconfig/talosconfig\n  keelwright adopt --undo"
+    )]
+    Adopt(Adopt),
     /// Look into the simulated cloud, or meddle with it
     #[command(
         subcommand,
@@ -348,6 +353,22 @@ pub(crate) struct Import {
     /// The nodes' gateway
     #[arg(long, value_name = "ADDRESS", help_heading = "For proxmox-talos")]
     pub(crate) gateway: Option<IpAddr>,
+}
+
+#[derive(Args)]
+pub(crate) struct Adopt {
+    /// Your SSH key for the machines [default: those that `ssh` would try]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) identity: Option<String>,
+    /// The machines' host keys [default: ~/.ssh/known_hosts]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) known_hosts: Option<String>,
+    /// Your access to Talos nodes [default: $TALOSCONFIG, or ~/.talos/config]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) talosconfig: Option<String>,
+    /// Remove Keelwright's marks again, and the files that `adopt` wrote
+    #[arg(long)]
+    pub(crate) undo: bool,
 }
 
 #[derive(Subcommand)]

@@ -17,6 +17,7 @@ fn used_by(command: &str) -> Option<&'static [&'static str]> {
         "render" | "kubeconfig" => &["file", "output", "sandbox", "age_identity"],
         "ssh" => &["file", "sandbox", "age_identity", "verbose"],
         "plan" | "status" | "backup" | "unlock" => ONLINE,
+        "adopt" => &["file", "output", "yes", "age_identity", "verbose"],
         "destroy" => &[
             "file",
             "output",

@@ -87,11 +87,33 @@ impl Global {
         project: Project,
         supervision: Supervision,
     ) -> Result<Connected> {
+        let (progress, supervision) = self.showing(supervision);
+        let (connection, sandbox) = self.connection(&project).await?;
+        let session = Session::open(project.clone(), connection, supervision).await?;
+        Ok(Connected {
+            session,
+            project,
+            progress,
+            _sandbox: sandbox,
+        })
+    }
+
+    pub(crate) fn showing(&self, supervision: Supervision) -> (Progress, Supervision) {
         let progress = Progress::new(self.warnings.clone());
         let listener = progress.clone();
-        let supervision = supervision.on_event(move |event| listener.show(event));
-        let (connection, sandbox) = if self.sandbox {
-            let sandbox = self.open_sandbox(&project).await?;
+        (
+            progress,
+            supervision.on_event(move |event| listener.show(event)),
+        )
+    }
+
+    /// The sandbox must outlive the connection's use.
+    pub(crate) async fn connection(
+        &self,
+        project: &Project,
+    ) -> Result<(Connection, Option<Sandbox>)> {
+        let opened = if self.sandbox {
+            let sandbox = self.open_sandbox(project).await?;
             output::say(
                 "This is the sandbox: clouds and nodes are simulated, and nothing real is made.",
             );
@@ -103,13 +125,7 @@ impl Global {
             "reading the {} provider",
             project.cluster().provider_kind()
         ));
-        let session = Session::open(project.clone(), connection, supervision).await?;
-        Ok(Connected {
-            session,
-            project,
-            progress,
-            _sandbox: sandbox,
-        })
+        Ok(opened)
     }
 
     /// None of the real credentials or endpoints is passed on.

@@ -96,7 +96,8 @@ impl Waiter {
         F: Future<Output = Result<T>>,
     {
         self.until(what, limit, || {
-            let attempt = act();
+            // Boxed, or every step's future would hold it, and a debug build would run out of stack.
+            let attempt = Box::pin(act());
             async { attempt.await.map(Poll::Done) }
         })
         .await

@@ -55,7 +55,8 @@ pub(super) async fn plan(
     ensure_reachable(global, &project, &order)?;
     let connected = global.connect(project, Supervision::default()).await?;
     let session = &connected.session;
-    let plan = with_warnings(global, session.preview(scope.intent()).await?);
+    let plan = session.preview(scope.intent()).await?;
+    show_warnings(global, &plan);
     if let Some(path) = out {
         session.save(&plan)?.write(path)?;
     }
@@ -99,7 +100,7 @@ pub(super) async fn apply(global: &Global, scope: &Scope, saved: Option<&Path>) 
     )
 }
 
-fn suggest(global: &Global, words: &str) -> Result {
+pub(super) fn suggest(global: &Global, words: &str) -> Result {
     match global.output {
         Form::Text => output::print(format_args!(
             "{BOLD}Next:{BOLD:#} {}\n",
@@ -180,10 +181,11 @@ async fn planned(global: &Global, session: &Session, order: &Order) -> Result<Pl
         Order::Change(intent) | Order::Destroy(intent) => session.plan(intent.clone()).await?,
         Order::Saved(saved) => session.plan_saved(saved).await?,
     };
-    Ok(with_warnings(global, plan))
+    show_warnings(global, &plan);
+    Ok(plan)
 }
 
-fn with_warnings(global: &Global, plan: Plan) -> Plan {
+pub(super) fn show_warnings(global: &Global, plan: &Plan) {
     global.warnings.show_report(&plan.report);
     for warning in &plan.warnings {
         if warning.code == WarningCode::Blocked && global.output == Form::Text {
@@ -192,7 +194,6 @@ fn with_warnings(global: &Global, plan: Plan) -> Plan {
             global.warnings.show(warning);
         }
     }
-    plan
 }
 
 /// Returns the plan that was first approved.
@@ -280,12 +281,16 @@ fn confirm(cluster: &str, order: &Order) -> Result {
         Order::Destroy(_) => "Destroy",
         Order::Saved(_) => return Ok(()),
     };
+    ask(&format!("{verb} the cluster {cluster}?"))
+}
+
+pub(super) fn ask(question: &str) -> Result {
     if !io::stdin().is_terminal() {
         return Err(Failure::NoTerminal);
     }
     activity::rest();
     let mut answer = String::new();
-    write!(io::stderr(), "\n{verb} the cluster {cluster}? [y/N] ").map_err(Failure::System)?;
+    write!(io::stderr(), "\n{question} [y/N] ").map_err(Failure::System)?;
     io::stdin()
         .read_line(&mut answer)
         .map_err(Failure::System)?;

@@ -53,6 +53,7 @@ pub(super) fn import(global: &Global, arguments: Import) -> Result {
     let beside = [
         "cluster.yaml",
         "cluster.lock",
+        "cluster.adopted.yaml",
         "cluster.secrets.yaml",
         "cluster.secrets.yaml.age",
     ];

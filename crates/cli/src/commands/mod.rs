@@ -1,5 +1,6 @@
 //! What each command does with its arguments.
 
+mod adopt;
 mod change;
 mod create;
 mod inspect;
@@ -27,6 +28,7 @@ pub(crate) fn run(Arguments { command, global }: Arguments) -> Result<ExitCode> 
     match command {
         Command::Init(arguments) => create::init(global, &arguments)?,
         Command::Import(arguments) => create::import(global, *arguments)?,
+        Command::Adopt(arguments) => online(adopt::run(global, arguments))?,
         Command::Check => offline::check(global)?,
         Command::Show => offline::show(global)?,
         Command::Addresses { locked, release } => offline::addresses(global, locked, release)?,

@@ -1,6 +1,7 @@
 //! Results as people read them.
 
 pub(crate) mod addresses;
+pub(crate) mod adoption;
 pub(crate) mod changes;
 pub(crate) mod markdown;
 pub(crate) mod next;

@@ -236,7 +236,7 @@ impl Context {
 
     /// A machine's shell, over a connection that is made once and shared.
     pub(crate) async fn host(&self, machine: &Machine) -> Result<Host> {
-        self.dialer.host(self, machine).await
+        Box::pin(self.dialer.host(self, machine)).await
     }
 
     /// An administrator's way into the Kubernetes API.

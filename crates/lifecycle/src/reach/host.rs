@@ -70,7 +70,7 @@ impl Host {
 
     async fn execute(&self, commands: &[&[&str]], stdin: &[u8]) -> Result<Output> {
         let command = command_line(commands, self.user() != "root")?;
-        let output = self.ssh.execute(&command, stdin).await;
+        let output = Box::pin(self.ssh.execute(&command, stdin)).await;
         let status = output.as_ref().ok().map(|output| output.status);
         tracing::debug!(machine = self.name, command, status, "ssh");
         output

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::api::{Api, parameters};
 use super::guest::Guest;
 use super::hardware::{self, Bus};
-use super::mark::{self, Managed};
+use super::mark::{self, Managed, Mark};
 use super::property::{self, Nic};
 use super::site::{Fields, Site};
 use super::{Proxmox, inventory, layout};
@@ -176,9 +176,9 @@ pub(super) fn take_in(guests: &mut [Guest], blueprint: &Blueprint, settings: &mo
         .providers_nodes()
         .filter(|_| blueprint.lock.is_adopting())
     {
-        let Ok(mut mark) = layout::machine_mark(blueprint, settings, node) else {
-            continue;
-        };
+        // A mere look at the cloud has chosen no images.
+        let mut mark = layout::machine_mark(blueprint, settings, node)
+            .unwrap_or_else(|_| Mark::of_machine(blueprint, &node.name));
         let Some(guest) = guests
             .iter_mut()
             .find(|it| Some(it.vmid) == mark.vmid && it.mark.owner().is_none())

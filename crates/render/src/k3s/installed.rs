@@ -273,7 +273,13 @@ impl Installed {
         let mut changed = Vec::from_iter(names.into_iter().filter(differs).cloned());
 
         // k3s adds the control planes' own addresses by itself.
-        let (api, known) = (inputs.cluster.api(), self.get("tls-san"));
+        let own = inputs
+            .cluster
+            .control_planes()
+            .flat_map(|it| plan.node(&it.name));
+        let own = Vec::from_iter(own.map(ToString::to_string));
+        let (api, mut known) = (inputs.cluster.api(), self.get("tls-san"));
+        known.extend(own.iter().map(String::as_str));
         let of_options = node
             .k3s
             .options
