@@ -1,10 +1,7 @@
-use std::time::SystemTime;
-
-use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use crate::token::random_hex;
-use crate::{CertifiedKey, Error, PrivateKey, Secret};
+use crate::{CertifiedKey, PrivateKey, Secret};
 
 /// What a k3s cluster is founded with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,22 +43,8 @@ impl K3sSecrets {
             false => ("node", &self.agent_password),
         };
         // Unless the file is a chain, k3s hashes its bytes and not the DER.
-        let pin = hex::encode(digest(&SHA256, authorities.as_bytes()));
+        let pin = hex::encode(Sha256::digest(authorities));
         format!("K10{pin}::{user}:{}", password.expose()).into()
-    }
-
-    pub(crate) fn generate(now: SystemTime) -> Result<Self, Error> {
-        Ok(Self {
-            server_ca: CertifiedKey::named_authority("k3s-server-ca", now)?,
-            client_ca: CertifiedKey::named_authority("k3s-client-ca", now)?,
-            request_header_ca: CertifiedKey::named_authority("k3s-request-header-ca", now)?,
-            etcd_server_ca: CertifiedKey::named_authority("etcd-server-ca", now)?,
-            etcd_peer_ca: CertifiedKey::named_authority("etcd-peer-ca", now)?,
-            service_account_key: PrivateKey::generate_rsa()?,
-            // Hexadecimal, because k3s gives a meaning to other shapes of password.
-            server_password: random_hex()?,
-            agent_password: random_hex()?,
-        })
     }
 
     pub(crate) fn authorities(&self) -> Vec<(&'static str, &CertifiedKey)> {

@@ -1,8 +1,6 @@
-use std::time::SystemTime;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{CertifiedKey, Error, PrivateKey};
+use crate::{CertifiedKey, PrivateKey};
 
 /// What a kubeadm cluster is founded with. Join tokens are short-lived and never stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,15 +18,6 @@ pub struct KubeadmSecrets {
 }
 
 impl KubeadmSecrets {
-    pub(crate) fn generate(now: SystemTime) -> Result<Self, Error> {
-        Ok(Self {
-            ca: CertifiedKey::named_authority("kubernetes", now)?,
-            front_proxy_ca: CertifiedKey::named_authority("front-proxy-ca", now)?,
-            etcd_ca: CertifiedKey::named_authority("etcd-ca", now)?,
-            service_account_key: PrivateKey::generate_rsa()?,
-        })
-    }
-
     pub(crate) fn authorities(&self) -> Vec<(&'static str, &CertifiedKey)> {
         vec![
             ("Kubernetes", &self.ca),

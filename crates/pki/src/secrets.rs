@@ -1,16 +1,16 @@
 use std::fmt;
-use std::time::{Duration, SystemTime};
 
-use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use crate::certificate::ADMIN_LIFETIME;
 use crate::ssh::SshSeed;
 use crate::{
     BootstrapToken, Certificate, CertifiedKey, Error, K3sSecrets, KubeadmSecrets, Secret, SshKey,
     TalosSecrets,
 };
 
+#[cfg(feature = "generate")]
+mod generate;
 mod rotation;
 
 pub use self::rotation::{Phase, Subject};
@@ -85,34 +85,7 @@ struct Header {
 }
 
 impl Secrets {
-    /// Makes what the distribution needs, valid from `now`.
-    pub fn generate(profile: Profile, now: SystemTime) -> Result<Self, Error> {
-        Self::with(match profile {
-            Profile::K3s => Material::K3s(K3sSecrets::generate(now)?.into()),
-            Profile::Kubeadm => Material::Kubeadm(KubeadmSecrets::generate(now)?.into()),
-            Profile::Talos => Material::Talos(TalosSecrets::generate(now)?.into()),
-            Profile::SshOnly => Material::SshOnly,
-        })
-    }
-
-    /// Takes over the secrets of a running Talos cluster from its talosctl or talhelper bundle.
-    pub fn from_talos_bundle(yaml: &[u8]) -> Result<Self, Error> {
-        Self::with(Material::Talos(TalosSecrets::from_bundle(yaml)?.into()))
-    }
-
-    fn with(distribution: Material) -> Result<Self, Error> {
-        Ok(Self(Stored {
-            version: 1,
-            ssh_seed: SshSeed::generate()?,
-            distribution,
-            token_seed: None,
-            encryption_seed: None,
-            rotation: None,
-            former: Vec::new(),
-        }))
-    }
-
-    /// Reads a plain secrets file. Decrypt an encrypted one with [`Identities`](crate::Identities) first.
+    /// Reads a plain secrets file. Decrypt an encrypted one with `Identities` first.
     pub fn from_yaml(yaml: &[u8]) -> Result<Self, Error> {
         let malformed = |error| Error::malformed(FILE, &error);
         let Header { version } = serde_saphyr::from_slice(yaml).map_err(malformed)?;
@@ -198,12 +171,12 @@ impl Secrets {
     /// 32 hexadecimal digits that tell these secrets from any others and reveal nothing of them.
     /// No rotation changes them.
     pub fn fingerprint(&self) -> String {
-        let mut digest = Context::new(&SHA256);
-        digest.update(self.first().0.ssh_seed.derive("fingerprint").as_ref());
+        let mut digest = Sha256::new();
+        digest.update(self.first().0.ssh_seed.derive("fingerprint"));
         for (_, authority) in self.first().authorities() {
             digest.update(authority.certificate.der());
         }
-        hex::encode(digest.finish()).chars().take(32).collect()
+        hex::encode(digest.finalize()).chars().take(32).collect()
     }
 
     /// 32 hexadecimal digits that change with `text`, and against which nobody who lacks these
@@ -233,28 +206,6 @@ impl Secrets {
         Ok(self.k3s()?.token(server, &self.kubernetes_trust()?))
     }
 
-    /// Signs a Kubernetes credential in the group `system:masters`, valid for a year.
-    pub fn issue_kubernetes_admin(&self, now: SystemTime) -> Result<CertifiedKey, Error> {
-        self.issue_kubernetes_client(None, now, ADMIN_LIFETIME)
-    }
-
-    /// Signs a Kubernetes credential for a user and perhaps a group, or else for the administrator.
-    pub fn issue_kubernetes_client(
-        &self,
-        user: Option<(&str, Option<&str>)>,
-        now: SystemTime,
-        lifetime: Duration,
-    ) -> Result<CertifiedKey, Error> {
-        let (authority, admin) = match &self.0.distribution {
-            Material::K3s(secrets) => (&secrets.client_ca, "system:admin"),
-            Material::Kubeadm(secrets) => (&secrets.ca, "kubernetes-super-admin"),
-            Material::Talos(secrets) => (&secrets.kubernetes_ca, "admin"),
-            Material::SshOnly => return Err(Error::NoAuthority),
-        };
-        let (user, group) = user.unwrap_or((admin, Some("system:masters")));
-        authority.issue(Some(user), group, now, lifetime)
-    }
-
     /// The group of the administrators' credentials. Unlike `system:masters`, it has its rights from
     /// a binding, and can lose them.
     pub fn admin_group(&self) -> String {
@@ -262,13 +213,6 @@ impl Secrets {
             1 => "keelwright:admins".to_owned(),
             number => format!("keelwright:admins-{number}"),
         }
-    }
-
-    /// Signs a Talos API credential with the role `os:admin`, valid for a year.
-    pub fn issue_talos_admin(&self, now: SystemTime) -> Result<CertifiedKey, Error> {
-        self.talos()?
-            .os_ca
-            .issue_client(None, "os:admin", now, ADMIN_LIFETIME)
     }
 
     /// The token with which a kubeadm node joins. It is known beforehand, but worth nothing except

@@ -1,9 +1,9 @@
-use aws_lc_rs::hmac;
+use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
+use sha2::Sha256;
 use ssh_key::LineEnding;
 use ssh_key::private::Ed25519Keypair;
 
-use crate::token::random_hex;
 use crate::{Error, Secret};
 
 /// An Ed25519 SSH key.
@@ -22,8 +22,9 @@ pub struct SshKey {
 pub(crate) struct SshSeed(Secret);
 
 impl SshSeed {
+    #[cfg(feature = "generate")]
     pub(crate) fn generate() -> Result<Self, Error> {
-        random_hex().map(Self)
+        crate::generate::random_hex().map(Self)
     }
 
     pub(crate) fn is_whole(&self) -> bool {
@@ -31,18 +32,15 @@ impl SshSeed {
     }
 
     /// Purposes are part of the file format: changing one would lock operators out of their nodes.
-    pub(crate) fn derive(&self, purpose: &str) -> hmac::Tag {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, self.0.expose().as_bytes());
-        hmac::sign(&key, purpose.as_bytes())
+    pub(crate) fn derive(&self, purpose: &str) -> [u8; 32] {
+        #[expect(clippy::expect_used, reason = "HMAC takes a key of any length")]
+        let mac = Hmac::<Sha256>::new_from_slice(self.0.expose().as_bytes()).expect("any key");
+        mac.chain_update(purpose).finalize().into_bytes().into()
     }
 
     pub(crate) fn key(&self, purpose: &str) -> Result<SshKey, Error> {
         let failed = || Error::Crypto("derive an SSH key");
-        let seed = self
-            .derive(purpose)
-            .as_ref()
-            .try_into()
-            .map_err(|_| failed())?;
+        let seed = self.derive(purpose);
         let key = ssh_key::PrivateKey::from(Ed25519Keypair::from_seed(&seed));
         Ok(SshKey {
             private: key

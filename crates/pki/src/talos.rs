@@ -1,12 +1,10 @@
-use std::time::SystemTime;
-
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use crate::token::random_bytes;
-use crate::{BootstrapToken, Certificate, CertifiedKey, Error, PrivateKey, Secret};
+use crate::{CertifiedKey, Error, PrivateKey, Secret};
 
+#[cfg(feature = "generate")]
 const BUNDLE: &str = "Talos secrets bundle";
 
 /// What a Talos cluster is founded with: the contents of `talosctl gen secrets`.
@@ -42,6 +40,7 @@ pub struct TalosSecrets {
 
 impl TalosSecrets {
     /// Reads a bundle as `talosctl gen secrets` and `talhelper gensecret` write it.
+    #[cfg(feature = "generate")]
     pub(crate) fn from_bundle(yaml: &[u8]) -> Result<Self, Error> {
         let Bundle {
             cluster,
@@ -97,29 +96,6 @@ impl TalosSecrets {
         let text = serde_saphyr::to_string(&bundle);
         text.map(Secret::from)
             .map_err(|_| Error::Crypto("write the Talos secrets bundle"))
-    }
-
-    pub(crate) fn generate(now: SystemTime) -> Result<Self, Error> {
-        let p256 = |organization| {
-            CertifiedKey::talos_authority(organization, PrivateKey::generate_p256()?, now)
-        };
-        Ok(Self {
-            cluster_id: URL_SAFE.encode(random_bytes::<32>()?),
-            cluster_secret: STANDARD.encode(random_bytes::<32>()?).into(),
-            bootstrap_token: BootstrapToken::generate()?.joined(),
-            secretbox_encryption_secret: Some(STANDARD.encode(random_bytes::<32>()?).into()),
-            aescbc_encryption_secret: None,
-            trustd_token: BootstrapToken::generate()?.joined(),
-            os_ca: CertifiedKey::talos_authority(
-                Some("talos"),
-                PrivateKey::generate_ed25519()?,
-                now,
-            )?,
-            kubernetes_ca: p256(Some("kubernetes"))?,
-            aggregator_ca: p256(None)?,
-            etcd_ca: p256(Some("etcd"))?,
-            service_account_key: PrivateKey::generate_rsa()?,
-        })
     }
 
     pub(crate) fn authorities(&self) -> Vec<(&'static str, &CertifiedKey)> {
@@ -189,9 +165,10 @@ impl Pair {
         }
     }
 
+    #[cfg(feature = "generate")]
     fn decode(&self, name: &'static str) -> Result<CertifiedKey, Error> {
         let authority = CertifiedKey {
-            certificate: decode(name, &self.crt, Certificate::from_pem)?,
+            certificate: decode(name, &self.crt, crate::Certificate::from_pem)?,
             key: decode(name, self.key.expose(), PrivateKey::from_pem)?,
         };
         authority.verify_pair(name)?;
@@ -203,6 +180,7 @@ fn encode_key(key: &PrivateKey) -> Secret {
     STANDARD.encode(key.expose_pem()).into()
 }
 
+#[cfg(feature = "generate")]
 fn decode<T>(name: &str, value: &str, parse: fn(String) -> Result<T, Error>) -> Result<T, Error> {
     let malformed = |cause: String| Error::Malformed {
         file: BUNDLE,

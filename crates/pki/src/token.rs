@@ -1,4 +1,4 @@
-use crate::{Error, Secret};
+use crate::Secret;
 
 const TOKEN_ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
 
@@ -24,22 +24,8 @@ impl BootstrapToken {
         }
     }
 
-    pub(crate) fn generate() -> Result<Self, Error> {
-        Ok(Self::from_bytes(&random_bytes::<32>()?))
-    }
-
     /// Both halves, as a node presents them.
     pub fn joined(&self) -> Secret {
         format!("{}.{}", self.id, self.secret.expose()).into()
     }
-}
-
-pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N], Error> {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::Crypto("draw random bytes"))?;
-    Ok(bytes)
-}
-
-pub(crate) fn random_hex() -> Result<Secret, Error> {
-    Ok(hex::encode(random_bytes::<32>()?).into())
 }

@@ -1,6 +1,7 @@
 //! Files for other tools, and for people.
 
 mod ansible;
+#[cfg(feature = "picture")]
 mod picture;
 mod terraform;
 mod zone;
@@ -13,6 +14,7 @@ pub(crate) fn files(inputs: Inputs<'_>, operator: Operator<'_>) -> Result<Vec<Fi
         terraform::variables(&report)?,
         ansible::inventory(inputs, operator.directory)?,
         zone::file(inputs, &report)?,
+        #[cfg(feature = "picture")]
         picture::file(inputs, &report)?,
     ])
 }
