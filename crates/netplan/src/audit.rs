@@ -86,7 +86,7 @@ impl Plan {
                 let kept = block
                     .cidrs
                     .iter()
-                    .all(|cidr| self.cidrs(network, name).contains(cidr));
+                    .all(|cidr| self.cidrs(network, name).iter().any(|it| it.contains(cidr)));
                 moved.extend((!kept).then(|| Entry::block(network, name)));
             }
             for (name, host) in &held.hosts {

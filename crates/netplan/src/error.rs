@@ -48,6 +48,9 @@ pub enum Conflict {
     /// Blocks are nested too deeply.
     #[error("{0} is nested more than {MAX_DEPTH} deep")]
     TooDeep(Entry),
+    /// A container is asked to hold hosts, or a subnet blocks.
+    #[error("{0} is not of the kind that its contents need")]
+    Contents(Entry),
     /// An entry would not lie inside its parent.
     #[error("{entry} ({span}) is outside {parent} ({})", list(.parent_cidrs))]
     Outside {
@@ -146,6 +149,7 @@ impl Conflict {
             | Self::HostBits(entry, _)
             | Self::Size(entry, _)
             | Self::TooDeep(entry)
+            | Self::Contents(entry)
             | Self::Unusable(entry, ..)
             | Self::Outside { entry, .. }
             | Self::Taken { entry, .. }
@@ -164,6 +168,7 @@ impl Conflict {
             Self::HostBits(_, cidr) => format!("write {}", cidr.trunc()),
             Self::Size(..) => "choose a size that the network allows".into(),
             Self::TooDeep(_) => "use fewer levels of containers".into(),
+            Self::Contents(_) => "put hosts in a subnet, and blocks in a container".into(),
             Self::Outside { parent, .. } => {
                 format!("keep it inside {parent}, or make that hold it")
             }

@@ -4,6 +4,7 @@ mod allocate;
 mod audit;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod edit;
 mod error;
 mod file;
 mod plan;
@@ -23,11 +24,12 @@ pub use cluster::{
     NodeReport, Observed, ObservedMachine, PRIMARY_NETWORK, PlanError, RangeReport, Report,
     RetiredReport, Route, SEGMENT_MEMBERS, Subnet, SubnetReport, plan, revise,
 };
+pub use edit::EditError;
 pub use error::{Conflict, Refusal};
 pub use file::FileError;
 pub use ipnet::IpNet;
 pub use plan::{Block, BlockKind, Entry, Host, Network, Plan};
-pub use request::{BlockRequest, HostRequest, NetworkRequest, Request};
+pub use request::{BlockRequest, Contents, HostRequest, NetworkRequest, Request};
 pub use rules::{Gateway, Rules};
 pub use span::{Span, SpanError};
 pub use usage::Usage;

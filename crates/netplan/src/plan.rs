@@ -33,7 +33,7 @@ pub struct Network {
     /// What it takes for itself.
     #[serde(default, skip_serializing_if = "Rules::is_plain")]
     pub rules: Rules,
-    /// The gateways that serve all of it.
+    /// Its gateways, but for those that its rules put into each subnet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gateways: Vec<IpAddr>,
     /// The parts of it that something else uses.
@@ -127,14 +127,16 @@ pub enum Entry {
 }
 
 impl Entry {
-    pub(crate) fn block(network: &str, name: &str) -> Self {
+    /// The block or subnet of this name in a network.
+    pub fn block(network: &str, name: &str) -> Self {
         Self::Block {
             network: network.to_owned(),
             name: name.to_owned(),
         }
     }
 
-    pub(crate) fn host(network: &str, name: &str) -> Self {
+    /// The host of this name in a network.
+    pub fn host(network: &str, name: &str) -> Self {
         Self::Host {
             network: network.to_owned(),
             name: name.to_owned(),
@@ -186,6 +188,47 @@ impl Plan {
         host.map_or(&[], |host| &host.addresses)
     }
 
+    /// Who has an address: a host, or else a gateway, a reserved range, or the innermost block or
+    /// network around it. Retired entries count, since they still hold theirs.
+    pub fn holder(&self, address: IpAddr) -> Option<Entry> {
+        let around = |cidrs: &[IpNet]| cidrs.iter().copied().find(|it| it.contains(&address));
+        let (name, network) = self
+            .networks
+            .iter()
+            .find(|(_, it)| around(&it.cidrs).is_some())?;
+        if let Some((host, _)) = network
+            .hosts
+            .iter()
+            .find(|(_, it)| it.addresses.contains(&address))
+        {
+            return Some(Entry::host(name, host));
+        }
+        // A block may be as large as its container, so sizes do not tell which is inside.
+        let blocks = Vec::from_iter(
+            network
+                .blocks
+                .iter()
+                .filter(|(_, it)| around(&it.cidrs).is_some()),
+        );
+        let innermost = blocks.iter().find(|(outer, _)| {
+            blocks
+                .iter()
+                .all(|(_, it)| it.within.as_ref() != Some(outer))
+        });
+        let within = innermost.map(|(block, _)| block.as_str());
+        Some(
+            if network.gateways.contains(&address)
+                || network.own_gateways(within).any(|it| it == address)
+            {
+                Entry::Gateway(name.clone())
+            } else if network.reserved.iter().any(|span| span.contains(address)) {
+                Entry::Reserved
+            } else {
+                Entry::parent(name, within)
+            },
+        )
+    }
+
     /// What is no longer asked for and still holds its addresses.
     pub fn retired(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
@@ -222,23 +265,39 @@ impl Plan {
 }
 
 impl Network {
-    /// The ranges of the subnet that a host lies in.
+    /// The ranges of the subnet that a host lies in; none for a host of another network.
     pub fn subnet_of(&self, host: &Host) -> &[IpNet] {
         let block = host.within.as_ref().and_then(|name| self.blocks.get(name));
-        block.map_or(&self.cidrs, |block| &block.cidrs)
+        let subnet = block.map_or(&self.cidrs, |block| &block.cidrs);
+        let is_inside = host.addresses.iter().all(|address| holds(subnet, address));
+        if is_inside { subnet } else { &[] }
     }
 
-    /// The gateways that a host uses.
+    /// The gateways that a host uses. One that was stated in another subnet is out of its reach.
     pub fn gateways_of(&self, host: &Host) -> Vec<IpAddr> {
+        let subnet = self.subnet_of(host);
         match self.rules.gateway {
-            Gateway::FirstOfSubnet => self
-                .subnet_of(host)
-                .iter()
-                .copied()
-                .map(first_host)
-                .collect(),
-            Gateway::Stated | Gateway::FirstOfNetwork => self.gateways.clone(),
+            _ if subnet.is_empty() => Vec::new(),
+            Gateway::FirstOfSubnet => subnet.iter().copied().map(first_host).collect(),
+            Gateway::FirstOfNetwork => self.gateways.clone(),
+            Gateway::Stated => {
+                // One outside the network, such as a link-local one, belongs to no subnet.
+                let serves = |it: &IpAddr| holds(subnet, it) || !holds(&self.cidrs, it);
+                self.gateways.iter().copied().filter(serves).collect()
+            }
         }
+    }
+
+    /// The gateways that the rules put at the start of the named block, or else of the network.
+    pub(crate) fn own_gateways(&self, block: Option<&str>) -> impl Iterator<Item = IpAddr> {
+        let block = block.and_then(|name| self.blocks.get(name));
+        let cidrs: &[IpNet] = match (self.rules.gateway, block) {
+            (Gateway::FirstOfNetwork, None) => &self.cidrs,
+            (Gateway::FirstOfSubnet, None) if self.blocks.is_empty() => &self.cidrs,
+            (Gateway::FirstOfSubnet, Some(it)) if it.kind != BlockKind::Container => &it.cidrs,
+            _ => &[],
+        };
+        cidrs.iter().copied().map(first_host)
     }
 
     /// The blocks that hold a host or another block.
@@ -268,4 +327,8 @@ impl Network {
 
 pub(crate) fn first_host(cidr: IpNet) -> IpAddr {
     Family::of(cidr.addr()).address(number(cidr.network()).saturating_add(1))
+}
+
+fn holds(cidrs: &[IpNet], address: &IpAddr) -> bool {
+    cidrs.iter().any(|cidr| cidr.contains(address))
 }

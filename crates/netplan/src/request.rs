@@ -1,63 +1,112 @@
 //! What to allocate.
 
 use std::net::IpAddr;
+use std::ops::Not;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use crate::span::Family;
 use crate::{BlockKind, Rules, Span};
 
-/// Networks that may not overlap, and what each is to hold. [`Request::plan`] allocates it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// Networks that may not overlap, and what each is to hold. [`Request::plan`] checks and allocates it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Request {
-    pub(crate) networks: Vec<NetworkRequest>,
+    /// The networks.
+    pub networks: Vec<NetworkRequest>,
 }
 
 /// A network in one or both families. Its blocks and hosts get a place in each of them.
 ///
 /// Names are unique among all blocks of a network, and among all its hosts.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
 #[must_use]
 pub struct NetworkRequest {
-    pub(crate) name: String,
-    pub(crate) cidrs: Vec<IpNet>,
-    pub(crate) rules: Rules,
-    pub(crate) gateways: Vec<IpAddr>,
-    pub(crate) reserved: Vec<Span>,
-    pub(crate) contents: Contents,
+    /// Its name.
+    pub name: String,
+    /// Its range in each family.
+    pub cidrs: Vec<IpNet>,
+    /// What it takes for itself.
+    #[serde(default, skip_serializing_if = "Rules::is_plain")]
+    pub rules: Rules,
+    /// Its stated gateways.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gateways: Vec<IpAddr>,
+    /// The ranges that something else uses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reserved: Vec<Span>,
+    /// What it is to hold.
+    pub contents: Contents,
 }
 
 /// A subnet, or a container of further blocks.
 ///
 /// With no size it is just large enough for its contents, but an IPv6 subnet is a /64. Sizes and
-/// preferences count only when a block is first placed; after that it stays as it is.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// preferences count only when a block is first placed; after that only [`Plan::widen`](crate::Plan::widen)
+/// changes it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
 #[must_use]
 pub struct BlockRequest {
-    pub(crate) name: String,
-    pub(crate) kind: BlockKind,
-    pub(crate) ipv4_prefix: Option<u8>,
-    pub(crate) ipv6_prefix: Option<u8>,
-    pub(crate) elastic: bool,
-    pub(crate) pins: Vec<IpNet>,
-    pub(crate) preferred: Option<u128>,
-    pub(crate) first_host: u128,
-    pub(crate) contents: Contents,
+    /// Its name.
+    pub name: String,
+    /// What it may hold.
+    pub kind: BlockKind,
+    /// Its size in IPv4.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv4_prefix: Option<u8>,
+    /// Its size in IPv6.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6_prefix: Option<u8>,
+    /// Whether its size is only a wish.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub elastic: bool,
+    /// Where it must be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<IpNet>,
+    /// Which place of its size it takes if that is free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preferred: Option<u128>,
+    /// The offset from which its hosts are numbered.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub first_host: u128,
+    /// Blocks if it is a container, and else hosts.
+    pub contents: Contents,
 }
 
 /// Something that needs an address.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
 #[must_use]
 pub struct HostRequest {
-    pub(crate) name: String,
-    pub(crate) pins: Vec<IpAddr>,
-    pub(crate) preferred: Option<u128>,
+    /// Its name.
+    pub name: String,
+    /// The addresses that it must have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<IpAddr>,
+    /// The offset in its subnet that it takes if that is free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preferred: Option<u128>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Contents {
+/// What a network or a block is to hold.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Contents {
+    /// Subnets and containers.
     Blocks(Vec<BlockRequest>),
+    /// Hosts.
     Hosts(Vec<HostRequest>),
+}
+
+fn is_zero(offset: &u128) -> bool {
+    *offset == 0
 }
 
 impl Contents {

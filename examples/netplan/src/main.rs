@@ -3,13 +3,16 @@
 //! ```sh
 //! cargo run -p keelwright-example-netplan -- plan.json printer nas
 //! cargo run -p keelwright-example-netplan -- plan.json camera nas
+//! cargo run -p keelwright-example-netplan -- plan.json camera nas=storage
 //! ```
+//!
+//! `OLD=NEW` renames a host, which keeps its addresses.
 
 use std::error::Error;
 use std::io::{ErrorKind, Write, stdout};
 use std::{env, fs};
 
-use keelwright_netplan::{HostRequest, NetworkRequest, Plan, Request};
+use keelwright_netplan::{Entry, HostRequest, NetworkRequest, Plan, Request};
 
 const NETWORK: &str = "home";
 
@@ -25,13 +28,19 @@ fn plan(hosts: &[String], previous: &Plan) -> Result<Plan, Box<dyn Error>> {
 fn main() -> Result<(), Box<dyn Error>> {
     let mut arguments = env::args().skip(1);
     let file = arguments.next().ok_or("give a plan's file, then hosts")?;
-    let hosts: Vec<String> = arguments.collect();
+    let mut hosts: Vec<String> = arguments.collect();
 
-    let previous = match fs::read_to_string(&file) {
+    let mut previous = match fs::read_to_string(&file) {
         Ok(stored) => Plan::from_json(&stored)?,
         Err(error) if error.kind() == ErrorKind::NotFound => Plan::default(),
         Err(error) => return Err(error.into()),
     };
+    for host in &mut hosts {
+        if let Some((old, new)) = host.split_once('=') {
+            previous.rename(&Entry::host(NETWORK, old), new)?;
+            *host = new.to_owned();
+        }
+    }
     let plan = plan(&hosts, &previous)?;
     fs::write(&file, plan.to_json()?)?;
 
@@ -53,5 +62,9 @@ fn a_host_keeps_its_address_and_a_newcomer_gets_a_fresh_one() -> Result<(), Box<
     );
     let camera = second.addresses(NETWORK, "camera");
     assert_eq!(camera[0].to_string(), "192.168.1.102");
+    assert_eq!(
+        second.holder(camera[0]),
+        Some(Entry::host(NETWORK, "camera"))
+    );
     Ok(())
 }

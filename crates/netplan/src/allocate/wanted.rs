@@ -71,6 +71,9 @@ impl<'a> Wanted<'a> {
         if self.blocks.insert(&block.name, (within, block)).is_some() {
             self.conflicts.push(Conflict::Duplicate(entry.clone()));
         }
+        if (block.kind == BlockKind::Container) != matches!(block.contents, Contents::Blocks(_)) {
+            self.conflicts.push(Conflict::Contents(entry.clone()));
+        }
         self.check_cidrs(&entry, &block.pins);
         for pin in &block.pins {
             self.check_in_network(&entry, (*pin).into());

@@ -1,7 +1,6 @@
 //! Maps that refuse a repeated key, which a merge can leave and JSON readers pass over.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -36,32 +35,20 @@ impl<'de, const MOST: usize, V: Deserialize<'de>> Visitor<'de> for Unique<MOST, 
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-        let next_key = |entries: &mut A, read: usize| match entries.next_key::<String>()? {
-            Some(_) if read >= MOST => Err(A::Error::custom(format!(
-                "a section has more than {MOST} entries"
-            ))),
-            key => Ok(key),
-        };
-        // Ascending keys, as we write them, cannot repeat and need no search.
-        let mut ascending: Vec<(String, V)> = Vec::new();
-        let mut next = next_key(&mut entries, 0)?;
-        while let Some(key) =
-            next.take_if(|key| ascending.last().is_none_or(|(last, _)| last < &*key))
-        {
-            ascending.push((key, entries.next_value()?));
-            next = next_key(&mut entries, ascending.len())?;
+        let mut list: Vec<(String, V)> = Vec::new();
+        while let Some(entry) = entries.next_entry()? {
+            if list.len() == MOST {
+                return Err(Error::custom(format!(
+                    "a section has more than {MOST} entries"
+                )));
+            }
+            list.push(entry);
         }
-        let mut map = BTreeMap::from_iter(ascending);
-        while let Some(key) = next {
-            match map.entry(key) {
-                Entry::Vacant(entry) => entry.insert(entries.next_value()?),
-                Entry::Occupied(entry) => {
-                    return Err(Error::custom(format!("`{}` is listed twice", entry.key())));
-                }
-            };
-            next = next_key(&mut entries, map.len())?;
+        list.sort_by(|(a, _), (b, _)| a.cmp(b));
+        match list.array_windows().find(|[(a, _), (b, _)]| a == b) {
+            Some([(key, _), _]) => Err(Error::custom(format!("`{key}` is listed twice"))),
+            None => Ok(list.into_iter().collect()),
         }
-        Ok(map)
     }
 }
 

@@ -7,6 +7,7 @@ mod audit;
 mod brute_force;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod editing;
 mod properties;
 
 use std::net::IpAddr;

@@ -31,7 +31,7 @@ fn history(
     history
 }
 
-fn histories(release_every: usize) -> impl Strategy<Value = Vec<(Request, Plan)>> {
+pub(crate) fn histories(release_every: usize) -> impl Strategy<Value = Vec<(Request, Plan)>> {
     (request(), request_edits(12))
         .prop_map(move |(request, edits)| history(request, &edits, release_every))
 }
@@ -127,6 +127,13 @@ proptest! {
         let released: BTreeSet<Entry> = after.release(|_| true).into_iter().collect();
         prop_assert_eq!(&released, &before.retired().into_iter().collect());
         prop_assert_eq!(&released, &after.moved_since(before).into_iter().collect());
+    }
+
+    #[test]
+    fn a_request_survives_being_stored(history in histories(usize::MAX)) {
+        let (request, _) = history.last().unwrap();
+        let text = serde_json::to_string(request).unwrap();
+        prop_assert_eq!(&serde_json::from_str::<Request>(&text).unwrap(), request);
     }
 
     #[test]
