@@ -12,8 +12,8 @@ use serde_json::{Map, Value};
 use crate::hcl_variables::Variables;
 use crate::limits::Weight;
 
-/// Enough for the parser to recurse as deep as the limits allow.
-const STACK_BYTES: usize = 128 << 20;
+/// The parser bounds nesting by itself.
+const MOST_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(crate) struct Parsed<'a> {
@@ -32,7 +32,7 @@ pub(crate) fn parse<'a>(
     text: &str,
     variables: Option<&'a Variables>,
 ) -> Result<Parsed<'a>, Problem> {
-    with_body(text, |body| settings(body, variables))
+    settings(&body(text)?, variables)
 }
 
 /// An expression's value, if all of it is literal.
@@ -42,22 +42,15 @@ pub(crate) fn literal(expression: &Expression) -> Option<Value> {
     parsed.computed.is_empty().then_some(value)
 }
 
-pub(crate) fn with_body<T: Send>(
-    text: &str,
-    take: impl FnOnce(&Body) -> Result<T, Problem> + Send,
-) -> Result<T, Problem> {
-    let read =
-        || take(&hcl_edit::parser::parse_body(text).map_err(|error| syntax_problem(text, &error))?);
-    crate::hcl_limits::check(text)?;
-    let parser = std::thread::Builder::new().stack_size(STACK_BYTES);
-    let outcome = std::thread::scope(|scope| parser.spawn_scoped(scope, read).ok()?.join().ok());
-    outcome.unwrap_or_else(|| {
-        Err(Problem::at(
-            0..0,
-            "the Terraform parser gave up",
-            "use a `.tfvars.json` file",
-        ))
-    })
+pub(crate) fn body(text: &str) -> Result<Body, Problem> {
+    if text.len() > MOST_BYTES {
+        let cause = format!(
+            "the file passes the limit of {} KiB of Terraform",
+            MOST_BYTES >> 10
+        );
+        return Err(Problem::at(0..0, cause, "use a `.tfvars.json` file"));
+    }
+    hcl_edit::parser::parse_body(text).map_err(|error| syntax_problem(text, &error))
 }
 
 fn settings<'a>(body: &Body, variables: Option<&'a Variables>) -> Result<Parsed<'a>, Problem> {

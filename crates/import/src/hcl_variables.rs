@@ -36,11 +36,9 @@ impl Variables {
             if source.text().trim_start().starts_with('{') {
                 continue;
             }
-            hcl::with_body(source.text(), |body| {
-                variables.add(body);
-                Ok(())
-            })
-            .map_err(|problem| document::invalid(&file, &source, [problem]))?;
+            let body = hcl::body(source.text())
+                .map_err(|problem| document::invalid(&file, &source, [problem]))?;
+            variables.add(&body);
         }
         Ok(variables)
     }

@@ -4,7 +4,6 @@ mod autoscale;
 mod backups;
 mod document;
 mod hcl;
-mod hcl_limits;
 mod hcl_variables;
 mod hcloud_k3s;
 mod hetzner;

@@ -80,15 +80,53 @@ fn bad_terraform_gets_its_line() {
         format!("```hcl{VARIABLES}```"),
         "code fence",
     );
-    assert_refused(
+}
+
+#[test]
+fn no_nesting_overflows_the_stack() {
+    for (start, open, middle, close, end) in [
+        ("a = ", "[", "1", "]", ""),
+        ("a = ", "(", "1", ")", ""),
+        ("a = ", "{a=", "1", "}", ""),
+        ("a = ", "f(", "1", ")", ""),
+        ("a = ", "b[", "1", "]", ""),
+        ("a = ", "!", "b", "", ""),
+        ("a = ", "- ", "b", "", ""),
+        ("a = ", "b+", "b", "", ""),
+        ("a = ", "b?b:", "b", "", ""),
+        ("a = ", "b?", "b", ":b", ""),
+        ("a = ", "[for a in ", "b", ":b]", ""),
+        ("a = ", "\"${", "b", "}\"", ""),
+        ("a = \"", "%{if b}", "b", "%{endif}", "\""),
+        ("a = ", "<<E\n${", "b", "}\nE\n", ""),
+        ("", "a {\n", "", "}\n", ""),
+    ] {
+        let nested = |depth| {
+            format!(
+                "{VARIABLES}{start}{}{middle}{}{end}\n",
+                open.repeat(depth),
+                close.repeat(depth)
+            )
+        };
+        assert_refused(Format::HcloudK3s, nested(10_000), "expected at most");
+        // Around the limit, it is read or refused.
+        for depth in [30, 63, 64, 65] {
+            let outcome = try_files(
+                Format::HcloudK3s,
+                &[("source", nested(depth).as_bytes())],
+                &Options::default(),
+            );
+            assert!(matches!(outcome, Ok(_) | Err(Error::Invalid(_))), "{open}");
+        }
+    }
+    imported(
         Format::HcloudK3s,
-        format!("a = {}", "[".repeat(100_000)),
-        "limit",
+        format!("{VARIABLES}a = b{}\n", ".b[0]".repeat(40_000)),
     );
     assert_refused(
         Format::HcloudK3s,
-        format!("a = {}b", "!".repeat(100_000)),
-        "limit",
+        "#".repeat((256 << 10) + 1),
+        "limit of 256 KiB",
     );
 }
 
@@ -139,12 +177,12 @@ fn brackets_in_text_neither_hide_nesting_nor_count_as_it() {
     assert_refused(
         Format::HcloudK3s,
         format!("a = {}", "[\"]\", ".repeat(10_000)),
-        "levels of brackets",
+        "at most 64 nested levels",
     );
     assert_refused(
         Format::HcloudK3s,
         format!("a = <<E\n${{{}\nE\n", "(".repeat(100_000)),
-        "limit",
+        "at most 64 nested levels",
     );
     let harmless: String = (0..600)
         .map(|n| format!("key-{n} = \"(-:\" /* [ */\n"))
