@@ -12,6 +12,8 @@ use serde::Serialize;
 use crate::{Blueprint, Change, Graph, Hold, Inventory, Result, Trace};
 
 /// A cloud. It makes calls and classifies their errors; the [`Engine`](crate::Engine) decides.
+///
+#[doc = include_str!("provider.md")]
 #[async_trait]
 pub trait Provider: Any + Send + Sync {
     /// Lists what carries the cluster's mark, and who else holds names that it could want.

@@ -28,6 +28,8 @@ pub use self::survey::Survey;
 use crate::{Blueprint, Graph, Guests, Key, Pace, Provider, kind, locked};
 
 /// Surveys a provider's cloud, and applies what it found to be missing.
+///
+#[doc = include_str!("engine.md")]
 #[derive(Clone)]
 pub struct Engine {
     provider: Arc<dyn Provider>,
