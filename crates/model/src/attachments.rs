@@ -41,6 +41,12 @@ pub struct Attachments {
 }
 
 impl Attachments {
+    /// For a cluster that names no files.
+    pub const NONE: &Self = &Self {
+        files: BTreeMap::new(),
+        folders: BTreeMap::new(),
+    };
+
     /// No files.
     pub fn new() -> Self {
         Self::default()

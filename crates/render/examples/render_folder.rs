@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::SystemTime;
 use std::{env, fs};
 
-use keelwright_model::{Attachments, Cluster, DistributionKind};
+use keelwright_model::{Attachments, Cluster};
 use keelwright_netplan::{ClusterId, Lock};
-use keelwright_pki::{Profile, Secrets};
+use keelwright_pki::Secrets;
 use keelwright_render::{Inputs, Operator};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -14,18 +14,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("usage: render_folder CLUSTER_FILE FOLDER".into());
     };
     let cluster = Cluster::from_yaml(&fs::read_to_string(source)?)?;
-    let mut lock = keelwright_netplan::plan(&cluster, &Lock::new(ClusterId::from_bytes([1; 8])))?;
-    keelwright_render::resolve(&cluster, &mut lock);
-    let profile = match cluster.distribution_kind() {
-        DistributionKind::K3s => Profile::K3s,
-        DistributionKind::Kubeadm => Profile::Kubeadm,
-        DistributionKind::Talos => Profile::Talos,
-        _ => Profile::SshOnly,
-    };
-    let secrets = Secrets::generate(profile, SystemTime::now())?;
-    let attachments = Attachments::new();
+    let lock = keelwright_render::plan(&cluster, &Lock::new(ClusterId::from_bytes([1; 8])))?;
+    let secrets = Secrets::generate(keelwright_render::profile(&cluster), SystemTime::now())?;
 
-    let inputs = Inputs::new(&cluster, &lock, &secrets, &attachments);
+    let inputs = Inputs::new(&cluster, &lock, &secrets, Attachments::NONE);
     for file in keelwright_render::files(inputs, Operator::new(&folder)) {
         let file = file?;
         let path = Path::new(&folder).join(&file.path);

@@ -19,6 +19,7 @@ pub fn folder(cluster: &Cluster, lock: &Lock) -> String {
 
 /// `backups.s3` with its secret values.
 pub fn bucket(inputs: Inputs<'_>) -> Result<Option<S3>> {
+    inputs.checked()?;
     let mut s3 = json!(inputs.cluster.spec().backups.as_ref().map(|it| &it.s3));
     if references::are_used(inputs.cluster.spec()) {
         crate::references::fill(&mut s3, inputs.secret_values)?;

@@ -1,7 +1,8 @@
 //! The questions that each distribution answers in its own way.
 
-use keelwright_model::{Attachments, Cluster, Distribution, Problem};
-use keelwright_netplan::{Encryption, Lock};
+use keelwright_model::{Attachments, Cluster, Distribution, Node, Problem};
+use keelwright_netplan::{Encryption, Lock, PlanError};
+use keelwright_pki::Profile;
 use std::collections::HashSet;
 
 use crate::files::Files;
@@ -45,6 +46,24 @@ pub fn check_planned(cluster: &Cluster, lock: &Lock, attachments: &Attachments) 
     problems
 }
 
+/// The lock that follows `previous`: addresses are planned, and defaults are [resolved](resolve).
+/// Store it, and start from it the next time, so that nothing moves.
+pub fn plan(cluster: &Cluster, previous: &Lock) -> Result<Lock, PlanError> {
+    let mut lock = keelwright_netplan::plan(cluster, previous)?;
+    resolve(cluster, &mut lock);
+    Ok(lock)
+}
+
+/// The kind of secrets that a cluster needs.
+pub fn profile(cluster: &Cluster) -> Profile {
+    match cluster.distribution() {
+        Distribution::K3s(_) => Profile::K3s,
+        Distribution::Kubeadm(_) => Profile::Kubeadm,
+        Distribution::Talos(_) => Profile::Talos,
+        Distribution::OpenShift(_) => Profile::SshOnly,
+    }
+}
+
 /// Records in the lock each default that it does not hold yet, so that a later release of
 /// Keelwright changes nothing in a running cluster.
 pub fn resolve(cluster: &Cluster, lock: &mut Lock) {
@@ -72,6 +91,7 @@ pub fn is_encryption_the_users(cluster: &Cluster) -> bool {
 /// What a node, the dedicated bastion or a template's nodes boot with. It holds no authority's key,
 /// and only a template's holds a token.
 pub fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
+    inputs.checked()?;
     if let Some(template) = inputs.cluster.templates().find(|it| it.name == machine) {
         return crate::autoscale::file(inputs, template);
     }
@@ -97,5 +117,15 @@ pub(crate) fn files<'a>(inputs: Inputs<'a>, operator: Operator<'a>) -> Files<'a>
         Distribution::Kubeadm(_) => kubeadm::files(inputs),
         Distribution::Talos(_) => talos::files(inputs, operator),
         Distribution::OpenShift(_) => openshift::files(inputs),
+    }
+}
+
+/// Those of them that belong to one node.
+pub(crate) fn node_files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<File>> {
+    match inputs.cluster.distribution() {
+        Distribution::K3s(_) => k3s::output_files(inputs, node),
+        Distribution::Kubeadm(_) => kubeadm::output_files(inputs, node),
+        Distribution::Talos(_) => talos::node_files(inputs, &talos::Generator::new(inputs)?, node),
+        Distribution::OpenShift(_) => Ok(Vec::from_iter(openshift::user_data(inputs, &node.name))),
     }
 }

@@ -35,12 +35,27 @@ pub fn files<'a>(
     inputs: Inputs<'a>,
     operator: Operator<'a>,
 ) -> impl Iterator<Item = Result<File>> + 'a {
-    distribution::files(inputs, operator)
+    if let Err(refusal) = inputs.checked() {
+        return lazily(|| Err(refusal));
+    }
+    let all = distribution::files(inputs, operator)
         .chain(cloud_init::files(inputs))
         .chain(crate::autoscale::files(inputs))
         .chain(azure::files(inputs.cluster, inputs.lock))
         .chain(lazily(move || access::files(inputs, operator)))
-        .chain(lazily(move || export::files(inputs, operator)))
+        .chain(lazily(move || export::files(inputs, operator)));
+    Box::new(all)
+}
+
+/// Those of the [`files`] that belong to one node: what it boots with, and its configuration.
+pub fn node_files(inputs: Inputs<'_>, node: &str) -> Result<Vec<File>> {
+    inputs.checked()?;
+    let node = inputs.node(node)?;
+    let mut files = distribution::node_files(inputs, node)?;
+    if cloud_init::nodes(inputs.cluster).any(|it| it.name == node.name) {
+        files.extend(cloud_init::machine_files(inputs, &node.name)?);
+    }
+    Ok(files)
 }
 
 /// The files that `make` returns, or its error, once they are asked for.

@@ -1,32 +1,46 @@
 use std::net::IpAddr;
 
-use keelwright_model::{Attachments, Cluster, Node};
+use keelwright_model::{Attachments, Cluster, Node, Problem};
 use keelwright_netplan::Lock;
 use keelwright_pki::Secrets;
 
-use crate::{Error, Result, SecretValues};
+use crate::{Error, Result, SecretValues, check, check_planned};
 
 static NO_VALUES: SecretValues = SecretValues::new();
 
 /// Everything that files are made from.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Inputs<'a> {
-    /// The cluster.
-    pub cluster: &'a Cluster,
-    /// Its lock, planned for this cluster and [resolved](crate::resolve).
-    pub lock: &'a Lock,
-    /// Its secrets.
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) lock: &'a Lock,
+    pub(crate) attachments: &'a Attachments,
+    /// The cluster's secrets.
     pub secrets: &'a Secrets,
-    /// The files that the cluster file names.
-    pub attachments: &'a Attachments,
     /// What stands for each `${secrets.NAME}`. At first there are none.
     pub secret_values: &'a SecretValues,
+    has_passed: bool,
 }
 
 impl<'a> Inputs<'a> {
-    /// Inputs of these four parts.
+    /// A cluster, the lock that was [planned](crate::plan) for it, its secrets and the files that it
+    /// names. If [`check`] or [`check_planned`] finds an error, whatever is rendered from them
+    /// fails with [`Error::Refused`].
     pub fn new(
+        cluster: &'a Cluster,
+        lock: &'a Lock,
+        secrets: &'a Secrets,
+        attachments: &'a Attachments,
+    ) -> Self {
+        let inputs = Self::assume_checked(cluster, lock, secrets, attachments);
+        Self {
+            has_passed: inputs.refusal().is_none(),
+            ..inputs
+        }
+    }
+
+    /// The same without the checks, which look at the whole cluster: for a caller that has seen both
+    /// pass, and then renders again each time that the lock learns what a cloud assigned.
+    pub fn assume_checked(
         cluster: &'a Cluster,
         lock: &'a Lock,
         secrets: &'a Secrets,
@@ -35,10 +49,34 @@ impl<'a> Inputs<'a> {
         Self {
             cluster,
             lock,
-            secrets,
             attachments,
+            secrets,
             secret_values: &NO_VALUES,
+            has_passed: true,
         }
+    }
+
+    /// The cluster.
+    pub fn cluster(self) -> &'a Cluster {
+        self.cluster
+    }
+
+    /// Its lock.
+    pub fn lock(self) -> &'a Lock {
+        self.lock
+    }
+
+    /// Every public function that renders begins with this.
+    pub(crate) fn checked(self) -> Result<()> {
+        // Inputs are `Copy`, so they cannot keep the problem, and it is found again.
+        let refusal = (!self.has_passed).then(|| self.refusal()).flatten();
+        refusal.map_or(Ok(()), |problem| Err(problem.into()))
+    }
+
+    fn refusal(self) -> Option<Problem> {
+        let error = |problems: Vec<Problem>| problems.into_iter().find(Problem::is_error);
+        error(check(self.cluster, self.attachments))
+            .or_else(|| error(check_planned(self.cluster, self.lock, self.attachments)))
     }
 
     pub(crate) fn node(self, name: &str) -> Result<&'a Node> {

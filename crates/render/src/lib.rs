@@ -36,14 +36,15 @@ pub use addons::{
 pub use cloud_init::first_boot::{boot_differences, former_boot_digest};
 pub use cloud_init::{Mount, authorized_keys, mounts, network_config, os};
 pub use distribution::{
-    boot_digest, check, check_planned, is_encryption_the_users, resolve, user_data,
+    boot_digest, check, check_planned, is_encryption_the_users, plan, profile, resolve, user_data,
 };
 pub use endpoints::Endpoints;
 pub use entry::Entry;
 pub use error::{Error, Result};
 pub use file::{File, NodeFile};
-pub use files::{Operator, files};
+pub use files::{Operator, files, node_files};
 pub use inputs::Inputs;
 pub use references::{SecretValues, secrets_used};
+pub use {keelwright_model as model, keelwright_netplan as netplan, keelwright_pki as pki};
 
 pub use settings::own_provider_id;

@@ -96,6 +96,7 @@ pub fn authorities(
 
 /// The same as [`AUTHORITIES`].
 pub fn authorities_file(inputs: Inputs<'_>) -> Result<Option<NodeFile>> {
+    inputs.checked()?;
     let bundle = authorities(inputs.cluster, inputs.attachments)?;
     Ok(bundle.map(|pem| NodeFile::public(AUTHORITIES, pem)))
 }

@@ -11,55 +11,31 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use keelwright_model::{
-    Attachments, Cluster, ClusterSpec, Distribution, PoolSpec, Provider, Proxmox, Role, Talos,
-};
-use keelwright_netplan::{ClusterId, Lock};
-use keelwright_pki::{Profile, Secrets};
+use keelwright_render::model::{Attachments, Cluster, ClusterSpec, PoolSpec, Proxmox, Talos};
+use keelwright_render::netplan::{ClusterId, Lock};
+use keelwright_render::pki::Secrets;
 use keelwright_render::{Inputs, Operator};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
-fn pool(name: &str, role: Role, count: u32) -> PoolSpec {
-    let mut pool = PoolSpec::default();
-    pool.name = name.into();
-    pool.role = role;
-    pool.count = Some(count);
-    pool
-}
-
 fn homelab() -> Result<Cluster> {
-    let mut proxmox = Proxmox::default();
-    proxmox.endpoint = "https://pve1.example.com:8006".into();
-    proxmox.location = "pve1".into();
-    let mut talos = Talos::default();
-    talos.version = "v1.14.2".parse()?;
-    talos.kubernetes = "v1.37.1".parse()?;
-
-    let mut spec = ClusterSpec::new(
-        "homelab",
-        Provider::Proxmox(proxmox),
-        Distribution::Talos(talos),
-    );
+    let proxmox = Proxmox::new("https://pve1.example.com:8006", "pve1");
+    let talos = Talos::new("v1.14.2".parse()?, "v1.37.1".parse()?);
+    let mut spec = ClusterSpec::new("homelab", proxmox, talos)
+        .pool(PoolSpec::control_planes("control", 1))
+        .pool(PoolSpec::workers("worker", 2));
     spec.network.cidr = vec!["192.168.10.0/24".parse()?].into();
     spec.network.gateway = vec!["192.168.10.1".parse()?].into();
-    spec.pools = vec![
-        pool("control", Role::ControlPlane, 1),
-        pool("worker", Role::Worker, 2),
-    ];
     Ok(Cluster::new(spec)?)
 }
 
 fn render(cluster: &Cluster, folder: &str) -> Result {
     // A program that renders the same cluster twice gives it a random id, stores the lock and the
     // secrets, and starts from them the next time.
-    let empty = Lock::new(ClusterId::from_bytes(*b"example!"));
-    let mut lock = keelwright_netplan::plan(cluster, &empty)?;
-    keelwright_render::resolve(cluster, &mut lock);
-    let secrets = Secrets::generate(Profile::Talos, SystemTime::now())?;
+    let lock = keelwright_render::plan(cluster, &Lock::new(ClusterId::from_bytes(*b"example!")))?;
+    let secrets = Secrets::generate(keelwright_render::profile(cluster), SystemTime::now())?;
 
-    let attachments = Attachments::new();
-    let inputs = Inputs::new(cluster, &lock, &secrets, &attachments);
+    let inputs = Inputs::new(cluster, &lock, &secrets, Attachments::NONE);
     for file in keelwright_render::files(inputs, Operator::new(folder)) {
         let file = file?;
         let path = Path::new(folder).join(&file.path);

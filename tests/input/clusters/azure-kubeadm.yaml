@@ -12,7 +12,7 @@ distribution:
     version: v1.34.3
     imageRepository: registry.example.com/k8s
     packageRepository: https://apt.example.com/k8s
-    apiServerArgs: {audit-log-path: /var/log/audit}
+    apiServerArgs: {audit-log-path: /var/run/kubernetes/audit}
     controllerManagerArgs: {node-monitor-period: 10s}
     schedulerArgs: {profiling: 'false'}
     etcdArgs: {log-level: warn}

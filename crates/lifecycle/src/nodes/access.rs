@@ -8,7 +8,7 @@ use crate::kube::{Kube, object_path};
 use crate::reach::Context;
 
 fn binding(cx: &Context) -> Result<Value> {
-    cx.render(|inputs| Ok(keelwright_render::admin_binding(inputs)))
+    cx.render(keelwright_render::admin_binding)
 }
 
 pub(crate) async fn drift(cx: &Context, api: &Kube<'_>) -> Result<Option<Drift>> {

@@ -74,7 +74,7 @@ impl Project {
             None => administrator(&lock, &secrets, lifetime)?,
         };
         Ok(keelwright_render::kubeconfig_of(
-            Inputs::new(&self.cluster, &lock, &secrets, &self.attachments),
+            Inputs::assume_checked(&self.cluster, &lock, &secrets, &self.attachments),
             &endpoints.operator_url(),
             user.map(|(name, _)| name),
             &credential,

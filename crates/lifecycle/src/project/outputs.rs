@@ -66,7 +66,8 @@ impl Project {
     }
 
     pub(crate) fn inputs<'a>(&'a self, lock: &'a Lock, secrets: &'a Secrets) -> Inputs<'a> {
-        let mut inputs = Inputs::new(&self.cluster, lock, secrets, &self.attachments);
+        // Opening the project ran the checks.
+        let mut inputs = Inputs::assume_checked(&self.cluster, lock, secrets, &self.attachments);
         inputs.secret_values = self.secret_values();
         inputs
     }

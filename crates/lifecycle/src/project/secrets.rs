@@ -2,9 +2,8 @@
 
 use std::time::SystemTime;
 
-use keelwright_model::DistributionKind;
 use keelwright_netplan::Lock;
-use keelwright_pki::{Profile, Secrets};
+use keelwright_pki::Secrets;
 
 use super::Project;
 use crate::{Refusal, Result};
@@ -13,12 +12,7 @@ impl Project {
     /// The cluster's secrets. New ones are made only for a lock that has never known any.
     pub(crate) fn secrets_for(&self, lock: &mut Lock) -> Result<Secrets> {
         self.store.refuse_to_decrypt(self.cluster.recipients())?;
-        let profile = match self.cluster.distribution_kind() {
-            DistributionKind::K3s => Profile::K3s,
-            DistributionKind::Kubeadm => Profile::Kubeadm,
-            DistributionKind::Talos => Profile::Talos,
-            DistributionKind::OpenShift => Profile::SshOnly,
-        };
+        let profile = keelwright_render::profile(&self.cluster);
         let secrets = match (self.store.load_secrets()?, &lock.secrets_fingerprint) {
             (Some(secrets), Some(known)) if secrets.fingerprint() != *known => {
                 return Err(Refusal::WrongSecrets.into());

@@ -3,6 +3,7 @@
 mod access;
 mod addons;
 mod backups;
+mod build;
 mod distribution;
 mod network;
 mod os;
@@ -101,19 +102,6 @@ pub backups: Option<Backups>,
         pub protect: bool,
         /// Groups of like nodes.
         pub pools: Vec<PoolSpec>,
-    }
-}
-
-impl ClusterSpec {
-    /// A cluster in the current format, with no pools yet.
-    pub fn new(name: impl Into<String>, provider: Provider, distribution: Distribution) -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            name: name.into(),
-            provider: Some(provider),
-            distribution: Some(distribution),
-            ..Self::default()
-        }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{Endpoints, Inputs, Result, yaml};
 /// If operators reach several control planes directly, each has a context too, for when one is down.
 /// Every name in it holds the cluster's, so that it can be merged with others.
 pub fn kubeconfig(inputs: Inputs<'_>, server: &str, admin: &CertifiedKey) -> Result<String> {
+    inputs.checked()?;
     kubeconfig_of(inputs, server, None, admin)
 }
 
@@ -21,6 +22,7 @@ pub fn kubeconfig_of(
     user: Option<&str>,
     credential: &CertifiedKey,
 ) -> Result<String> {
+    inputs.checked()?;
     let cluster = inputs.cluster.name();
     let prefix = user.map(|user| format!("{user}@")).unwrap_or_default();
     let user = format!("{}@{cluster}", user.unwrap_or("admin"));
@@ -50,7 +52,8 @@ pub fn kubeconfig_of(
 
 /// The ClusterRoleBinding that gives the administrators' group its rights. Its one annotation is the
 /// revision of the secrets, by which a checkout with older ones is told.
-pub fn admin_binding(inputs: Inputs<'_>) -> serde_json::Value {
+pub fn admin_binding(inputs: Inputs<'_>) -> Result<serde_json::Value> {
+    inputs.checked()?;
     const RBAC: &str = "rbac.authorization.k8s.io";
     let mut groups = Vec::from_iter(
         inputs
@@ -59,10 +62,10 @@ pub fn admin_binding(inputs: Inputs<'_>) -> serde_json::Value {
             .map(|it| json!({"apiGroup": RBAC, "kind": "Group", "name": it.admin_group()})),
     );
     groups.dedup();
-    json!({
+    Ok(json!({
         "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding",
         "metadata": {"name": "keelwright-admins", "annotations": {"keelwright.dev/secrets-revision": inputs.secrets.revision().to_string()}},
         "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
         "subjects": groups,
-    })
+    }))
 }

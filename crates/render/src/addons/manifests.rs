@@ -146,6 +146,7 @@ impl fmt::Debug for Object {
 
 /// The objects of `addons.manifests` and of `backups`, in the order in which they are applied.
 pub fn manifests(inputs: Inputs<'_>) -> Result<Vec<Object>> {
+    inputs.checked()?;
     let written = Written::read(inputs.cluster, inputs.attachments);
     if let Some(problem) = written.problems.into_iter().next() {
         return Err(problem.into());

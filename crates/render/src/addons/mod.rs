@@ -82,6 +82,7 @@ pub struct AddonRemoval {
 
 /// The cluster's add-ons, in the order of their installation.
 pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<Addon>> {
+    inputs.checked()?;
     let cluster = inputs.cluster;
     let mut charts = Vec::new();
     for (chart, written) in values::of_charts(cluster, inputs.attachments) {
@@ -158,6 +159,7 @@ pub fn addons(inputs: Inputs<'_>, credentials: &CloudCredentials) -> Result<Vec<
 
 /// How to uninstall a release that the cluster file no longer asks for.
 pub fn addon_removal(inputs: Inputs<'_>, name: &str, namespace: &str) -> Result<AddonRemoval> {
+    inputs.checked()?;
     let installer = installer(inputs);
     let mut removal = AddonRemoval {
         leftovers: installer.records(name),

@@ -64,7 +64,7 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
         inputs
             .attachments
             .get(path)
-            .map(String::from_utf8_lossy)
+            .map(|bytes| keelwright_model::Source::plain(bytes).0.text().to_owned())
             .ok_or_else(|| missing("the file that `caFile` names"))
     });
     let authority = authority.transpose()?;

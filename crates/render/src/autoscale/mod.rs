@@ -19,6 +19,7 @@ pub(crate) const RULE_PRIORITY: u8 = 8;
 
 /// Changes whenever the nodes of a pool's `template` must be replaced. It reveals no secret.
 pub fn digest(inputs: Inputs<'_>, template: &Node) -> Result<String> {
+    inputs.checked()?;
     let settings = match inputs.cluster.distribution() {
         Distribution::Talos(_) => json!(
             talos::Generator::new(inputs)?
@@ -41,6 +42,7 @@ pub fn digest(inputs: Inputs<'_>, template: &Node) -> Result<String> {
 
 /// The user data of a pool's nodes. It holds a worker's credential, and no other secret.
 pub fn user_data(inputs: Inputs<'_>, template: &Node) -> Result<String> {
+    inputs.checked()?;
     let template = &template.with_label(DIGEST_LABEL, &digest(inputs, template)?);
     match inputs.cluster.distribution() {
         Distribution::Talos(_) => talos::Generator::new(inputs)?

@@ -49,6 +49,7 @@ struct Nameservers {
 
 /// A machine's `network-config`, where its provider hands out no addresses.
 pub fn network_config(inputs: Inputs<'_>, machine: &str) -> Result<Option<File>> {
+    inputs.checked()?;
     if inputs.cluster.platform_of(machine).links != model::Links::Static {
         return Ok(None);
     }

@@ -13,7 +13,7 @@ pub use self::volumes::{Mount, mounts};
 use crate::NodeFile;
 use crate::files::{Files, lazily, node_path};
 use crate::{Error, File, Inputs, Result, yaml};
-use keelwright_model::{Cluster, PoolOs};
+use keelwright_model::{Cluster, Node, PoolOs};
 
 #[derive(Default, Serialize)]
 pub(crate) struct CloudConfig<'a> {
@@ -132,6 +132,7 @@ impl<'a> CloudConfig<'a> {
 
 /// The public keys that may log in to a machine: Keelwright's own, then `access.sshKeys`.
 pub fn authorized_keys(inputs: Inputs<'_>) -> Result<Vec<String>> {
+    inputs.checked()?;
     let own = inputs
         .secrets
         .accepted()
@@ -175,20 +176,23 @@ pub(crate) fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
 /// The boot files of every machine that runs cloud-init.
 pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
     let cluster = inputs.cluster;
-    let nodes_use_it = cluster.distribution_kind().uses_ssh() && cluster.platform().owns_machines;
-    let nodes = cluster
-        .providers_nodes()
-        .filter(move |_| nodes_use_it)
-        .map(|node| node.name.clone());
+    let nodes = nodes(cluster).map(|node| node.name.clone());
     let bastion = cluster.dedicated_bastion().map(|_| cluster.bastion_name());
-    Box::new(nodes.chain(bastion).flat_map(move |machine| {
-        lazily(move || {
-            let network = network_config(inputs, &machine)?;
-            Ok(std::iter::once(user_data(inputs, &machine)?)
-                .chain(network)
-                .collect())
-        })
-    }))
+    let machines = nodes.chain(bastion);
+    Box::new(machines.flat_map(move |machine| lazily(move || machine_files(inputs, &machine))))
+}
+
+/// The nodes that boot with cloud-init.
+pub(crate) fn nodes(cluster: &Cluster) -> impl Iterator<Item = &Node> {
+    let nodes_use_it = cluster.distribution_kind().uses_ssh() && cluster.platform().owns_machines;
+    cluster.providers_nodes().filter(move |_| nodes_use_it)
+}
+
+pub(crate) fn machine_files(inputs: Inputs<'_>, machine: &str) -> Result<Vec<File>> {
+    let network = network_config(inputs, machine)?;
+    Ok(std::iter::once(user_data(inputs, machine)?)
+        .chain(network)
+        .collect())
 }
 
 /// One word of a shell command.

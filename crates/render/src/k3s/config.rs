@@ -150,6 +150,7 @@ fn server_config<'a>(
 /// How the node once entered the cluster is no difference, and neither are the taints that it
 /// registered with: k3s reads those only once.
 pub fn changed_options(inputs: Inputs<'_>, node: &Node, current: &[u8]) -> Result<Vec<String>> {
+    inputs.checked()?;
     let wanted = yaml::document(&options(inputs, node, Entry::Join { via: &node.name })?)?;
     // Both sides pass through the same reader, so that its view of a scalar is no difference.
     let read = |text: &[u8]| {
@@ -174,6 +175,7 @@ pub fn changed_options(inputs: Inputs<'_>, node: &Node, current: &[u8]) -> Resul
 
 /// The servers' options that an agent takes over as it starts.
 pub fn inherited_options(inputs: Inputs<'_>) -> Result<Options> {
+    inputs.checked()?;
     let server = inputs.cluster.control_planes().next();
     let mut options = server
         .map(|it| options(inputs, it, Entry::Found))

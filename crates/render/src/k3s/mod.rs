@@ -66,6 +66,7 @@ impl Download {
 
 /// What belongs on a node for as long as it runs. The first file is [`CONFIG`].
 pub fn node_files(inputs: Inputs<'_>, node: &Node, entry: Entry<'_>) -> Result<Vec<NodeFile>> {
+    inputs.checked()?;
     let mut files = vec![NodeFile::private(
         CONFIG,
         yaml::document(&config::options(inputs, node, entry)?)?,
@@ -84,6 +85,7 @@ pub fn node_files(inputs: Inputs<'_>, node: &Node, entry: Entry<'_>) -> Result<V
 /// The authorities, for the founder before its first start and for no other node: k3s hands them
 /// on through its datastore, and refuses to start beside newer files that differ.
 pub fn authority_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
+    inputs.checked()?;
     let authorities: [(&str, Authority); 5] = [
         ("server-ca", |it| Ok(&it.k3s()?.server_ca)),
         ("client-ca", |it| Ok(&it.k3s()?.client_ca)),
@@ -134,7 +136,7 @@ pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
     Box::new(pki(TLS_FOLDER, authority_files(inputs)).chain(nodes))
 }
 
-fn output_files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<File>> {
+pub(crate) fn output_files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<File>> {
     let lacks_sans = Endpoints::of(inputs.cluster, inputs.lock)?.lacks_sans_of(inputs.lock, node);
     let copy = |file: NodeFile| {
         let is_config = file.path == CONFIG;

@@ -153,6 +153,7 @@ struct KubeletConfiguration<'a> {
 
 /// A node's [`SETTINGS`]. They hold no secret, and are the same whether it founds or joins.
 pub fn settings(inputs: Inputs<'_>, node: &Node) -> Result<NodeFile> {
+    inputs.checked()?;
     let init = InitConfiguration {
         api_version: API_VERSION,
         kind: "InitConfiguration",

@@ -22,6 +22,7 @@ pub(super) fn file_in_use(inputs: Inputs<'_>) -> Option<&'static str> {
 
 /// Both files: a joining control plane starts with whichever the others use.
 pub fn files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
+    inputs.checked()?;
     let keys = inputs.secrets.encryption_keys().into_iter();
     let keys = Vec::from_iter(keys.map(
         |(number, key)| json!({"name": format!("keelwright-{number}"), "secret": key.expose()}),

@@ -19,6 +19,7 @@ fn has_a_name(inputs: Inputs<'_>) -> bool {
 
 /// `HOST:PORT`.
 pub fn endpoint(inputs: Inputs<'_>) -> Result<String> {
+    inputs.checked()?;
     if has_a_name(inputs) {
         return Ok(api_authority(NAME));
     }

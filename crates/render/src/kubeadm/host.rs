@@ -54,6 +54,7 @@ impl PackageSource {
 
 /// The files that every node has and that take effect without a restart.
 pub fn host_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
+    inputs.checked()?;
     let mut sysctl = "net.ipv4.ip_forward = 1\n".to_owned();
     if inputs
         .lock
@@ -78,6 +79,7 @@ pub fn host_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
 /// A unit that makes a control plane answer at the shared address itself, where calling the load
 /// balancer would hang. It must not run before the node's own API server does, except on the founder.
 pub fn loopback_unit(inputs: Inputs<'_>, node: &Node) -> Result<Option<NodeFile>> {
+    inputs.checked()?;
     Ok(loopback_address(inputs, node)?.map(|address| {
         let text = format!(
             "\
@@ -102,6 +104,7 @@ WantedBy=multi-user.target
 /// The command that takes the address of [`loopback_unit`] off again, so that a wiped control plane
 /// can reach the others to rejoin. It succeeds if the address is gone already.
 pub fn loopback_removal(inputs: Inputs<'_>, node: &Node) -> Result<Option<Vec<String>>> {
+    inputs.checked()?;
     Ok(loopback_address(inputs, node)?.map(|address| {
         let words = [
             "ip",

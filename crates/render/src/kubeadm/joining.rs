@@ -40,6 +40,7 @@ struct ControlPlane {
 
 /// A node's [`JOIN_CONFIG`]. Its token works only while the cluster holds the [`token_secret`].
 pub fn join_config(inputs: Inputs<'_>, node: &Node) -> Result<NodeFile> {
+    inputs.checked()?;
     let local_api_endpoint = node
         .is_control_plane()
         .then(|| LocalEndpoint::of(inputs, node))
@@ -60,8 +61,9 @@ pub fn join_config(inputs: Inputs<'_>, node: &Node) -> Result<NodeFile> {
 }
 
 /// The Secret that makes a node's token valid until `expiry`, an RFC 3339 time.
-pub fn token_secret(inputs: Inputs<'_>, node: &Node, expiry: &str) -> Value {
-    secret(&token(inputs, node), Some(expiry))
+pub fn token_secret(inputs: Inputs<'_>, node: &Node, expiry: &str) -> Result<Value> {
+    inputs.checked()?;
+    Ok(secret(&token(inputs, node), Some(expiry)))
 }
 
 /// The lasting one for autoscaled nodes. Its name stays, so that a new token takes the old one's place.

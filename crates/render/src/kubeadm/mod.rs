@@ -47,6 +47,7 @@ const SIGNER: &str = "/etc/kubernetes/pki/signer.crt";
 
 /// The authorities and the other keys, which every control plane needs.
 pub fn authority_files(inputs: Inputs<'_>) -> Result<Vec<NodeFile>> {
+    inputs.checked()?;
     let secrets = inputs.secrets;
     let authorities: [(&str, Authority); 3] = [
         ("ca", |it| Ok(&it.kubeadm()?.ca)),
@@ -89,24 +90,28 @@ fn has_signer_file(inputs: Inputs<'_>) -> bool {
 
 /// kube-vip for a running control plane, if the cluster has a virtual address.
 pub fn kube_vip(inputs: Inputs<'_>, node: &Node) -> Result<Option<NodeFile>> {
+    inputs.checked()?;
     kube_vip::manifest(inputs, node, KUBE_VIP, "/etc/kubernetes/admin.conf")
 }
 
 /// kube-vip for the founder while `kubeadm init` runs. `admin.conf` gets its rights only through
 /// the API, which is behind the very address that kube-vip is to bring up.
 pub fn founding_kube_vip(inputs: Inputs<'_>, node: &Node) -> Result<Option<NodeFile>> {
+    inputs.checked()?;
     kube_vip::manifest(inputs, node, KUBE_VIP, "/etc/kubernetes/super-admin.conf")
 }
 
 /// A Service that offers CoreDNS at `network.clusterDns`, if that is not the tenth service address:
 /// kubeadm puts its own there whatever the kubelets are told.
-pub fn dns_service(inputs: Inputs<'_>) -> Option<Value> {
+pub fn dns_service(inputs: Inputs<'_>) -> Result<Option<Value>> {
+    inputs.checked()?;
     let plan = &inputs.lock.addresses;
-    let address = *plan.cluster_dns().first()?;
-    let range = plan.services().first()?;
+    let Some((&address, range)) = plan.cluster_dns().first().zip(plan.services().first()) else {
+        return Ok(None);
+    };
     let tenth = range.hosts().filter(|host| *host != range.network()).nth(9);
     let port = |name, protocol| json!({"name": name, "port": 53, "protocol": protocol});
-    (tenth != Some(address)).then(|| {
+    Ok((tenth != Some(address)).then(|| {
         json!({
             "apiVersion": "v1",
             "kind": "Service",
@@ -117,7 +122,7 @@ pub fn dns_service(inputs: Inputs<'_>) -> Option<Value> {
                 "ports": [port("dns", "UDP"), port("dns-tcp", "TCP")],
             },
         })
-    })
+    }))
 }
 
 fn section(cluster: &Cluster) -> Result<&Kubeadm> {
@@ -200,7 +205,7 @@ pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
 }
 
 /// `kubeadm.yaml` is the file with which the node enters the cluster.
-fn output_files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<File>> {
+pub(crate) fn output_files(inputs: Inputs<'_>, node: &Node) -> Result<Vec<File>> {
     let path = |name| node_path(&node.name, name);
     let lacks_sans = Endpoints::of(inputs.cluster, inputs.lock)?.lacks_sans_of(inputs.lock, node);
     let own = settings(inputs, node)?;

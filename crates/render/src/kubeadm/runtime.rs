@@ -19,6 +19,7 @@ const LOGINS: &str = "\n# registryAuth\n";
 
 /// containerd's configuration, for a host that has none fit for Kubernetes.
 pub fn containerd_config(inputs: Inputs<'_>, pause_image: &str) -> Result<NodeFile> {
+    inputs.checked()?;
     let (settings, logins) = (settings(pause_image), logins(inputs)?);
     Ok(match logins.as_str() {
         "" => NodeFile::public(CONTAINERD_CONFIG, settings),
@@ -60,12 +61,14 @@ pub fn is_our_containerd_config(text: &str) -> bool {
 
 /// The proxy for containerd's unit. It also changes with the trusted authorities.
 pub fn containerd_environment(inputs: Inputs<'_>) -> Result<Option<NodeFile>> {
+    inputs.checked()?;
     let lines = Some(outbound::unit_environment(inputs)?).filter(|it| !it.is_empty());
     Ok(lines.map(|it| NodeFile::public(CONTAINERD_ENVIRONMENT, format!("[Service]\n{it}"))))
 }
 
 /// Changes with all that containerd must restart for. `None` if the cluster file has none of it.
 pub fn runtime_digest(inputs: Inputs<'_>) -> Result<Option<String>> {
+    inputs.checked()?;
     let all = outbound::unit_environment(inputs)? + &logins(inputs)?;
     Ok((!all.is_empty()).then(|| inputs.secrets.keyed_digest(&all)))
 }

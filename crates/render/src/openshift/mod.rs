@@ -67,17 +67,20 @@ pub(crate) fn files(inputs: Inputs<'_>) -> Files<'_> {
         attachments,
         ..
     } = inputs;
-    let nodes = cluster.nodes().iter().filter_map(move |node| {
-        Some(File::secret(
-            node_path(&node.name, "user-data"),
-            ignition(cluster, attachments, &node.name)?,
-        ))
-    });
+    let nodes = cluster
+        .nodes()
+        .iter()
+        .filter_map(move |node| user_data(inputs, &node.name));
     Box::new(
         nodes
             .chain(kubeconfig(cluster, attachments).map(|file| File::secret("kubeconfig", file)))
             .map(Ok),
     )
+}
+
+pub(crate) fn user_data(inputs: Inputs<'_>, node: &str) -> Option<File> {
+    let ignition = ignition(inputs.cluster, inputs.attachments, node)?;
+    Some(File::secret(node_path(node, "user-data"), ignition))
 }
 
 pub(crate) fn check(cluster: &Cluster, attachments: &Attachments) -> Vec<Problem> {

@@ -25,7 +25,11 @@ pub(crate) fn files<'a>(inputs: Inputs<'a>, operator: Operator<'a>) -> Files<'a>
     Box::new(configs.chain(lazily(move || cluster_files(inputs, operator, &generator))))
 }
 
-fn node_files(inputs: Inputs<'_>, generator: &Generator<'_>, node: &Node) -> Result<Vec<File>> {
+pub(crate) fn node_files(
+    inputs: Inputs<'_>,
+    generator: &Generator<'_>,
+    node: &Node,
+) -> Result<Vec<File>> {
     let config = generator.machine_config(node)?;
     let file = File::secret(
         node_path(&node.name, "machineconfig.yaml"),

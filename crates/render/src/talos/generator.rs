@@ -47,6 +47,7 @@ pub struct Generator<'a> {
 impl<'a> Generator<'a> {
     /// Fails if the cluster runs no Talos that can be rendered, or a patch cannot be read.
     pub fn new(inputs: Inputs<'a>) -> Result<Self> {
+        inputs.checked()?;
         let talos = super::settings(inputs.cluster)?;
         let release = super::release(talos)?;
         let (mut patches, problems) =

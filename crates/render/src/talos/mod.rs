@@ -34,7 +34,7 @@ use keelwright_netplan::Lock;
 pub(crate) use self::check::check;
 pub use self::config::MachineConfig;
 pub use self::disks::{InstallDisk, UserVolume, size_matches};
-pub(crate) use self::files::files;
+pub(crate) use self::files::{files, node_files};
 pub use self::generator::Generator;
 pub use self::image::{Image, factory_url};
 pub use self::issuer::adopt_issuer;

@@ -59,7 +59,7 @@ fn an_edit_renews_only_the_part_that_it_concerns() {
 #[test]
 fn a_dns_address_of_the_users_choice_gets_a_service() {
     assert_eq!(
-        kubeadm::dns_service(Site::new(&[HETZNER, KUBEADM]).inputs()),
+        kubeadm::dns_service(Site::new(&[HETZNER, KUBEADM]).inputs()).unwrap(),
         None
     );
     let site = Site::new(&[
@@ -68,7 +68,7 @@ fn a_dns_address_of_the_users_choice_gets_a_service() {
         "network: {services: 10.96.0.0/16, clusterDns: 10.96.0.53}",
     ]);
     assert_eq!(
-        kubeadm::dns_service(site.inputs()).unwrap()["spec"]["clusterIP"],
+        kubeadm::dns_service(site.inputs()).unwrap().unwrap()["spec"]["clusterIP"],
         "10.96.0.53"
     );
 }

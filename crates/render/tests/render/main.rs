@@ -7,6 +7,7 @@ mod autoscale;
 mod cloud_init;
 mod endpoints;
 mod export;
+mod inputs;
 mod k3s;
 mod kubeadm;
 mod networks;

@@ -220,7 +220,7 @@ fn a_file_that_declares_no_secret_keeps_its_text_and_is_warned() {
         values_of(&web(&site, "unused")),
         json!({"a": "${secrets.pw} $${secrets.pw}"})
     );
-    let warnings = site.inputs().cluster.warnings().iter();
+    let warnings = site.cluster.warnings().iter();
     assert_eq!(
         warnings
             .filter(|it| it.cause.contains("declares none"))

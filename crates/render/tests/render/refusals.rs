@@ -203,7 +203,10 @@ fn a_cluster_that_runs_with_an_ignored_option_is_only_warned() {
 fn a_worker_gets_only_what_an_agent_knows() {
     let options = "options: {disable-controller-manager: false, disable+: [traefik], etcd-new: 1, new: 1, disable-apiserver-lb: true}";
     let given = |release| {
-        let config = site(release, options, IPV4).yaml("nodes/lab-worker-01/k3s.yaml");
+        let mut site = site(release, options, IPV4);
+        // Only a cluster that already runs may have options that its k3s does not know.
+        site.lock.founded = true;
+        let config = site.yaml("nodes/lab-worker-01/k3s.yaml");
         [
             "disable-controller-manager",
             "disable+",

@@ -106,7 +106,7 @@ fn proxy_inputs(cx: &Context) -> Result<Value> {
     cx.render(|inputs| {
         let (addresses, pods) = (
             render::endpoint_addresses(inputs),
-            inputs.lock.addresses.pods(),
+            inputs.lock().addresses.pods(),
         );
         Ok(format!("{} {addresses:?} {pods:?}", render::endpoint(inputs)?).into())
     })

@@ -110,7 +110,7 @@ impl Target<'_> {
             .to_string();
         let secret = self
             .cx
-            .render(|inputs| Ok(render::token_secret(inputs, self.node, &expiry)))?;
+            .render(|inputs| render::token_secret(inputs, self.node, &expiry))?;
         let (kube, path) = (self.cx.kube(via)?, object_path(&secret)?);
         // An interrupted run may have left one that is about to lapse.
         kube.delete(&path).await?;
@@ -130,7 +130,7 @@ impl Target<'_> {
     async fn delete_token(&self, via: &Machine) -> Result<()> {
         let secret = self
             .cx
-            .render(|inputs| Ok(render::token_secret(inputs, self.node, "")))?;
+            .render(|inputs| render::token_secret(inputs, self.node, ""))?;
         self.cx.kube(via)?.delete(&object_path(&secret)?).await
     }
 

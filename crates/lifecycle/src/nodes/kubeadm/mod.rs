@@ -239,5 +239,5 @@ impl NodeControl for Kubeadm {
 }
 
 fn dns_service(cx: &Context) -> Result<Option<Value>> {
-    cx.render(|inputs| Ok(render::dns_service(inputs)))
+    cx.render(render::dns_service)
 }

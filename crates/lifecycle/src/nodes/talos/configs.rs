@@ -22,7 +22,7 @@ impl Configs {
         }
         let configs = Arc::new(cx.render(|inputs| {
             let generator = Generator::new(inputs)?;
-            let nodes = inputs.cluster.nodes().iter();
+            let nodes = inputs.cluster().nodes().iter();
             nodes
                 .map(|node| Ok((node.name.clone(), generator.machine_config(node)?)))
                 .collect()
