@@ -40,7 +40,7 @@ impl Event {
 }
 
 /// A change of the engine's as plans show it.
-pub(crate) fn shown(change: &providers::Change) -> Change {
+pub(crate) fn shown(change: &providers::ResourceChange) -> Change {
     let mut shown = Change::new(change.action, &change.kind, &change.name, change.stage);
     let reasons = change.reasons.iter();
     shown.reasons =

@@ -35,8 +35,8 @@ pub use tokio_util::sync::CancellationToken;
 pub use self::blueprint::{Blueprint, Boot, Image, Needs, Owner};
 pub use self::connection::{Connection, Transport};
 pub use self::engine::{
-    Action, Change, Context, Engine, EngineError, Event, Failure, Goal, Hold, Kept, Reason, Survey,
-    Turn,
+    Action, Context, Engine, EngineError, Event, Failure, Goal, Hold, Kept, Reason, ResourceChange,
+    Survey, Turn,
 };
 pub use self::error::{Error, ErrorClass, Result, optional};
 pub use self::graph::{Graph, GraphEntry};

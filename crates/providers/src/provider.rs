@@ -9,7 +9,7 @@ use keelwright_model::{Cluster, Problem};
 use secrecy::SecretString;
 use serde::Serialize;
 
-use crate::{Blueprint, Change, Graph, Hold, Inventory, Result, Trace};
+use crate::{Blueprint, Graph, Hold, Inventory, ResourceChange, Result, Trace};
 
 /// A cloud. It makes calls and classifies their errors; the [`Engine`](crate::Engine) decides.
 ///
@@ -30,7 +30,7 @@ pub trait Provider: Any + Send + Sync {
         &self,
         _blueprint: &Blueprint,
         _inventory: &Inventory,
-        _changes: &[Change],
+        _changes: &[ResourceChange],
     ) -> Result<Preflight> {
         Ok(Preflight::default())
     }

@@ -31,7 +31,7 @@ impl Executor<'_> {
 
         // A destroy also takes what its lists show only late.
         let takes_all = cx.lock().destroying;
-        let is_planned = |change: &keelwright_providers::Change| {
+        let is_planned = |change: &keelwright_providers::ResourceChange| {
             let planned = planned.get(&(&*change.kind, &*change.name));
             planned.is_some_and(|it| it.is_disruptive() || change.is_harmless())
         };

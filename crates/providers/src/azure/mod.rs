@@ -41,8 +41,8 @@ use crate::common::images::Publishers;
 use crate::common::ownership::traces;
 use crate::http::{Http, Trust};
 use crate::{
-    Blueprint, Change, Connection, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
-    Provider, Result, Trace, locked,
+    Blueprint, Connection, Error, Graph, Hold, Inventory, MachineTrace, Preflight, Provider,
+    ResourceChange, Result, Trace, locked,
 };
 
 /// Nearly all of a step is spent waiting for Azure, and ARM allows a burst of 200 writes.
@@ -118,7 +118,7 @@ impl Provider for Azure {
         &self,
         blueprint: &Blueprint,
         inventory: &Inventory,
-        changes: &[Change],
+        changes: &[ResourceChange],
     ) -> Result<Preflight> {
         preflight::run(self, blueprint, inventory, changes).await
     }

@@ -48,7 +48,7 @@ pub(crate) fn after_putting_back(error: Error, put_back: Result<()>) -> Error {
 /// Says that a machine which a change would delete has the cloud's protection against that.
 #[cfg(any(feature = "hetzner", feature = "proxmox"))]
 pub(crate) fn protected_machines(
-    changes: &[crate::Change],
+    changes: &[crate::ResourceChange],
     is_protected: impl Fn(&str) -> bool,
 ) -> impl Iterator<Item = Problem> {
     use crate::{Action, kind};

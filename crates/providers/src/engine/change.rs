@@ -43,7 +43,7 @@ impl Goal {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Change {
+pub struct ResourceChange {
     /// What is done.
     pub action: Action,
     /// The resource's kind.
@@ -71,7 +71,7 @@ pub struct Change {
     pub blocked: Option<String>,
 }
 
-impl Change {
+impl ResourceChange {
     /// The resource's key.
     pub fn key(&self) -> Key {
         Key::new(&self.kind, &self.name)
@@ -139,11 +139,11 @@ pub struct Kept {
 #[non_exhaustive]
 pub enum Event {
     /// Work on a change has begun.
-    Started(Change),
+    Started(ResourceChange),
     /// An attempt failed, and another follows.
-    Retrying(Change, Error),
+    Retrying(ResourceChange, Error),
     /// A change is made, after this long.
-    Finished(Change, Duration),
+    Finished(ResourceChange, Duration),
     /// A change failed for good.
-    Failed(Change, Error),
+    Failed(ResourceChange, Error),
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use keelwright_model::Stage;
 
-use super::{Action, Change, Goal, Kept, Reason, order};
+use super::{Action, Goal, Kept, Reason, ResourceChange, order};
 use crate::graph::Wanted;
 use crate::inventory::{Record, Standing};
 use crate::{Effect, Graph, Inventory, Key, Retention, kind};
@@ -19,7 +19,7 @@ pub(super) struct Diff<'a> {
 
 #[derive(Default)]
 pub(super) struct Plan {
-    pub(super) changes: Vec<Change>,
+    pub(super) changes: Vec<ResourceChange>,
     pub(super) kept: Vec<Kept>,
     pub(super) refusals: Vec<String>,
 }
@@ -54,7 +54,7 @@ impl Diff<'_> {
     }
 
     /// Making a resource anew changes what refers to it, so this repeats until nothing more is.
-    fn wanted_changes(&self) -> Vec<Change> {
+    fn wanted_changes(&self) -> Vec<ResourceChange> {
         let mut renewed = BTreeSet::new();
         loop {
             let new = renewed.iter().filter_map(|key| self.graph.wanted.get(key));
@@ -70,7 +70,7 @@ impl Diff<'_> {
                 changes
                     .iter()
                     .filter(|change| change.creates())
-                    .map(Change::key),
+                    .map(ResourceChange::key),
             );
             if renewed.len() == known {
                 return changes;
@@ -78,8 +78,13 @@ impl Diff<'_> {
         }
     }
 
-    fn change(&self, key: &Key, wanted: &Wanted, renewed: &BTreeSet<Key>) -> Option<Change> {
-        let mut change = Change {
+    fn change(
+        &self,
+        key: &Key,
+        wanted: &Wanted,
+        renewed: &BTreeSet<Key>,
+    ) -> Option<ResourceChange> {
+        let mut change = ResourceChange {
             action: Action::Create,
             kind: key.kind.clone(),
             name: key.name.clone(),
@@ -123,7 +128,7 @@ impl Diff<'_> {
     }
 
     /// A change needs to reach its resource, its machine, and all that it takes up or lets go of.
-    fn obstacle(&self, change: &Change) -> Option<String> {
+    fn obstacle(&self, change: &ResourceChange) -> Option<String> {
         let (key, records) = (change.key(), &self.inventory.records);
         let wanted = self.graph.wanted.get(&key);
         let machine = change
@@ -173,7 +178,7 @@ impl Diff<'_> {
         kept
     }
 
-    fn refusals(&self, change: &Change) -> Vec<String> {
+    fn refusals(&self, change: &ResourceChange) -> Vec<String> {
         let key = change.key();
         let mut refusals = Vec::new();
         if let (Action::Create, Some(holder)) = (change.action, self.inventory.foreign.get(&key)) {
@@ -194,8 +199,8 @@ impl Diff<'_> {
     }
 }
 
-fn deletion(key: &Key, record: &Record) -> Change {
-    Change {
+fn deletion(key: &Key, record: &Record) -> ResourceChange {
+    ResourceChange {
         action: Action::Delete,
         kind: key.kind.clone(),
         name: key.name.clone(),

@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub use self::change::{Action, Change, Event, Goal, Kept, Reason};
+pub use self::change::{Action, Event, Goal, Kept, Reason, ResourceChange};
 use self::context::Run;
 pub use self::context::{Context, Turn};
 pub use self::error::{EngineError, Failure};
@@ -149,9 +149,9 @@ impl Engine {
     pub async fn apply(
         &self,
         survey: &mut Survey,
-        choose: impl Fn(&Change) -> bool,
+        choose: impl Fn(&ResourceChange) -> bool,
         guests: &dyn Guests,
-    ) -> Result<Vec<Change>, EngineError> {
+    ) -> Result<Vec<ResourceChange>, EngineError> {
         let mut made = Vec::new();
         loop {
             made.extend(self.apply_known(survey, &choose, guests).await?);
@@ -164,9 +164,9 @@ impl Engine {
     async fn apply_known(
         &self,
         survey: &mut Survey,
-        choose: impl Fn(&Change) -> bool,
+        choose: impl Fn(&ResourceChange) -> bool,
         guests: &dyn Guests,
-    ) -> Result<Vec<Change>, EngineError> {
+    ) -> Result<Vec<ResourceChange>, EngineError> {
         survey.verdict()?;
         let changes: BTreeMap<_, _> = survey
             .changes()
@@ -176,7 +176,7 @@ impl Engine {
         let chosen = changes
             .values()
             .filter(|change| change.blocked.is_none() && choose(change))
-            .map(Change::key)
+            .map(ResourceChange::key)
             .collect();
         let steps = order::steps(&survey.graph, &locked(&survey.inventory), &changes, chosen);
         let unfinished: BTreeSet<_> = steps.keys().map(|step| step.key().clone()).collect();

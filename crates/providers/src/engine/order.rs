@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_model::Stage;
 
-use super::{Action, Change};
+use super::{Action, ResourceChange};
 use crate::graph::Wanted;
 use crate::{Graph, Inventory, Key};
 
@@ -23,14 +23,14 @@ impl Step {
     }
 
     /// Whether it is the last step of its change.
-    pub(super) fn ends(&self, change: &Change) -> bool {
+    pub(super) fn ends(&self, change: &ResourceChange) -> bool {
         change.action != Action::Replace || matches!(self, Self::Converge(_))
     }
 }
 
 /// The steps of a run, each handed out once those that it waits for have finished.
 pub(super) struct Queue<'a> {
-    changes: &'a BTreeMap<Key, Change>,
+    changes: &'a BTreeMap<Key, ResourceChange>,
     waits: BTreeMap<&'a Step, usize>,
     followers: BTreeMap<&'a Step, Vec<&'a Step>>,
     /// Earlier stages come first, since more follows from them.
@@ -41,7 +41,7 @@ pub(super) struct Queue<'a> {
 impl<'a> Queue<'a> {
     pub(super) fn new(
         steps: &'a BTreeMap<Step, BTreeSet<Step>>,
-        changes: &'a BTreeMap<Key, Change>,
+        changes: &'a BTreeMap<Key, ResourceChange>,
     ) -> Self {
         let mut followers = BTreeMap::<_, Vec<_>>::new();
         for (step, earlier) in steps {
@@ -79,12 +79,19 @@ impl<'a> Queue<'a> {
     }
 }
 
-fn staged<'a>(changes: &BTreeMap<Key, Change>, step: &'a Step) -> (Option<Stage>, &'a Step) {
+fn staged<'a>(
+    changes: &BTreeMap<Key, ResourceChange>,
+    step: &'a Step,
+) -> (Option<Stage>, &'a Step) {
     (changes.get(step.key()).map(|change| change.stage), step)
 }
 
-/// Fills in [`Change::after`], and sorts by stage and then by what waits for what.
-pub(super) fn arrange(graph: &Graph, inventory: &Inventory, changes: Vec<Change>) -> Vec<Change> {
+/// Fills in [`ResourceChange::after`], and sorts by stage and then by what waits for what.
+pub(super) fn arrange(
+    graph: &Graph,
+    inventory: &Inventory,
+    changes: Vec<ResourceChange>,
+) -> Vec<ResourceChange> {
     let mut changes: BTreeMap<_, _> = changes.into_iter().map(|it| (it.key(), it)).collect();
     let edges = edges(graph, inventory, &changes);
     let mut waits: BTreeMap<Step, usize> = changes
@@ -132,7 +139,7 @@ pub(super) fn arrange(graph: &Graph, inventory: &Inventory, changes: Vec<Change>
 pub(super) fn steps(
     graph: &Graph,
     inventory: &Inventory,
-    changes: &BTreeMap<Key, Change>,
+    changes: &BTreeMap<Key, ResourceChange>,
     mut chosen: BTreeSet<Key>,
 ) -> BTreeMap<Step, BTreeSet<Step>> {
     let edges = edges(graph, inventory, changes);
@@ -162,7 +169,7 @@ pub(super) fn steps(
     steps
 }
 
-fn halves(change: &Change) -> Vec<Step> {
+fn halves(change: &ResourceChange) -> Vec<Step> {
     match change.action {
         Action::Create | Action::Update => vec![Step::Converge(change.key())],
         Action::Replace => vec![Step::Remove(change.key()), Step::Converge(change.key())],
@@ -178,7 +185,10 @@ struct Edge {
 }
 
 /// The replacements, and the changes that wait for one, directly or not.
-fn after_a_removal<'a>(graph: &'a Graph, changes: &'a BTreeMap<Key, Change>) -> BTreeSet<&'a Key> {
+fn after_a_removal<'a>(
+    graph: &'a Graph,
+    changes: &'a BTreeMap<Key, ResourceChange>,
+) -> BTreeSet<&'a Key> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
     for key in changes.keys() {
         let wanted = graph.wanted.get(key);
@@ -199,7 +209,11 @@ fn after_a_removal<'a>(graph: &'a Graph, changes: &'a BTreeMap<Key, Change>) -> 
     late
 }
 
-fn edges(graph: &Graph, inventory: &Inventory, changes: &BTreeMap<Key, Change>) -> Vec<Edge> {
+fn edges(
+    graph: &Graph,
+    inventory: &Inventory,
+    changes: &BTreeMap<Key, ResourceChange>,
+) -> Vec<Edge> {
     let action = |key: &Key| changes.get(key).map(|change| change.action);
     let late = after_a_removal(graph, changes);
     let mut edges = Vec::new();

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::context::{Run, STOPPED, Scope};
 use super::erased::Shared;
 use super::order::{Queue, Step};
-use super::{Action, Change, Event, Failure};
+use super::{Action, Event, Failure, ResourceChange};
 use crate::graph::Wanted;
 use crate::inventory::{Record, Standing};
 use crate::{Effect, Error, ErrorClass, Key, Result, locked, optional};
@@ -22,7 +22,7 @@ const STEP_DEADLINE: Duration = Duration::from_secs(2 * 60 * 60);
 /// What came of a run.
 #[derive(Default)]
 pub(super) struct Outcome {
-    pub(super) made: Vec<Change>,
+    pub(super) made: Vec<ResourceChange>,
     pub(super) failures: Vec<Failure>,
     /// Resources whose steps were never finished.
     pub(super) left: BTreeSet<Key>,
@@ -32,7 +32,7 @@ impl Run<'_> {
     /// After a failure or a cancellation nothing new starts, and what is under way may finish.
     pub(super) async fn execute(
         &self,
-        changes: &BTreeMap<Key, Change>,
+        changes: &BTreeMap<Key, ResourceChange>,
         waiting: BTreeMap<Step, BTreeSet<Step>>,
     ) -> Outcome {
         let places = self.engine.provider.concurrency().max(1);
@@ -86,7 +86,7 @@ impl Run<'_> {
         outcome
     }
 
-    fn fail(&self, change: &Change, error: Error, outcome: &mut Outcome) {
+    fn fail(&self, change: &ResourceChange, error: Error, outcome: &mut Outcome) {
         self.stopping.cancel();
         self.engine
             .emit(Event::Failed(change.clone(), error.clone()));
@@ -99,7 +99,7 @@ impl Run<'_> {
         }
     }
 
-    async fn step(&self, step: &Step, change: &Change) -> Result<()> {
+    async fn step(&self, step: &Step, change: &ResourceChange) -> Result<()> {
         let pace = self.engine.pace;
         let attempts =
             tokio::time::timeout(pace.deadline(STEP_DEADLINE), self.persist(step, change));
@@ -108,7 +108,7 @@ impl Run<'_> {
             .unwrap_or_else(|_| Err(pace.timed_out("it", STEP_DEADLINE)))
     }
 
-    async fn persist(&self, step: &Step, change: &Change) -> Result<()> {
+    async fn persist(&self, step: &Step, change: &ResourceChange) -> Result<()> {
         let scope = Scope {
             run: self,
             key: step.key(),
@@ -140,7 +140,7 @@ impl Run<'_> {
         &self,
         scope: Scope<'_>,
         wanted: &Wanted,
-        change: &Change,
+        change: &ResourceChange,
         in_doubt: bool,
     ) -> Result<()> {
         let record = self.record(scope.key);
@@ -205,7 +205,7 @@ impl Run<'_> {
 async fn update(
     scope: Scope<'_>,
     wanted: &Wanted,
-    change: &Change,
+    change: &ResourceChange,
     found: Shared,
 ) -> Result<Shared> {
     let reasons = wanted.spec.differences(&*found, &BTreeSet::new());

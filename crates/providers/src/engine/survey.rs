@@ -8,7 +8,7 @@ use keelwright_netplan::{Lock, Observed};
 use tokio::time::Instant;
 
 use super::diff::{Diff, Plan};
-use super::{Change, EngineError, Goal, Kept};
+use super::{EngineError, Goal, Kept, ResourceChange};
 use crate::inventory::{Record, Standing};
 use crate::{
     Blueprint, Graph, Inventory, Key, Preflight, Price, Provider, Result, Retention, kind, locked,
@@ -94,7 +94,7 @@ impl Survey {
 
     /// The changes that have yet to be made, in stage order. Within a stage, each comes after
     /// those that it waits for, and a replacement stands where its new resource is made.
-    pub fn changes(&self) -> &[Change] {
+    pub fn changes(&self) -> &[ResourceChange] {
         &self.plan.changes
     }
 

@@ -44,8 +44,8 @@ use crate::common::images::Publishers;
 use crate::common::last_listing::{LastListing, unlisted};
 use crate::common::ownership::traces;
 use crate::{
-    Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
-    Provider, Result, Trace,
+    Blueprint, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
+    Provider, ResourceChange, Result, Trace,
 };
 use keelwright_model::releases::{HETZNER_IMAGE, HETZNER_IMAGE_KEY as IMAGE_KEY};
 
@@ -151,7 +151,7 @@ impl Provider for Hetzner {
         &self,
         blueprint: &Blueprint,
         inventory: &Inventory,
-        changes: &[Change],
+        changes: &[ResourceChange],
     ) -> Result<Preflight> {
         let project = self.project.get()?;
         let catalogue = self.catalogue.get().ok_or_else(unlisted)?;

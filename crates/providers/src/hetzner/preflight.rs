@@ -18,7 +18,7 @@ use super::server::Server;
 use super::{IMAGE_KEY, default_image, existing_bastion, labels, layout, limits, wire};
 use crate::Resource;
 use crate::common::{distinct, protected_machines};
-use crate::{Blueprint, Change, Image, Inventory, Preflight, Result, kind, optional};
+use crate::{Blueprint, Image, Inventory, Preflight, ResourceChange, Result, kind, optional};
 
 /// A node, the bastion, a router, or the template of an autoscaled pool.
 pub(super) struct Order<'a> {
@@ -37,7 +37,7 @@ pub(super) async fn run(
     project: &Project,
     blueprint: &Blueprint,
     inventory: &Inventory,
-    changes: &[Change],
+    changes: &[ResourceChange],
 ) -> Result<Preflight> {
     let orders = orders(blueprint);
     // A running server may keep a type that can no longer be ordered.
@@ -169,7 +169,11 @@ fn orders(blueprint: &Blueprint) -> Vec<Order<'_>> {
 }
 
 /// What changes for a cluster as it outgrows one network, and as it outgrows its placement groups.
-fn crossing(blueprint: &Blueprint, graph: &crate::Graph, changes: &[Change]) -> Vec<Problem> {
+fn crossing(
+    blueprint: &Blueprint,
+    graph: &crate::Graph,
+    changes: &[ResourceChange],
+) -> Vec<Problem> {
     let (cluster, plan) = (&blueprint.cluster, &blueprint.lock.addresses);
     let new = || {
         changes

@@ -7,14 +7,14 @@ use keelwright_model::{self as model, Node, Problem};
 use super::layout;
 use super::machine::Machine;
 use super::site::Site;
-use crate::{Blueprint, Change, Inventory, kind};
+use crate::{Blueprint, Inventory, ResourceChange, kind};
 
 pub(super) fn check(
     site: &Site,
     settings: &model::Proxmox,
     blueprint: &Blueprint,
     inventory: &Inventory,
-    changes: &[Change],
+    changes: &[ResourceChange],
 ) -> Vec<Problem> {
     let machines = changes.iter().filter(|change| change.kind == kind::MACHINE);
     let new: BTreeSet<_> = machines

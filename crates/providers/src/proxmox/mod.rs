@@ -40,8 +40,8 @@ use crate::common::last_listing::LastListing;
 use crate::common::ownership::traces;
 use crate::http::{Http, Trust};
 use crate::{
-    Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
-    Provider, Result, Trace,
+    Blueprint, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
+    Provider, ResourceChange, Result, Trace,
 };
 
 const TOKEN_FORM: &str = "an API token in the form USER@REALM!NAME=SECRET";
@@ -121,7 +121,7 @@ impl Provider for Proxmox {
         &self,
         blueprint: &Blueprint,
         inventory: &Inventory,
-        changes: &[Change],
+        changes: &[ResourceChange],
     ) -> Result<Preflight> {
         preflight::run(self, &*self.listing.get()?, blueprint, inventory, changes).await
     }

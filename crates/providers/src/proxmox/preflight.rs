@@ -12,7 +12,7 @@ use super::privileges::Privileges;
 use super::site::Fields;
 use super::{Proxmox, capacity, layout, limits, property};
 use crate::common::{distinct, protected_machines};
-use crate::{Action, Blueprint, Change, Image, Inventory, Preflight, Result, kind};
+use crate::{Action, Blueprint, Image, Inventory, Preflight, ResourceChange, Result, kind};
 
 /// The first release that imports a disk image with nothing but a token.
 const OLDEST_RELEASE: [u32; 2] = [8, 4];
@@ -33,7 +33,7 @@ pub(super) async fn run(
     listing: &Listing,
     blueprint: &Blueprint,
     inventory: &Inventory,
-    changes: &[Change],
+    changes: &[ResourceChange],
 ) -> Result<Preflight> {
     let possible = changes.iter().filter(|change| change.blocked.is_none());
     let changes = &Vec::from_iter(possible.cloned());
@@ -110,7 +110,12 @@ impl Checks<'_> {
         self.problems.push(Problem::error(path, cause, fix));
     }
 
-    fn removals(&mut self, inventory: &Inventory, changes: &[Change], privileges: &Privileges) {
+    fn removals(
+        &mut self,
+        inventory: &Inventory,
+        changes: &[ResourceChange],
+        privileges: &Privileges,
+    ) {
         let guest = |name: &str| inventory.get::<Machine>(name).map(|it| &it.output);
         self.problems.extend(protected_machines(changes, |name| {
             guest(name).is_some_and(|it| it.config.flag("protection"))

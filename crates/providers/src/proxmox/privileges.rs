@@ -9,7 +9,7 @@ use super::mark::Mark;
 use super::site::Fields;
 use super::{Proxmox, layout, pool};
 use crate::common::ownership::hold_name;
-use crate::{Blueprint, Change, Resource, Result, kind};
+use crate::{Blueprint, Resource, ResourceChange, Result, kind};
 
 const FOR_VMS: [&str; 10] = [
     "VM.Allocate",
@@ -65,7 +65,7 @@ impl Privileges {
         provider: &Proxmox,
         blueprint: &Blueprint,
         nodes: &[&Node],
-        changes: &[Change],
+        changes: &[ResourceChange],
         cloud_init_templates: &BTreeSet<u32>,
     ) -> Vec<Problem> {
         let (settings, owner) = (&provider.settings, blueprint.owner());

@@ -4,7 +4,7 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use keelwright_providers::{
-    Change, Engine, EngineError, ErrorClass, Goal, Hold, Image, Pace, Ref, Survey,
+    Engine, EngineError, ErrorClass, Goal, Hold, Image, Pace, Ref, ResourceChange, Survey,
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -83,7 +83,7 @@ impl Bench {
             .unwrap()
     }
 
-    async fn apply(&self, goal: Goal) -> Result<Vec<Change>, EngineError> {
+    async fn apply(&self, goal: Goal) -> Result<Vec<ResourceChange>, EngineError> {
         self.engine
             .apply(&mut self.survey(goal).await, |_| true, &Nobody::default())
             .await

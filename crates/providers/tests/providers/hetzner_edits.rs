@@ -126,7 +126,7 @@ async fn a_bastion_and_its_route_outlast_the_servers_that_get_out_through_them()
     let mut trial = Trial::running(&with_bastion(&private, DEDICATED)).await;
     trial.edit(&with_workers("count: 1"));
     let mut survey = trial.survey(Goal::APPLY).await;
-    let all_else = |change: &keelwright_providers::Change| change.name != "shop-web-01";
+    let all_else = |change: &keelwright_providers::ResourceChange| change.name != "shop-web-01";
     (trial.engine)
         .apply(&mut survey, all_else, &trial.guests)
         .await

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use keelwright_model::Cluster;
 use keelwright_netplan::{ClusterId, Lock, Observed};
 use keelwright_providers::{
-    Blueprint, Boot, BootData, Change, Guests, Image, Needs, Result, async_trait,
+    Blueprint, Boot, BootData, Guests, Image, Needs, ResourceChange, Result, async_trait,
 };
 
 const KEY: &str =
@@ -31,7 +31,7 @@ pub(crate) fn blueprint(yaml: &str, lock: &Lock, image: &Image) -> Blueprint {
 }
 
 /// Changes as `action kind name`, sorted.
-pub(crate) fn summary(changes: &[Change]) -> Vec<String> {
+pub(crate) fn summary(changes: &[ResourceChange]) -> Vec<String> {
     let mut lines: Vec<_> = changes
         .iter()
         .map(|it| format!("{} {}", it.action, it.key()))

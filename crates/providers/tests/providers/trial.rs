@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use keelwright_model::Attachments;
 use keelwright_providers::{
-    Blueprint, Change, Connection, Engine, EngineError, Goal, Hold, Image, Pace, Survey, Transport,
-    async_trait, connect,
+    Blueprint, Connection, Engine, EngineError, Goal, Hold, Image, Pace, ResourceChange, Survey,
+    Transport, async_trait, connect,
 };
 use keelwright_sandbox::machines::{Backend, Stream, World};
 use keelwright_sandbox::{Cut, Faults, LoggedRequest, Options, Sandbox, Service};
@@ -136,7 +136,7 @@ impl Trial {
             .unwrap()
     }
 
-    pub(crate) async fn run(&self, goal: Goal) -> Result<Vec<Change>, EngineError> {
+    pub(crate) async fn run(&self, goal: Goal) -> Result<Vec<ResourceChange>, EngineError> {
         let mut survey = self.engine.survey(self.blueprint.clone(), goal).await?;
         self.engine.apply(&mut survey, |_| true, &self.guests).await
     }

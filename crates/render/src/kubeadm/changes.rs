@@ -32,7 +32,7 @@ pub enum Part {
 /// One setting that differs between a node and the cluster file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Change {
+pub struct ChangedSetting {
     /// The key of the cluster file that it comes from.
     pub field: String,
     /// What must be renewed for it.
@@ -102,9 +102,9 @@ const WATCHED: &[(&str, &str, Part)] = &[
 ];
 
 /// How the settings that a node runs with differ from the wanted ones.
-pub fn changes(applied: &str, wanted: &str) -> Vec<Change> {
+pub fn changes(applied: &str, wanted: &str) -> Vec<ChangedSetting> {
     if strands_secrets(&encryption_file(applied), &encryption_file(wanted)) {
-        return vec![Change {
+        return vec![ChangedSetting {
             field: format!("distribution.kubeadm.apiServerArgs.{ARGUMENT}"),
             part: Part::Fixed,
         }];
@@ -114,7 +114,7 @@ pub fn changes(applied: &str, wanted: &str) -> Vec<Change> {
         .iter()
         .filter(|(field, ..)| changed.iter().any(|key| key == field));
     watched
-        .map(|(field, _, part)| Change {
+        .map(|(field, _, part)| ChangedSetting {
             field: (*field).to_owned(),
             part: *part,
         })

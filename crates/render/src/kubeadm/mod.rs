@@ -17,7 +17,7 @@ use keelwright_model::{
 };
 use serde_json::{Value, json};
 
-pub use self::changes::{Change, Part, changes};
+pub use self::changes::{ChangedSetting, Part, changes};
 pub use self::config::settings;
 pub use self::endpoint::{endpoint, endpoint_addresses, hosts_with};
 pub use self::host::{

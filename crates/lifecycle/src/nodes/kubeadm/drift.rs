@@ -2,7 +2,7 @@
 
 use keelwright_model::{Kubeadm as Settings, Version};
 use keelwright_planner::{Cause, Drift, Effect};
-use keelwright_render::kubeadm::{self as render, Change, Part, SETTINGS};
+use keelwright_render::kubeadm::{self as render, ChangedSetting, Part, SETTINGS};
 use serde_json::Value;
 
 use super::endpoint::KUBE_PROXY;
@@ -68,7 +68,7 @@ impl Target<'_> {
         Ok(drift)
     }
 
-    pub(super) async fn changes(&self) -> Result<Vec<Change>> {
+    pub(super) async fn changes(&self) -> Result<Vec<ChangedSetting>> {
         let applied = self.host.run(&["cat", APPLIED]).await?;
         Ok(render::changes(&applied, &self.wanted_settings()?.content))
     }
@@ -78,7 +78,7 @@ impl Target<'_> {
         Ok(digests.get(SETTINGS) == digests.get(APPLIED))
     }
 
-    async fn drift_of(&self, change: Change) -> Result<Drift> {
+    async fn drift_of(&self, change: ChangedSetting) -> Result<Drift> {
         match change.part {
             Part::Version => version(&self.host, self.settings).await,
             Part::Fixed => Ok(Drift::new(change.field, Effect::Restart).caused_by(Cause::Fixed)),

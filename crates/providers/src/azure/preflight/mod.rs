@@ -18,7 +18,7 @@ use super::layout::{Host, Layout, STANDARD_DISK};
 use super::os_image::Source;
 use super::spec::{Machine, Managed, ScaleSet, Spec as _};
 use crate::common::distinct;
-use crate::{Action, Blueprint, Change, ErrorClass, Inventory, Preflight, Result, kind};
+use crate::{Action, Blueprint, ErrorClass, Inventory, Preflight, ResourceChange, Result, kind};
 
 const ALL_CORES: &str = "cores";
 const SPOT_CORES: &str = "lowPriorityCores";
@@ -34,7 +34,7 @@ pub(super) async fn run(
     azure: &Azure,
     blueprint: &Blueprint,
     inventory: &Inventory,
-    changes: &[Change],
+    changes: &[ResourceChange],
 ) -> Result<Preflight> {
     let mut inspection = Inspection {
         azure,

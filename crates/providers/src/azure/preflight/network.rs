@@ -9,7 +9,7 @@ use crate::azure::catalogue::Usage;
 use crate::azure::graph;
 use crate::azure::layout::Host;
 use crate::azure::spec::{Interface, LoadBalancer, Managed, Network, PublicIp, Spec, Subnet};
-use crate::{Action, Blueprint, Change, Inventory, Key, Result};
+use crate::{Action, Blueprint, Inventory, Key, ResourceChange, Result};
 
 const PUBLIC_ADDRESSES: &str = "PublicIPAddresses";
 const QUESTIONS_AT_ONCE: usize = 16;
@@ -19,7 +19,7 @@ impl Inspection<'_> {
         &mut self,
         blueprint: &Blueprint,
         inventory: &Inventory,
-        writes: &[&Change],
+        writes: &[&ResourceChange],
     ) -> Result<()> {
         let new = |kind: &'static str| {
             writes

@@ -10,7 +10,7 @@ use crate::azure::spec::{
     Network, PrivateZone, PublicIp, Role, RouteTable, ScaleSet, SecurityGroup, Spec,
     StorageAccount,
 };
-use crate::{Change, Resource, Result};
+use crate::{Resource, ResourceChange, Result};
 
 const PERMISSIONS: Api = Api {
     collection: "permissions",
@@ -77,7 +77,7 @@ fn write(api: Api) -> String {
 }
 
 impl Inspection<'_> {
-    pub(super) async fn permissions(&mut self, writes: &[&Change]) -> Result<()> {
+    pub(super) async fn permissions(&mut self, writes: &[&ResourceChange]) -> Result<()> {
         let is_written = |kind: &str| writes.iter().any(|it| it.kind == kind);
         let grant = |scope: &Id| {
             let mut roles = writes.iter().filter(|it| it.kind == Role::KIND);
