@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use keelwright_model::{Cluster, Problem};
+use keelwright_netplan::Lock;
 use secrecy::SecretString;
 use serde::Serialize;
 
-use crate::Located;
-use crate::{Blueprint, Change, Graph, Hold, Inventory, Result, Trace};
-use keelwright_netplan::Lock;
+use crate::{Blueprint, Graph, Hold, Inventory, Located, ResourceChange, Result, Trace};
 
 /// A cloud. It makes calls and classifies their errors; the [`Engine`](crate::Engine) decides.
+///
+#[doc = include_str!("provider.md")]
 #[async_trait]
 pub trait Provider: Any + Send + Sync {
     /// Lists what carries the cluster's mark, and who else holds names that it could want.
@@ -30,7 +31,7 @@ pub trait Provider: Any + Send + Sync {
         &self,
         _blueprint: &Blueprint,
         _inventory: &Inventory,
-        _changes: &[Change],
+        _changes: &[ResourceChange],
     ) -> Result<Preflight> {
         Ok(Preflight::default())
     }

@@ -7,7 +7,7 @@ use super::catalogue::Catalogue;
 use super::inventory::Project;
 use super::labels;
 use super::preflight::Order;
-use crate::{Blueprint, Change, Price, kind};
+use crate::{Blueprint, Price, ResourceChange, kind};
 
 /// `None` if any part has no price, since a sum that is too low would mislead.
 pub(super) fn price(
@@ -58,7 +58,7 @@ pub(super) fn before(
     catalogue: &Catalogue,
     project: &Project,
     blueprint: &Blueprint,
-    changes: &[Change],
+    changes: &[ResourceChange],
 ) -> Option<f64> {
     let (cluster, owner, pricing) = (&blueprint.cluster, blueprint.owner(), &catalogue.pricing);
     let (mut monthly, mut counted) = (0.0, BTreeMap::new());

@@ -187,6 +187,14 @@ impl Layout<'_> {
         Ok(graph)
     }
 
+    /// An adopted VM without the port has shown that its ready-made schematic needs none.
+    fn boots_without_agent(&self, node: &Node) -> bool {
+        let found = self.inventory.get::<Machine>(&node.name);
+        self.blueprint.lock.is_adopted(&node.name)
+            && node.talos.extensions.is_empty()
+            && found.is_some_and(|it| !it.spec.guest_agent)
+    }
+
     fn add_node(&self, graph: &mut Graph, node: &Node) -> Result<()> {
         let (blueprint, site, owner) = (self.blueprint, &self.listing.site, self.blueprint.owner());
         let (host, storage) = (
@@ -222,9 +230,7 @@ impl Layout<'_> {
                 .to_owned(),
             networks: cards(blueprint, node),
             pci: node.machine.pci.to_vec(),
-            // An adopted machine has shown that it boots with its schematic as it is.
-            guest_agent: may_run_guest_agent(node)
-                && !(blueprint.lock.is_adopted(&node.name) && node.talos.extensions.is_empty()),
+            guest_agent: may_run_guest_agent(node) && !self.boots_without_agent(node),
             links: links(blueprint, node),
             recorded: true,
             volumes: self.add_volumes(graph, node)?,

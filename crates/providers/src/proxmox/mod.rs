@@ -42,8 +42,8 @@ use crate::common::last_listing::LastListing;
 use crate::common::ownership::traces;
 use crate::http::{Http, Trust};
 use crate::{
-    Blueprint, Change, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
-    Provider, Result, Trace,
+    Blueprint, Connection, Context, Error, Graph, Hold, Inventory, MachineTrace, Preflight,
+    Provider, ResourceChange, Result, Trace,
 };
 use keelwright_netplan::Lock;
 
@@ -124,7 +124,7 @@ impl Provider for Proxmox {
         &self,
         blueprint: &Blueprint,
         inventory: &Inventory,
-        changes: &[Change],
+        changes: &[ResourceChange],
     ) -> Result<Preflight> {
         preflight::run(self, &*self.listing.get()?, blueprint, inventory, changes).await
     }

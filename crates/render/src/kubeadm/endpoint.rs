@@ -28,6 +28,7 @@ fn has_a_name(inputs: Inputs<'_>) -> bool {
 
 /// `HOST:PORT`.
 pub fn endpoint(inputs: Inputs<'_>) -> Result<String> {
+    inputs.checked()?;
     if let Some(stated) = stated(inputs) {
         return Ok(stated.clone());
     }
