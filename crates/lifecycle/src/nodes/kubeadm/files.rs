@@ -19,7 +19,7 @@ impl Target<'_> {
             let mut files = render::host_files(inputs)?;
             // An adopted machine has its own kernel settings and modules, perhaps under the same names.
             files.retain(|it| {
-                !inputs.lock.is_adopted(&self.node.name)
+                !inputs.lock().is_adopted(&self.node.name)
                     || it.path.starts_with(render::MIRRORS_FOLDER)
             });
             files.extend(render::kube_vip(inputs, self.node)?);
