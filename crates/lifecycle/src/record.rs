@@ -145,7 +145,7 @@ impl Record for Lock {
             return;
         };
         (machine.login, machine.booting, machine.adopted) = (None, false, false);
-        machine.kept.clear();
+        (machine.kept, machine.transactional) = Default::default();
         (machine.install_disk, machine.talos_platform) = (None, None);
         if machine.host_key.take().is_some() {
             machine.generation = machine.generation.saturating_add(1);

@@ -63,6 +63,9 @@ pub enum Refusal {
         "the lock says that Keelwright manages this cluster already\n  fix: run `keelwright plan`"
     )]
     AlreadyManaged,
+    #[error("this would change {}, whose system only `transactional-update` may change\n  fix: leave the edit for later, and first `keelwright replace` each, or take it out of the file", .nodes.join(", "))]
+    Transactional { nodes: Vec<String> },
+
     #[error(
         "the adoption of this cluster has not ended\n  fix: run `keelwright adopt` again, or `keelwright adopt --undo`"
     )]

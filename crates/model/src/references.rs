@@ -102,6 +102,27 @@ pub fn within(value: &Value, path: &KeyPath) -> Vec<Reference> {
     }
 }
 
+/// The same test for settings of any shape, where a key may go by any name: it also suspects what
+/// is called some kind of key, and what looks random.
+pub fn may_hold_key(text: &str) -> bool {
+    let lower = text.to_lowercase().replace("topologykey", "");
+    let is_compound = |(at, _): (usize, &str)| {
+        lower
+            .get(..at)
+            .is_some_and(|it| it.ends_with(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c)))
+    };
+    let looks_random = |word: &str| {
+        word.len() >= 40
+            || (word.len() >= 20 && word.bytes().filter(u8::is_ascii_digit).count() > 1)
+    };
+    may_hold_credential(text)
+        || lower.match_indices("key").any(is_compound)
+        || ["cookie", "salt"].iter().any(|it| lower.contains(it))
+        || text
+            .split(|it: char| !it.is_ascii_alphanumeric())
+            .any(looks_random)
+}
+
 /// Whether a text from another tool may belong behind a reference. It errs on the side of caution.
 pub fn may_hold_credential(text: &str) -> bool {
     const WORDS: &[&str] = &[

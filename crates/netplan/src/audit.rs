@@ -74,8 +74,21 @@ impl Plan {
                     .map(|cidr| (Span::from(*cidr), Who::Network(name))),
             );
         }
-        overlaps("", claims, &mut findings);
+        let (aside, others) = claims.into_iter().partition(|it| self.is_set_aside(it.0));
+        overlaps("", aside, &mut findings);
+        overlaps("", others, &mut findings);
+
         findings
+    }
+
+    /// Whether a wider network keeps all of this range reserved, so that another may lie there.
+    pub(crate) fn is_set_aside(&self, span: Span) -> bool {
+        self.networks.values().any(|network| {
+            let is_wider =
+                |cidr: &IpNet| Span::from(*cidr) != span && Span::from(*cidr).contains(span);
+            network.cidrs.iter().any(is_wider)
+                && network.reserved.iter().any(|it| it.contains(span))
+        })
     }
 
     /// The blocks and hosts of `earlier` that no longer hold all that they held there.

@@ -2,9 +2,12 @@
 
 import json
 import socket
+from pathlib import Path
+
 
 import pytest
 
+from internet import serving
 from lab import LAB, Project, etcd_members, eventually, machines, on, run, stored_secret
 
 MACHINES = {"rack-1": "192.168.77.11", "rack-2": "192.168.77.12", "rack-3": "192.168.77.13"}
@@ -191,8 +194,9 @@ def processes():
 def test_a_cluster_of_plain_kubeadm_is_adopted_and_gains_and_loses_a_node():
     boot_all(BY_HAND)
     (SSH / "known_hosts").write_text(run("ssh-keyscan", *BY_HAND.values()))
-    for name in ["hand-1", "hand-2"]:
-        on(name, INSTALL)
+        with serving(Path(__file__).parents[1] / "long/charts"):
+        for name in ["hand-1", "hand-2"]:
+            on(name, INSTALL)
     on("hand-1", "kubeadm init --kubernetes-version=v1.34.3 --pod-network-cidr=10.244.0.0/16")
     on("hand-2", on("hand-1", "kubeadm token create --print-join-command"))
     kubectl = "kubectl --kubeconfig=/etc/kubernetes/admin.conf"

@@ -7,6 +7,7 @@ mod by_hand;
 mod hcloud_k3s;
 mod hetzner;
 mod hetzner_k3s;
+mod kube_hetzner;
 mod objects;
 mod proxmox;
 mod talos;
@@ -22,6 +23,7 @@ use serde_json::Value;
 pub use self::by_hand::{k3s, kubeadm};
 pub use self::hcloud_k3s::{hcloud_k3s, hcloud_k3s_without_bastion};
 pub use self::hetzner_k3s::{hetzner_k3s, hetzner_k3s_without_load_balancer};
+pub use self::kube_hetzner::kube_hetzner;
 pub use self::proxmox::{talhelper, talos_by_terraform};
 
 /// The release of Kubernetes in every cluster. It is one minor behind, so that an upgrade can follow.

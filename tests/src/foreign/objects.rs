@@ -1,5 +1,6 @@
 //! Add-ons that were installed with `kubectl apply`, cut down to their names and what they need.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use keelwright_sandbox::Sandbox;
 use serde_json::{Value, json};
 
@@ -124,6 +125,39 @@ pub(super) fn hetzner_drivers(sandbox: &Sandbox, network: &str, pods: &str) {
     );
     let pod = json!({"containers": containers, "tolerations": [{"operator": "Exists"}]});
     workload(sandbox, "DaemonSet", (SYSTEM, "hcloud-csi-node"), &pod);
+}
+
+/// kured, which reboots the nodes for their updates.
+pub(super) fn kured(sandbox: &Sandbox) {
+    let pod =
+        json!({"containers": [{"name": "kured", "image": "ghcr.io/kubereboot/kured:1.20.0"}]});
+    workload(sandbox, "DaemonSet", (SYSTEM, "kured"), &pod);
+}
+
+/// Helm's record of a release in the namespace of its name, with one Deployment.
+pub(super) fn helm_release(sandbox: &Sandbox, name: &str, version: &str, values: &Value) {
+    apply(sandbox, "v1", "Namespace", ("", name), json!({}));
+    let release = json!({"name": name, "version": 1, "chart": {"metadata": {"name": name, "version": version}}, "config": values});
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    serde_json::to_writer(&mut packer, &release).unwrap();
+    let packed = BASE64_STANDARD.encode(packer.finish().unwrap());
+    let record = json!({
+        "type": "helm.sh/release.v1", "data": {"release": BASE64_STANDARD.encode(packed)},
+        "metadata": {"labels": {"owner": "helm", "name": name, "status": "deployed", "version": "1"}},
+    });
+    apply(
+        sandbox,
+        "v1",
+        "Secret",
+        (name, &format!("sh.helm.release.v1.{name}.v1")),
+        record,
+    );
+    workload(
+        sandbox,
+        "Deployment",
+        (name, name),
+        &json!({"containers": [{"name": name, "image": format!("{name}:{version}")}]}),
+    );
 }
 
 /// Rancher's controller, with the plans that stay behind after an upgrade to `version`.

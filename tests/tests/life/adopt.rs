@@ -304,6 +304,144 @@ async fn a_cluster_of_the_hcloud_k3s_module() {
 }
 
 #[tokio::test]
+async fn a_cluster_of_kube_hetzner_moves_over_node_by_node() {
+    let (mut trial, old) = found!(kube_hetzner, Some(Format::KubeHetzner));
+    let adoption = adopt(&mut trial, &old).await;
+    assert_says(
+        &adoption,
+        &[
+            "MicroOS",
+            "kured",
+            "system-upgrade-controller",
+            "terraform state rm",
+        ],
+    );
+    assert_eq!(
+        adoption.settings["addons"]["charts"][0]["values"]["replicaCount"],
+        2
+    );
+
+    let (file, before) = (trial.file.clone(), incarnations(&trial, &old));
+    trial.file["distribution"]["k3s"]["version"] = json!(STARTER_K3S);
+    assert!(
+        trial
+            .fail(Intent::apply())
+            .await
+            .contains("transactional-update")
+    );
+    trial.file = file;
+    assert!(
+        trial
+            .fail(Intent::patch(None))
+            .await
+            .contains("transactional-update")
+    );
+
+    let workers = trial.file["pools"][3]["nodes"].as_array_mut().unwrap();
+    workers.push(json!({"name": "ours"}));
+    trial.apply().await;
+    assert_eq!(incarnations(&trial, &old), before);
+    trial.file["pools"][3]["nodes"] = json!([{"name": "ours"}]);
+    trial.apply().await;
+    for server in &old.nodes[..3] {
+        trial.succeed(Intent::replace(&server.name)).await;
+    }
+    trial.file["distribution"]["k3s"]["version"] = json!(STARTER_K3S);
+    trial.apply().await;
+    trial.assert_healthy().await;
+    assert_eq!(trial.addresses().len(), 4);
+    assert_eq!(
+        k3s_config(&trial, "ours")["kubelet-arg"][0],
+        "cloud-provider=external"
+    );
+}
+
+#[tokio::test]
+async fn what_others_rely_on_outlives_an_undo_and_a_destroy() {
+    let (mut trial, old) = found!(hcloud_k3s_without_bastion, Some(Format::HcloudK3s));
+    let (access, sandbox) = (trial.variables.clone(), trial.sandbox.clone());
+    let call = async |method: &str, path: &str, body: Value| {
+        let reply = sandbox
+            .call(Service::Hetzner, method, &format!("/v1/{path}"), body)
+            .await
+            .unwrap();
+        assert!(reply.status < 300, "{path}: {}", reply.body);
+        reply.body
+    };
+    adopt(&mut trial, &old).await;
+    // As the adoption has advised.
+    let theirs =
+        call("GET", "firewalls?name=k3s-workers", Value::Null).await["firewalls"][0].take();
+    let from = json!({"remove_from": theirs["applied_to"]});
+    call(
+        "POST",
+        &format!("firewalls/{}/actions/remove_from_resources", theirs["id"]),
+        from,
+    )
+    .await;
+    trial.variables = access;
+    trial
+        .session()
+        .await
+        .unwrap()
+        .undo_adoption()
+        .await
+        .unwrap();
+    let worker = call("GET", "servers?name=k3s-worker-01", Value::Null).await["servers"][0].take();
+    assert_ne!(worker["public_net"]["firewalls"], json!([]));
+
+    let (mut trial, old) = found!(hcloud_k3s_without_bastion, Some(Format::HcloudK3s));
+    let sandbox = trial.sandbox.clone();
+    let call = async |method: &str, path: &str, body: Value| {
+        sandbox
+            .call(Service::Hetzner, method, &format!("/v1/{path}"), body)
+            .await
+            .unwrap()
+            .body
+    };
+    let network = call("GET", "networks", Value::Null).await["networks"][0]["id"].take();
+    let subnet = json!({"type": "cloud", "network_zone": "eu-central", "ip_range": "10.0.50.0/24"});
+    call(
+        "POST",
+        &format!("networks/{network}/actions/add_subnet"),
+        subnet,
+    )
+    .await;
+    let order = json!({"name": "database", "image": "ubuntu-24.04", "server_type": "cx23", "location": "nbg1"});
+    let database = call("POST", "servers", order).await["server"]["id"].take();
+    call(
+        "POST",
+        &format!("servers/{database}/actions/attach_to_network"),
+        json!({"network": network, "ip": "10.0.50.2"}),
+    )
+    .await;
+    adopt(&mut trial, &old).await;
+    trial
+        .succeed(Intent::destroy().deleting_volumes(true))
+        .await;
+    let left = call("GET", "servers", Value::Null).await["servers"].take();
+    assert_eq!(
+        (
+            left.as_array().unwrap().len(),
+            &left[0]["private_net"][0]["ip"]
+        ),
+        (1, &json!("10.0.50.2"))
+    );
+}
+
+#[tokio::test]
+async fn a_flag_that_only_a_manifest_has_is_refused() {
+    let (trial, _) = found!(kubeadm, None);
+    let edit = "echo '    - --encryption-provider-config=/etc/enc.yaml' >> /etc/kubernetes/manifests/kube-apiserver.yaml";
+    trial.machines().run("cp2", edit).unwrap();
+    let error = find(&trial).await.err().unwrap().to_string();
+    assert!(
+        error.contains("cp2 has `--encryption-provider-config` only in its manifest"),
+        "{error}"
+    );
+}
+
+#[tokio::test]
 async fn talos_vms_that_terraform_made() {
     let (mut trial, old) = found!(talos_by_terraform, Some(Format::ProxmoxTalos));
     let adoption = adopt(&mut trial, &old).await;
@@ -378,6 +516,13 @@ async fn the_edits_that_k3s_is_offered_bring_it_in_line() {
     trial
         .succeed(Intent::rotate(keelwright_pki::Subject::Tokens))
         .await;
+    let error = trial
+        .session()
+        .await
+        .unwrap()
+        .ensure_as_adopted()
+        .unwrap_err();
+    assert!(error.to_string().contains("rotated"), "{error}");
     let tokens = k3s_config(&trial, "k3s-controller-01");
     assert!(
         !tokens["token"]

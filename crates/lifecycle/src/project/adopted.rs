@@ -149,7 +149,24 @@ fn fill(stated: &Value, adopted: &Value) -> Value {
                     .collect();
             }
         }
+        let prefix = format!(
+            "{}-{}-",
+            stated["name"].as_str().unwrap_or_default(),
+            own["name"].as_str().unwrap_or_default()
+        );
         for node in items_mut(pool, "nodes") {
+            // So does a listed one with a counted one's name, which an import had to make up.
+            let number = node["name"]
+                .as_str()
+                .and_then(|it| it.strip_prefix(&prefix)?.parse::<u32>().ok());
+            let address = node["addresses"].get(0).unwrap_or(&node["addresses"]);
+            let mut all = found["nodes"].as_array().into_iter().flatten();
+            if let Some(same) = all
+                .find(|it| number.is_some() && address.is_string() && it["addresses"] == *address)
+            {
+                node["name"] = same["name"].clone();
+            }
+
             add(
                 node,
                 named(&found["nodes"], node),

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use keelwright_model::Problem;
 use keelwright_netplan::{Encryption, Lock, Login};
 use keelwright_pki::Secrets;
+use keelwright_planner::{Cause, Effect, Operation, Step};
 use keelwright_providers::{Connection, Difference, Goal, Needs};
 use serde::Serialize;
 
@@ -55,7 +56,7 @@ impl Adoption {
         let provider = keelwright_providers::connect(stated, project.attachments(), &connection)?;
         let mut found = Findings::new(stated, provider.locate(stated, &lock).await?);
         refuse_unmanageable(&project, &mut found);
-        found.gather_in_pools(stated, "machine");
+        found.gather_in_pools(stated, "machine", |_| true);
         seed(&mut lock, &project, &found);
 
         // Each reading adds to the settings, and the next sees the cluster with them.
@@ -230,6 +231,35 @@ fn refuse_disruption(plan: &Plan) -> Result<()> {
     }
 }
 
+/// Certificates may fall due or lack a new server's name at any time, and a restart alone renews those.
+pub(super) fn refuse_transactional(lock: &Lock, plan: &keelwright_planner::Plan) -> Result<()> {
+    let changes_system = |step: &&Step| match &step.operation {
+        Operation::Reconfigure(drift) => drift.iter().any(|it| {
+            it.effect != Effect::Live
+                && it.cause != Cause::Certificates
+                && it.field != "certificate names"
+        }),
+        Operation::Refresh | Operation::Patch => true,
+        _ => false,
+    };
+    let steps = plan
+        .steps
+        .iter()
+        .filter(changes_system)
+        .filter(|it| lock.is_transactional(&it.name));
+    let described =
+        |step: &Step| match Vec::from_iter(step.reasons.iter().map(|it| &*it.field)).join(", ") {
+            why if why.is_empty() => step.name.clone(),
+            why => format!("{} ({why})", step.name),
+        };
+    let nodes = Vec::from_iter(BTreeSet::from_iter(steps.map(described)));
+    if nodes.is_empty() {
+        Ok(())
+    } else {
+        Err(Refusal::Transactional { nodes }.into())
+    }
+}
+
 impl Session {
     fn adopter(&self) -> Result<&dyn Adopter> {
         let what = "adopt it".to_owned();
@@ -292,11 +322,14 @@ impl Session {
     /// Says whether [`undo_adoption`](Self::undo_adoption) can give the cluster back.
     ///
     /// # Errors
-    /// If it was not adopted, or has a machine of ours by now.
+    /// If it was not adopted, or has a machine or keys of ours by now.
     pub fn ensure_as_adopted(&self) -> Result<()> {
         let lock = self.cx.lock();
         let mut running = lock.machines.iter().filter(|(_, it)| it.login.is_some());
         let why = match (&lock.adoption, running.find(|(_, it)| !it.adopted)) {
+            (Some(_), None) if lock.secrets_revision > 0 => {
+                "its keys have been rotated, and only Keelwright has the new ones".to_owned()
+            }
             (Some(_), None) if lock.machines.values().any(|it| it.adopted) => return Ok(()),
             (Some(_), Some((name, _))) => {
                 format!("Keelwright has since set up {name}, which the other tool does not know")

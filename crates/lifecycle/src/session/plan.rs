@@ -130,6 +130,11 @@ impl Session {
         }
         let mut observer = Box::pin(self.observer(engine, &intent)).await?;
         let (world, plan) = Box::pin(self.decide(&mut observer, &intent.aim, &[], GLANCE)).await?;
+        // An adoption refuses more, and says why.
+        if !cx.lock().is_adopting() {
+            super::adoption::refuse_transactional(&cx.lock(), &plan)?;
+        }
+
         Ok(self.shown(&observer, world, plan, intent.clone()))
     }
 

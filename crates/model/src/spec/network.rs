@@ -116,3 +116,23 @@ section! {
         pub resource_group: String,
     }
 }
+
+impl Network {
+    /// The pod and service ranges that lie inside `cidr`, and that `reserved` lists as they are.
+    pub fn set_aside(&self) -> impl Iterator<Item = Cidr> {
+        self.pods
+            .iter()
+            .chain(&self.services)
+            .copied()
+            .filter(|range| {
+                let (net, ends) = (range.net(), (range.network(), range.broadcast()));
+                self.cidr
+                    .iter()
+                    .any(|it| it.net() != net && it.contains(&net))
+                    && self
+                        .reserved
+                        .iter()
+                        .any(|it| (it.first(), it.last()) == ends)
+            })
+    }
+}

@@ -22,26 +22,34 @@ pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
     let own = own
         .into_iter()
         .map(|(key, ranges)| (KeyPath::from(key), ranges));
+    let aside = Vec::from_iter(network.set_aside());
     overlaps(
         own.chain(extra).map(|(path, ranges)| (path, &**ranges)),
+        &aside,
         found,
     );
     let subnets = cluster.pools().iter();
     overlaps(
         subnets.map(|pool| (pool.path.key("subnet"), pool.subnet.as_slice())),
+        &[],
         found,
     );
     pins(cluster, found);
 }
 
-fn overlaps<'a>(keys: impl Iterator<Item = (KeyPath, &'a [Cidr])>, found: &mut Findings) {
+fn overlaps<'a>(
+    keys: impl Iterator<Item = (KeyPath, &'a [Cidr])>,
+    aside: &[Cidr],
+    found: &mut Findings,
+) {
     let mut earlier: Vec<(KeyPath, Cidr)> = Vec::new();
     for (path, ranges) in keys {
         // More than one of each family has been refused already.
         for range in ranges.iter().take(2) {
-            if let Some((other_path, other)) =
-                earlier.iter().find(|(_, other)| other.overlaps(*range))
-            {
+            let may_hold =
+                |other: &KeyPath| aside.contains(range) && *other == KeyPath::from("network.cidr");
+            let mut others = earlier.iter().filter(|it| !may_hold(&it.0));
+            if let Some((other_path, other)) = others.find(|(_, other)| other.overlaps(*range)) {
                 let cause = format!("{range} overlaps {other} of `{other_path}`");
                 found.error(&path, cause, "choose ranges that have no address in common");
             }

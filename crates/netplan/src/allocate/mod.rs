@@ -118,10 +118,16 @@ fn overlapping_networks(plan: &Plan) -> Vec<Conflict> {
         .networks
         .iter()
         .partition(|(_, network)| network.retired);
-    let mut taken: Space<(&String, bool)> = Space::default();
+    let [mut aside, mut others]: [Space<(&String, bool)>; 2] = Default::default();
+
     let mut conflicts = Vec::new();
     for (name, network) in retired.into_iter().chain(live) {
         for span in network.cidrs.iter().copied().map(Span::from) {
+            let taken = if plan.is_set_aside(span) {
+                &mut aside
+            } else {
+                &mut others
+            };
             match taken.holder(span) {
                 None => taken.take(span, (name, network.retired)),
                 Some((held, (holder, retired))) => conflicts.push(Conflict::Taken {

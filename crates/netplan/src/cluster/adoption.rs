@@ -51,6 +51,13 @@ impl Lock {
         self.machines.get(machine).is_some_and(|it| it.adopted)
     }
 
+    /// Whether it is an adopted machine whose system we cannot change.
+    pub fn is_transactional(&self, machine: &str) -> bool {
+        self.machines
+            .get(machine)
+            .is_some_and(|it| it.transactional)
+    }
+
     /// The cloud's id of an adopted resource.
     pub fn adopted_id(&self, kind: &str, name: &str) -> Option<u64> {
         self.adoption

@@ -175,6 +175,10 @@ pub struct Machine {
     /// Whether it still runs the system that another tool set up.
     #[serde(skip_serializing_if = "Not::not")]
     pub adopted: bool,
+    /// Whether that system changes only through `transactional-update`, as MicroOS does.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub transactional: bool,
+
     /// The keys of an adopted Talos node's configuration that stay as they are, each with a digest
     /// of what the cluster file made of it. An edit that changes the digest reaches the node.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -357,7 +357,17 @@ impl Chooser<'_> {
     }
 
     fn clash(&self, span: Span) -> Option<&Claim> {
-        self.claims.iter().find(|claim| claim.span.overlaps(span))
+        let is_set_aside = self
+            .cluster
+            .spec()
+            .network
+            .set_aside()
+            .any(|it| Span::from(it.net()) == span);
+        let mut claims = self
+            .claims
+            .iter()
+            .filter(|it| !is_set_aside || it.purpose.is_some());
+        claims.find(|claim| claim.span.overlaps(span))
     }
 
     fn obstacle(&self, span: Span) -> Option<Span> {

@@ -136,6 +136,27 @@ fn take_in<T: Named>(objects: &mut [T], blueprint: &Blueprint) -> Vec<(String, M
     unmarked
 }
 
+/// Whether the network was adopted, and holds servers that are not the cluster's.
+pub(super) fn is_shared(servers: &[wire::Server], blueprint: &Blueprint) -> bool {
+    let (owner, cluster) = (blueprint.owner(), &blueprint.cluster);
+    let mut others = servers.iter().filter(|it| {
+        !it.labels.is_of(&owner) && super::existing_bastion(cluster) != Some(&it.name)
+    });
+    let network = blueprint.lock.adopted_id(NETWORK, cluster.name());
+    network.is_some_and(|id| others.any(|it| wire::address_in(&it.private_net, id).is_some()))
+}
+
+/// Gives such a network back in place of deleting it, which would detach them. Says whether it did.
+pub(super) async fn release_if_shared(cx: &Cx<'_>) -> Result<bool> {
+    let (api, Some(network)) = (&cx.provider().api, find::<wire::Network>(cx).await?) else {
+        return Ok(false);
+    };
+    if !is_shared(&api.list(&[]).await?, cx.blueprint()) {
+        return Ok(false);
+    }
+    unmark(api, &[network], cx.blueprint()).await.map(|()| true)
+}
+
 impl Project {
     pub(super) fn take_in_adopted(&mut self, blueprint: &Blueprint) {
         let marks = [
@@ -161,6 +182,12 @@ pub(super) async fn find<T: Named>(cx: &Cx<'_>) -> Result<Option<T>> {
 pub(super) async fn disown(api: &Api, blueprint: &Blueprint) -> Result<()> {
     let owner = blueprint.owner();
     let project = Project::list(api, &owner, &blueprint.cluster.bastion_name()).await?;
+    let is_ours = |id| {
+        project
+            .firewalls
+            .iter()
+            .any(|it| it.id == id && it.labels.is_of(&owner))
+    };
     for firewall in project
         .firewalls
         .iter()
@@ -172,6 +199,15 @@ pub(super) async fn disown(api: &Api, blueprint: &Blueprint) -> Result<()> {
                 .iter()
                 .any(|own| own.id == firewall.id)
         });
+        // Without any firewall, all its ports would be open.
+        if behind
+            .clone()
+            .any(|it| it.public_net.firewalls.iter().all(|own| is_ours(own.id)))
+        {
+            api.put::<wire::Firewall>(firewall.id, json!({"labels": firewall.labels.of_others()}))
+                .await?;
+            continue;
+        }
         for server in behind {
             let body = json!({"remove_from": [{"type": "server", "server": {"id": server.id}}]});
             api.act::<wire::Firewall>(firewall.id, "remove_from_resources", body)

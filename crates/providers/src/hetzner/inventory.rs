@@ -107,7 +107,7 @@ impl Project {
         self.add_volumes(&mut sorter);
         self.add_address(&mut sorter, &blueprint.cluster.bastion_name());
         self.add_snapshots(&mut sorter, blueprint);
-        self.add_balancers(&mut sorter);
+        self.add_balancers(&mut sorter, blueprint);
         self.add_servers(&mut sorter, blueprint);
         self.add_existing_bastion(&mut sorter, blueprint);
         sorter.inventory
@@ -223,12 +223,16 @@ impl Project {
         }
     }
 
-    fn add_balancers(&self, sorter: &mut Sorter) {
+    fn add_balancers(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
         for balancer in sorter.ours::<LoadBalancer, _>(&self.balancers) {
             let seat = seat(&balancer.private_net, &sorter.inventory);
             sorter.add(&balancer.name, LoadBalancer::read(balancer, seat));
         }
-        // The cloud controller's carry no cluster label: their place in our network tells.
+        // The cloud controller's carry no cluster label: their place in a network of our own tells.
+        if super::adoption::is_shared(&self.servers, blueprint) {
+            return;
+        }
+
         for balancer in self
             .balancers
             .iter()

@@ -49,7 +49,7 @@ pub(super) fn all(project: &Project, cluster: &Cluster, lock: &Lock) -> Located 
 }
 
 impl<'a> Search<'a> {
-    /// By its name, or by hetzner-k3s's for it.
+    /// By its name, by hetzner-k3s's for it, or by its address: kube-hetzner's names end at random.
     fn server_of(&self, node: &Node) -> Option<&'a wire::Server> {
         let (servers, name) = (self.project.servers.iter(), self.cluster.name());
         let ending = match self
@@ -67,6 +67,19 @@ impl<'a> Search<'a> {
             .clone()
             .find(|it| it.name == node.name)
             .or_else(|| servers.clone().find(is_numbered))
+            .or_else(|| {
+                let is_there = |it: &wire::Server| {
+                    let mut own = self
+                        .project
+                        .networks
+                        .iter()
+                        .filter_map(|net| wire::address_in(&it.private_net, net.id));
+                    own.any(|address| node.addresses.contains(&address))
+                };
+                servers
+                    .clone()
+                    .find(|it| it.labels.get(CLUSTER_LABEL) == Some(name) && is_there(it))
+            })
     }
 
     fn network(&mut self, servers: &[(&Node, &'a wire::Server)]) {
@@ -187,9 +200,9 @@ impl<'a> Search<'a> {
         );
         for wanted in &node.volumes {
             let name = format!("{}-{}", server.name, wanted.name);
-            // The hcloud-k3s module names a server's one volume after it, and has Hetzner mount it.
+            // The Terraform modules name a server's one volume after it, and hcloud-k3s has Hetzner mount it.
             let is_it = |it: &&&wire::Volume| {
-                it.name == name || (it.name == server.name && node.volumes.len() == 1)
+                it.name == name || (it.name.ends_with(&server.name) && node.volumes.len() == 1)
             };
             let Some(volume) = attached.iter().find(is_it) else {
                 let cause = format!("{} has no volume {name}", server.name);
@@ -230,7 +243,8 @@ impl<'a> Search<'a> {
         );
         let is_api = pool.role == Role::ControlPlane;
         let is_it = |it: &&wire::LoadBalancer| {
-            it.name == name || (is_api && it.name == format!("{}-api", self.cluster.name()))
+            let rest = it.name.strip_prefix(self.cluster.name());
+            it.name == name || (is_api && matches!(rest, Some("-api" | "-control-plane")))
         };
         let found = self.project.balancers.iter().find(is_it);
         let found = found.and_then(|it| Some((it, wire::address_in(&it.private_net, network.id)?)));
@@ -340,7 +354,7 @@ impl<'a> Search<'a> {
 
     fn letting_go(&mut self, servers: &[(&Node, &wire::Server)]) {
         let is_labelled = servers.iter().any(|(_, it)| {
-            it.labels.get(CLUSTER_LABEL).is_some() && it.labels.get("role").is_some()
+            it.labels.get(CLUSTER_LABEL).is_some() && it.labels.get("provisioner").is_none()
         });
         self.located.letting_go.push(match is_labelled {
             true => "hetzner-k3s keeps no state: put its file away, and never run its `create`, `upgrade` or `delete` again.",

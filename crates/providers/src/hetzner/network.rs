@@ -121,6 +121,9 @@ impl Resource for Network {
     }
 
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
+        if super::adoption::release_if_shared(cx).await? {
+            return Ok(());
+        }
         cx.provider()
             .api
             .delete::<wire::Network>(found.output.id)

@@ -34,6 +34,12 @@ const DEFAULTS: [(&str, &str); 4] = [
     ("cluster-domain", "cluster.local"),
     ("flannel-backend", "vxlan"),
 ];
+/// Defaults that installers spell out.
+const SAY_NOTHING: [(&str, &str); 3] = [
+    ("config", "/etc/rancher/k3s/config.yaml"),
+    ("data-dir", "/var/lib/rancher/k3s"),
+    ("https-listen-port", "6443"),
+];
 /// The options that may be given more than once, beside those that end in `-arg`.
 const LISTS: [&str; 12] = [
     "airgap-extra-registry",
@@ -128,6 +134,11 @@ impl Installed {
                 found.add(&option, value);
             }
         }
+        found.values.retain(|name, values| {
+            !SAY_NOTHING
+                .iter()
+                .any(|it| it.0 == name && *values == [it.1])
+        });
         Ok(found)
     }
 
@@ -230,7 +241,7 @@ impl Installed {
                 .as_array()
                 .map_or_else(|| self.get(name) == ours, Vec::is_empty);
             !is_same
-                && matters(name, node)
+                && matters(name, inputs, node)
                 && !name.starts_with("cluster-")
                 && name != "service-cidr"
         });
@@ -266,7 +277,7 @@ impl Installed {
                 name if IMPLIED.contains(&name) => {
                     node.k3s.options.contains_key(name) && found != ours
                 }
-                name => matters(name, node) && !UNCOMPARED.contains(&name) && found != ours,
+                name => matters(name, inputs, node) && !UNCOMPARED.contains(&name) && found != ours,
             }
         };
         let names = BTreeSet::from_iter(self.values.keys().chain(wanted.values.keys()));
@@ -303,14 +314,17 @@ impl Installed {
 }
 
 /// Whether the option says something of how the node runs.
-fn matters(name: &str, node: &Node) -> bool {
+fn matters(name: &str, inputs: Inputs<'_>, node: &Node) -> bool {
     let skipped = if node.is_control_plane() {
         Readers::Agents
     } else {
         Readers::Servers
     };
     let is_read = known::find(name).is_none_or(|(readers, _)| readers != skipped);
-    is_read && !OF_ENTRY.contains(&name) && !IMPLIED.contains(&name)
+    let gives_way_to_backups = name.starts_with("etcd-s3")
+        && inputs.cluster.spec().backups.is_some()
+        && !node.k3s.options.contains_key(name);
+    is_read && !gives_way_to_backups && !OF_ENTRY.contains(&name) && !IMPLIED.contains(&name)
 }
 
 fn is_list(name: &str) -> bool {
@@ -338,7 +352,7 @@ mod tests {
             \t'--disable' \\\n\t'traefik,servicelb' \\\n\t'--cluster-init' \\\n\t'--node-name=flag' \\\n\
             \t'--kubelet-arg' \\\n\t'eviction-hard=a<1,b<2' \\\n\t'--etcd-snapshot-retention=24' \\\n\n";
         let files = [
-            "node-name: file\ndisable: [coredns]\ntls-san: [a]\nwrite-kubeconfig-mode: '600'",
+            "data-dir: /var/lib/rancher/k3s\nnode-name: file\ndisable: [coredns]\ntls-san: [a]\nwrite-kubeconfig-mode: '600'",
             "tls-san+: b\ndisable: metrics-server",
         ];
         let environment = "K3S_URL='https://10.0.0.2:6443'\nK3S_KUBECONFIG_MODE=\"644\"\n";

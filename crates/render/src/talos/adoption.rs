@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keelwright_model::references::may_hold_credential;
+use keelwright_model::references::may_hold_key;
 use keelwright_pki::Secrets;
 use serde_json::{Value, json};
 
@@ -47,6 +47,24 @@ impl MachineConfig {
             .filter(|key| !ALWAYS_OURS.contains(&key.as_str()));
         keys.map(|key| (key.clone(), self.digest(&key, secrets)))
             .collect()
+    }
+
+    /// The installer of `running`, if ours cannot take over from it: a custom one, or one that differs in Secure Boot.
+    pub fn foreign_installer<'a>(&self, running: &'a Self) -> Option<&'a str> {
+        let (theirs, ours) = (running.installer()?, self.installer().unwrap_or_default());
+        let repository = |image: &str| {
+            image
+                .split(['@', ':'])
+                .find(|it| it.contains('/'))
+                .map(str::to_owned)
+        };
+        let is_known = theirs.contains("siderolabs/installer")
+            || theirs
+                .split(['/', ':'])
+                .any(|it| it.len() == 64 && theirs.contains(&format!("/{it}")))
+            || repository(theirs) == repository(ours);
+        (!is_known || theirs.contains("secureboot") != ours.contains("secureboot"))
+            .then_some(theirs)
     }
 
     /// Those of `kept` that no edit has touched since.
@@ -122,12 +140,8 @@ impl MachineConfig {
                 .filter(|it| !is_of_links(it))
                 .map(|it| it.0.clone()),
         );
-        let holds_key = |text: &str| {
-            ["\"key\"", "\"auth\"", "PRIVATE KEY"]
-                .iter()
-                .any(|it| text.contains(it))
-        };
-        patches.retain(|it| !may_hold_credential(&it.to_string()) && !holds_key(&it.to_string()));
+        let holds_key = |text: &str| ["\"key\"", "\"auth\""].iter().any(|it| text.contains(it));
+        patches.retain(|it| !may_hold_key(&it.to_string()) && !holds_key(&it.to_string()));
         patches
     }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelwright_model::references::may_hold_credential;
+use keelwright_model::references::may_hold_key;
 use keelwright_model::{Chart, KeyPath, Options};
 use keelwright_providers::Difference;
 use serde::Deserialize;
@@ -94,7 +94,26 @@ pub(super) async fn survey(cx: &Context, api: &Kube<'_>, found: &mut Findings) -
         ));
     }
 
+    let of_k3s: Value = api
+        .get("/apis/helm.cattle.io/v1/helmcharts")
+        .await?
+        .unwrap_or_default();
+    for object in of_k3s["items"].as_array().into_iter().flatten() {
+        let [namespace, name] =
+            ["namespace", "name"].map(|key| object["metadata"][key].as_str().unwrap_or_default());
+        if cluster.charts().iter().any(|it| it.name == name) {
+            let what = format!(
+                "k3s would put the release {name} back as its HelmChart has it, and deleting that uninstalls it"
+            );
+            let edit = format!(
+                "`kubectl -n {namespace} annotate helmchart {name} helmcharts.helm.cattle.io/unmanaged=true`"
+            );
+            found.conflicts.push(Difference::new(what, edit));
+        }
+    }
+
     let mut charts = Vec::new();
+
     for (index, chart) in cluster.charts().iter().enumerate() {
         let path = KeyPath::from("addons.charts").index(index);
         match release(api, chart).await? {
@@ -166,7 +185,7 @@ fn take_over(
     let (secret, plain): (Options, Options) = values
         .clone()
         .into_iter()
-        .partition(|(key, value)| may_hold_credential(&format!("{key} {value}")));
+        .partition(|(key, value)| may_hold_key(&format!("{key} {value}")));
     for key in secret.keys().filter(|key| !chart.values.contains_key(*key)) {
         let cause = format!(
             "the release {name} has the value `{key}`, which may hold a credential and so is not copied"

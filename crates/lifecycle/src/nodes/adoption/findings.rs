@@ -28,6 +28,10 @@ impl Findings {
                 if found.name.is_empty() {
                     found.name.clone_from(&node.name);
                 }
+                // A listed node is known by its address under its other name.
+                if found.name != node.name {
+                    found.settings["addresses"] = json!(found.address);
+                }
                 if let Some(address) = found.address.filter(|it| !node.addresses.contains(it)) {
                     found.settings["addresses"] = json!(address);
                     if !node.addresses.is_empty() {
@@ -65,7 +69,12 @@ impl Findings {
             self.located.refuse(
                 key,
                 format!("the cluster runs with {value}, and the file says {stated}"),
-                format!("write {value}, and edit it after the adoption"),
+                match key.starts_with("addons.") {
+                    true => format!(
+                        "write {value}: what runs is then left alone, and stays yours to upgrade"
+                    ),
+                    false => format!("write {value}, and edit it after the adoption"),
+                },
             );
         }
     }
@@ -123,9 +132,14 @@ impl Findings {
     }
 
     /// Moves to each pool what its nodes share at `key`.
-    pub(crate) fn gather_in_pools(&mut self, cluster: &Cluster, key: &str) {
+    pub(crate) fn gather_in_pools(
+        &mut self,
+        cluster: &Cluster,
+        key: &str,
+        may_share: impl Fn(&str) -> bool,
+    ) {
         for pool in cluster.pools() {
-            let shared = self.shared_by(cluster.nodes_of(pool).iter(), key, |_| true);
+            let shared = self.shared_by(cluster.nodes_of(pool).iter(), key, &may_share);
             *self.of_pool(&pool.name, key) = shared.into();
         }
     }
@@ -152,6 +166,8 @@ impl Findings {
             pool
         });
         let mut settings = self.located.cluster.clone();
+        set_aside(&mut settings, &self.stated);
+
         settings["pools"] = pools.collect();
         prune(&mut settings);
         settings
@@ -163,6 +179,27 @@ impl Findings {
             .iter()
             .map(|(name, it)| (name, &it.location))
             .collect()
+    }
+}
+
+/// kube-hetzner, for one, has its pods and services inside the nodes' network.
+fn set_aside(settings: &mut Value, stated: &Value) {
+    let range = |key: &str| {
+        let mut texts = [&*settings, stated]
+            .into_iter()
+            .filter_map(|it| it["network"][key].as_str());
+        texts.next()?.parse::<keelwright_model::Cidr>().ok()
+    };
+    let (nodes, others) = (range("cidr"), ["pods", "services"].map(range));
+    let inside = others
+        .into_iter()
+        .flatten()
+        .filter(|it| nodes.is_some_and(|nodes| nodes.contains(&it.net())));
+    if let Some(reserved) = settings
+        .pointer_mut("/network/reserved")
+        .and_then(Value::as_array_mut)
+    {
+        reserved.extend(inside.map(|it| json!(it)));
     }
 }
 

@@ -4,7 +4,7 @@ mod addons;
 mod findings;
 
 use async_trait::async_trait;
-use keelwright_model::references::may_hold_credential;
+use keelwright_model::references::{may_hold_credential, may_hold_key};
 use keelwright_model::{Node, OsFile};
 use keelwright_pki::Secrets;
 use keelwright_planner::{Drift, Effect};
@@ -102,6 +102,7 @@ pub(super) async fn named_file(
     let path = value.rsplit('=').next().unwrap_or(value);
     let is_setting = path.starts_with('/')
         && !OF_THE_SYSTEM.iter().any(|it| path.starts_with(it))
+        && option != "write-kubeconfig"
         && !format!("{option}{value}").contains("log-path");
     let Some(content) = (match is_setting {
         true => host.read(path).await?,
@@ -118,8 +119,8 @@ pub(super) async fn named_file(
         }
         (Some(_), _) => "holds something else than the cluster file says",
         (None, Some(content))
-            if !content.contains("PRIVATE KEY")
-                && !may_hold_credential(&content.replace("secrets", "")) =>
+            if !may_hold_credential(&format!("{option} {value}"))
+                && !may_hold_key(&content.replace("secrets", "")) =>
         {
             let mut file = OsFile::default();
             (file.path, file.content) = (path.to_owned(), content);

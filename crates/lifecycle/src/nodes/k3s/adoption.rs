@@ -232,6 +232,12 @@ impl Adopter for K3s {
                 "`keelwright rotate tokens`",
             );
         }
+        if cx.cluster().spec().backups.is_some() && !server.get("etcd-s3").is_empty() {
+            found.located.differs(
+                "k3s sends its own snapshots to S3 as well, until a server gets our files",
+                "none is needed: `backups` does that now",
+            );
+        }
         if server.get("secrets-encryption").is_empty() {
             found.located.differs(
                 "Secrets lie in etcd as plain text",
@@ -249,24 +255,49 @@ impl Adopter for K3s {
         }
         const KEY: &str = "k3s.options";
         let is_of_a_role = |name: &str| ["node-label", "node-taint"].contains(&name);
+        // What the file states for fewer nodes would hide a list that more of them share.
+        let file = json!(cluster.spec());
+        let pools = file["pools"].as_array().into_iter().flatten();
+        let nodes = pools
+            .clone()
+            .filter_map(|it| it["nodes"].as_array())
+            .flatten();
+        let of_a_node = |name: &str| {
+            nodes
+                .clone()
+                .any(|it| it["k3s"]["options"].get(name).is_some())
+        };
+        let of_a_pool = |name: &str| {
+            of_a_node(name)
+                || pools
+                    .clone()
+                    .any(|it| it["k3s"]["options"].get(name).is_some())
+        };
+        let of_a_role = |name: &str| {
+            let stated = ["serverOptions", "agentOptions"]
+                .map(|key| file["distribution"]["k3s"][key].get(name));
+            is_of_a_role(name) || of_a_pool(name) || stated.iter().any(Option::is_some)
+        };
         let shared = [
             (
                 "options",
-                found.shared_by(cluster.nodes().iter(), KEY, |name| !is_of_a_role(name)),
+                found.shared_by(cluster.nodes().iter(), KEY, |name| !of_a_role(name)),
             ),
             (
                 "serverOptions",
-                found.shared_by(cluster.control_planes(), KEY, |_| true),
+                found.shared_by(cluster.control_planes(), KEY, |name| !of_a_pool(name)),
             ),
             (
                 "agentOptions",
-                found.shared_by(cluster.workers(), KEY, |name| !is_of_a_role(name)),
+                found.shared_by(cluster.workers(), KEY, |name| {
+                    !is_of_a_role(name) && !of_a_pool(name)
+                }),
             ),
         ];
         for (key, options) in shared {
             *found.setting(&format!("distribution.k3s.{key}")) = options.into();
         }
-        found.gather_in_pools(cluster, KEY);
+        found.gather_in_pools(cluster, KEY, |name| !of_a_node(name));
         Ok(())
     }
 }
@@ -280,11 +311,12 @@ async fn carry_over(cx: &Context, node: &Node, found: &mut Findings) -> Result<(
         .holds(&["test", "-e", "/usr/sbin/transactional-update"])
         .await?
     {
-        return Err(not_adoptable(
-            name,
-            "its system changes only through transactional-update",
-            "build a new cluster, and move the workloads",
-        ));
+        cx.update_machine(name, |it| it.transactional = true)
+            .await?;
+        found.located.differs(
+            "nodes with MicroOS or Leap Micro can be drained and removed, but not upgraded, patched or set up anew, and `os` does not reach them",
+            "`keelwright replace` each with an Ubuntu node, or add nodes and then take these out of the file",
+        );
     }
     for option in UNMANAGEABLE.iter().filter(|it| !running.get(it).is_empty()) {
         found.refuse(
@@ -313,17 +345,16 @@ async fn carry_over(cx: &Context, node: &Node, found: &mut Findings) -> Result<(
             .as_array()
             .map_or(std::slice::from_ref(value), Vec::as_slice);
         for text in values.iter().filter_map(Value::as_str) {
-            if !text.contains("=/")
-                && !text.starts_with('/')
-                && may_hold_credential(&format!("{option} {text}"))
-            {
+            let is_path =
+                text.contains("=/") || (text.starts_with('/') && !option.contains("-key"));
+            if !is_path && may_hold_credential(&format!("{option} {text}")) {
                 let cause = format!(
                     "the k3s option `{option}` of {name} may hold a credential, and so is not copied"
                 );
                 found.refuse(
                     "distribution.k3s",
                     cause,
-                    "state it among the options, with `${secrets.NAME}` for what is secret",
+                    "for snapshots in S3, set `backups` or `etcd-s3-config-secret`; else state it among the options",
                 );
             } else if let Some(file) =
                 named_file(&host, option, text, &stated, "os.files", found).await?

@@ -126,7 +126,7 @@ impl Adopter for Kubeadm {
             name != "node-labels"
         });
         *found.setting(&format!("{KEY}.kubeletArgs")) = shared.into();
-        found.gather_in_pools(cluster, ARGUMENTS);
+        found.gather_in_pools(cluster, ARGUMENTS, |_| true);
         Ok(())
     }
 }
@@ -266,6 +266,31 @@ fn endpoint(cx: &Context, stated: &str, found: &mut Findings) {
     );
 }
 
+/// How the flags begin that kubeadm gives every API server.
+const KUBEADMS_OWN: [&str; 21] = [
+    "advertise-address",
+    "allow-privileged",
+    "authorization-mode",
+    "client-ca-file",
+    "enable-admission-plugins",
+    "enable-bootstrap-token-auth",
+    "etcd-cafile",
+    "etcd-certfile",
+    "etcd-keyfile",
+    "etcd-servers",
+    "kubelet-client-",
+    "kubelet-preferred-address-types",
+    "proxy-client-",
+    "requestheader-",
+    "secure-port",
+    "service-account-issuer",
+    "service-account-key-file",
+    "service-account-signing-key-file",
+    "service-cluster-ip-range",
+    "tls-cert-file",
+    "tls-private-key-file",
+];
+
 /// Those that the cluster file lacks.
 async fn kubelet_arguments(
     cx: &Context,
@@ -280,6 +305,25 @@ async fn kubelet_arguments(
             .answer(&["cat", "/etc/kubernetes/manifests/kube-apiserver.yaml"])
             .await?
             .unwrap_or_default();
+        let file = json!(cx.cluster().spec());
+        let is_stated = |flag: &str| {
+            file["distribution"]["kubeadm"]["apiServerArgs"]
+                .get(flag)
+                .is_some()
+        };
+        let flags = manifest
+            .split("--")
+            .filter_map(|it| Some(it.split_once('=')?.0));
+        let flags = flags.filter(|it| it.bytes().all(|it| it.is_ascii_lowercase() || it == b'-'));
+        for flag in
+            flags.filter(|it| !is_stated(it) && !KUBEADMS_OWN.iter().any(|own| it.starts_with(own)))
+        {
+            found.refuse(
+                &node.path,
+                format!("the API server of {name} has `--{flag}` only in its manifest, which an upgrade writes anew"),
+                "add it to `apiServer.extraArgs` in the ConfigMap kubeadm-config, and its files to `extraVolumes`",
+            );
+        }
         let advertised = manifest
             .split("--advertise-address=")
             .nth(1)

@@ -81,6 +81,35 @@ impl Target<'_> {
         self.restart_kubelet().await
     }
 
+    /// kubeadm resets kube-proxy's configuration with it, and an adopted cluster keeps its own.
+    pub(super) async fn install_add_on(&self, which: &str) -> Result<()> {
+        const SETTINGS: &str = "/api/v1/namespaces/kube-system/configmaps/kube-proxy";
+        let api = self.cx.kube(self.machine)?;
+        let read = async || {
+            let map: Value = api.get(SETTINGS).await?.unwrap_or_default();
+            Ok::<_, crate::Error>(map["data"]["config.conf"].as_str().map(str::to_owned))
+        };
+        let own = if self.cx.lock().adoption.is_some() {
+            read().await?
+        } else {
+            None
+        };
+        self.phase(&["addon", which]).await?;
+        let Some(own) = own else { return Ok(()) };
+        let (made, is_range) = (read().await?.unwrap_or_default(), |it: &&str| {
+            it.starts_with("clusterCIDR:")
+        });
+        let lines = made
+            .lines()
+            .filter(is_range)
+            .chain(own.lines().filter(|it| !is_range(it)));
+        api.merge(
+            SETTINGS,
+            &json!({"data": {"config.conf": Vec::from_iter(lines).join("\n")}}),
+        )
+        .await
+    }
+
     /// What a joining node and kube-proxy read.
     pub(super) async fn publish_endpoint(&self) -> Result<()> {
         let (api, endpoint) = (
@@ -92,7 +121,7 @@ impl Target<'_> {
             let patch = json!({"data": {"kubeconfig": pointing_at(text, &endpoint)}});
             api.merge(CLUSTER_INFO, &patch).await?;
         }
-        self.phase(&["addon", "kube-proxy"]).await?;
+        self.install_add_on("kube-proxy").await?;
         api.merge(
             KUBE_PROXY,
             &json!({"metadata": {"annotations": {PROXY_INPUTS: "outdated"}}}),

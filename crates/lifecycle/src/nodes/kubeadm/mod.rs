@@ -184,7 +184,7 @@ impl NodeControl for Kubeadm {
             api.apply(&service).await?;
         }
         if drift::of_add_ons(&api, &self.settings).await?.is_some() {
-            self.target(cx, via).await?.phase(&["addon", "all"]).await?;
+            self.target(cx, via).await?.install_add_on("all").await?;
         }
         endpoint::restart_proxy(cx, &api).await?;
         if let Some(patch) = renewal::cluster_info(cx, &api).await? {

@@ -166,7 +166,7 @@ impl Adopter for Talos {
                 *found.of_node(&machine.name, "talos.schematic") = json!(schematic);
             }
         }
-        found.gather_in_pools(cx.cluster(), "talos");
+        found.gather_in_pools(cx.cluster(), "talos", |_| true);
         Ok(())
     }
 
@@ -174,10 +174,15 @@ impl Adopter for Talos {
         let mut additions = Vec::new();
         for machine in cx.nodes() {
             let node = self.node(cx, &machine)?;
-            additions.push((
-                machine.is_control_plane(),
-                node.wanted()?.additions(&node.running().await?),
-            ));
+            let (wanted, running) = (node.wanted()?, node.running().await?);
+            if let Some(installer) = wanted.foreign_installer(&running) {
+                let why = format!(
+                    "it was installed from {installer}, and an upgrade would install another kind of image"
+                );
+                let fix = "for Secure Boot, set `talos.secureBoot`; a custom image must first give way to one from an Image Factory";
+                return Err(not_adoptable(&machine.name, why, fix));
+            }
+            additions.push((machine.is_control_plane(), wanted.additions(&running)));
         }
         // What all nodes of a role have, a new one gets too.
         let mut taken = Vec::new();

@@ -36,6 +36,9 @@ pub(crate) async fn drift(cx: &Context, machine: &Machine) -> Result<Vec<Drift>>
         )?;
         drift.extend(keys.into_iter().chain(login).map(live));
     }
+    if cx.lock().is_transactional(&machine.name) {
+        return Ok(drift);
+    }
     let (outbound, os, volumes) = try_join!(
         outbound::outdated(cx, &host),
         os::drift(cx, machine, &host),
@@ -68,6 +71,9 @@ pub(crate) async fn converge(cx: &Context, machine: &Machine) -> Result<()> {
     if cx.owns(&machine.name) {
         keys::converge(cx, machine).await?;
         login::converge(cx, machine).await?;
+    }
+    if cx.lock().is_transactional(&machine.name) {
+        return Ok(());
     }
     let host = cx.host(machine).await?;
     outbound::converge(cx, &host).await?;

@@ -10,9 +10,19 @@ use crate::{Error, Result};
 
 const BOOT_ID: [&str; 2] = ["cat", "/proc/sys/kernel/random/boot_id"];
 
+async fn with_apt(cx: &Context, machine: &Machine) -> Result<Host> {
+    if cx.lock().is_transactional(&machine.name) {
+        return Err(crate::Refusal::Transactional {
+            nodes: vec![machine.name.clone()],
+        }
+        .into());
+    }
+    cx.host(machine).await
+}
+
 /// Also holds Kubernetes's packages, which an image may have brought unheld.
 pub(crate) async fn refresh(cx: &Context, machine: &Machine) -> Result<()> {
-    let host = cx.host(machine).await?;
+    let host = with_apt(cx, machine).await?;
     apt::refresh(&host).await?;
     if cx.cluster().distribution_kind() == DistributionKind::Kubeadm {
         for package in ["kubeadm", "kubectl", "kubelet"] {
@@ -41,7 +51,7 @@ pub(crate) async fn awaits_reboot(host: &Host) -> Result<bool> {
 }
 
 pub(crate) async fn pending_updates(cx: &Context, machine: &Machine) -> Result<Vec<Drift>> {
-    let host = cx.host(machine).await?;
+    let host = with_apt(cx, machine).await?;
     let (packages, reboot) = (apt::upgradable(&host).await?, awaits_reboot(&host).await?);
     let fields = [
         (packages > 0).then(|| format!("updates of {packages} packages")),
