@@ -194,7 +194,7 @@ def processes():
 def test_a_cluster_of_plain_kubeadm_is_adopted_and_gains_and_loses_a_node():
     boot_all(BY_HAND)
     (SSH / "known_hosts").write_text(run("ssh-keyscan", *BY_HAND.values()))
-        with serving(Path(__file__).parents[1] / "long/charts"):
+    with serving(Path(__file__).parents[1] / "long/charts"):
         for name in ["hand-1", "hand-2"]:
             on(name, INSTALL)
     on("hand-1", "kubeadm init --kubernetes-version=v1.34.3 --pod-network-cidr=10.244.0.0/16")
