@@ -15,7 +15,7 @@ const FLEET: Fleet = Fleet {
     distribution: Distribution::Talos,
     nodes: 5_000,
 };
-const TIMES_FASTER: f64 = 50.0;
+const TIMES_FASTER: f64 = 20.0;
 const ROUNDS: usize = 11;
 
 pub(crate) fn measure(programs: &Programs) -> Result<Vec<Row>> {

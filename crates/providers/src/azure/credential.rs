@@ -1,4 +1,7 @@
 //! Access tokens for ARM, from a client secret, a federated token, the az CLI or a managed identity.
+//!
+//! Not `azure_identity` (1.0): it cannot drop a token that ARM has refused, panics on an `expires_in` that
+//! is out of range, and picks a managed identity's endpoint by the process's variables, not the `Connection`'s.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
