@@ -137,7 +137,8 @@ impl<'a> Pages<'a> {
 
     async fn flush(&mut self) -> Result<()> {
         let (start, end) = (self.written, self.written + self.pending.len() as u64);
-        if self.pending.iter().any(|byte| *byte != 0) {
+        // One `memcmp`: a loop over gigabytes would crawl in a build that is not optimised.
+        if self.pending != vec![0; self.pending.len()] {
             if end > self.capacity {
                 self.resize(end.next_power_of_two()).await?;
             }
