@@ -196,6 +196,7 @@ def test_a_cluster_of_plain_kubeadm_is_adopted_and_gains_and_loses_a_node():
     (SSH / "known_hosts").write_text(run("ssh-keyscan", *BY_HAND.values()))
     with serving(Path(__file__).parents[1] / "long/charts"):
         for name in ["hand-1", "hand-2"]:
+            eventually(lambda name=name: on(name, "getent hosts pkgs.k8s.io"))
             on(name, INSTALL)
     on("hand-1", "kubeadm init --kubernetes-version=v1.34.3 --pod-network-cidr=10.244.0.0/16")
     on("hand-2", on("hand-1", "kubeadm token create --print-join-command"))
