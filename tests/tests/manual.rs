@@ -1,4 +1,4 @@
-//! The manual's cluster files are valid, its reference is whole, and its links lead somewhere.
+//! The manual is short, its cluster files are valid, its reference is whole, and its links work.
 
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -22,6 +22,7 @@ fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let front_pages = folder("crates").map(|folder| folder.join("README.md"));
     [root().join("README.md"), root().join("examples/README.md")]
         .into_iter()
+        .chain(["CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root().join(name)))
         .chain(folder("docs"))
         .chain(front_pages)
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
@@ -92,6 +93,17 @@ fn the_reference_names_every_key() {
             "docs/cluster-file.md lacks `{key}`"
         );
     }
+}
+
+/// Words are counted as by `wc -w README.md docs/*.md`.
+#[test]
+fn the_manual_has_at_most_22_000_words() {
+    let (readme, docs) = (root().join("README.md"), root().join("docs"));
+    let words: usize = pages()
+        .filter(|(path, _)| *path == readme || path.starts_with(&docs))
+        .map(|(_, text)| text.split_whitespace().count())
+        .sum();
+    assert!(words <= 22_000, "the manual has {words} words");
 }
 
 fn has_heading(page: &Path, anchor: &str) -> bool {
