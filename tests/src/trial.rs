@@ -233,7 +233,7 @@ impl Trial {
         self.sandbox.set_faults(faults).await.unwrap();
         let struck = tokio::select! {
             biased;
-            () = self.sandbox.cut_struck() => true,
+            () = self.sandbox.await_cut() => true,
             _ = self.succeed(intent) => false,
         };
         self.sandbox.set_faults(Faults::default()).await.unwrap();

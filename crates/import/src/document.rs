@@ -10,11 +10,11 @@ use keelwright_model::{KeyPath, Problem, Source, limits};
 use serde_json::Value;
 
 use crate::hcl_variables::Variables;
-use crate::limits::Weight;
+use crate::limits::CopySize;
 use crate::outcome::Draft;
-use crate::secrecy::Secrecy;
+use crate::secret_tracker::SecretTracker;
 use crate::settings::{Setting, is_blank};
-use crate::{Error, Mistake, Note, NoteKind, hcl};
+use crate::{Error, Note, NoteKind, SourceError, hcl};
 
 const SIMPLIFY: &str = "make the file simpler";
 
@@ -29,7 +29,7 @@ pub(crate) struct Document {
     /// Those, and settings that took a variable's default, which Terraform may have been told to replace.
     uncertain: BTreeSet<KeyPath>,
     pub(crate) value: Value,
-    pub(crate) secrecy: RefCell<Secrecy>,
+    pub(crate) secret_tracker: RefCell<SecretTracker>,
     record: RefCell<Record>,
 }
 
@@ -40,10 +40,10 @@ struct Record {
     /// For parts of the cluster file, the settings that they came from.
     origins: BTreeMap<KeyPath, KeyPath>,
     notes: Vec<Note>,
-    mistakes: Vec<Mistake>,
-    copied: Weight,
+    mistakes: Vec<SourceError>,
+    copied: CopySize,
     /// Past a limit, settings read as absent, and what follows from that is no mistake.
-    has_given_up: bool,
+    is_over_limit: bool,
 }
 
 /// Reads no further than it takes to see that a file is too large.
@@ -59,9 +59,9 @@ pub(crate) fn read(file: &Path) -> Result<Vec<u8>, Error> {
     }
 }
 
-pub(crate) fn mistake(file: &Path, source: &Source, problem: Problem) -> Mistake {
+pub(crate) fn mistake(file: &Path, source: &Source, problem: Problem) -> SourceError {
     let at = source.locate(&problem);
-    Mistake {
+    SourceError {
         file: file.to_owned(),
         line: at.line,
         column: at.column,
@@ -139,7 +139,7 @@ impl Document {
             );
             return Err(invalid(file, &source, [problem]));
         }
-        if let Some(cause) = Weight::of(&value).excess_as_written() {
+        if let Some(cause) = CopySize::of(&value).excess_as_written() {
             return Err(invalid(file, &source, [Problem::at(0..0, cause, SIMPLIFY)]));
         }
         Ok(Self {
@@ -149,7 +149,7 @@ impl Document {
             computed: BTreeSet::new(),
             uncertain: BTreeSet::new(),
             value,
-            secrecy: RefCell::default(),
+            secret_tracker: RefCell::default(),
             record: RefCell::default(),
         })
     }
@@ -179,8 +179,8 @@ impl Document {
     }
 
     /// Counts what is copied out of the source, and says whether the limits allow it.
-    pub(crate) fn affords(&self, weight: impl FnOnce() -> Weight) -> bool {
-        if self.has_given_up() {
+    pub(crate) fn charge_copy(&self, weight: impl FnOnce() -> CopySize) -> bool {
+        if self.is_over_limit() {
             return false;
         }
         let mut record = self.record.borrow_mut();
@@ -188,7 +188,7 @@ impl Document {
         let Some(cause) = record.copied.excess_as_copied() else {
             return true;
         };
-        record.has_given_up = true;
+        record.is_over_limit = true;
         let problem = Problem::at(0..0, cause, SIMPLIFY);
         record
             .mistakes
@@ -196,8 +196,8 @@ impl Document {
         false
     }
 
-    pub(crate) fn has_given_up(&self) -> bool {
-        self.record.borrow().has_given_up
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.record.borrow().is_over_limit
     }
 
     pub(crate) fn is_computed(&self, path: &KeyPath) -> bool {
@@ -211,14 +211,14 @@ impl Document {
 
     /// Makes the contents of a file beside the cluster file, and says whether a secret went into them.
     pub(crate) fn apart<T>(&self, make: impl FnOnce() -> T) -> (T, bool) {
-        let outer = std::mem::take(&mut self.secrecy.borrow_mut().used);
+        let outer = std::mem::take(&mut self.secret_tracker.borrow_mut().used);
         let made = make();
-        let own = std::mem::replace(&mut self.secrecy.borrow_mut().used, outer);
+        let own = std::mem::replace(&mut self.secret_tracker.borrow_mut().used, outer);
         (made, !own.is_empty())
     }
 
     pub(crate) fn take(&self, path: &KeyPath) {
-        self.secrecy.borrow_mut().note_use(path);
+        self.secret_tracker.borrow_mut().note_use(path);
         let taken = &mut self.record.borrow_mut().taken;
         if !taken.contains(path) {
             taken.insert(path.clone());
@@ -268,7 +268,7 @@ impl Document {
     }
 
     pub(crate) fn fail(&self, problem: Problem) {
-        if !self.takes_mistakes() {
+        if !self.accepts_more_errors() {
             return;
         }
         let mut above = self.offsets.range(..=&problem.path).rev();
@@ -276,20 +276,20 @@ impl Document {
             Some((_, &offset)) => Problem::at(offset..offset, "", ""),
             None => problem.clone(),
         };
-        self.add_mistake(Mistake {
+        self.add_error(SourceError {
             problem,
             ..mistake(&self.file, &self.source, placed)
         });
     }
 
-    pub(crate) fn add_mistake(&self, mistake: Mistake) {
-        if self.takes_mistakes() && !self.record.borrow().mistakes.contains(&mistake) {
+    pub(crate) fn add_error(&self, mistake: SourceError) {
+        if self.accepts_more_errors() && !self.record.borrow().mistakes.contains(&mistake) {
             self.record.borrow_mut().mistakes.push(mistake);
         }
     }
 
-    fn takes_mistakes(&self) -> bool {
-        !self.has_given_up() && self.record.borrow().mistakes.len() < limits::ERRORS
+    fn accepts_more_errors(&self) -> bool {
+        !self.is_over_limit() && self.record.borrow().mistakes.len() < limits::ERRORS
     }
 
     /// Reports problems of the cluster file at the settings that they came from.
@@ -329,12 +329,12 @@ impl Document {
         self.fail(Problem::error(path, cause, problem.fix));
     }
 
-    pub(crate) fn refuse_if_mistaken(&self) -> Result<(), Error> {
+    pub(crate) fn fail_on_errors(&self) -> Result<(), Error> {
         let mut mistakes = std::mem::take(&mut self.record.borrow_mut().mistakes);
-        let secrecy = self.secrecy.borrow();
-        for Mistake { problem, .. } in &mut mistakes {
-            problem.cause = secrecy.masked(&problem.cause);
-            problem.fix = secrecy.masked(&problem.fix);
+        let secret_tracker = self.secret_tracker.borrow();
+        for SourceError { problem, .. } in &mut mistakes {
+            problem.cause = secret_tracker.masked(&problem.cause);
+            problem.fix = secret_tracker.masked(&problem.fix);
         }
         if mistakes.is_empty() {
             Ok(())
@@ -360,9 +360,9 @@ impl Document {
         let mut seen = BTreeSet::new();
         notes.retain(|note| seen.insert((note.setting.clone(), note.message.clone())));
         notes.sort_by_key(|note| note.kind);
-        let secrecy = self.secrecy.into_inner();
+        let secret_tracker = self.secret_tracker.into_inner();
         for note in &mut notes {
-            note.message = secrecy.masked(&note.message);
+            note.message = secret_tracker.masked(&note.message);
         }
         notes
     }

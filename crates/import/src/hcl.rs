@@ -10,7 +10,7 @@ use keelwright_model::{KeyPath, Problem};
 use serde_json::{Map, Value};
 
 use crate::hcl_variables::Variables;
-use crate::limits::Weight;
+use crate::limits::CopySize;
 
 /// The parser bounds nesting by itself.
 const MOST_BYTES: usize = 256 << 10;
@@ -25,7 +25,7 @@ pub(crate) struct Parsed<'a> {
     pub(crate) assumed: Vec<(KeyPath, String)>,
     pub(crate) other_blocks: Vec<String>,
     variables: Option<&'a Variables>,
-    filled_in: Weight,
+    filled_in: CopySize,
 }
 
 pub(crate) fn parse<'a>(
@@ -158,14 +158,14 @@ impl Parsed<'_> {
                     .map(|(key, value)| (key, self.literal(value, path.key(key))))
                     .collect()
             }
-            other => self.worked_out(other, &path).unwrap_or_else(|| {
+            other => self.evaluate(other, &path).unwrap_or_else(|| {
                 self.computed.push(path);
                 Value::Null
             }),
         }
     }
 
-    fn worked_out(&mut self, expression: &Expression, path: &KeyPath) -> Option<Value> {
+    fn evaluate(&mut self, expression: &Expression, path: &KeyPath) -> Option<Value> {
         match expression {
             Expression::Traversal(reference) => self.variable(reference, path),
             Expression::StringTemplate(text) => self.template(text.iter(), path),
@@ -188,7 +188,7 @@ impl Parsed<'_> {
         );
         let has_room = self.filled_in.excess_as_copied().is_none();
         let (value, is_default) = self.variables.filter(|_| has_room)?.get(&name)?;
-        self.filled_in.add(Weight::of(value));
+        self.filled_in.add(CopySize::of(value));
         self.assumed
             .extend(is_default.then(|| (path.clone(), name)));
         Some(value.clone())
@@ -202,7 +202,7 @@ impl Parsed<'_> {
         let text = |element: &Element| match element {
             Element::Literal(text) => Some(text.to_string()),
             Element::Interpolation(hole) if hole.strip == Strip::None => {
-                match self.worked_out(&hole.expr, path)? {
+                match self.evaluate(&hole.expr, path)? {
                     Value::String(text) => Some(text),
                     other => (other.is_number() || other.is_boolean()).then(|| other.to_string()),
                 }

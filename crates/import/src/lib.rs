@@ -14,7 +14,7 @@ mod outcome;
 mod plain;
 mod proxmox_talos;
 mod registries;
-mod secrecy;
+mod secret_tracker;
 mod settings;
 mod talhelper;
 
@@ -27,7 +27,7 @@ use keelwright_model::Cidr;
 
 use crate::document::Document;
 use crate::hcl_variables::Variables;
-pub use crate::outcome::{Error, File, Imported, Mistake, Note, NoteKind};
+pub use crate::outcome::{Error, File, Imported, Note, NoteKind, SourceError};
 
 /// A tool whose files can be imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

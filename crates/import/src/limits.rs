@@ -8,12 +8,12 @@ const MOST_WRITTEN: usize = 50_000;
 const MOST_COPIED: usize = 200_000;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Weight {
+pub(crate) struct CopySize {
     values: usize,
     bytes: usize,
 }
 
-impl Weight {
+impl CopySize {
     pub(crate) fn of(value: &Value) -> Self {
         let mut weight = Self::of_text(value.as_str().unwrap_or_default());
         for item in value.as_array().into_iter().flatten() {

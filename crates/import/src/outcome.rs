@@ -81,8 +81,8 @@ pub enum Error {
         cause: std::io::Error,
     },
     /// The input has mistakes.
-    #[error("{}", .0.iter().map(Mistake::to_string).collect::<Vec<_>>().join("\n"))]
-    Invalid(Vec<Mistake>),
+    #[error("{}", .0.iter().map(SourceError::to_string).collect::<Vec<_>>().join("\n"))]
+    Invalid(Vec<SourceError>),
     /// A result could not be written as YAML.
     #[error("cannot write YAML: {0}")]
     Encoding(String),
@@ -92,7 +92,7 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}:{line}:{column}: {problem}", file.display())]
 #[non_exhaustive]
-pub struct Mistake {
+pub struct SourceError {
     /// The file.
     pub file: PathBuf,
     /// The line, from 1.
@@ -142,10 +142,10 @@ impl Draft {
 
     /// Whether it would be imported.
     pub(crate) fn passes(&self, document: &Document) -> bool {
-        let is_sound = || document.refuse_if_mistaken().is_ok();
+        let is_sound = || document.fail_on_errors().is_ok();
         is_sound()
             && to_yaml(&self.spec).is_ok_and(|text| {
-                judge(document, &text, self);
+                validate(document, &text, self);
                 is_sound()
             })
     }
@@ -162,7 +162,7 @@ pub(crate) fn finish(
     document: Document,
     mut draft: Draft,
 ) -> Result<Imported, Error> {
-    document.refuse_if_mistaken()?;
+    document.fail_on_errors()?;
     complete(&document, &mut draft.spec);
     plain::drop_defaults(&document, &mut draft.spec);
     let text = format!(
@@ -171,8 +171,8 @@ pub(crate) fn finish(
     );
     let raised = autoscale::with_raised_version(&document, &draft.spec);
     match &raised {
-        Some(raised) => judge(&document, &to_yaml(raised)?, &draft),
-        None => judge(&document, &text, &draft),
+        Some(raised) => validate(&document, &to_yaml(raised)?, &draft),
+        None => validate(&document, &text, &draft),
     }
     if let Some(problems) = raised
         .as_ref()
@@ -180,7 +180,7 @@ pub(crate) fn finish(
     {
         document.blame(problems.0.into_iter().filter(Problem::is_error));
     }
-    document.refuse_if_mistaken()?;
+    document.fail_on_errors()?;
     let cluster_file = File {
         path: "cluster.yaml".into(),
         text,
@@ -217,7 +217,7 @@ fn complete(document: &Document, spec: &mut ClusterSpec) {
 
 /// Whether a secret value went into the cluster file itself.
 fn holds_secrets(document: &Document) -> bool {
-    let used = std::mem::take(&mut document.secrecy.borrow_mut().used);
+    let used = std::mem::take(&mut document.secret_tracker.borrow_mut().used);
     for setting in &used {
         document.warn(
             setting,
@@ -228,7 +228,7 @@ fn holds_secrets(document: &Document) -> bool {
 }
 
 /// Judges the very text that will be written, and its patches.
-fn judge(document: &Document, text: &str, draft: &Draft) {
+fn validate(document: &Document, text: &str, draft: &Draft) {
     let blame =
         |problems: Vec<Problem>| document.blame(problems.into_iter().filter(Problem::is_error));
     let cluster = match Cluster::from_yaml(text) {

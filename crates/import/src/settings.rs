@@ -9,7 +9,7 @@ use keelwright_model::{KeyPath, Problem};
 use serde_json::Value;
 
 use crate::document::Document;
-use crate::limits::Weight;
+use crate::limits::CopySize;
 
 pub(crate) const CREDENTIAL: &str =
     "it may hold a credential, and those do not belong in the cluster file";
@@ -63,7 +63,7 @@ impl<'a> Setting<'a> {
 
     /// Whether it, or anything below it, took a secret value.
     pub(crate) fn is_secret(&self) -> bool {
-        self.document.secrecy.borrow().covers(&self.path)
+        self.document.secret_tracker.borrow().covers(&self.path)
     }
 
     /// The setting below this one at `a.b.c`.
@@ -94,7 +94,7 @@ impl<'a> Setting<'a> {
         let entries = self
             .value
             .as_object()
-            .filter(|_| !self.document.has_given_up());
+            .filter(|_| !self.document.is_over_limit());
         entries
             .into_iter()
             .flatten()
@@ -110,7 +110,7 @@ impl<'a> Setting<'a> {
     /// A list's items. A single value counts as a list of one.
     pub(crate) fn items(&self) -> Vec<Self> {
         match self.value {
-            _ if self.document.has_given_up() => Vec::new(),
+            _ if self.document.is_over_limit() => Vec::new(),
             Value::Array(_) => self.children(),
             _ => self.is_set().then(|| self.clone()).into_iter().collect(),
         }
@@ -137,7 +137,7 @@ impl<'a> Setting<'a> {
 
     /// The whole value, if it is set.
     pub(crate) fn take(&self) -> Option<&'a Value> {
-        (self.is_set() && self.document.affords(|| Weight::of(self.value))).then(|| {
+        (self.is_set() && self.document.charge_copy(|| CopySize::of(self.value))).then(|| {
             self.document.take(&self.path);
             self.value
         })

@@ -8,10 +8,10 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{Error, Result};
 
-type Asker<Q, A> = (Q, oneshot::Sender<Result<A>>);
+type Caller<Q, A> = (Q, oneshot::Sender<Result<A>>);
 
 pub(crate) struct Batch<Q, A> {
-    waiting: Mutex<Vec<Asker<Q, A>>>,
+    waiting: Mutex<Vec<Caller<Q, A>>>,
     /// Held by the one who serves all, with the time before which the next round must not begin.
     turn: tokio::sync::Mutex<Option<Instant>>,
 }

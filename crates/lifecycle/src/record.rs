@@ -34,7 +34,7 @@ pub(crate) fn is_endpoint(cluster: &Cluster, lock: &Lock, node: &str) -> bool {
 }
 
 /// By their keys in the cluster file.
-fn lifelong_settings(cluster: &Cluster) -> [(&'static str, String); 2] {
+fn immutable_settings(cluster: &Cluster) -> [(&'static str, String); 2] {
     [
         ("addons.cni", cluster.cni().to_string()),
         (
@@ -47,13 +47,13 @@ fn lifelong_settings(cluster: &Cluster) -> [(&'static str, String); 2] {
 impl Record for Lock {
     fn set_founded(&mut self, cluster: &Cluster) {
         self.founded = true;
-        for (key, value) in lifelong_settings(cluster) {
+        for (key, value) in immutable_settings(cluster) {
             self.resolved.insert([SETTING, key].concat(), value);
         }
     }
 
     fn impossible_edits(&self, cluster: &Cluster) -> Vec<Problem> {
-        let settings = lifelong_settings(cluster)
+        let settings = immutable_settings(cluster)
             .into_iter()
             .filter_map(|(key, value)| {
                 // A cluster with no network plugin of ours may still be given one.
@@ -163,9 +163,9 @@ impl Record for Lock {
         });
         self.earlier_lives = self.earlier_lives.saturating_add(self.founded.into());
         (self.founded, self.bootstrapped, self.destroying) = (false, false, false);
-        (self.way_in, self.families_unconfirmed) = (None, false);
+        (self.access_path, self.families_unconfirmed) = (None, false);
         self.encryption = Encryption::On;
-        (self.admins_bound, self.chore) = (false, None);
+        (self.admins_bound, self.maintenance) = (false, None);
         if let Some(adoption) = &mut self.adoption {
             (adoption.unfinished, adoption.network) = (false, None);
             // Volumes outlive it.

@@ -22,7 +22,7 @@ pub use action::Action;
 pub use attachments::{Attachment, AttachmentKind, Attachments};
 pub use azure_names::AzureNames;
 pub use cluster::{
-    API_PORT, ApiFront, Cluster, Installation, Node, NodePatch, NodeSettings, Pool, WayIn,
+    API_PORT, AccessPath, ApiFront, Cluster, Installation, Node, NodePatch, NodeSettings, Pool,
 };
 pub use conventions::{Conventions, Setup};
 pub use platform::{Balancers, BootDisk, DiskMatch, Drivers, Layout, Links, Platform, PlatformKey};

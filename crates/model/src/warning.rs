@@ -69,7 +69,7 @@ keyword! {
         NoWorkerPool = "no-worker-pool",
         /// The cloud controller cannot use the proxy.
         ProxyBypassed = "proxy-bypassed",
-        /// Azure's way out may not serve every machine.
+        /// Azure's egress may not serve every machine.
         OutboundRoute = "outbound-route",
         /// An autoscaled pool can outgrow a quota.
         Quota = "quota",

@@ -63,7 +63,7 @@ impl Plan {
                 findings: &mut findings,
                 claims: BTreeMap::new(),
             };
-            audit.ranges(Who::Network(name), &network.cidrs);
+            audit.ranges(EntryRef::Network(name), &network.cidrs);
             audit.blocks();
             audit.hosts();
             audit.siblings();
@@ -71,7 +71,7 @@ impl Plan {
                 network
                     .cidrs
                     .iter()
-                    .map(|cidr| (Span::from(*cidr), Who::Network(name))),
+                    .map(|cidr| (Span::from(*cidr), EntryRef::Network(name))),
             );
         }
         let (aside, others) = claims.into_iter().partition(|it| self.is_set_aside(it.0));
@@ -116,7 +116,7 @@ impl Plan {
 
 /// An [`Entry`] that borrows its name.
 #[derive(Clone, Copy)]
-enum Who<'a> {
+enum EntryRef<'a> {
     Network(&'a str),
     Block(&'a str),
     Host(&'a str),
@@ -124,7 +124,7 @@ enum Who<'a> {
     Reserved,
 }
 
-impl Who<'_> {
+impl EntryRef<'_> {
     fn entry(self, network: &str) -> Entry {
         match self {
             Self::Network(name) => Entry::Network(name.to_owned()),
@@ -136,7 +136,7 @@ impl Who<'_> {
     }
 }
 
-type Claim<'a> = (Span, Who<'a>);
+type Claim<'a> = (Span, EntryRef<'a>);
 
 /// The block or network that an entry says it lies in.
 struct Parent<'a> {
@@ -155,7 +155,7 @@ struct Audit<'a> {
 }
 
 impl<'a> Audit<'a> {
-    fn ranges(&mut self, who: Who<'_>, cidrs: &[IpNet]) {
+    fn ranges(&mut self, who: EntryRef<'_>, cidrs: &[IpNet]) {
         let starts: Vec<IpAddr> = cidrs.iter().map(IpNet::addr).collect();
         self.families(who, &starts);
         for cidr in cidrs.iter().filter(|cidr| cidr.addr() != cidr.network()) {
@@ -164,7 +164,7 @@ impl<'a> Audit<'a> {
         }
     }
 
-    fn families(&mut self, who: Who<'_>, addresses: &[IpAddr]) {
+    fn families(&mut self, who: EntryRef<'_>, addresses: &[IpAddr]) {
         if !matches!(addresses, [_] | [IpAddr::V4(_), IpAddr::V6(_)]) {
             self.findings.push(Finding::Families(who.entry(self.name)));
         }
@@ -173,7 +173,7 @@ impl<'a> Audit<'a> {
     fn blocks(&mut self) {
         let rules = self.network.rules;
         for (name, block) in &self.network.blocks {
-            let (who, within) = (Who::Block(name), block.within.as_deref());
+            let (who, within) = (EntryRef::Block(name), block.within.as_deref());
             self.ranges(who, &block.cidrs);
             let Some(cidrs) = self.room_in(&self.parent(within, true), who, block.retired) else {
                 continue;
@@ -204,7 +204,7 @@ impl<'a> Audit<'a> {
             let parent = self.parent(within, false);
             let mut claims = Vec::with_capacity(run.len());
             for (name, host) in run {
-                let who = Who::Host(name);
+                let who = EntryRef::Host(name);
                 self.families(who, &host.addresses);
                 let Some(cidrs) = self.room_in(&parent, who, host.retired) else {
                     continue;
@@ -258,7 +258,12 @@ impl<'a> Audit<'a> {
     }
 
     /// The parent's ranges, if it can hold the entry.
-    fn room_in(&mut self, parent: &Parent<'a>, who: Who<'_>, retired: bool) -> Option<&'a [IpNet]> {
+    fn room_in(
+        &mut self,
+        parent: &Parent<'a>,
+        who: EntryRef<'_>,
+        retired: bool,
+    ) -> Option<&'a [IpNet]> {
         let cidrs = parent.cidrs.filter(|_| retired || !parent.retired);
         if cidrs.is_none() {
             self.findings.push(Finding::Parent(
@@ -295,13 +300,13 @@ impl<'a> Audit<'a> {
             .network
             .gateways
             .iter()
-            .map(|gateway| ((*gateway).into(), Who::Gateway))
+            .map(|gateway| ((*gateway).into(), EntryRef::Gateway))
             .collect();
         let mut exclusive = Vec::new();
         for claims in std::mem::take(&mut self.claims).into_values() {
             for claim in &claims {
                 match claim.1 {
-                    Who::Block(name) => {
+                    EntryRef::Block(name) => {
                         let kind = self.network.blocks.get(name).map(|block| block.kind);
                         exclusive.extend((kind == Some(BlockKind::Subnet)).then_some(*claim));
                     }
@@ -335,7 +340,7 @@ impl<'a> Audit<'a> {
             let furthest = started.checked_sub(1).and_then(|index| reach.get(index));
             if let Some(span) = furthest.filter(|span| span.last() >= claim.0.first()) {
                 self.findings
-                    .push(overlap(self.name, (*span, Who::Reserved), claim));
+                    .push(overlap(self.name, (*span, EntryRef::Reserved), claim));
             }
         }
     }

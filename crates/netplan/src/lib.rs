@@ -19,10 +19,10 @@ mod usage;
 pub use audit::Finding;
 #[cfg(feature = "cluster")]
 pub use cluster::{
-    AddressPlan, Adoption, BastionReport, Chore, ClusterId, ClusterIdError, Encryption, FormerBoot,
-    HostReport, Identity, Interface, Lock, Login, Mac, Machine, MachineRole, Mismatch, NodeGroups,
-    NodeReport, Observed, ObservedMachine, PRIMARY_NETWORK, PlanError, RangeReport, Report,
-    RetiredReport, Route, SEGMENT_MEMBERS, Subnet, SubnetReport, plan, revise,
+    AddressPlan, Adoption, BastionReport, ClusterId, ClusterIdError, Encryption, FormerBoot,
+    HostReport, Identity, Interface, Lock, Login, Mac, Machine, MachineRole, Maintenance, Mismatch,
+    NodeGroups, NodeReport, Observed, ObservedMachine, PRIMARY_NETWORK, PlanError, RangeReport,
+    Report, RetiredReport, Route, SEGMENT_MEMBERS, Subnet, SubnetReport, plan, revise,
 };
 pub use edit::EditError;
 pub use error::{Conflict, Refusal};

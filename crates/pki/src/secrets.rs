@@ -66,7 +66,7 @@ struct Stored {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     encryption_seed: Option<rotation::Seed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    rotation: Option<rotation::UnderWay>,
+    rotation: Option<rotation::ActiveRotation>,
     /// The keys from before each rotation, oldest first. Older backups need them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     former: Vec<Secrets>,

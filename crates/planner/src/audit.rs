@@ -148,16 +148,16 @@ impl<'a> Walk<'a> {
                     if change.kind == kind::MACHINE && change.is_disruptive() && !change.restarts {
                         self.wipe(place, &change.name, &change.claims);
                     } else if change.is_disruptive() && change.action != Action::Delete {
-                        self.disturb(place, machine, Impact::Reboot);
+                        self.disrupt(place, machine, Impact::Reboot);
                     }
                 }
             }
             Operation::Reset => self.wipe(place, name, &step.claims),
-            Operation::Stop => self.disturb(place, name, Impact::Stop),
+            Operation::Stop => self.disrupt(place, name, Impact::Stop),
             Operation::Unmount | Operation::Reboot | Operation::Patch => {
-                self.disturb(place, name, Impact::Reboot)
+                self.disrupt(place, name, Impact::Reboot)
             }
-            Operation::Renew => self.disturb(place, name, Impact::Restart),
+            Operation::Renew => self.disrupt(place, name, Impact::Restart),
             Operation::Rotate => {
                 for node in self.world.nodes.iter().filter(|node| node.is_wanted()) {
                     self.require(
@@ -176,20 +176,20 @@ impl<'a> Walk<'a> {
                 }
             }
             Operation::Reconfigure(drift) => match drift.iter().map(|it| it.effect).max() {
-                Some(Effect::Reboot) => self.disturb(place, name, Impact::Reboot),
-                Some(Effect::Restart) => self.disturb(place, name, Impact::Restart),
+                Some(Effect::Reboot) => self.disrupt(place, name, Impact::Reboot),
+                Some(Effect::Restart) => self.disrupt(place, name, Impact::Restart),
                 Some(Effect::Live) | None => {}
             },
             Operation::LeaveEtcd => {
                 let is_last = self.voters.remove(name) && self.voters.is_empty();
                 let is_safe = !is_last && step.gates.contains(&Gate::EtcdCanLose);
                 self.require(is_safe, Rule::Quorum, name);
-                self.take_turn_with_etcd(place, name);
+                self.check_etcd_ordering(place, name);
             }
             Operation::Found => self.found(place, name),
             Operation::Join if self.nodes.get(name).is_some_and(|it| it.is_control_plane()) => {
                 self.voters.insert(name);
-                self.take_turn_with_etcd(place, name);
+                self.check_etcd_ordering(place, name);
             }
             Operation::AwaitHealth { .. } => {
                 self.down.entry(name).and_modify(|back| *back = Some(place));
@@ -234,10 +234,10 @@ impl<'a> Walk<'a> {
         if let Some(node) = self.nodes.get(name).filter(|node| !node.is_blank()) {
             self.lose(&node.claims, named, name);
         }
-        self.disturb(place, name, Impact::Wipe);
+        self.disrupt(place, name, Impact::Wipe);
     }
 
-    fn disturb(&mut self, place: usize, name: &'a str, impact: Impact) {
+    fn disrupt(&mut self, place: usize, name: &'a str, impact: Impact) {
         let Some(&node) = self.nodes.get(name) else {
             return;
         };
@@ -288,7 +288,7 @@ impl<'a> Walk<'a> {
         if is_member {
             let is_gated = self.has_had(name, place, |it| it.gates.contains(&Gate::EtcdCanSpare));
             self.require(is_gated, Rule::Quorum, name);
-            self.take_turn_with_etcd(place, name);
+            self.check_etcd_ordering(place, name);
         }
         if is_registered && (node.is_wanted() || self.world.pool_scaling(node).is_some()) {
             self.take_down(place, node);
@@ -296,7 +296,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Whatever changes etcd's members, or stops one, waits for the last step that did.
-    fn take_turn_with_etcd(&mut self, place: usize, name: &str) {
+    fn check_etcd_ordering(&mut self, place: usize, name: &str) {
         let last = self.last_of_etcd.replace(place);
         let is_in_turn = last.is_none_or(|last| self.follows(place, last));
         self.require(is_in_turn, Rule::Quorum, name);
@@ -364,7 +364,7 @@ impl<'a> Walk<'a> {
             && !self.world.nodes.iter().any(may_hold_data);
         self.require(is_first, Rule::FoundedTwice, name);
         self.voters.insert(name);
-        self.take_turn_with_etcd(place, name);
+        self.check_etcd_ordering(place, name);
     }
 
     /// A node of the file that is taken out of the cluster comes back.

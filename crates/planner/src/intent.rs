@@ -44,7 +44,7 @@ pub enum Goal {
 
 impl Goal {
     /// The words of its command, if that visits each machine once and leaves the file's edits alone.
-    pub fn chore(&self) -> Option<String> {
+    pub fn maintenance(&self) -> Option<String> {
         let verb = match self {
             Self::Reboot(_) => "reboot",
             Self::Patch(_) => "patch",

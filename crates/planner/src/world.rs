@@ -51,7 +51,7 @@ pub struct World {
     pub installation: Option<Installation>,
     /// The rotation that this run is to carry out, until it has.
     pub rotation: Option<Rotation>,
-    /// The machines that this run's [chore](crate::Goal::chore), or an unfinished run of it, is done with.
+    /// The machines that this run's [maintenance](crate::Goal::maintenance), or an unfinished run of it, is done with.
     pub attended: std::collections::BTreeSet<String>,
     /// This run has had the machines fetch their lists of updates.
     pub refreshed: bool,
@@ -154,7 +154,7 @@ pub struct Rules {
 
 impl Rules {
     /// Whether a control plane that has this difference keeps a new one from joining.
-    pub(crate) fn keeps_out_newcomers(self, drift: &Drift) -> bool {
+    pub(crate) fn blocks_joins(self, drift: &Drift) -> bool {
         match drift.cause {
             Cause::Shared => true,
             Cause::Kubernetes => !self.upgrades_by_joining,

@@ -27,12 +27,12 @@ pub(crate) struct Record {
     pub(crate) made: Option<std::time::SystemTime>,
     /// Something it refers to has been made anew since it was read.
     pub(crate) stale: bool,
-    pub(crate) standing: Standing,
+    pub(crate) presence: Presence,
 }
 
 /// In what sense a resource exists.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Presence {
     Present,
     /// It is made along with the hold, so it does not show that a cluster was ever built.
     MadeForHold,
@@ -44,8 +44,8 @@ pub(crate) enum Standing {
 
 impl Record {
     pub(crate) fn unreachable(&self) -> Option<&str> {
-        match &self.standing {
-            Standing::Unreachable(reason) => Some(reason),
+        match &self.presence {
+            Presence::Unreachable(reason) => Some(reason),
             _ => None,
         }
     }
@@ -61,7 +61,7 @@ impl Inventory {
     ) -> InventoryEntry<'_> {
         let (key, dependencies) = (Key::new(R::KIND, name), spec.references());
         let found = Arc::new(Found { spec, output });
-        self.insert(key, found, dependencies, Standing::Present)
+        self.insert(key, found, dependencies, Presence::Present)
     }
 
     /// Adds a resource that exists but cannot be read, as on a host that is down. It is taken to
@@ -72,8 +72,8 @@ impl Inventory {
         reason: impl Into<String>,
     ) -> InventoryEntry<'_> {
         let (key, found) = (Key::new(R::KIND, name), Arc::new(Unread(R::RETENTION)));
-        let standing = Standing::Unreachable(reason.into());
-        self.insert(key, found, BTreeSet::new(), standing)
+        let presence = Presence::Unreachable(reason.into());
+        self.insert(key, found, BTreeSet::new(), presence)
     }
 
     fn insert(
@@ -81,7 +81,7 @@ impl Inventory {
         key: Key,
         found: Arc<dyn AnyFound>,
         dependencies: BTreeSet<Key>,
-        standing: Standing,
+        presence: Presence,
     ) -> InventoryEntry<'_> {
         let record = Record {
             found,
@@ -91,7 +91,7 @@ impl Inventory {
             shared: false,
             made: None,
             stale: false,
-            standing,
+            presence,
         };
         let entry = self.records.entry(key);
         InventoryEntry {
@@ -163,14 +163,14 @@ impl InventoryEntry<'_> {
     /// Says that only its shell is left, as of a volume whose disk is gone. Its spec must differ
     /// from the wanted one: the update that restores it is then planned as a creation.
     pub fn lost(self) -> Self {
-        self.record.standing = Standing::Lost;
+        self.record.presence = Presence::Lost;
         self
     }
 
     /// Says that placing the hold makes it, so that [`Survey::is_empty`](crate::Survey::is_empty)
     /// does not count it.
     pub fn made_for_hold(self) -> Self {
-        self.record.standing = Standing::MadeForHold;
+        self.record.presence = Presence::MadeForHold;
         self
     }
 

@@ -37,8 +37,8 @@ pub use self::adoption::{Difference, Located, LocatedNode};
 pub use self::blueprint::{Blueprint, Boot, Image, Needs, Owner};
 pub use self::connection::{Connection, Transport};
 pub use self::engine::{
-    Action, Context, Engine, EngineError, Event, Failure, Goal, Hold, Kept, Reason, ResourceChange,
-    Survey, Turn,
+    Action, Context, Engine, EngineError, Event, Failure, Goal, Hold, Kept, Permit, Reason,
+    ResourceChange, Survey,
 };
 pub use self::error::{Error, ErrorClass, Result, optional};
 pub use self::graph::{Graph, GraphEntry};

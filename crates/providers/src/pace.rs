@@ -79,23 +79,23 @@ impl Pace {
     where
         F: Future<Output = Result<Option<T>>>,
     {
-        let patience = self.patience(what, interval..=interval, deadline);
+        let backoff = self.backoff(what, interval..=interval, deadline);
         loop {
             if let Some(value) = probe().await? {
                 return Ok(value);
             }
-            patience.pause(None).await?;
+            backoff.pause(None).await?;
         }
     }
 
     /// Begins to wait for `what`.
-    pub(crate) fn patience(
+    pub(crate) fn backoff(
         self,
         what: &str,
         intervals: RangeInclusive<Duration>,
         deadline: Duration,
-    ) -> Patience<'_> {
-        Patience {
+    ) -> Backoff<'_> {
+        Backoff {
             pace: self,
             what,
             intervals,
@@ -113,7 +113,7 @@ impl Pace {
 }
 
 /// The pauses of one wait. They grow with the time already waited, and end at its deadline.
-pub(crate) struct Patience<'a> {
+pub(crate) struct Backoff<'a> {
     pace: Pace,
     what: &'a str,
     intervals: RangeInclusive<Duration>,
@@ -121,7 +121,7 @@ pub(crate) struct Patience<'a> {
     started: Instant,
 }
 
-impl Patience<'_> {
+impl Backoff<'_> {
     /// Sleeps until the next look, which is when the service `asked`, if it did.
     pub(crate) async fn pause(&self, asked: Option<Duration>) -> Result<()> {
         let (pace, waited) = (self.pace, self.started.elapsed());

@@ -111,7 +111,7 @@ pub(crate) fn cloud_config(cluster: &Cluster, lock: &Lock, region: &str) -> Resu
         load_balancer_sku: "standard",
         load_balancer_name: names.load_balancer(region),
         exclude_control_planes: !cluster.control_planes_take_workloads(),
-        // Every node has an explicit way out already.
+        // Every node has an explicit egress already.
         disable_outbound_snat: true,
         use_instance_metadata: true,
         use_managed_identity_extension: true,

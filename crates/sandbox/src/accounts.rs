@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
 use crate::cloud::{Cloud, Context};
+use crate::existing_hosts::ExistingHosts;
 use crate::factory::Factory;
 use crate::fixtures::{ExistingBastion, Fixtures};
 use crate::folder::Folder;
 use crate::machines::{Backend, Machine, World};
-use crate::premises::Premises;
 use crate::table::Revision;
 use crate::{Error, Resource, Service, azure, hetzner, proxmox, store};
 
@@ -20,7 +20,8 @@ pub(crate) struct Accounts {
     hetzner: hetzner::Project,
     proxmox: proxmox::Datacenter,
     azure: azure::Tenant,
-    premises: Premises,
+    #[serde(rename = "premises")]
+    existing_hosts: ExistingHosts,
     pub(crate) factory: Factory,
 }
 
@@ -75,7 +76,7 @@ impl Accounts {
             ("hetzner", self.hetzner.changes(since)),
             ("proxmox", self.proxmox.changes(since)),
             ("azure", self.azure.changes(since)),
-            ("premises", self.premises.changes(since)),
+            ("premises", self.existing_hosts.changes(since)),
         )
     }
 
@@ -87,7 +88,7 @@ impl Accounts {
         let clouds = self.clouds().map(|cloud| cloud.machines(since));
         let accounts = clouds
             .into_iter()
-            .chain([self.premises.machines(since)])
+            .chain([self.existing_hosts.machines(since)])
             .zip(0..);
         accounts.flat_map(|(machines, account)| {
             machines
@@ -97,12 +98,12 @@ impl Accounts {
     }
 
     /// The world without its machines.
-    pub(crate) fn surroundings(&self) -> World {
+    pub(crate) fn world_without_machines(&self) -> World {
         let mut world = World::default();
         for cloud in self.clouds() {
             cloud.describe(&mut world);
         }
-        self.premises.describe(&mut world);
+        self.existing_hosts.describe(&mut world);
         world
     }
 
@@ -120,7 +121,7 @@ impl Accounts {
         self.clouds_mut()
             .into_iter()
             .any(|cloud| cloud.remove(resource))
-            || (resource.kind == "machine" && self.premises.remove(&resource.name))
+            || (resource.kind == "machine" && self.existing_hosts.remove(&resource.name))
     }
 
     pub(crate) fn inspect_disks(&mut self, backend: &dyn Backend) {
@@ -146,7 +147,7 @@ impl Accounts {
         fixtures
             .hosts
             .into_iter()
-            .try_for_each(|host| self.premises.add_host(host))
+            .try_for_each(|host| self.existing_hosts.add_host(host))
             .map_err(Error::Machines)?;
         fixtures
             .bastion
@@ -158,9 +159,9 @@ impl Accounts {
         if !checksums.is_empty() {
             store::write(&path, checksums.as_bytes()).map_err(Error::at(&path))?;
         }
-        let known_hosts = self.premises.known_hosts();
+        let known_hosts = self.existing_hosts.known_hosts();
         if !known_hosts.is_empty() {
-            let identity = self.premises.identity().map_err(Error::Machines)?;
+            let identity = self.existing_hosts.identity().map_err(Error::Machines)?;
             for (path, text) in [
                 (folder.identity(), identity),
                 (folder.known_hosts(), known_hosts),
@@ -173,15 +174,16 @@ impl Accounts {
 
     fn add_bastion(&mut self, bastion: &ExistingBastion) -> io::Result<()> {
         let Some((name, location)) = &bastion.server else {
-            return self.premises.add_bastion(bastion, None);
+            return self.existing_hosts.add_bastion(bastion, None);
         };
         let given = bastion.host.as_ref().and_then(|host| host.parse().ok());
         let address = self.hetzner.furnish_server(
             name,
             location,
-            self.premises.user_data(name, &bastion.login)?,
+            self.existing_hosts.user_data(name, &bastion.login)?,
             given,
         );
-        self.premises.add_bastion(bastion, address.map(Into::into))
+        self.existing_hosts
+            .add_bastion(bastion, address.map(Into::into))
     }
 }

@@ -96,7 +96,7 @@ pub struct Refusal {
 
 /// What becomes of one request.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Fate {
+pub(crate) struct FaultDecision {
     pub(crate) takes_effect: bool,
     pub(crate) delivery: Delivery,
 }
@@ -136,13 +136,18 @@ impl Injector {
         self.cut_off
     }
 
-    pub(crate) fn fate(&mut self, method: &str, path: &str, is_write: bool) -> Fate {
+    pub(crate) fn decide_fault(
+        &mut self,
+        method: &str,
+        path: &str,
+        is_write: bool,
+    ) -> FaultDecision {
         let (takes_effect, delivery) = self
             .cut(is_write)
             .or_else(|| self.refusal(method, path))
             .or_else(|| self.weather())
             .unwrap_or((true, Delivery::Reply));
-        Fate {
+        FaultDecision {
             takes_effect,
             delivery,
         }
@@ -188,7 +193,7 @@ impl Injector {
     }
 
     /// Whether the operation that is being accepted will fail later.
-    pub(crate) fn dooms(&mut self, operation: &str) -> bool {
+    pub(crate) fn will_fail(&mut self, operation: &str) -> bool {
         let chosen = &mut self.faults.failing_operations;
         if let Some(index) = chosen.iter().position(|part| operation.contains(part)) {
             chosen.remove(index);
@@ -256,11 +261,14 @@ impl Injector {
 mod tests {
     use super::*;
 
-    fn fates(faults: Faults, writes: impl IntoIterator<Item = bool>) -> Vec<Fate> {
+    fn fault_decisions(
+        faults: Faults,
+        writes: impl IntoIterator<Item = bool>,
+    ) -> Vec<FaultDecision> {
         let mut injector = Injector::new(faults);
         writes
             .into_iter()
-            .map(|is_write| injector.fate("POST", "/", is_write))
+            .map(|is_write| injector.decide_fault("POST", "/", is_write))
             .collect()
     }
 
@@ -271,9 +279,14 @@ mod tests {
                 cut: Some(cut),
                 ..Faults::default()
             };
-            let seen: Vec<_> = fates(faults, [true, false, true, false, true])
+            let seen: Vec<_> = fault_decisions(faults, [true, false, true, false, true])
                 .into_iter()
-                .map(|fate| (fate.takes_effect, fate.delivery == Delivery::Reply))
+                .map(|decide_fault| {
+                    (
+                        decide_fault.takes_effect,
+                        decide_fault.delivery == Delivery::Reply,
+                    )
+                })
                 .collect();
             let lost = (false, false);
             assert_eq!(
@@ -292,7 +305,7 @@ mod tests {
     #[test]
     fn bad_weather_repeats_with_its_seed_and_fails_a_fifth() {
         let run = |seed| {
-            fates(
+            fault_decisions(
                 Faults {
                     weather: Some(Weather::bad(seed)),
                     ..Faults::default()
@@ -304,7 +317,7 @@ mod tests {
         assert_ne!(run(1), run(2));
         let failed = run(1)
             .iter()
-            .filter(|fate| fate.delivery != Delivery::Reply)
+            .filter(|decide_fault| decide_fault.delivery != Delivery::Reply)
             .count();
         assert!((150..250).contains(&failed), "{failed}");
     }

@@ -6,9 +6,9 @@ use keelwright_model::{Bastion, Cluster, Distribution, Provider};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::existing_hosts::{Host, Login};
 use crate::factory::PLAIN_SCHEMATIC;
 use crate::machines::Image;
-use crate::premises::{Host, Login};
 use crate::{azure, proxmox};
 use keelwright_model::{Platform, ProviderKind};
 
@@ -21,7 +21,7 @@ pub(crate) struct Fixtures {
     pub(crate) hosts: Vec<Host>,
     pub(crate) bastion: Option<ExistingBastion>,
     pub(crate) proxmox: Option<proxmox::Site>,
-    pub(crate) azure: azure::Estate,
+    pub(crate) azure: azure::BorrowedResources,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,7 +61,9 @@ impl Fixtures {
             Provider::Proxmox(settings) => {
                 fixtures.proxmox = Some(proxmox::Site::of(cluster, settings))
             }
-            Provider::Azure(settings) => fixtures.azure = azure::Estate::of(cluster, settings),
+            Provider::Azure(settings) => {
+                fixtures.azure = azure::BorrowedResources::of(cluster, settings)
+            }
             _ => {}
         }
         let existing = nodes

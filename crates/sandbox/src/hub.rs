@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::account_store::AccountStore;
 use crate::accounts::Accounts;
 use crate::autoscaler::{self, Autoscaler};
 use crate::clock::{self, Clock};
@@ -16,10 +17,9 @@ use crate::cloud::Context;
 use crate::control::Command;
 use crate::faults::{Delivery, Injector};
 use crate::folder::Folder;
-use crate::ledger::Ledger;
 use crate::machines::{Backend, Simulated, Stream};
-use crate::picture::Picture;
 use crate::wire::{Request, Response};
+use crate::world_cache::WorldCache;
 use crate::{Error, LoggedRequest, Options, Reply, Resource, Service};
 
 /// How long, in simulated time, a stalled request hangs before it is dropped.
@@ -50,14 +50,14 @@ pub(crate) struct Hub {
 struct State {
     accounts: Accounts,
     faults: Injector,
-    ledger: Ledger,
-    picture: Picture,
+    account_store: AccountStore,
+    world_cache: WorldCache,
     autoscaler: Autoscaler,
 }
 
 impl Hub {
     pub(crate) async fn open(folder: Folder, options: Options) -> Result<Self, Error> {
-        let (ledger, accounts) = Ledger::open(&folder.accounts(), &folder.changes())
+        let (account_store, accounts) = AccountStore::open(&folder.accounts(), &folder.changes())
             .map_err(Error::at(&folder.accounts()))?;
         let (backend, simulated) = match options.backend {
             Some(backend) => (backend, None),
@@ -68,10 +68,10 @@ impl Hub {
                 (simulated.clone() as Arc<dyn Backend>, Some(simulated))
             }
         };
-        let mut picture = Picture::default();
-        picture.update(&accounts);
+        let mut world_cache = WorldCache::default();
+        world_cache.update(&accounts);
         backend
-            .reconcile(&picture.world)
+            .reconcile(&world_cache.world)
             .await
             .map_err(Error::Machines)?;
         Ok(Self {
@@ -87,8 +87,8 @@ impl Hub {
             state: Mutex::new(State {
                 accounts,
                 faults: Injector::new(options.faults),
-                ledger,
-                picture,
+                account_store,
+                world_cache,
                 autoscaler: Autoscaler::default(),
             }),
         })
@@ -108,7 +108,7 @@ impl Hub {
         self.backend.connect(host, port).await
     }
 
-    pub(crate) async fn cut_struck(&self) {
+    pub(crate) async fn await_cut(&self) {
         // The sender lives in `self`, so the wait cannot fail.
         drop(self.cut_off.subscribe().wait_for(|cut_off| *cut_off).await);
     }
@@ -128,14 +128,15 @@ impl Hub {
         request: &Request,
     ) -> Result<Outcome, Error> {
         let is_write = state.accounts.cloud(service).is_write(request);
-        let fate = state
-            .faults
-            .fate(request.method.as_str(), &request.path, is_write);
-        let response = match fate.takes_effect {
+        let decide_fault =
+            state
+                .faults
+                .decide_fault(request.method.as_str(), &request.path, is_write);
+        let response = match decide_fault.takes_effect {
             true => self.handle(state, service, request, false).await?,
             false => Response::default(),
         };
-        let outcome = match fate.delivery {
+        let outcome = match decide_fault.delivery {
             Delivery::Reply => Outcome::Reply(response),
             Delivery::Error(status, code) => {
                 Outcome::Reply(state.accounts.cloud(service).error(status, code.as_deref()))
@@ -238,16 +239,18 @@ impl Hub {
         if self.closed.is_cancelled() {
             return Err(self.folder.in_use());
         }
-        (state.ledger.commit(&state.accounts)).map_err(Error::at(&self.folder.changes()))?;
-        let Some(difference) = state.picture.update(&state.accounts) else {
+        (state.account_store.commit(&state.accounts)).map_err(Error::at(&self.folder.changes()))?;
+        let Some(difference) = state.world_cache.update(&state.accounts) else {
             return Ok(());
         };
         for id in difference.gone.iter().filter(|_| accident) {
             self.backend.expect_loss(id);
         }
-        let update =
-            self.backend
-                .update(&state.picture.world, &difference.changed, &difference.gone);
+        let update = self.backend.update(
+            &state.world_cache.world,
+            &difference.changed,
+            &difference.gone,
+        );
         update.await.map_err(Error::Machines)
     }
 
@@ -281,7 +284,7 @@ impl Hub {
                 .collect(),
             Command::UserData => {
                 let machines = state
-                    .picture
+                    .world_cache
                     .world
                     .machines
                     .iter()

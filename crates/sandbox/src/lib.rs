@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod account_store;
 mod accounts;
 mod autoscaler;
 mod azure;
@@ -7,6 +8,7 @@ mod clock;
 mod cloud;
 mod control;
 mod error;
+mod existing_hosts;
 mod factory;
 mod faults;
 mod fixtures;
@@ -14,19 +16,17 @@ mod folder;
 mod hetzner;
 mod hub;
 mod json;
-mod ledger;
 mod log;
 pub mod machines;
 mod multipart;
 mod options;
-mod picture;
-mod premises;
 mod proxmox;
 mod sandbox;
 mod server;
 mod store;
 mod table;
 mod wire;
+mod world_cache;
 
 pub use cloud::{Resource, Service};
 pub use error::Error;

@@ -11,7 +11,7 @@ use crate::Service;
 use crate::wire::Request;
 
 /// Fields whose content is replaced by as many `A`s, which keeps them valid for their contract.
-const CONCEALED: [&str; 9] = [
+const REDACTED: [&str; 9] = [
     "user_data",
     "customData",
     "userData",
@@ -69,10 +69,10 @@ impl LoggedRequest {
             "application/json" => serde_json::from_slice(&request.body).unwrap_or_default(),
             _ => Value::Null,
         };
-        conceal(&mut body);
+        redact(&mut body);
         let mut query = request.query.clone();
         for (key, text) in &mut query {
-            conceal_field(key, text);
+            redact_field(key, text);
         }
         Self {
             service,
@@ -124,14 +124,14 @@ fn form(fields: impl Iterator<Item = (String, String)>) -> Value {
     object.into()
 }
 
-fn conceal(value: &mut Value) {
+fn redact(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(conceal),
+        Value::Array(items) => items.iter_mut().for_each(redact),
         Value::Object(fields) => {
             for (key, field) in fields {
                 match field {
-                    Value::String(text) => conceal_field(key, text),
-                    _ => conceal(field),
+                    Value::String(text) => redact_field(key, text),
+                    _ => redact(field),
                 }
             }
         }
@@ -139,8 +139,8 @@ fn conceal(value: &mut Value) {
     }
 }
 
-fn conceal_field(key: &str, text: &mut String) {
-    if CONCEALED.contains(&key) {
+fn redact_field(key: &str, text: &mut String) {
+    if REDACTED.contains(&key) {
         *text = "A".repeat(text.len());
     }
 }

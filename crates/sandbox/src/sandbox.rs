@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::control::{self, Command};
+use crate::existing_hosts::{Host, Login};
 use crate::fixtures::Fixtures;
 use crate::folder::Folder;
 use crate::hub::Hub;
 use crate::machines::Simulated;
-use crate::premises::{Host, Login};
 use crate::server::{self, Address};
 use crate::{Endpoints, Error, Faults, LoggedRequest, Options, Resource, Service, accounts, store};
 
@@ -224,9 +224,9 @@ impl Sandbox {
 
     /// Waits until a [`Cut`](crate::Cut) has struck, which is the moment to kill the client. On a
     /// handle that joined another, it waits for ever.
-    pub async fn cut_struck(&self) {
+    pub async fn await_cut(&self) {
         match &self.serving {
-            Some(serving) => serving.hub.cut_struck().await,
+            Some(serving) => serving.hub.await_cut().await,
             None => std::future::pending().await,
         }
     }

@@ -245,8 +245,8 @@ impl<V: Row, K: Clone + Ord> Table<V, K> {
     fn index(&self) -> Ref<'_, Index<V::Tag, K>> {
         if self.index.borrow().revision < self.revision() {
             let index = &mut *self.index.borrow_mut();
-            let news = Vec::from_iter(self.history.since(index.revision));
-            for (revision, key) in news.into_iter().rev() {
+            let pending_changes = Vec::from_iter(self.history.since(index.revision));
+            for (revision, key) in pending_changes.into_iter().rev() {
                 let tags = self.rows.get(key).map(V::tags).unwrap_or_default();
                 index.retag(key, tags, *revision);
             }

@@ -771,7 +771,7 @@ async fn killed(start: &Trial, old: &Foreign) {
         trial.sandbox.set_faults(faults).await.unwrap();
         tokio::select! {
             biased;
-            () = trial.sandbox.cut_struck() => points += 1,
+            () = trial.sandbox.await_cut() => points += 1,
             ended = Box::pin(adoption.execute()) => { ended.unwrap(); break; }
         }
         drop(adoption);

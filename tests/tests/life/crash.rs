@@ -39,7 +39,7 @@ async fn shrink(shape: Shape) {
     sweep(&trial, Run::Apply).await;
 }
 
-/// The first control plane founded the cluster, and may be the way in.
+/// The first control plane founded the cluster, and may be the access path.
 async fn repair(shape: Shape) {
     let trial = Trial::running(cluster(shape, 3, 1)).await;
     for machine in ["demo-control-01", "demo-work-01"] {

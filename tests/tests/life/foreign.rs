@@ -223,6 +223,6 @@ async fn talhelpers_vms_are_the_existing_machines_of_a_cluster_file() {
         .furnish(trial.project().unwrap().cluster())
         .await
         .unwrap();
-    assert!(trial.machines().is_on_trial("kmaster1").is_ok());
-    assert!(trial.machines().is_on_trial("new-kmaster1").is_err());
+    assert!(trial.machines().is_in_try_mode("kmaster1").is_ok());
+    assert!(trial.machines().is_in_try_mode("new-kmaster1").is_err());
 }

@@ -34,6 +34,7 @@ macro_rules! scenarios {
 mod adopt;
 mod autoscale;
 
+mod access_path;
 mod azure;
 mod azure_dns;
 mod change;
@@ -66,6 +67,5 @@ mod strangers;
 mod talos;
 mod team;
 mod watch;
-mod way_in;
 mod weather;
 mod whole;

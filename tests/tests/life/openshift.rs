@@ -295,7 +295,7 @@ async fn stumble(trial: &Trial, intent: Intent) -> usize {
         trial.sandbox.set_faults(faults).await.unwrap();
         let ended = tokio::select! {
             ended = trial.run(intent.clone()) => Some(ended),
-            () = trial.sandbox.cut_struck() => None,
+            () = trial.sandbox.await_cut() => None,
         };
         trial.sandbox.set_faults(Faults::default()).await.unwrap();
         match ended {

@@ -43,7 +43,7 @@ fn has(trial: &Trial, name: &str) -> bool {
         .is_some()
 }
 
-/// The first control plane founded the cluster, and may be the way in.
+/// The first control plane founded the cluster, and may be the access path.
 async fn vanished_machines_come_back(shape: Shape) {
     let trial = Trial::running(shape.cluster(3, 1)).await;
     let before = (trial.resources().await, trial.addresses());

@@ -498,11 +498,11 @@ async fn an_existing_machine_is_asked_for_its_platform() {
 #[tokio::test]
 async fn a_plan_does_not_make_someones_trial_final() {
     let mut trial = Trial::running(EXISTING.cluster(1, 0)).await;
-    trial.machines().begin_trial(FIRST).unwrap();
+    trial.machines().begin_try_mode(FIRST).unwrap();
     trial.file["pools"][0]["talos"]["patches"] =
         json!([{"machine": {"nodeAnnotations": {"a": "b"}}}]);
     assert!(!trial.plan().await.changes.is_empty());
-    assert!(trial.machines().is_on_trial(FIRST).unwrap());
+    assert!(trial.machines().is_in_try_mode(FIRST).unwrap());
     trial.apply().await;
-    assert!(!trial.machines().is_on_trial(FIRST).unwrap());
+    assert!(!trial.machines().is_in_try_mode(FIRST).unwrap());
 }

@@ -12,7 +12,7 @@ use keelwright_model::Stage;
 use serde::Serialize;
 use serde_json::json;
 
-use super::signals::Stops;
+use super::signals::StopSignals;
 use crate::arguments::{Form, Global, Scope};
 use crate::failure::{Failure, Result};
 use crate::output::BOLD;
@@ -29,7 +29,7 @@ struct WithRequests<'a, T> {
 }
 
 /// What a command is to carry out.
-enum Order {
+enum Operation {
     Change(Intent),
     Destroy(Intent),
     /// It was approved when it was saved.
@@ -51,7 +51,7 @@ pub(super) async fn plan(
     check: bool,
     out: Option<&Path>,
 ) -> Result<ExitCode> {
-    let (project, order) = (global.project()?, Order::Change(scope.intent()));
+    let (project, order) = (global.project()?, Operation::Change(scope.intent()));
     ensure_reachable(global, &project, &order)?;
     let connected = global.connect(project, Supervision::default()).await?;
     let session = &connected.session;
@@ -85,10 +85,10 @@ pub(super) async fn plan(
 
 pub(super) async fn apply(global: &Global, scope: &Scope, saved: Option<&Path>) -> Result {
     let order = match saved {
-        Some(path) => Order::Saved(SavedPlan::read(path)?),
-        None => Order::Change(scope.intent()),
+        Some(path) => Operation::Saved(SavedPlan::read(path)?),
+        None => Operation::Change(scope.intent()),
     };
-    let plan = carry_out(global, global.project()?, order).await?;
+    let plan = run_operation(global, global.project()?, order).await?;
     suggest(
         global,
         match plan.world().founded {
@@ -111,7 +111,7 @@ pub(super) fn suggest(global: &Global, words: &str) -> Result {
 }
 
 pub(super) async fn run(global: &Global, intent: Intent) -> Result {
-    carry_out(global, global.project()?, Order::Change(intent)).await?;
+    run_operation(global, global.project()?, Operation::Change(intent)).await?;
     suggest(global, "status")
 }
 
@@ -139,7 +139,7 @@ pub(super) async fn restore(
         }
     };
     let intent = Intent::restore(backup).deleting_volumes(delete_volumes);
-    carry_out(global, project, Order::Change(intent)).await?;
+    run_operation(global, project, Operation::Change(intent)).await?;
     suggest(global, "status")
 }
 
@@ -147,7 +147,7 @@ pub(super) async fn destroy(global: &Global, delete_volumes: bool, delete_images
     let intent = Intent::destroy()
         .deleting_volumes(delete_volumes)
         .deleting_images(delete_images);
-    carry_out(global, global.project()?, Order::Destroy(intent))
+    run_operation(global, global.project()?, Operation::Destroy(intent))
         .await
         .map(drop)
 }
@@ -168,18 +168,20 @@ pub(super) async fn unlock(global: &Global) -> Result {
     global.report(&json!({"holder": holder}), text)
 }
 
-/// A rehearsal costs nothing, and a destroy needs no way in.
-fn ensure_reachable(global: &Global, project: &Project, order: &Order) -> Result {
-    if global.sandbox || matches!(order, Order::Destroy(_)) {
+/// A rehearsal costs nothing, and a destroy needs no access path.
+fn ensure_reachable(global: &Global, project: &Project, order: &Operation) -> Result {
+    if global.sandbox || matches!(order, Operation::Destroy(_)) {
         return Ok(());
     }
     Ok(project.ensure_reachable()?)
 }
 
-async fn planned(global: &Global, session: &Session, order: &Order) -> Result<Plan> {
+async fn planned(global: &Global, session: &Session, order: &Operation) -> Result<Plan> {
     let plan = match order {
-        Order::Change(intent) | Order::Destroy(intent) => session.plan(intent.clone()).await?,
-        Order::Saved(saved) => session.plan_saved(saved).await?,
+        Operation::Change(intent) | Operation::Destroy(intent) => {
+            session.plan(intent.clone()).await?
+        }
+        Operation::Saved(saved) => session.plan_saved(saved).await?,
     };
     show_warnings(global, &plan);
     Ok(plan)
@@ -197,7 +199,7 @@ pub(super) fn show_warnings(global: &Global, plan: &Plan) {
 }
 
 /// Returns the plan that was first approved.
-async fn carry_out(global: &Global, project: Project, order: Order) -> Result<Plan> {
+async fn run_operation(global: &Global, project: Project, order: Operation) -> Result<Plan> {
     ensure_reachable(global, &project, &order)?;
     let cancellation = CancellationToken::new();
     let mut supervision = Supervision::default().cancelled_by(cancellation.clone());
@@ -226,7 +228,7 @@ async fn carry_out(global: &Global, project: Project, order: Order) -> Result<Pl
             break outcome;
         };
         replans += 1;
-        if matches!(order, Order::Saved(_)) || replans > MOST_REPLANS {
+        if matches!(order, Operation::Saved(_)) || replans > MOST_REPLANS {
             break outcome;
         }
         global.warn(
@@ -234,7 +236,7 @@ async fn carry_out(global: &Global, project: Project, order: Order) -> Result<Pl
             WarningCode::Replanned,
             format!("the forecast did not have the step `{step}`, so the rest is planned again"),
         );
-        rest = Some(planned(global, session, &Order::Change(plan.rest())).await?);
+        rest = Some(planned(global, session, &Operation::Change(plan.rest())).await?);
     };
     if !was_exposed {
         global.warn_of_exposed_secrets(&connected.project);
@@ -246,7 +248,7 @@ async fn carry_out(global: &Global, project: Project, order: Order) -> Result<Pl
     };
     global.report(
         &data,
-        view::plan::done(&outcome, &first, matches!(order, Order::Destroy(_))),
+        view::plan::done(&outcome, &first, matches!(order, Operation::Destroy(_))),
     )?;
     if global.sandbox && global.output == Form::Text && !outcome.changes.is_empty() {
         output::print("This was a rehearsal in the sandbox: nothing real was made or changed.\n")?;
@@ -260,7 +262,7 @@ async fn execute(
     plan: &Plan,
     cancellation: &CancellationToken,
 ) -> Result<Outcome> {
-    let mut stops = Stops::listen()?;
+    let mut stops = StopSignals::listen()?;
     let stopped_twice = async {
         stops.next().await;
         cancellation.cancel();
@@ -275,11 +277,11 @@ async fn execute(
     }
 }
 
-fn confirm(cluster: &str, order: &Order) -> Result {
+fn confirm(cluster: &str, order: &Operation) -> Result {
     let verb = match order {
-        Order::Change(_) => "Make these changes to",
-        Order::Destroy(_) => "Destroy",
-        Order::Saved(_) => return Ok(()),
+        Operation::Change(_) => "Make these changes to",
+        Operation::Destroy(_) => "Destroy",
+        Operation::Saved(_) => return Ok(()),
     };
     ask(&format!("{verb} the cluster {cluster}?"))
 }

@@ -6,7 +6,7 @@ use keelwright_lifecycle::Project;
 use keelwright_sandbox::Sandbox;
 use serde_json::json;
 
-use super::signals::Stops;
+use super::signals::StopSignals;
 use crate::arguments::{Form, Global, SandboxCommand};
 use crate::failure::{Failure, Result};
 use crate::open::sandbox_folder;
@@ -49,7 +49,7 @@ async fn list(global: &Global, sandbox: &Sandbox) -> Result {
 }
 
 async fn serve(global: &Global, sandbox: &Sandbox) -> Result {
-    let mut stops = Stops::listen()?;
+    let mut stops = StopSignals::listen()?;
     let proxy = format!("http://{}", sandbox.proxy());
     let ca_file = std::path::absolute(sandbox.ca_file())
         .map_err(Failure::System)?

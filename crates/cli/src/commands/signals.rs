@@ -5,9 +5,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::failure::{Failure, Result};
 
 /// Ctrl-C and SIGTERM. Once this has been made, neither ends the program by itself.
-pub(super) struct Stops([Signal; 2]);
+pub(super) struct StopSignals([Signal; 2]);
 
-impl Stops {
+impl StopSignals {
     pub(super) fn listen() -> Result<Self> {
         let listen = |kind| signal(kind).map_err(Failure::System);
         Ok(Self([

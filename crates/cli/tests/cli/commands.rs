@@ -160,7 +160,7 @@ fn wrong_usage_is_status_2() {
 #[test]
 fn an_empty_variable_counts_as_unset() {
     let folder = Folder::starter();
-    let ran = Ran::of(folder.command("addresses").env("SOPS_AGE_KEY_FILE", ""));
+    let ran = Finished::of(folder.command("addresses").env("SOPS_AGE_KEY_FILE", ""));
     assert_eq!(ran.code, Some(0), "{}", ran.stderr);
 }
 

@@ -171,7 +171,7 @@ fn a_removed_nodes_files_go_and_no_others() {
     let other = Folder::empty();
     other.ok("init --provider hetzner --distribution k3s --name other");
     let mut render = other.command("render --dir");
-    assert_eq!(Ran::of(render.arg(folder.path("out"))).code, Some(0));
+    assert_eq!(Finished::of(render.arg(folder.path("out"))).code, Some(0));
 
     folder.edit("count: 3", "count: 1");
     folder.ok("render --dir out");
@@ -219,7 +219,7 @@ nodes:
     let import = |extra: &str, options: &str| {
         write("talconfig.yaml", format!("{source}{extra}").as_bytes());
         let mut command = folder.command(&format!("import talhelper talconfig.yaml {options}"));
-        let ran = Ran::of(command.env("PATH", folder.0.path()));
+        let ran = Finished::of(command.env("PATH", folder.0.path()));
         assert!(!format!("{}{}", ran.stdout, ran.stderr).contains("q7z"));
         ran
     };
@@ -241,7 +241,7 @@ nodes:
         folder.read("talenv.sops.yaml")
     );
     let mut render = folder.command("render -f a/cluster.yaml --dir out --age-identity key");
-    let ran = Ran::of(render.env("PATH", folder.0.path()));
+    let ran = Finished::of(render.env("PATH", folder.0.path()));
     assert_eq!(ran.code, Some(0), "{}", ran.stderr);
     let has_value = |file: &PathBuf| fs::read_to_string(file).unwrap().contains("UPS=q7z");
     assert!(files_below(&folder.path("out")).iter().any(has_value));

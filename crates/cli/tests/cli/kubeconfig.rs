@@ -51,7 +51,7 @@ fn merging_keeps_what_is_there() {
     let file = folder.path("config");
     let theirs = "{kind: Config, current-context: own, contexts: [{name: own}, {name: demo, context: {cluster: demo, namespace: apps}}]}";
     fs::write(&file, theirs).unwrap();
-    let merge = |folder: &Folder, line| Ran::of(folder.command(line).env("KUBECONFIG", &file));
+    let merge = |folder: &Folder, line| Finished::of(folder.command(line).env("KUBECONFIG", &file));
     for line in [
         "kubeconfig --merge",
         "kubeconfig --merge --user dev",

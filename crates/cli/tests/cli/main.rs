@@ -46,13 +46,13 @@ use on_each_cloud;
 
 struct Folder(tempfile::TempDir);
 
-struct Ran {
+struct Finished {
     code: Option<i32>,
     stdout: String,
     stderr: String,
 }
 
-impl Ran {
+impl Finished {
     fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let [stdout, stderr] =
@@ -126,14 +126,14 @@ impl Folder {
         command
     }
 
-    fn run(&self, line: &str) -> Ran {
-        Ran::of(&mut self.command(line))
+    fn run(&self, line: &str) -> Finished {
+        Finished::of(&mut self.command(line))
     }
 
     /// Runs with the limits and the mask that some shell commands set.
-    fn run_after(&self, setup: &str, line: &str) -> Ran {
+    fn run_after(&self, setup: &str, line: &str) -> Finished {
         let script = format!("{setup}; exec \"$0\" {line}");
-        Ran::of(self.isolated("/bin/sh").args(["-c", &script, PROGRAM]))
+        Finished::of(self.isolated("/bin/sh").args(["-c", &script, PROGRAM]))
     }
 
     #[track_caller]

@@ -123,7 +123,7 @@ fn a_missing_value_stops_a_run_and_a_changed_one_is_a_change() {
             .path(".keelwright/cluster/rehearsal/cluster.lock")
             .exists()
     );
-    let with = |value, line| Ran::of(folder.command(line).env("PW", value));
+    let with = |value, line| Finished::of(folder.command(line).env("PW", value));
     assert!(with("", "plan --sandbox").stderr.contains("it is empty"));
     assert_eq!(with("first-word", "apply --sandbox --yes").code, Some(0));
     assert_eq!(with("first-word", "plan --sandbox --check").code, Some(0));
@@ -163,11 +163,11 @@ fn sops_is_given_the_age_key_and_its_failure_is_passed_on() {
     // A file that this process has written could still be open in a child of another test.
     let install = ["-c", "PATH=/usr/bin:/bin install -m 755 script sops"];
     assert_eq!(
-        Ran::of(folder.isolated("/bin/sh").args(install)).code,
+        Finished::of(folder.isolated("/bin/sh").args(install)).code,
         Some(0)
     );
     let render = |key| {
-        Ran::of(
+        Finished::of(
             folder
                 .command("render --dir out")
                 .env("PATH", folder.0.path())
@@ -194,16 +194,16 @@ fn an_age_identity_may_come_on_a_pipe_or_in_the_environment() {
     folder.edit("\npools:", &block);
     for _ in 0..2 {
         let script = "echo \"$1\" | \"$0\" render --dir out --age-identity /dev/stdin";
-        let ran =
-            Ran::of(
-                folder
-                    .isolated("/bin/sh")
-                    .args(["-c", script, PROGRAM, key.expose_secret()]),
-            );
+        let ran = Finished::of(folder.isolated("/bin/sh").args([
+            "-c",
+            script,
+            PROGRAM,
+            key.expose_secret(),
+        ]));
         assert_eq!(ran.code, Some(0), "{}", ran.stderr);
     }
     folder.fails("render --dir out", 1, "SOPS_AGE_KEY");
-    let ran = Ran::of(
+    let ran = Finished::of(
         folder
             .command("render --dir out")
             .env("SOPS_AGE_KEY", key.expose_secret()),

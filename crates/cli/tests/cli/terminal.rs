@@ -29,8 +29,8 @@ fn shop(more: &str) -> Folder {
     folder
 }
 
-fn narrow(folder: &Folder, line: &str) -> Ran {
-    let mut ran = Ran::of(
+fn narrow(folder: &Folder, line: &str) -> Finished {
+    let mut ran = Finished::of(
         folder
             .command(line)
             .env("COLUMNS", "80")

@@ -1,4 +1,4 @@
-//! Who may reach the cluster, and its way out.
+//! Who may reach the cluster, and its egress.
 
 use keelwright_model::{
     API_PORT, Bastion, Cidr, ClusterSpec, DedicatedBastion, Port, Role, Shorthand,
@@ -13,7 +13,7 @@ pub(crate) fn everyone() -> Vec<Cidr> {
         .collect()
 }
 
-pub(crate) fn add_way_out(root: &Setting<'_>, spec: &mut ClusterSpec) {
+pub(crate) fn add_egress(root: &Setting<'_>, spec: &mut ClusterSpec) {
     let mut bastion = DedicatedBastion::default();
     bastion.machine.r#type = Some("cx23".into());
     spec.access.bastion = Some(Bastion::Dedicated(bastion));

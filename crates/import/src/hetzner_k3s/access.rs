@@ -25,7 +25,7 @@ pub(super) fn convert(root: &Setting<'_>, options: &Options, spec: &mut ClusterS
         for pool in &mut spec.pools {
             pool.public_ip = Some(false);
         }
-        hetzner::add_way_out(root, spec);
+        hetzner::add_egress(root, spec);
     }
     let ssh = root.any("networking.allowed_networks.ssh", &["ssh_allowed_networks"]);
     let api = root.any("networking.allowed_networks.api", &["api_allowed_networks"]);

@@ -1,4 +1,4 @@
-//! The firewall, the API's load balancer and the way out.
+//! The firewall, the API's load balancer and egress.
 
 use keelwright_model::{API_PORT, Bastion, Cidr, ClusterSpec, DedicatedBastion, Port, Shorthand};
 
@@ -21,12 +21,12 @@ pub(super) fn convert(root: &Setting<'_>, options: &Options, spec: &mut ClusterS
     keys.retain(|key| key.peek().as_str().is_some_and(is_key));
     let keys = keys.iter().filter_map(Setting::text);
     spec.access.ssh_keys = Vec::from_iter(keys.map(|key| key.trim().to_owned())).into();
-    way_out(root, spec);
+    egress(root, spec);
     firewall(root, options, spec);
     load_balancer(root, options, spec);
 }
 
-fn way_out(root: &Setting<'_>, spec: &mut ClusterSpec) {
+fn egress(root: &Setting<'_>, spec: &mut ClusterSpec) {
     let router = root.get("nat_router");
     if router.is_set() {
         let mut bastion = DedicatedBastion::default();
@@ -41,7 +41,7 @@ fn way_out(root: &Setting<'_>, spec: &mut ClusterSpec) {
     let nodes = spec.pools.iter().flat_map(|pool| &pool.nodes);
     let mut public = (spec.pools.iter().map(|it| it.public_ip)).chain(nodes.map(|it| it.public_ip));
     if public.any(|it| it == Some(false)) {
-        hetzner::add_way_out(root, spec);
+        hetzner::add_egress(root, spec);
     }
 }
 

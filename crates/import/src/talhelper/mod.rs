@@ -37,7 +37,7 @@ pub(crate) fn read(file: &Path, options: &Options) -> Result<(Document, Draft), 
     let variables = Variables::load(&document, options)?;
     let referring = references::choose(&document, &variables, options);
     referring.fill_document(&mut document);
-    document.refuse_if_mistaken()?;
+    document.fail_on_errors()?;
     let secrets = secrets::take_over(&document, &variables, options)?;
     Ok(document.converted(|root| {
         let mut draft = draft(root, &referring, options);

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::variables::{Origin, Variables};
 use super::{references, sops};
-use crate::limits::Weight;
+use crate::limits::CopySize;
 use crate::outcome::to_yaml;
 use crate::settings::{Setting, may_hold_credential};
 use crate::{Error, File, document};
@@ -108,7 +108,7 @@ impl<'a> Patches<'a> {
     /// The text of a file that `setting` names, which is as secret as that text.
     fn file(&self, setting: &Setting<'_>, path: &str, is_filled: bool) -> Option<String> {
         let document = setting.document;
-        if document.has_given_up() {
+        if document.is_over_limit() {
             return None;
         }
         if path.contains("://") {
@@ -122,7 +122,7 @@ impl<'a> Patches<'a> {
         let opened = sops::open(&file)
             .map_err(|error| setting.fail(error.to_string(), "correct the path or the file"))
             .ok()?;
-        if !document.affords(|| Weight::of_text(&opened.text)) {
+        if !document.charge_copy(|| CopySize::of_text(&opened.text)) {
             return None;
         }
         let (mut text, mut is_secret) = (opened.text, opened.recipients.is_some());
@@ -130,13 +130,13 @@ impl<'a> Patches<'a> {
             let filled = self.variables.fill(&text, document);
             let (source, _) = Source::plain(&text);
             for problem in filled.unset {
-                document.add_mistake(document::mistake(&file, &source, problem));
+                document.add_error(document::mistake(&file, &source, problem));
             }
             text = filled.text;
             is_secret |= filled.origin != Origin::Public;
         }
         if is_secret {
-            document.secrecy.borrow_mut().mark(setting.path());
+            document.secret_tracker.borrow_mut().mark(setting.path());
             setting.take();
         }
         Some(text)

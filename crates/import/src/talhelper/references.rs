@@ -9,7 +9,7 @@ use keelwright_model::KeyPath;
 use keelwright_model::references::{OPENING, Piece, pieces};
 use serde_json::{Value, json};
 
-use super::variables::{Home, Variables};
+use super::variables::{VariableSource, Variables};
 use crate::document::Document;
 use crate::outcome::Draft;
 use crate::{File, Options};
@@ -25,7 +25,7 @@ pub(super) fn choose(source: &Document, variables: &Variables, options: &Options
         document.converted(|root| super::draft(root, variables, options))
     };
     let (document, literal) = convert(variables);
-    let mut secret = document.secrecy.borrow().variables();
+    let mut secret = document.secret_tracker.borrow().variables();
     secret.retain(|name| variables.homes.contains_key(name));
     let mut chosen = variables.clone();
     if secret.is_empty() || !literal.passes(&document) {
@@ -96,7 +96,7 @@ pub(super) fn declare(draft: &mut Draft, document: &Document, variables: &Variab
     for name in variables.referred.iter().filter(is_used) {
         let source = draft.spec.secrets.values.entry(name.clone()).or_default();
         match variables.homes.get(name) {
-            Some(Home::Sops(file)) => {
+            Some(VariableSource::Sops(file)) => {
                 (source.sops, source.key) = (Some(file.path.clone()), Some(name.clone()));
                 if copied.insert(&file.path) {
                     let (path, text) = (file.path.clone(), file.text.clone());
@@ -107,7 +107,7 @@ pub(super) fn declare(draft: &mut Draft, document: &Document, variables: &Variab
                     });
                 }
             }
-            Some(Home::Environment) => {
+            Some(VariableSource::Environment) => {
                 source.env = Some(name.clone());
                 let message =
                     format!("{name} is a secret, so every `apply` reads it from the environment");

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::sops;
 use crate::document::Document;
-use crate::limits::Weight;
+use crate::limits::CopySize;
 use crate::settings::may_hold_credential;
 use crate::{Error, File, Options};
 
@@ -32,7 +32,7 @@ pub(super) enum Origin {
 
 /// Where a cluster file can find a variable's value.
 #[derive(Clone)]
-pub(super) enum Home {
+pub(super) enum VariableSource {
     Environment,
     PlainFile,
     Sops(Rc<File>),
@@ -41,7 +41,7 @@ pub(super) enum Home {
 #[derive(Clone, Default)]
 pub(super) struct Variables {
     values: BTreeMap<String, (String, Origin)>,
-    pub(super) homes: BTreeMap<String, Home>,
+    pub(super) homes: BTreeMap<String, VariableSource>,
     /// Those that are written as `${secrets.NAME}` instead of being filled in.
     pub(super) referred: BTreeSet<String>,
     encrypted_files: usize,
@@ -66,7 +66,9 @@ impl Variables {
         let mut variables = Self::default();
         for (name, value) in &options.variables {
             variables.set(name, value, false);
-            variables.homes.insert(name.clone(), Home::Environment);
+            variables
+                .homes
+                .insert(name.clone(), VariableSource::Environment);
         }
         for file in &options.env_files {
             variables.read(file, &sops::open(file)?);
@@ -105,9 +107,13 @@ impl Variables {
             self.set(name, value, file.recipients.is_some());
             // talhelper reads lines and sops reads YAML, which need not agree.
             match copy.clone().filter(|_| parsed[name] == value) {
-                Some(copy) => self.homes.insert(name.to_owned(), Home::Sops(copy)),
+                Some(copy) => self
+                    .homes
+                    .insert(name.to_owned(), VariableSource::Sops(copy)),
                 None if file.sealed.is_some() => self.homes.remove(name),
-                None => self.homes.insert(name.to_owned(), Home::PlainFile),
+                None => self
+                    .homes
+                    .insert(name.to_owned(), VariableSource::PlainFile),
             };
         }
     }
@@ -162,7 +168,7 @@ impl Variables {
                     unset,
                 } = self.fill(text, document);
                 if origin != Origin::Public {
-                    document.secrecy.borrow_mut().mark(path);
+                    document.secret_tracker.borrow_mut().mark(path);
                 }
                 for unset in unset {
                     document.fail(Problem::error(path, unset.cause, unset.fix));
@@ -197,13 +203,13 @@ impl Variables {
             let code = without_comment(line);
             let mut rest = code;
             while let Some((before, after)) = rest.split_once('$') {
-                if document.has_given_up() || filled.unset.len() >= limits::ERRORS {
+                if document.is_over_limit() || filled.unset.len() >= limits::ERRORS {
                     return filled;
                 }
                 let (reference, tail) = split_reference(after);
                 filled.text += before;
                 match self.expand(reference, document) {
-                    Ok((value, origin)) if document.affords(|| Weight::of_text(&value)) => {
+                    Ok((value, origin)) if document.charge_copy(|| CopySize::of_text(&value)) => {
                         filled.text += &value;
                         filled.origin = filled.origin.max(origin);
                     }
@@ -242,7 +248,7 @@ impl Variables {
             Some(_) if self.referred.contains(name) => Ok(public(&format!("{OPENING}{name}}}"))),
             Some((value, origin)) => {
                 if *origin != Origin::Public {
-                    document.secrecy.borrow_mut().hide(name, value);
+                    document.secret_tracker.borrow_mut().hide(name, value);
                 }
                 Ok((value.clone(), *origin))
             }

@@ -26,15 +26,15 @@ impl Executor<'_> {
                 Gate::HoldsOnly(_) => format!("the list of the claims on {name}"),
             };
             let is_open = || async {
-                let objection = self.objection(gate, name).await?;
-                Ok(objection.map_or(Poll::Done(()), Poll::Pending))
+                let gate_blocker = self.gate_blocker(gate, name).await?;
+                Ok(gate_blocker.map_or(Poll::Done(()), Poll::Pending))
             };
             waiter.until(&what, waiter.gate_limit, is_open).await?;
         }
         Ok(())
     }
 
-    async fn objection(self, gate: &Gate, name: &str) -> Result<Option<String>> {
+    async fn gate_blocker(self, gate: &Gate, name: &str) -> Result<Option<String>> {
         let (cx, api) = (self.cx, self.api_besides(name).await?);
         Ok(match gate {
             Gate::EtcdCanSpare => {
@@ -44,10 +44,10 @@ impl Executor<'_> {
                     let lag = control.lag(cx, &cx.machine(other)?).await;
                     *is_healthy = !matches!(lag, Ok(Some(_)));
                 }
-                voters.against_restarting(name)
+                voters.restart_blocker(name)
             }
-            Gate::EtcdCanLose => self.voters(&api).await?.against_removing(name),
-            Gate::EtcdIsWhole => self.voters(&api).await?.against_joining(name),
+            Gate::EtcdCanLose => self.voters(&api).await?.removal_blocker(name),
+            Gate::EtcdIsWhole => self.voters(&api).await?.join_blocker(name),
             Gate::PoolHasRoom { pool, batch } => {
                 let (objects, cluster) = (api.nodes().await?, cx.cluster());
                 let Some(pool) = cluster.pool(pool) else {
@@ -56,7 +56,7 @@ impl Executor<'_> {
                 let nodes = cluster.nodes_of(pool).iter();
                 let ready =
                     nodes.filter_map(|it| Some((&*it.name, objects.get(&it.name)?.is_ready())));
-                Gate::against_batch(batch, &ready.collect(), pool.max_unavailable)
+                Gate::batch_blocker(batch, &ready.collect(), pool.max_unavailable)
             }
             Gate::HoldsOnly(named) => {
                 let mut claims = local_claims(cx, &api.volumes().await?, name).await;

@@ -19,7 +19,7 @@ use crate::{Error, Result};
 pub(super) struct Guests<'a> {
     cx: &'a Context,
     distribution: &'a dyn Distribution,
-    way_out: OnceCell<()>,
+    egress: OnceCell<()>,
     /// The machines that are being built. Boot data may also be asked for again for one that runs.
     building: BTreeSet<String>,
     reached: UnboundedSender<Stage>,
@@ -39,14 +39,14 @@ impl<'a> Guests<'a> {
         Self {
             cx,
             distribution,
-            way_out: OnceCell::new(),
+            egress: OnceCell::new(),
             building,
             reached,
         }
     }
 
     /// Takes into the lock what the cloud has assigned, but for what only `except` is about.
-    fn take_in(&self, observed: &Observed, except: &str) -> Result<()> {
+    fn record_assigned(&self, observed: &Observed, except: &str) -> Result<()> {
         let (mut whole, lock) = (observed.clone(), self.cx.lock());
         let mut machines = std::mem::take(&mut whole.machines);
         machines.retain(|name, it| name != except && lock.observed.machines.get(name) != Some(it));
@@ -63,7 +63,7 @@ impl<'a> Guests<'a> {
     /// Returns once the lock's file has all that a machine's boot data is made from.
     async fn record(&self, name: &str, observed: &Observed) -> Result<()> {
         let cx = self.cx;
-        self.take_in(observed, name)?;
+        self.record_assigned(observed, name)?;
         let own = observed.machines.get(name);
         let login = cx.machine(name).map(|it| cx.wanted_login(&it)).ok();
         let (machine, assigned, is_built) =
@@ -120,8 +120,8 @@ impl providers::Guests for Guests<'_> {
     }
 
     async fn await_way_out(&self, observed: &Observed) -> providers::Result<()> {
-        self.take_in(observed, "").map_err(permanent)?;
-        self.way_out
+        self.record_assigned(observed, "").map_err(permanent)?;
+        self.egress
             .get_or_try_init(|| self.await_forwarding())
             .await
             .copied()

@@ -12,8 +12,8 @@ use crate::{Error, Result};
 
 impl Executor<'_> {
     /// Waits until a new node has registered and, as a control plane, serves and votes.
-    pub(super) async fn await_entry(self, node: &Machine) -> Result<()> {
-        let look = || async { Ok(verdict(self.ailment(node, false).await?)) };
+    pub(super) async fn await_join(self, node: &Machine) -> Result<()> {
+        let look = || async { Ok(verdict(self.health_problem(node, false).await?)) };
         let what = format!("{} to be part of the cluster", node.name);
         self.cx.waiter.until(&what, minutes(10), look).await
     }
@@ -27,18 +27,18 @@ impl Executor<'_> {
             let is_stale = *first.get_or_init(|| heartbeat.clone()) == heartbeat;
             // In this order, since an API server that passes may be one that is about to stop.
             let lag = self.control()?.lag(cx, node).await?;
-            let ailment = match lag {
-                None => self.ailment(node, ready).await?,
+            let health_problem = match lag {
+                None => self.health_problem(node, ready).await?,
                 lag => lag,
             };
             let silence = is_stale.then(|| "its kubelet has not reported since".to_owned());
-            Ok(verdict(ailment.or(silence)))
+            Ok(verdict(health_problem.or(silence)))
         };
         let what = format!("{} to be Ready again, so the roll stops here", node.name);
         cx.waiter.until(&what, cx.waiter.gate_limit, look).await
     }
 
-    async fn ailment(self, node: &Machine, ready: bool) -> Result<Option<String>> {
+    async fn health_problem(self, node: &Machine, ready: bool) -> Result<Option<String>> {
         let (cx, name) = (self.cx, node.name.as_str());
         let (api, object) = if node.is_control_plane() {
             let (api, members) = (Api::of(cx, node).await?, self.control()?.members(cx, node));
@@ -53,21 +53,21 @@ impl Executor<'_> {
         self.label(&api, name, object.as_ref()).await?;
         Ok(match object {
             None => Some("it has not registered".into()),
-            Some(object) if ready && !object.is_ready() => object.trouble(),
+            Some(object) if ready && !object.is_ready() => object.not_ready_reason(),
             Some(_) => None,
         })
     }
 
     /// What a node has to say for itself. One that does not answer says nothing.
-    pub(super) async fn last_words(self, name: &str) -> String {
+    pub(super) async fn log_tail(self, name: &str) -> String {
         let (Ok(control), Ok(node)) = (self.control(), self.cx.machine(name)) else {
             return String::new();
         };
-        let mut said = control.last_words(self.cx, &node).await.unwrap_or_default();
+        let mut said = control.log_tail(self.cx, &node).await.unwrap_or_default();
         if node.is_control_plane()
             && let Ok(api) = Api::probe(self.cx, None).await
         {
-            said += &api.words_of_components(name).await;
+            said += &api.component_log_tails(name).await;
         }
         said
     }
@@ -78,13 +78,13 @@ impl Executor<'_> {
         let ready = || async {
             let objects = Api::probe(cx, None).await?.nodes().await?;
             let trouble = |name: &String| match objects.get(name) {
-                Some(object) => object.trouble(),
+                Some(object) => object.not_ready_reason(),
                 None => Some(format!("{name} has not registered")),
             };
-            let troubles: Vec<_> = nodes.iter().filter_map(trouble).take(5).collect();
-            Ok(match troubles.is_empty() {
+            let unready_workloads: Vec<_> = nodes.iter().filter_map(trouble).take(5).collect();
+            Ok(match unready_workloads.is_empty() {
                 true => Poll::Done(()),
-                false => Poll::Pending(troubles.join("; ")),
+                false => Poll::Pending(unready_workloads.join("; ")),
             })
         };
         cx.step("waiting for the nodes to be Ready");
@@ -102,7 +102,7 @@ impl Executor<'_> {
                     let is_down =
                         |name: &&String| !objects.get(*name).is_some_and(|it| it.is_ready());
                     match nodes.iter().find(is_down) {
-                        Some(name) => self.last_words(name).await,
+                        Some(name) => self.log_tail(name).await,
                         None => String::new(),
                     }
                 };
@@ -113,6 +113,6 @@ impl Executor<'_> {
     }
 }
 
-fn verdict(objection: Option<String>) -> Poll<()> {
-    objection.map_or(Poll::Done(()), Poll::Pending)
+fn verdict(gate_blocker: Option<String>) -> Poll<()> {
+    gate_blocker.map_or(Poll::Done(()), Poll::Pending)
 }

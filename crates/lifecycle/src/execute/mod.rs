@@ -1,10 +1,10 @@
 //! Running a plan's steps, each once those that it waits for have ended. Nothing is decided here.
 
-mod chores;
 mod cloud;
 mod gates;
 mod guests;
 mod health;
+mod maintenance;
 mod progress;
 mod steps;
 

@@ -71,7 +71,7 @@ impl<'a> Progress<'a> {
         let cx = self.cx;
         if let Some(tracked) = self.tracked(place).filter(|it| it.started.is_none()) {
             tracked.started = Some(Instant::now());
-            cx.tell(Event::Started(tracked.change.clone()));
+            cx.emit(Event::Started(tracked.change.clone()));
         }
     }
 
@@ -95,7 +95,7 @@ impl<'a> Progress<'a> {
         if let (0, Some(started)) = (tracked.steps_left, tracked.started) {
             let change = tracked.change.clone();
             self.cx
-                .tell(Event::Finished(change.clone(), started.elapsed()));
+                .emit(Event::Finished(change.clone(), started.elapsed()));
             self.made.push(change);
         }
     }
@@ -103,7 +103,7 @@ impl<'a> Progress<'a> {
     pub(super) fn fail(&mut self, place: usize) {
         let cx = self.cx;
         if let Some(tracked) = self.tracked(place) {
-            cx.tell(Event::Failed(tracked.change.clone()));
+            cx.emit(Event::Failed(tracked.change.clone()));
         }
     }
 

@@ -10,7 +10,7 @@ use crate::kube::{Api, NodeObject, node_path};
 use crate::nodes::access;
 use crate::nodes::autoscaler;
 use crate::nodes::cloud_controller;
-use crate::nodes::marks::Marks;
+use crate::nodes::marks::LabelsAndTaints;
 use crate::nodes::openshift::{admission, bootstrap, ingress};
 use crate::nodes::rotation;
 use crate::nodes::{NodeControl, addons, manifests, upkeep};
@@ -32,7 +32,7 @@ impl<'a> Executor<'a> {
         }
         match Box::pin(self.operate(step)).await {
             Err(error) if starts_a_node(&step.operation) => {
-                Err(error.explained(self.last_words(name)).await)
+                Err(error.explained(self.log_tail(name)).await)
             }
             outcome => outcome,
         }
@@ -82,7 +82,7 @@ impl<'a> Executor<'a> {
             Operation::DeleteNode => self.delete_node(name).await,
             Operation::Reconfigure(drift) => self.reconfigure(&node()?, drift).await,
             Operation::Reboot | Operation::Patch | Operation::Renew => {
-                self.chore(&step.operation, &node()?).await
+                self.maintenance(&step.operation, &node()?).await
             }
             Operation::Refresh => {
                 let node = node()?;
@@ -110,7 +110,7 @@ impl<'a> Executor<'a> {
                     control.reconfigure_cluster(cx, api.server()).await?;
                     access::bind(cx, &api).await?;
                     rotation::delete_leftovers(cx, &api).await?;
-                    cloud_controller::introduce_nodes(cx, &api).await
+                    cloud_controller::taint_uninitialized_nodes(cx, &api).await
                 };
                 (cx.waiter
                     .retry("the cluster's own components", minutes(10), update))
@@ -171,7 +171,7 @@ impl<'a> Executor<'a> {
         self.persist(&node.name, "found the cluster", minutes(10), found)
             .await?;
         self.cx.note_founded()?;
-        self.await_entry(node).await?;
+        self.await_join(node).await?;
         let bind = || async { access::bind(self.cx, &*Api::of(self.cx, node).await?).await };
         self.persist(
             &node.name,
@@ -188,7 +188,7 @@ impl<'a> Executor<'a> {
             self.control()?.join(self.cx, node, via.server()).await
         };
         self.persist(&node.name, "join", minutes(10), join).await?;
-        self.await_entry(node).await
+        self.await_join(node).await
     }
 
     async fn restore(self, node: &Machine, others: &[String]) -> Result<()> {
@@ -234,7 +234,7 @@ impl<'a> Executor<'a> {
 
     async fn reset(self, node: &Machine) -> Result<()> {
         self.control()?.reset(self.cx, node).await?;
-        self.cx.dialer.hang_up(&node.name);
+        self.cx.dialer.drop_connection(&node.name);
         Ok(())
     }
 
@@ -307,7 +307,7 @@ impl<'a> Executor<'a> {
             .cx
             .cluster()
             .node(name)
-            .map(|it| Marks::of(self.cx, it));
+            .map(|it| LabelsAndTaints::of(self.cx, it));
         if let Some(correction) = marks.zip(object).and_then(|(it, node)| it.correction(node)) {
             api.merge(&node_path(name), &correction.patch).await?;
         }

@@ -49,7 +49,7 @@ pub(crate) struct Kube<'a> {
 
 /// By control plane.
 #[derive(Default)]
-struct Places(std::sync::Mutex<BTreeMap<String, Arc<Semaphore>>>);
+struct RequestLimits(std::sync::Mutex<BTreeMap<String, Arc<Semaphore>>>);
 
 struct Reply {
     status: StatusCode,
@@ -65,7 +65,7 @@ impl Context {
     /// The Kubernetes API of one control plane.
     pub(crate) fn kube(&self, server: &Machine) -> Result<Kube<'_>> {
         let places = Arc::clone(
-            locked(&self.shared::<Places>().0)
+            locked(&self.shared::<RequestLimits>().0)
                 .entry(server.name.clone())
                 .or_insert_with(|| Arc::new(Semaphore::new(REQUESTS_AT_ONCE))),
         );
@@ -304,7 +304,7 @@ impl Kube<'_> {
             }
             .boxed()
         };
-        let (first, later) = self.cx.whereabouts(&self.server);
+        let (first, later) = self.cx.candidate_addresses(&self.server);
         let attempts = [first].into_iter().chain(later).map(open);
         Ok(select_ok(attempts).await?.0)
     }

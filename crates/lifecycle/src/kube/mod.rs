@@ -5,9 +5,9 @@ mod claims;
 mod client;
 mod discovery;
 mod drain;
-mod mending;
 mod objects;
 mod pods;
+mod repair;
 mod workloads;
 
 pub(crate) use self::api::Api;

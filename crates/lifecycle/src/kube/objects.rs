@@ -136,7 +136,7 @@ impl NodeObject {
     }
 
     /// Why the node cannot take pods yet, if it cannot.
-    pub(crate) fn trouble(&self) -> Option<String> {
+    pub(crate) fn not_ready_reason(&self) -> Option<String> {
         let name = &self.metadata.name;
         if !self.is_ready() {
             let ready = self

@@ -29,31 +29,31 @@ impl Kube<'_> {
     }
 
     /// The logs' ends of those of a control plane's components that are not ready.
-    pub(crate) async fn words_of_components(&self, node: &str) -> String {
+    pub(crate) async fn component_log_tails(&self, node: &str) -> String {
         let mut said = String::new();
         for name in COMPONENTS.map(|name| format!("{name}-{node}")) {
             let pod = self.get(&format!("{SYSTEM_PODS}/{name}")).await;
             if pod.ok().flatten().is_some_and(|pod| !is_ready(&pod)) {
-                said += &self.words_of(&name).await;
+                said += &self.pod_log_tail(&name).await;
             }
         }
         said
     }
 
     /// The log's end of a Job's latest pod.
-    pub(crate) async fn words_of_job(&self, job: &str) -> String {
+    pub(crate) async fn job_log_tail(&self, job: &str) -> String {
         let selector = format!("batch.kubernetes.io/job-name={job}");
         let pods = self
             .list::<Pod>(SYSTEM_PODS, &[("labelSelector", &selector)])
             .await;
         let pods = pods.unwrap_or_default().into_iter().map(|pod| pod.metadata);
         match pods.max_by(|a, b| a.creation_timestamp.cmp(&b.creation_timestamp)) {
-            Some(latest) => self.words_of(&latest.name).await,
+            Some(latest) => self.pod_log_tail(&latest.name).await,
             None => String::new(),
         }
     }
 
-    async fn words_of(&self, pod: &str) -> String {
+    async fn pod_log_tail(&self, pod: &str) -> String {
         let log = self
             .text(&format!("{SYSTEM_PODS}/{pod}/log?tailLines=100"))
             .await;

@@ -120,7 +120,7 @@ impl Workload {
     }
 
     /// Whether it has passed its own deadline.
-    pub(crate) fn has_given_up(&self) -> bool {
+    pub(crate) fn has_exceeded_deadline(&self) -> bool {
         let mut conditions = self.status.conditions.iter();
         self.is_observed() && conditions.any(|it| it.reason == "ProgressDeadlineExceeded")
     }

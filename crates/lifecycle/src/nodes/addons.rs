@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ledger::Ledger;
+use super::install_record::InstallRecord;
 use super::manifests;
 use super::values::{self, HIDDEN, UNSET};
 use crate::kube::{Condition, Job, Kube, met, object_path};
@@ -17,7 +17,7 @@ use crate::reach::Context;
 use crate::wait::{Poll, minutes};
 use crate::{Error, Refusal, Result};
 
-pub(super) const LEDGER: Ledger = Ledger("keelwright-addons");
+pub(super) const LEDGER: InstallRecord = InstallRecord("keelwright-addons");
 
 /// An add-on as the cluster remembers it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -217,7 +217,7 @@ pub(crate) async fn install(
         let cause = format!(
             "`helm -n {} history {}` shows a failed release",
             addon.namespace, addon.name
-        ) + &api.words_of_job(&addon.job).await;
+        ) + &api.job_log_tail(&addon.job).await;
         return Err(Refusal::JobFailed {
             job: addon.job,
             cause,
@@ -266,12 +266,15 @@ pub(crate) async fn await_pods(cx: &Context, api: &Kube<'_>, can_run: bool) -> R
     for (name, mut entry) in read.await?.into_iter().filter(|(_, it)| it.starting) {
         let look = || async {
             let nodes = api.nodes().await?;
-            let down = nodes.values().filter(|it| it.trouble().is_some()).count();
+            let down = nodes
+                .values()
+                .filter(|it| it.not_ready_reason().is_some())
+                .count();
             let workloads = api.workloads_of(&name, &entry.namespace).await?;
             let lacking = workloads.iter().filter_map(|it| Some((it, it.lack(down)?)));
-            match lacking.max_by_key(|(it, _)| it.has_given_up()) {
+            match lacking.max_by_key(|(it, _)| it.has_exceeded_deadline()) {
                 None => Ok(Poll::Done(())),
-                Some((workload, cause)) if workload.has_given_up() => {
+                Some((workload, cause)) if workload.has_exceeded_deadline() => {
                     let (addon, namespace) = (name.clone(), entry.namespace.clone());
                     Err(Refusal::AddonNotReady {
                         addon,
@@ -410,7 +413,7 @@ async fn run_job(cx: &Context, api: &Kube<'_>, objects: &[Value], job: &str) -> 
         let conditions = job_conditions(api, &path).await?;
 
         if let Some(failure) = met(&conditions, "Failed") {
-            let cause = failure.message.clone() + &api.words_of_job(job).await;
+            let cause = failure.message.clone() + &api.job_log_tail(job).await;
             let job = job.to_owned();
             return Err(Refusal::JobFailed { job, cause }.into());
         }
@@ -421,7 +424,7 @@ async fn run_job(cx: &Context, api: &Kube<'_>, objects: &[Value], job: &str) -> 
     };
     let what = format!("the Job {job}");
     match cx.waiter.until(&what, minutes(15), finished).await {
-        Err(error) => Err(error.explained(api.words_of_job(job)).await),
+        Err(error) => Err(error.explained(api.job_log_tail(job)).await),
         done => done,
     }
 }

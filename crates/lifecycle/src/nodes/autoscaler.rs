@@ -123,8 +123,9 @@ pub(crate) fn ready<'a>(
     nodes: impl Iterator<Item = &'a NodeObject>,
     pool: &str,
 ) -> u32 {
-    let own = nodes
-        .filter(|it| cx.autoscaled_pool(&it.metadata.name) == Some(pool) && it.trouble().is_none());
+    let own = nodes.filter(|it| {
+        cx.autoscaled_pool(&it.metadata.name) == Some(pool) && it.not_ready_reason().is_none()
+    });
     own.count().try_into().unwrap_or(u32::MAX)
 }
 
@@ -136,7 +137,9 @@ pub(crate) async fn await_scale_up(cx: &Context, pool: &str) -> Result<()> {
         let api = Api::probe(cx, None).await?;
         let nodes = api.nodes().await?;
         // Not even the autoscaler runs before the user has installed a network plugin.
-        if cx.cluster().cni() == Cni::None && nodes.values().all(|it| it.trouble().is_some()) {
+        if cx.cluster().cni() == Cni::None
+            && nodes.values().all(|it| it.not_ready_reason().is_some())
+        {
             return Ok(Poll::Done(()));
         }
         let ready = ready(cx, nodes.values(), pool);

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::kube::{Kube, NodeObject, Taint, UNINITIALIZED, node_path};
 use crate::reach::Context;
 
-async fn overlooked(cx: &Context, api: &Kube<'_>) -> Result<Vec<NodeObject>> {
+async fn uninitialized_nodes(cx: &Context, api: &Kube<'_>) -> Result<Vec<NodeObject>> {
     if !cx.cluster().cloud_controller() {
         return Ok(Vec::new());
     }
@@ -30,14 +30,14 @@ pub(crate) async fn drift(cx: &Context, api: &Kube<'_>) -> Result<Option<Drift>>
         "Nodes that the cloud controller does not know",
         Effect::Live,
     );
-    Ok((!overlooked(cx, api).await?.is_empty()).then_some(drift))
+    Ok((!uninitialized_nodes(cx, api).await?.is_empty()).then_some(drift))
 }
 
 /// The taint keeps new pods away, so this comes after every drain and just before the add-ons.
-pub(crate) async fn introduce_nodes(cx: &Context, api: &Kube<'_>) -> Result<()> {
+pub(crate) async fn taint_uninitialized_nodes(cx: &Context, api: &Kube<'_>) -> Result<()> {
     for NodeObject {
         metadata, mut spec, ..
-    } in overlooked(cx, api).await?
+    } in uninitialized_nodes(cx, api).await?
     {
         if cx.lock().is_beyond_cloud_controller(&metadata.name) {
             let patch =

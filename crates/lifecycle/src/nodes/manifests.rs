@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::ledger::Ledger;
+use super::install_record::InstallRecord;
 use super::values::{Takes, explained};
 use crate::kube::Kube;
 use crate::reach::Context;
 use crate::wait::{GLANCE, Poll, minutes};
 use crate::{Error, Result};
 
-pub(super) const LEDGER: Ledger = Ledger("keelwright-manifests");
+pub(super) const LEDGER: InstallRecord = InstallRecord("keelwright-manifests");
 
 /// How deep differences are named: `spec.template.spec.containers`.
 const DEPTH: usize = 4;
@@ -99,7 +99,7 @@ pub(super) async fn observe(cx: &Context, api: Option<&Kube<'_>>) -> Result<Vec<
     let mut retired = Vec::from_iter(applied);
     retired.sort_by_key(|(_, it)| std::cmp::Reverse(it.place));
     for (name, entry) in retired {
-        let why = why_it_stays(cx, api, &entry).await?;
+        let why = reason_to_keep(cx, api, &entry).await?;
         addons.push(Addon {
             name,
             installed: Some((Release::default(), Installed::Current)),
@@ -169,7 +169,7 @@ fn differences<'a>(
 }
 
 /// Why an object that has left the file is only forgotten, if it is.
-async fn why_it_stays(
+async fn reason_to_keep(
     cx: &Context,
     api: &Kube<'_>,
     entry: &Applied,
@@ -201,7 +201,7 @@ async fn why_it_stays(
 /// The claims that go when an object is pruned.
 pub(crate) async fn claims(cx: &Context, api: &Kube<'_>, name: &str) -> Result<Vec<String>> {
     match recorded(cx, api).await?.get(name) {
-        Some(entry) if why_it_stays(cx, api, entry).await?.is_none() => {
+        Some(entry) if reason_to_keep(cx, api, entry).await?.is_none() => {
             api.claims_under(&entry.object).await
         }
         _ => Ok(Vec::new()),
@@ -253,7 +253,7 @@ pub(crate) async fn apply(cx: &Context, api: &Kube<'_>, name: &str) -> Result<()
 pub(crate) async fn prune(cx: &Context, api: &Kube<'_>, name: &str) -> Result<()> {
     if let Some(entry) = recorded(cx, api).await?.get(name) {
         let gone = || async {
-            if why_it_stays(cx, api, entry).await?.is_some() {
+            if reason_to_keep(cx, api, entry).await?.is_some() {
                 return Ok(Poll::Done(()));
             }
             let Some(path) = api.locate(&entry.object).await? else {

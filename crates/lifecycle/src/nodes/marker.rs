@@ -32,7 +32,7 @@ pub(crate) trait Marker: Serialize + DeserializeOwned {
         let Some(bytes) = host.read(Self::PATH).await? else {
             // A machine that we rebuilt may find its predecessor's files on a data volume.
             if !cx.owns(host.name()) && !cx.is_being_adopted(host.name()) {
-                refuse_a_strangers(host).await?;
+                refuse_foreign_node(host).await?;
             }
             return Ok(None);
         };
@@ -67,7 +67,7 @@ pub(crate) trait Marker: Serialize + DeserializeOwned {
     }
 }
 
-async fn refuse_a_strangers(host: &Host) -> Result<()> {
+async fn refuse_foreign_node(host: &Host) -> Result<()> {
     for sign in SIGNS_OF_A_CLUSTER {
         if host.holds(&["test", "-e", sign]).await? {
             return Err(Error::Foreign {

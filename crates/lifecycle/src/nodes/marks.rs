@@ -31,7 +31,7 @@ impl NodeObject {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Marks {
+pub(crate) struct LabelsAndTaints {
     labels: BTreeMap<String, String>,
     taints: Vec<Taint>,
     /// kubeadm keeps load balancers off a control plane, which is wrong where it takes workloads.
@@ -46,7 +46,7 @@ pub(crate) struct Correction {
     pub(crate) patch: Value,
 }
 
-impl Marks {
+impl LabelsAndTaints {
     /// What the file gives a node, and what follows from its role and place.
     pub(crate) fn of(cx: &Context, node: &Node) -> Self {
         let taint = |key: &str, value: &str, effect: &str| Taint {
@@ -199,13 +199,13 @@ mod tests {
         .unwrap()
     }
 
-    fn marks(label: &str) -> Marks {
+    fn marks(label: &str) -> LabelsAndTaints {
         let taint = Taint {
             key: "ours".into(),
             effect: "NoSchedule".into(),
             ..Taint::default()
         };
-        Marks {
+        LabelsAndTaints {
             labels: [("ours".into(), label.into())].into(),
             taints: vec![taint],
             takes_traffic: false,
@@ -229,7 +229,10 @@ mod tests {
 
     #[test]
     fn only_our_own_marks_are_removed() {
-        let patch = Marks::default().correction(&node()).unwrap().patch;
+        let patch = LabelsAndTaints::default()
+            .correction(&node())
+            .unwrap()
+            .patch;
         assert_eq!(patch["metadata"]["labels"], json!({"ours": null}));
         assert_eq!(
             patch["spec"]["taints"],
@@ -244,7 +247,7 @@ mod tests {
             .metadata
             .labels
             .insert(NO_LOAD_BALANCERS.into(), String::new());
-        let open = Marks {
+        let open = LabelsAndTaints {
             takes_traffic: true,
             ..marks("1")
         };

@@ -12,10 +12,10 @@ mod boot;
 pub(crate) mod cloud_controller;
 pub(crate) mod credentials;
 mod download;
+mod install_record;
 mod k3s;
 mod kube_vip;
 mod kubeadm;
-mod ledger;
 pub(crate) mod manifests;
 mod marker;
 pub(crate) mod marks;
@@ -114,7 +114,7 @@ pub(crate) trait Distribution: Send + Sync {
     }
 
     /// Refuses, by reading only, files that no node could be given.
-    fn vet(&self, _cx: &Context) -> Result<()> {
+    fn validate_files(&self, _cx: &Context) -> Result<()> {
         Ok(())
     }
 
@@ -186,7 +186,7 @@ pub(crate) trait NodeControl: Send + Sync {
     }
 
     /// The end of what a node's services have said, each part as `quote` gives it.
-    async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String>;
+    async fn log_tail(&self, cx: &Context, node: &Machine) -> Result<String>;
 
     /// The files of a node's certificates, kubeconfigs included.
     fn certificates(&self, _node: &Machine) -> Vec<String> {

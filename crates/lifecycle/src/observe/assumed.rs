@@ -9,7 +9,7 @@ impl Observer<'_> {
     /// Asks no machine and no Kubernetes. The nodes that the lock has seen run are taken to be well.
     pub(crate) async fn assume(&mut self) -> Result<World> {
         let (cluster, lock) = (self.cx.cluster(), self.cx.lock());
-        self.find_strangers().await?;
+        self.find_untracked().await?;
         let mut world = World {
             nodes: self.nodes(None).await?,
             ..World::default()

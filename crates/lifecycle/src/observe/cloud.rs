@@ -61,7 +61,7 @@ impl<'a> Cloud<'a> {
     ) -> Result<()> {
         if self.is_stale || self.needs != needs(self.cx, distribution, intent)? {
             // A list that lagged would have what this run has just made be made again.
-            self.engine.let_lists_catch_up().await?;
+            self.engine.await_consistent_lists().await?;
             *self = Self::survey(self.cx, self.engine, distribution, intent).await?;
         }
         Ok(())

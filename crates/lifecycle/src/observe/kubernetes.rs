@@ -12,7 +12,7 @@ use keelwright_planner::{
 use super::Observer;
 use crate::kube::{Api, NodeObject};
 use crate::nodes::autoscaler;
-use crate::nodes::marks::Marks;
+use crate::nodes::marks::LabelsAndTaints;
 use crate::nodes::openshift::{admission, ingress};
 use crate::reach::Machine;
 use crate::{Error, Result};
@@ -25,11 +25,11 @@ impl<'a> Observer<'a> {
     pub(super) async fn kubernetes(
         &self,
         world: &mut World,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Option<Api<'a>>> {
         let cx = self.cx;
         let read = || self.read(&world.nodes);
-        let (api, objects, members) = match cx.waiter.retry("the API", patience, read).await {
+        let (api, objects, members) = match cx.waiter.retry("the API", timeout, read).await {
             Ok(read) => read,
             Err(Error::TimedOut { last_seen, .. }) => {
                 for node in &mut world.nodes {
@@ -50,7 +50,7 @@ impl<'a> Observer<'a> {
         let listed: BTreeSet<_> = world.nodes.iter().map(|node| &node.name).collect();
         let named: BTreeSet<_> = objects.keys().chain(members.keys()).collect();
         let others = named.difference(&listed);
-        let others = others.map(|name| self.stranger(name, objects.get(*name), &members));
+        let others = others.map(|name| self.untracked(name, objects.get(*name), &members));
         let others = join_all(Vec::from_iter(others)).await;
         world.nodes.extend(others);
         let digests = match self.intent.goal {
@@ -83,7 +83,8 @@ impl<'a> Observer<'a> {
             }
             // On k3s a Node takes its etcd member with it, unless that is the only one.
             let may_go = node.is_wanted() && (node.member.is_absent() || members.len() == 1);
-            let is_inherited = may_go && object.is_some_and(|it| self.inheritance(it).is_some());
+            let is_inherited =
+                may_go && object.is_some_and(|it| self.stale_provider_id(it).is_some());
             if let (true, Observed::Present(state @ NodeState { joined: true, .. })) =
                 (is_inherited, &mut node.machine)
             {
@@ -157,7 +158,7 @@ impl<'a> Observer<'a> {
     }
 
     /// A Node or member for which the file, the lock and the cloud have no machine.
-    async fn stranger(&self, name: &str, object: Option<&NodeObject>, members: &Members) -> Node {
+    async fn untracked(&self, name: &str, object: Option<&NodeObject>, members: &Members) -> Node {
         if let Some(node) = self.autoscaled(name) {
             return node;
         }
@@ -215,7 +216,7 @@ impl<'a> Observer<'a> {
                 Role::Worker => MachineRole::Worker,
             };
             let name = node.name.clone();
-            self.cx.add_stranger(Machine {
+            self.cx.add_untracked(Machine {
                 name,
                 address,
                 role,
@@ -225,11 +226,14 @@ impl<'a> Observer<'a> {
 
     fn registration(&self, object: &NodeObject) -> Registration {
         let wanted = self.cx.cluster().node(&object.metadata.name);
-        let correction = wanted.and_then(|node| Marks::of(self.cx, node).correction(object));
+        let correction =
+            wanted.and_then(|node| LabelsAndTaints::of(self.cx, node).correction(object));
         let marks = correction.into_iter().flat_map(|it| it.reasons);
         Registration {
             readiness: object.readiness(),
-            trouble: self.inheritance(object).or_else(|| object.trouble()),
+            trouble: self
+                .stale_provider_id(object)
+                .or_else(|| object.not_ready_reason()),
             cordoned: object.is_cordoned_by_us(),
             marks: marks.collect(),
         }
@@ -237,7 +241,7 @@ impl<'a> Observer<'a> {
 
     /// A restored Node may name a machine that has since been rebuilt, and a cloud controller deletes
     /// such a Node as soon as it is not Ready.
-    fn inheritance(&self, object: &NodeObject) -> Option<String> {
+    fn stale_provider_id(&self, object: &NodeObject) -> Option<String> {
         let (name, known) = (&object.metadata.name, &object.spec.provider_id);
         let lock = self.cx.lock();
         let own = lock.observed.machines.get(name)?.provider_id.as_ref()?;

@@ -18,7 +18,7 @@ const AT_ONCE: usize = 128;
 
 impl Observer<'_> {
     /// Finds the addresses of machines that carry our mark and that the lock has never heard of.
-    pub(super) async fn find_strangers(&mut self) -> Result<()> {
+    pub(super) async fn find_untracked(&mut self) -> Result<()> {
         let (cx, machines) = (self.cx, self.cloud.survey.machines());
         let is_known = |name: &String| {
             self.known.contains(name)
@@ -39,7 +39,7 @@ impl Observer<'_> {
             let role = is_bastion.then_some(MachineRole::Bastion).or(trace.role);
             if let Some(&address) = trace.addresses.first() {
                 let (name, role) = (name.clone(), role.unwrap_or_default());
-                cx.add_stranger(Machine {
+                cx.add_untracked(Machine {
                     name,
                     address,
                     role,
@@ -192,8 +192,8 @@ impl Observer<'_> {
         if self.distribution.control().is_none() || is_gone {
             return Ok(Observed::Present(NodeState::default()));
         }
-        let patience = if is_awaited || is_fresh { BOOT } else { GLANCE };
-        match self.ask(machine, patience).await {
+        let timeout = if is_awaited || is_fresh { BOOT } else { GLANCE };
+        match self.ask(machine, timeout).await {
             Ok(state) => Ok(Observed::Present(state)),
             Err(Error::TimedOut { last_seen, .. }) if !is_awaited => {
                 Ok(Observed::Unknown(last_seen))
@@ -209,7 +209,7 @@ impl Observer<'_> {
         }
     }
 
-    pub(super) async fn ask(&self, machine: &Machine, patience: Duration) -> Result<NodeState> {
+    pub(super) async fn ask(&self, machine: &Machine, timeout: Duration) -> Result<NodeState> {
         let (cx, control) = (self.cx, self.distribution.control_to("look into machines")?);
         let inspect = || async {
             let mut state = control.inspect(cx, machine).await?;
@@ -222,7 +222,7 @@ impl Observer<'_> {
             "{} to answer; check that it runs, and that `access.allow` holds your address",
             machine.name
         );
-        cx.waiter.retry(&what, patience, inspect).await
+        cx.waiter.retry(&what, timeout, inspect).await
     }
 
     async fn host_drift(&self, machine: &Machine) -> Result<Vec<keelwright_planner::Drift>> {

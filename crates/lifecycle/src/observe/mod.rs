@@ -71,8 +71,8 @@ impl<'a> Observer<'a> {
     }
 
     /// The `awaited` machines must answer, and get the time that a boot takes. The API of a cluster
-    /// that exists gets `patience`.
-    pub(crate) async fn look(&mut self, awaited: &[String], patience: Duration) -> Result<World> {
+    /// that exists gets `timeout`.
+    pub(crate) async fn look(&mut self, awaited: &[String], timeout: Duration) -> Result<World> {
         let (cx, cluster) = (self.cx, self.cx.cluster());
         let destroys = self.intent.goal == Goal::Destroy;
         let control = self.distribution.control();
@@ -85,7 +85,7 @@ impl<'a> Observer<'a> {
             });
         }
         self.cloud.refresh(self.distribution, self.intent).await?;
-        self.find_strangers().await?;
+        self.find_untracked().await?;
         world.nodes = self.nodes(Some(awaited)).await?;
         if world.nodes.iter().any(Node::has_joined) {
             cx.note_founded()?;
@@ -104,10 +104,10 @@ impl<'a> Observer<'a> {
         }
 
         let api = match world.founded {
-            true => self.kubernetes(&mut world, patience).await?,
+            true => self.kubernetes(&mut world, timeout).await?,
             false => None,
         };
-        self.distribution.vet(cx)?;
+        self.distribution.validate_files(cx)?;
         world.bastion = self.bastion().await?;
         if let Some(control) = control {
             self.api_names(&mut world)?;
@@ -138,11 +138,11 @@ impl<'a> Observer<'a> {
         world.destroying = lock.destroying;
         world.restored = self.restored;
         world.refreshed = self.refreshed;
-        let chore = lock
-            .chore
+        let maintenance = lock
+            .maintenance
             .as_ref()
-            .filter(|it| Some(&it.command) == self.intent.goal.chore().as_ref());
-        world.attended = chore.map(|it| it.done.clone()).unwrap_or_default();
+            .filter(|it| Some(&it.command) == self.intent.goal.maintenance().as_ref());
+        world.attended = maintenance.map(|it| it.done.clone()).unwrap_or_default();
         world.secrets_are_plain = lock.encryption == Encryption::Off
             && cluster.distribution_kind().uses_ssh()
             && !is_encryption_the_users(cluster);
@@ -180,7 +180,7 @@ impl<'a> Observer<'a> {
             .map(|it| cx.machine(&it.name))
             .collect::<Result<_>>()?;
         let changes = self.cloud.survey.changes();
-        let is_at_rest = |node: &Node| {
+        let is_encryption_settled = |node: &Node| {
             (node.is_wanted() && node.has_joined())
                 && node.drift().iter().all(|it| it.cause != Cause::Kubernetes)
                 && changes
@@ -191,7 +191,7 @@ impl<'a> Observer<'a> {
         let may_begin = self.intent.goal == Goal::Apply
             && cx.secrets()?.rotation().is_none()
             && (before == Encryption::Begun || !cx.is_writing())
-            && servers.clone().all(is_at_rest);
+            && servers.clone().all(is_encryption_settled);
         let now = if !cx.lock().founded && servers.clone().all(Node::is_blank) {
             Encryption::On
         } else if joined.is_empty() {

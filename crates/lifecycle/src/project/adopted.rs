@@ -37,7 +37,7 @@ impl Store {
         disk::replace_durably(
             &path,
             [NOTICE, &text].concat().as_bytes(),
-            disk::Readers::Anyone,
+            disk::Visibility::Anyone,
         )
     }
 

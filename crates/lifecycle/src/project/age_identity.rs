@@ -44,7 +44,7 @@ impl AgeIdentity {
     }
 
     /// `sops` takes an SSH key only from a file, and fails on one among its age keys.
-    pub(super) fn lend_to(&self, sops: &mut Command) -> Result<()> {
+    pub(super) fn pass_to_sops(&self, sops: &mut Command) -> Result<()> {
         let text = self.text()?.expose();
         if !Identities::is_ssh_key(text.as_bytes()) {
             sops.env("SOPS_AGE_KEY", text);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use keelwright_pki::Recipients;
 use sha2::{Digest, Sha256};
 
-use super::disk::{self, Readers};
+use super::disk::{self, Visibility};
 use crate::{Error, Project, Result};
 
 /// From the description of the ConfigMap `kube-root-ca.crt`.
@@ -74,7 +74,7 @@ impl Backup {
             recipients => Some(Recipients::parse(recipients)?.encrypt(&self.0)?),
         };
         let bytes = encrypted.as_deref().unwrap_or(&self.0);
-        disk::create_durably(path, bytes, Readers::Owner).map(|()| bytes.len())
+        disk::create_durably(path, bytes, Visibility::Owner).map(|()| bytes.len())
     }
 
     /// etcd sends its database, in whole sectors, and then the database's SHA-256.

@@ -11,7 +11,7 @@ use keelwright_model::limits::FILE_BYTES;
 use crate::{Error, Refusal, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Readers {
+pub(crate) enum Visibility {
     Anyone,
     Owner,
 }
@@ -88,11 +88,11 @@ pub(crate) fn make_ignored_folder(folder: &Path) -> Result<()> {
     if ignore.exists() {
         return Ok(());
     }
-    replace(&ignore, b"*\n", Readers::Anyone)
+    replace(&ignore, b"*\n", Visibility::Anyone)
 }
 
 /// Replaces a file that cannot be made again: a crash or a full disk leaves the old one.
-pub(crate) fn replace_durably(path: &Path, bytes: &[u8], readers: Readers) -> Result<()> {
+pub(crate) fn replace_durably(path: &Path, bytes: &[u8], readers: Visibility) -> Result<()> {
     let path = &followed(path)?;
     let write = || {
         let sibling = sibling_with(path, bytes, readers)?;
@@ -104,7 +104,7 @@ pub(crate) fn replace_durably(path: &Path, bytes: &[u8], readers: Readers) -> Re
 }
 
 /// As `replace_durably`, but fails if the file exists.
-pub(crate) fn create_durably(path: &Path, bytes: &[u8], readers: Readers) -> Result<()> {
+pub(crate) fn create_durably(path: &Path, bytes: &[u8], readers: Visibility) -> Result<()> {
     let path = &followed(path)?;
     let write = || {
         let sibling = sibling_with(path, bytes, readers)?;
@@ -116,7 +116,7 @@ pub(crate) fn create_durably(path: &Path, bytes: &[u8], readers: Readers) -> Res
 }
 
 /// Replaces a file that can be made again, without waiting for the disk.
-pub(crate) fn replace(path: &Path, bytes: &[u8], readers: Readers) -> Result<()> {
+pub(crate) fn replace(path: &Path, bytes: &[u8], readers: Visibility) -> Result<()> {
     let path = &followed(path)?;
     let write = || {
         Ok(sibling_with(path, bytes, readers)?
@@ -129,11 +129,11 @@ pub(crate) fn replace(path: &Path, bytes: &[u8], readers: Readers) -> Result<()>
 fn sibling_with(
     path: &Path,
     bytes: &[u8],
-    readers: Readers,
+    readers: Visibility,
 ) -> io::Result<tempfile::NamedTempFile> {
     let folder = folder_of(path);
     fs::create_dir_all(folder)?;
-    let mode = if readers == Readers::Owner {
+    let mode = if readers == Visibility::Owner {
         0o600
     } else {
         0o644
@@ -171,8 +171,8 @@ mod tests {
     fn a_secret_replacing_a_readable_file_is_private() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("new/secret");
-        replace(&path, b"old", Readers::Anyone).unwrap();
-        replace_durably(&path, b"new", Readers::Owner).unwrap();
+        replace(&path, b"old", Visibility::Anyone).unwrap();
+        replace_durably(&path, b"new", Visibility::Owner).unwrap();
         assert_eq!(
             fs::metadata(&path).unwrap().permissions().mode() & 0o777,
             0o600
@@ -184,8 +184,8 @@ mod tests {
     fn creating_never_overwrites_and_leaves_no_litter() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("secret");
-        create_durably(&path, b"first", Readers::Owner).unwrap();
-        assert!(create_durably(&path, b"second", Readers::Owner).is_err());
+        create_durably(&path, b"first", Visibility::Owner).unwrap();
+        assert!(create_durably(&path, b"second", Visibility::Owner).is_err());
         assert_eq!(fs::read(&path).unwrap(), b"first");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }

@@ -10,9 +10,9 @@ use super::disk::failed;
 use crate::{Error, Refusal, Result};
 
 /// Keeps other processes of this checkout out until it is dropped, or its process dies.
-pub(crate) struct Exclusive(File);
+pub(crate) struct CheckoutLock(File);
 
-impl Exclusive {
+impl CheckoutLock {
     pub(super) fn take(path: &Path) -> Result<Self> {
         let opened = (File::options().read(true).append(true).create(true)).open(path);
         let file = opened.map_err(failed("write", path))?;

@@ -93,7 +93,7 @@ impl Project {
     }
 
     /// For secrets that a lock is about to vouch for.
-    pub(super) fn refuse_anothers_secrets(&self) -> Result<()> {
+    pub(super) fn refuse_foreign_secrets(&self) -> Result<()> {
         match self.store.secrets_owner()? {
             Some(owner) if owner != self.cluster.name() => {
                 let (name, otherwise) =

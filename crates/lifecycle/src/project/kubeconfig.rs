@@ -9,7 +9,7 @@ use keelwright_pki::{CertifiedKey, Secrets};
 use keelwright_render::{Endpoints, Inputs};
 use serde_json::Value;
 
-use super::disk::{self, Readers};
+use super::disk::{self, Visibility};
 use super::{Project, stored};
 use crate::{Error, Refusal, Result};
 use base64::prelude::*;
@@ -105,7 +105,7 @@ impl Project {
         let authorities = Vec::from_iter(authorities.map(|it| it.pem().trim_end()));
         let text = serde_saphyr::to_string(&merged(theirs, &ours, &authorities).map_err(refuse)?)
             .map_err(stored(file))?;
-        disk::replace_durably(file, text.as_bytes(), Readers::Owner)?;
+        disk::replace_durably(file, text.as_bytes(), Visibility::Owner)?;
         Ok(ours["current-context"]
             .as_str()
             .unwrap_or_default()

@@ -27,7 +27,7 @@ use self::addresses::{Found, Planned};
 use self::age_identity::AgeIdentity;
 pub use self::backup::Backup;
 pub(crate) use self::backup::signature;
-pub(crate) use self::exclusive::{Exclusive, held_by};
+pub(crate) use self::exclusive::{CheckoutLock, held_by};
 pub(crate) use self::identity::may_be_imported;
 pub use self::kubeconfig::Grant;
 pub use self::outputs::Rendered;

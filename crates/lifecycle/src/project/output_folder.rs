@@ -7,7 +7,7 @@ use std::path::{Component, Path};
 use keelwright_render::File;
 use sha2::{Digest, Sha256};
 
-use super::disk::{self, Readers};
+use super::disk::{self, Visibility};
 use super::store::{WORK_FOLDER, stored};
 use crate::Result;
 
@@ -20,7 +20,7 @@ pub(super) fn write(folder: &Path, cluster: &str, files: &[File]) -> Result<()> 
     let list = work.join(format!("{cluster}.rendered"));
     let record = |written: &Written| {
         let bytes = serde_json::to_vec(written).map_err(stored(&list))?;
-        disk::replace(&list, &bytes, Readers::Owner)
+        disk::replace(&list, &bytes, Visibility::Owner)
     };
     let entry = |file: &File| (file.path.clone(), BTreeSet::from([digest(&file.content)]));
     let wanted: Written = files.iter().map(entry).collect();
@@ -40,9 +40,9 @@ pub(super) fn write(folder: &Path, cluster: &str, files: &[File]) -> Result<()> 
     record(&meanwhile)?;
     for file in files {
         let readers = if file.secret {
-            Readers::Owner
+            Visibility::Owner
         } else {
-            Readers::Anyone
+            Visibility::Anyone
         };
         disk::replace(&folder.join(&file.path), &file.content, readers)?;
     }

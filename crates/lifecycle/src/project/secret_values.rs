@@ -78,7 +78,9 @@ impl Project {
         sops.args(["--decrypt", "--output-type", "json"])
             .arg(absolute);
         if let Some(identity) = &self.store.age_identity {
-            identity.lend_to(&mut sops).map_err(|it| it.to_string())?;
+            identity
+                .pass_to_sops(&mut sops)
+                .map_err(|it| it.to_string())?;
         }
         let output = sops.stdin(Stdio::null()).output();
         let output = output.map_err(|cause| format!("`sops` cannot be run: {cause}"))?;

@@ -19,7 +19,7 @@ impl Project {
             }
             (Some(secrets), Some(_)) => secrets,
             (Some(secrets), None) => {
-                self.refuse_anothers_secrets()?;
+                self.refuse_foreign_secrets()?;
                 secrets
             }
             (None, Some(_)) => {

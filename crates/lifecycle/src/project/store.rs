@@ -8,8 +8,8 @@ use keelwright_model::{Cluster, Problems, Source};
 use keelwright_netplan::Lock;
 use keelwright_pki::{Recipients, Secret, Secrets, is_encrypted};
 
-use super::Exclusive;
-use super::disk::{self, Readers, failed};
+use super::CheckoutLock;
+use super::disk::{self, Visibility, failed};
 use crate::{Error, Refusal, Result};
 
 pub(super) const WORK_FOLDER: &str = ".keelwright";
@@ -134,7 +134,7 @@ impl Store {
         disk::replace_durably(
             &path,
             lock.to_json().map_err(stored(&path))?.as_bytes(),
-            Readers::Anyone,
+            Visibility::Anyone,
         )
     }
 
@@ -254,9 +254,11 @@ impl Store {
         let (plain, encrypted) = (self.plain_path(), self.encrypted_path());
         if self.secrets_path(recipients) == plain {
             return match revision {
-                None => disk::create_durably(&plain, yaml.expose().as_bytes(), Readers::Owner),
+                None => disk::create_durably(&plain, yaml.expose().as_bytes(), Visibility::Owner),
                 Some(revision) if revision == secrets.revision() => Ok(()),
-                Some(_) => disk::replace_durably(&plain, yaml.expose().as_bytes(), Readers::Owner),
+                Some(_) => {
+                    disk::replace_durably(&plain, yaml.expose().as_bytes(), Visibility::Owner)
+                }
             };
         }
         match fs::read_link(&plain) {
@@ -308,7 +310,7 @@ impl Store {
             // Secrets that the operator could not open again would be as good as lost.
             self.decrypted(path, encrypted.clone())?;
         }
-        disk::replace_durably(path, &encrypted, Readers::Owner)
+        disk::replace_durably(path, &encrypted, Visibility::Owner)
     }
 
     /// The bytes of the file at `path`, decrypted if they are an age file.
@@ -338,8 +340,8 @@ impl Store {
         (path.exists() && git.status().ok()?.code() == Some(1)).then_some(path)
     }
 
-    pub(crate) fn exclusive(&self) -> Result<Exclusive> {
-        Exclusive::take(&self.work_folder()?.join(if self.rehearsal {
+    pub(crate) fn exclusive(&self) -> Result<CheckoutLock> {
+        CheckoutLock::take(&self.work_folder()?.join(if self.rehearsal {
             "rehearsal.running"
         } else {
             "running"

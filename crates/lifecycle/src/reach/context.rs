@@ -220,11 +220,11 @@ impl Context {
 
     /// A connection to a port of a machine, by whichever way the cluster is reached.
     pub(crate) async fn dial(&self, machine: &Machine, port: u16) -> Result<Stream> {
-        self.dial_at(machine, self.whereabouts(machine).0, port)
+        self.dial_at(machine, self.candidate_addresses(machine).0, port)
             .await
     }
 
-    /// The same, at one of its [`whereabouts`](Self::whereabouts).
+    /// The same, at one of its [`candidate_addresses`](Self::candidate_addresses).
     pub(crate) async fn dial_at(
         &self,
         machine: &Machine,
@@ -248,17 +248,17 @@ impl Context {
         }))
     }
 
-    pub(crate) fn tell(&self, event: Event) {
+    pub(crate) fn emit(&self, event: Event) {
         (self.listener)(event);
     }
 
     pub(crate) fn step(&self, text: impl Into<String>) {
-        self.tell(Event::Step(text.into()));
+        self.emit(Event::Step(text.into()));
     }
 
     pub(crate) fn warn(&self, code: WarningCode, text: impl Into<String>) {
         if !self.cluster().acknowledges(code) {
-            self.tell(Event::Warning(
+            self.emit(Event::Warning(
                 code.saying(self.project.redacted(&text.into())),
             ));
         }

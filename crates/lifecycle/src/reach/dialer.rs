@@ -1,4 +1,4 @@
-//! Connecting to machines: direct, or through a bastion or jump hosts. While the way in changes,
+//! Connecting to machines: direct, or through a bastion or jump hosts. While the access path changes,
 //! by either way.
 
 use std::collections::BTreeMap;
@@ -177,7 +177,7 @@ impl Dialer {
     }
 
     /// Drops the connection to one machine, and what its predecessor accepted.
-    pub(crate) fn hang_up(&self, machine: &str) {
+    pub(crate) fn drop_connection(&self, machine: &str) {
         locked(&self.connections).remove(machine);
         locked(&self.logins).remove(machine);
     }

@@ -23,7 +23,7 @@ pub(super) fn to_machine(
     let booting = (lock.generation(&machine.name)).saturating_add(pinned.is_some().into());
     let boot = cx.secrets()?.boot_host_key(&machine.name, booting)?.public;
     let listed = pinned.into_iter().chain([boot.as_str()]).map(public_key);
-    let lasting = lasting_keys(cx, machine).map(|key| Ok(key?.1));
+    let lasting = permanent_keys(cx, machine).map(|key| Ok(key?.1));
     Ok(Login {
         user: login.user.clone(),
         keys: vec![own_key(cx)?],
@@ -45,13 +45,13 @@ pub(super) fn to_rescue_system(cx: &Context) -> Result<Login> {
     })
 }
 
-/// The generation whose lasting host key the machine showed, unless it showed its boot key.
-pub(crate) fn lasting_generation(
+/// The generation whose permanent host key the machine showed, unless it showed its boot key.
+pub(crate) fn permanent_generation(
     cx: &Context,
     machine: &Machine,
     host: &Host,
 ) -> Result<Option<u32>> {
-    for candidate in lasting_keys(cx, machine) {
+    for candidate in permanent_keys(cx, machine) {
         let (generation, key) = candidate?;
         if host.ssh().showed(&key) {
             return Ok(Some(generation));
@@ -60,7 +60,7 @@ pub(crate) fn lasting_generation(
     Ok(None)
 }
 
-fn lasting_keys<'a>(
+fn permanent_keys<'a>(
     cx: &'a Context,
     machine: &'a Machine,
 ) -> impl Iterator<Item = Result<(u32, PublicKey)>> + 'a {

@@ -28,8 +28,8 @@ impl Machine {
 impl Context {
     /// A node or the dedicated bastion.
     pub(crate) fn machine(&self, name: &str) -> Result<Machine> {
-        if let Some(stranger) = locked(&self.strangers).get(name) {
-            return Ok(stranger.clone());
+        if let Some(untracked) = locked(&self.strangers).get(name) {
+            return Ok(untracked.clone());
         }
         let lock = self.lock();
         let found = lock.machines.get(name).and_then(|machine| {
@@ -51,7 +51,7 @@ impl Context {
     }
 
     /// Takes in a machine that the lock does not know as it is.
-    pub(crate) fn add_stranger(&self, machine: Machine) {
+    pub(crate) fn add_untracked(&self, machine: Machine) {
         locked(&self.strangers).insert(machine.name.clone(), machine);
     }
 
@@ -139,13 +139,13 @@ impl Context {
         locked(&self.existing_strangers).insert(machine.to_owned());
     }
 
-    /// The ways in: that of the file, and any other by which the cluster may have been built.
+    /// The access paths: that of the file, and any other by which the cluster may have been built.
     pub(super) fn routes(&self) -> Vec<Route> {
         let lock = self.lock();
         let has_bastion = (lock.observed.machines).contains_key(&self.cluster().bastion_name());
         let mut routes = vec![Route::of(self.cluster())];
         for route in
-            (lock.way_in.clone().into_iter()).chain(has_bastion.then_some(Route::Dedicated))
+            (lock.access_path.clone().into_iter()).chain(has_bastion.then_some(Route::Dedicated))
         {
             if !routes.contains(&route) {
                 routes.push(route);
@@ -191,7 +191,7 @@ impl Context {
 
     /// Where a machine is first found, and where it may have moved since. A Talos node gives up a
     /// leased `reachAt` for the address in its configuration.
-    pub(crate) fn whereabouts(&self, machine: &Machine) -> (IpAddr, Option<IpAddr>) {
+    pub(crate) fn candidate_addresses(&self, machine: &Machine) -> (IpAddr, Option<IpAddr>) {
         let first = self.reach_at(machine).unwrap_or(machine.address);
         let may_move = first != machine.address && !self.cluster().distribution_kind().uses_ssh();
         (first, may_move.then_some(machine.address))

@@ -20,6 +20,6 @@ pub(crate) use self::context::{Context, Listener, locked};
 pub(crate) use self::credentials::Credentials;
 pub(crate) use self::dialer::rescue;
 pub(crate) use self::host::Host;
-pub(crate) use self::login::lasting_generation;
+pub(crate) use self::login::permanent_generation;
 pub(crate) use self::machines::Machine;
 pub(crate) use self::tcp::Stream;

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use keelwright_model::{ExistingBastion, WayIn};
+use keelwright_model::{AccessPath, ExistingBastion};
 use russh::keys::{PrivateKey, PublicKey, load_secret_key};
 
 use super::known_hosts::{HostKeys, Listing};
@@ -37,7 +37,7 @@ pub(super) fn machine_target(
     let (ssh, (user, port)) = (cluster.existing_ssh(), cluster.ssh_login_on(platform));
     let names_user = ssh.user.is_some() || cluster.os().user.is_some();
     let names_port = ssh.port.is_some() || cluster.os().ssh_port.is_some();
-    let has_bastion = cluster.way_in() != WayIn::Private;
+    let has_bastion = cluster.access_path() != AccessPath::Private;
     let given = Given {
         host: &login.reach_at.unwrap_or(machine.address).to_string(),
         alias: Some(&machine.name),
@@ -146,7 +146,7 @@ fn login(cx: &Context, target: &Target, named: Option<&str>, known: HostKeys) ->
         match load_secret_key(&path, None) {
             Ok(key) => keys.push(Arc::new(key)),
             // The agent may hold the key that we cannot read, such as one with a passphrase.
-            Err(_) if socket.is_some() && path.is_file() => first.extend(public_half(&path)),
+            Err(_) if socket.is_some() && path.is_file() => first.extend(read_public_key(&path)),
             Err(error) if named.is_some() => {
                 let cause = error.to_string();
                 return Err(Refusal::SshKeyUnusable { path, cause }.into());
@@ -167,7 +167,7 @@ fn login(cx: &Context, target: &Target, named: Option<&str>, known: HostKeys) ->
 }
 
 /// Of a key file with a passphrase, or of a public key that stands for one in the agent.
-fn public_half(path: &Path) -> Option<PublicKey> {
+fn read_public_key(path: &Path) -> Option<PublicKey> {
     let text = std::fs::read_to_string(path).ok()?;
     let of_private = PrivateKey::from_openssh(&text).map(|key| key.public_key().clone());
     of_private.or(PublicKey::from_openssh(&text)).ok()

@@ -207,7 +207,7 @@ impl Ssh {
     }
 
     /// A hardened server allows fewer sessions, so each refusal lowers the number that we open.
-    async fn session_in_turn(&self) -> Result<(Channel<Msg>, SemaphorePermit<'_>)> {
+    async fn open_limited_session(&self) -> Result<(Channel<Msg>, SemaphorePermit<'_>)> {
         loop {
             let turn = self
                 .sessions
@@ -238,7 +238,7 @@ impl Ssh {
     }
 
     pub(crate) async fn execute(&self, command: &str, stdin: &[u8]) -> Result<Output> {
-        let (channel, _turn) = self.session_in_turn().await?;
+        let (channel, _turn) = self.open_limited_session().await?;
         let (mut replies, requests) = channel.split();
         let Requests(requests) = &Requests(Arc::new(requests));
         requests

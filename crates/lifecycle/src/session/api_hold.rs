@@ -43,9 +43,9 @@ impl<'a> ApiHold<'a> {
     pub(super) async fn take(&self, hold: &Hold) -> Result<Option<Hold>> {
         let Some(cx) = self.cx else { return Ok(None) };
         let is_founded = cx.lock().founded;
-        let patience = if is_founded { GLANCE } else { Duration::ZERO };
+        let timeout = if is_founded { GLANCE } else { Duration::ZERO };
         let claim = || self.claim(cx, hold, false);
-        match cx.waiter.retry("the API", patience, claim).await {
+        match cx.waiter.retry("the API", timeout, claim).await {
             Err(Error::TimedOut { last_seen, .. }) => {
                 if is_founded {
                     cx.warn(WarningCode::NotHeld, format!(

@@ -11,7 +11,7 @@ use super::Session;
 use super::api_hold::ApiHold;
 use super::machine_hold::MachineHold;
 use crate::Result;
-use crate::project::{Exclusive, held_by};
+use crate::project::{CheckoutLock, held_by};
 use crate::reach::Context;
 
 const WAIT_OR_UNLOCK: &str = "wait for that run; if it has died, run `keelwright unlock`";
@@ -43,7 +43,7 @@ impl Session {
     }
 
     /// Keeps out other runs in this checkout, which the hold cannot tell from this one.
-    pub(super) fn exclude_others(&self) -> Result<Exclusive> {
+    pub(super) fn exclude_others(&self) -> Result<CheckoutLock> {
         let exclusive = self.cx.project.store().exclusive()?;
         exclusive.sign(&self.own_hold());
         Ok(exclusive)

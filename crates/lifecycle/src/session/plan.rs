@@ -126,7 +126,7 @@ impl Session {
         }
         // Both end by forgetting what no list shows, and a killed run may have only just made it.
         if destroys || !cx.lock().addresses.as_plan().retired().is_empty() {
-            self.engine.let_lists_catch_up().await?;
+            self.engine.await_consistent_lists().await?;
         }
         let mut observer = Box::pin(self.observer(engine, &intent)).await?;
         let (world, plan) = Box::pin(self.decide(&mut observer, &intent.aim, &[], GLANCE)).await?;
@@ -241,7 +241,7 @@ impl Session {
         }
         let provider = self.cx.cluster().provider_kind();
         self.cx
-            .tell(Event::Reading(format!("the {provider} provider")));
+            .emit(Event::Reading(format!("the {provider} provider")));
         let mut observer = Observer::new(
             &self.cx,
             engine,
@@ -260,15 +260,15 @@ impl Session {
         observer: &mut Observer<'_>,
         aim: &planner::Intent,
         awaited: &[String],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(World, planner::Plan)> {
         self.cx
-            .tell(Event::Reading("the nodes and Kubernetes".to_owned()));
-        let mut world = Box::pin(observer.look(awaited, patience)).await;
+            .emit(Event::Reading("the nodes and Kubernetes".to_owned()));
+        let mut world = Box::pin(observer.look(awaited, timeout)).await;
         // An API server may answer, and then restart before it has been asked everything.
         for _ in 1..MOST_LOOKS {
             if world.as_ref().is_err_and(Error::is_transient) {
-                world = Box::pin(observer.look(awaited, patience)).await;
+                world = Box::pin(observer.look(awaited, timeout)).await;
             }
         }
         let mut world = world.map_err(|error| self.cx.project.redacted_error(error))?;
@@ -307,13 +307,13 @@ impl Session {
         let mut observer = self.observer(&self.engine, &approved.intent).await?;
         let mut changes = std::mem::take(&mut *locked(&self.made));
         let (mut awaited, mut done) = (Vec::new(), Vec::new());
-        let mut patience = if aim.goal == Goal::Restore {
+        let mut timeout = if aim.goal == Goal::Restore {
             GLANCE
         } else {
             minutes(1)
         };
         let plan = loop {
-            let (world, plan) = self.decide(&mut observer, aim, &awaited, patience).await?;
+            let (world, plan) = self.decide(&mut observer, aim, &awaited, timeout).await?;
             if let Some(step) = plan.beyond(&approved.approved, &world) {
                 let step = step.to_string();
                 let goes_on = aim.goal == Goal::Apply || world.restored;
@@ -328,7 +328,7 @@ impl Session {
                 self.begin(aim).await?;
             }
             let Some(first) = plan.lines().first().map(ToString::to_string) else {
-                if self.note_way_in(aim, &plan)? {
+                if self.record_access_path(aim, &plan)? {
                     observer.cloud.is_stale = true;
                     continue;
                 }
@@ -347,7 +347,7 @@ impl Session {
                 _ if aim.goal == Goal::Destroy => break plan,
                 _ => Vec::new(),
             };
-            patience = minutes(5);
+            timeout = minutes(5);
             done.push(plan.steps);
         };
         self.settle(aim, &plan)?;
@@ -364,14 +364,14 @@ impl Session {
         let destroys = aim.goal == Goal::Destroy;
         self.cx.update_lock(|lock| {
             lock.destroying = destroys;
-            if let Some(command) = aim.goal.chore() {
-                let unfinished = lock.chore.take().filter(|it| it.command == command);
-                lock.chore = unfinished.or(Some(keelwright_netplan::Chore {
+            if let Some(command) = aim.goal.maintenance() {
+                let unfinished = lock.maintenance.take().filter(|it| it.command == command);
+                lock.maintenance = unfinished.or(Some(keelwright_netplan::Maintenance {
                     command,
                     done: Default::default(),
                 }));
             }
-            lock.way_in.get_or_insert(Route::of(self.cx.cluster()));
+            lock.access_path.get_or_insert(Route::of(self.cx.cluster()));
         })?;
         if destroys {
             return Ok(());
@@ -379,8 +379,8 @@ impl Session {
         self.distribution.begin(&self.cx).await
     }
 
-    /// Gives up the old way in once all else is done, and says whether there was one.
-    fn note_way_in(&self, aim: &planner::Intent, plan: &planner::Plan) -> Result<bool> {
+    /// Gives up the old access path once all else is done, and says whether there was one.
+    fn record_access_path(&self, aim: &planner::Intent, plan: &planner::Plan) -> Result<bool> {
         let route = Route::of(self.cx.cluster());
         let is_whole = matches!(aim.goal, Goal::Apply | Goal::Restore)
             && aim.until == Stage::Cleanup
@@ -388,11 +388,11 @@ impl Session {
         let had_another = self
             .cx
             .lock()
-            .way_in
+            .access_path
             .as_ref()
             .is_some_and(|it| *it != route);
         if is_whole {
-            self.cx.update_lock(|lock| lock.way_in = Some(route))?;
+            self.cx.update_lock(|lock| lock.access_path = Some(route))?;
         }
         Ok(is_whole && had_another)
     }
@@ -403,9 +403,9 @@ impl Session {
             let changes = plan.blocked.clone();
             return Err(Refusal::Blocked { changes }.into());
         }
-        self.note_way_in(aim, plan)?;
+        self.record_access_path(aim, plan)?;
         // After other work, what an unfinished one has done says little.
-        self.cx.update_lock(|lock| lock.chore = None)?;
+        self.cx.update_lock(|lock| lock.maintenance = None)?;
         if aim.until < Stage::Cleanup
             || !matches!(aim.goal, Goal::Apply | Goal::Restore | Goal::Destroy)
         {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Intent, Plan, Session};
-use crate::project::disk::{self, Readers};
+use crate::project::disk::{self, Visibility};
 use crate::project::stored;
 use crate::{Change, Error, Refusal, Result, Step};
 
@@ -56,7 +56,7 @@ impl SavedPlan {
             Self::read(path)?;
         }
         let bytes = serde_json::to_vec_pretty(self).map_err(stored(path))?;
-        disk::replace(path, &bytes, Readers::Anyone)
+        disk::replace(path, &bytes, Visibility::Anyone)
     }
 }
 

@@ -61,11 +61,11 @@ impl Session {
             return Err(Refusal::NoShell { distribution }.into());
         }
         self.locate().await?;
-        self.cx.tell(crate::Event::Reading(node.to_owned()));
+        self.cx.emit(crate::Event::Reading(node.to_owned()));
         let host = self.cx.host(&machine).await?;
         let ssh = host.ssh();
         let (mut replies, requests) = ssh.session().await?.split();
-        self.cx.tell(crate::Event::Connected);
+        self.cx.emit(crate::Event::Connected);
         let start = async {
             if let Some(Terminal {
                 kind,

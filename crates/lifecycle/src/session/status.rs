@@ -138,7 +138,7 @@ impl Session {
         status.api_down = was_built && api.is_none();
         if was_built || api.is_some() {
             self.add_certificates(&secrets, &mut status).await;
-            pending = self.look_into_nodes(&mut status).await;
+            pending = self.inspect_nodes(&mut status).await;
             self.add_backup(api.as_deref(), &mut status).await;
         }
         if let Some(api) = api {
@@ -174,7 +174,7 @@ impl Session {
                 .extend(absent.map(|node| format!("{} has not registered", node.name)));
             status
                 .problems
-                .extend(objects.values().filter_map(NodeObject::trouble));
+                .extend(objects.values().filter_map(NodeObject::not_ready_reason));
             for pool in cx.cluster().pools() {
                 let ready = crate::nodes::autoscaler::ready(cx, objects.values(), &pool.name);
                 let lack = pool.autoscale.iter().filter(|it| ready < it.min);
@@ -257,7 +257,7 @@ impl Session {
     }
 
     /// Adds the certificates in the nodes' files, and returns which nodes await a reboot.
-    async fn look_into_nodes(&self, status: &mut Status) -> BTreeMap<String, bool> {
+    async fn inspect_nodes(&self, status: &mut Status) -> BTreeMap<String, bool> {
         let (cx, mut pending) = (&self.cx, BTreeMap::new());
         let Some(control) = self
             .distribution

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use installation::Installation;
 pub use node::{Node, NodePatch, NodeSettings, Pool};
-pub use reach::{API_PORT, ApiFront, WayIn};
+pub use reach::{API_PORT, AccessPath, ApiFront};
 
 use crate::{
     Access, Api, Attachment, AttachmentKind, Chart, ClusterSpec, Cni, Conventions, Distribution,

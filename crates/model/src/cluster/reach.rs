@@ -20,7 +20,7 @@ const EXAMPLE_RANGES: [&str; 5] = [
 
 /// The way by which Keelwright reaches nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WayIn<'a> {
+pub enum AccessPath<'a> {
     /// Straight to their private addresses: on a flat network, or with `access.internal`.
     Private,
     /// Straight to their public addresses, because their distribution cannot relay.
@@ -48,19 +48,21 @@ pub enum ApiFront<'a> {
 
 impl Cluster {
     /// The way by which Keelwright reaches nodes.
-    pub fn way_in(&self) -> WayIn<'_> {
+    pub fn access_path(&self) -> AccessPath<'_> {
         match &self.access().bastion {
-            Some(Bastion::Dedicated(bastion)) => WayIn::Dedicated(bastion),
-            Some(Bastion::Existing(bastion)) => WayIn::Existing(bastion),
-            None if self.access().internal || !self.provider_kind().is_cloud() => WayIn::Private,
-            None if self.distribution_kind().uses_ssh() => WayIn::ControlPlane,
-            None => WayIn::Public,
+            Some(Bastion::Dedicated(bastion)) => AccessPath::Dedicated(bastion),
+            Some(Bastion::Existing(bastion)) => AccessPath::Existing(bastion),
+            None if self.access().internal || !self.provider_kind().is_cloud() => {
+                AccessPath::Private
+            }
+            None if self.distribution_kind().uses_ssh() => AccessPath::ControlPlane,
+            None => AccessPath::Public,
         }
     }
 
     /// The machine of the bastion that is made with the cluster, if there is one.
     pub fn dedicated_bastion(&self) -> Option<Machine> {
-        let WayIn::Dedicated(bastion) = self.way_in() else {
+        let AccessPath::Dedicated(bastion) = self.access_path() else {
             return None;
         };
         Some(bastion.machine.inheriting(&self.default_machine()))
@@ -73,8 +75,8 @@ impl Cluster {
 
     /// Where a dedicated bastion stands.
     pub fn bastion_location(&self) -> &str {
-        match self.way_in() {
-            WayIn::Dedicated(DedicatedBastion {
+        match self.access_path() {
+            AccessPath::Dedicated(DedicatedBastion {
                 location: Some(location),
                 ..
             }) => location,
@@ -168,12 +170,12 @@ impl Cluster {
 
     /// Whether a node of this role has a public address unless the file says otherwise.
     pub(super) fn public_by_default(&self, role: Role) -> bool {
-        match self.way_in() {
+        match self.access_path() {
             _ if self.platform().needs_nat => true,
-            // Any control plane must be able to take over as the way in.
-            WayIn::ControlPlane => role == Role::ControlPlane,
-            WayIn::Public => self.conventions().setup != Setup::Installer,
-            WayIn::Private | WayIn::Dedicated(_) | WayIn::Existing(_) => false,
+            // Any control plane must be able to take over as the access path.
+            AccessPath::ControlPlane => role == Role::ControlPlane,
+            AccessPath::Public => self.conventions().setup != Setup::Installer,
+            AccessPath::Private | AccessPath::Dedicated(_) | AccessPath::Existing(_) => false,
         }
     }
 }

@@ -145,7 +145,7 @@ impl Cluster {
             let (key, value) = Node::EXISTING_LABEL;
             labels.insert(key.to_owned(), value.to_owned());
         }
-        // Nothing logs in to an autoscaled node, so it needs a public address only as its way out.
+        // Nothing logs in to an autoscaled node, so it needs a public address only as its egress.
         let is_public = match pool.autoscale {
             Some(_) => pool.platform.needs_nat,
             None => pool.platform.owns_machines && self.public_by_default(pool.role),

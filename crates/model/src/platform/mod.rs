@@ -30,7 +30,7 @@ pub struct Platform {
     pub links: Links,
     /// The MTU of its networks, if it decides that.
     pub mtu: Option<u16>,
-    /// Whether only a dedicated bastion can give a machine with no public address a way out.
+    /// Whether only a dedicated bastion can give a machine with no public address egress.
     pub needs_nat: bool,
     /// The name servers for a machine behind that bastion, which is told of none.
     pub nat_resolvers: &'static [IpAddr],

@@ -69,7 +69,7 @@ impl Cost {
     }
 
     /// How often such a file may be read before the reading gives up: twice for the largest.
-    pub(super) fn affordable_passes(self) -> usize {
+    pub(super) fn max_passes(self) -> usize {
         let by_values = limits::VALUES / self.values.max(1);
         let by_mappings = limits::MAPPINGS / self.mappings.max(1);
         let by_bytes = limits::FILE_BYTES / self.bytes.max(1);

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, Error, Unexpected, Visitor};
 
-use super::mistake::{Mistake, Repairs};
+use super::mistake::{ReadError, Recoveries};
 use super::tree::{Entry, Shape, Tree};
 use crate::InvalidValue;
 
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
     pub(super) tree: &'a Tree,
-    pub(super) repairs: &'a Repairs,
+    pub(super) repairs: &'a Recoveries,
 }
 
 impl<'a> Reader<'a> {
@@ -21,20 +21,20 @@ impl<'a> Reader<'a> {
         Self { tree, ..self }
     }
 
-    fn mismatch(self, expected: &str) -> Mistake {
+    fn mismatch(self, expected: &str) -> ReadError {
         let found = match &self.tree.shape {
             Shape::Scalar { text, .. } => Unexpected::Str(text),
             Shape::List(_) => Unexpected::Seq,
             Shape::Mapping(_) => Unexpected::Map,
         };
-        Mistake::invalid_type(found, &expected)
+        ReadError::invalid_type(found, &expected)
     }
 
-    fn text(self, expected: &str) -> Result<&'a str, Mistake> {
+    fn text(self, expected: &str) -> Result<&'a str, ReadError> {
         self.tree.text().ok_or_else(|| self.mismatch(expected))
     }
 
-    fn number<T: std::str::FromStr>(self, most: u32) -> Result<T, Mistake> {
+    fn number<T: std::str::FromStr>(self, most: u32) -> Result<T, ReadError> {
         let text = self.text("a number")?;
         let fix = || format!("write a whole number from 0 to {most}");
         text.parse()
@@ -46,7 +46,7 @@ impl<'a> Reader<'a> {
         entries.filter(move |entry| !self.repairs.skips_entry(entry))
     }
 
-    fn mapping<I>(self, entries: I) -> Result<Entries<'a, I>, Mistake> {
+    fn mapping<I>(self, entries: I) -> Result<Entries<'a, I>, ReadError> {
         if !matches!(self.tree.shape, Shape::Mapping(_)) && !self.tree.is_null() {
             return Err(self.mismatch("a mapping"));
         }
@@ -60,7 +60,7 @@ impl<'a> Reader<'a> {
 
 /// An untyped scalar is a number only if that keeps its meaning: `0644` is a file mode, but
 /// `1.30` is a version.
-fn visit_plain<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Mistake> {
+fn visit_plain<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, ReadError> {
     let radix = |prefix: &str, radix| u64::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
     let whole = radix("0x", 16).or(radix("0o", 8)).or(radix("0", 8));
     let is_exact = |number: &f64| number.is_finite() && format!("{number:?}") == text;
@@ -80,9 +80,9 @@ fn visit_plain<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value,
 }
 
 impl<'de> de::Deserializer<'de> for Reader<'_> {
-    type Error = Mistake;
+    type Error = ReadError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match &self.tree.shape {
             _ if self.tree.is_null() => visitor.visit_unit(),
             Shape::Scalar { text, plain: true } => visit_plain(text, visitor),
@@ -92,7 +92,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         }
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let text = self.text("`true` or `false`")?;
         match text.to_lowercase().as_str() {
             "true" | "yes" | "on" => visitor.visit_bool(true),
@@ -101,23 +101,23 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         }
     }
 
-    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_u16(self.number(u16::MAX.into())?)
     }
 
-    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_u32(self.number(u32::MAX)?)
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_str(self.text("a single value")?)
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let is_all_skipped =
             !self.tree.entries().is_empty() && self.live_entries().next().is_none();
         if self.tree.is_null() || is_all_skipped {
@@ -132,14 +132,14 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, Mistake> {
+    ) -> Result<V::Value, ReadError> {
         match self.tree.text() {
             Some(text) if !self.tree.is_null() => visitor.visit_str(text),
             _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let Shape::List(items) = &self.tree.shape else {
             return Err(self.mismatch("a list"));
         };
@@ -149,7 +149,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         })
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_map(self.mapping(self.live_entries())?)
     }
 
@@ -159,7 +159,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         _: &str,
         fields: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Mistake> {
+    ) -> Result<V::Value, ReadError> {
         let is_blank =
             |entry: &Entry| entry.value.is_null() && fields.contains(&self.repairs.name(entry));
         visitor.visit_map(self.mapping(self.live_entries().filter(|entry| !is_blank(entry)))?)
@@ -170,7 +170,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         _: &str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Mistake> {
+    ) -> Result<V::Value, ReadError> {
         let choices = || format!("exactly one of `{}`", variants.join("`, `"));
         if let Some(name) = self.tree.text() {
             return visitor.visit_enum(MapAccessDeserializer::new(NameAlone(name, self.repairs)));
@@ -185,7 +185,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
                 let fix = format!("keep {}, and indent its settings below it", choices());
                 let invalid =
                     InvalidValue::not_a("allowed beside the other key", extra.name(), fix);
-                Err(Mistake::from(invalid).in_key(extra, self.tree, self.repairs))
+                Err(ReadError::from(invalid).in_key(extra, self.tree, self.repairs))
             }
             ([], []) => Err(self.mismatch(&choices())),
         }
@@ -203,12 +203,12 @@ struct Items<'a> {
 }
 
 impl<'de> de::SeqAccess<'de> for Items<'_> {
-    type Error = Mistake;
+    type Error = ReadError;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Mistake> {
+    ) -> Result<Option<S::Value>, ReadError> {
         let repairs = self.list.repairs;
         let Some((index, item)) = self.items.find(|(_, item)| !repairs.skips_item(item)) else {
             return Ok(None);
@@ -227,23 +227,23 @@ struct Entries<'a, I> {
 }
 
 impl<'de, 'a, I: Iterator<Item = &'a Entry>> de::MapAccess<'de> for Entries<'a, I> {
-    type Error = Mistake;
+    type Error = ReadError;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Mistake> {
+    ) -> Result<Option<S::Value>, ReadError> {
         self.current = self.entries.next();
         let Some(entry) = self.current else {
             return Ok(None);
         };
         let Reader { tree, repairs } = self.mapping;
-        let key = seed.deserialize(StrDeserializer::<Mistake>::new(repairs.name(entry)));
+        let key = seed.deserialize(StrDeserializer::<ReadError>::new(repairs.name(entry)));
         key.map(Some)
             .map_err(|mistake| mistake.in_key(entry, tree, repairs))
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Mistake> {
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, ReadError> {
         let entry = self.current.ok_or_else(|| self.mapping.mismatch("a key"))?;
         let value = seed.deserialize(self.mapping.at(&entry.value));
         value.map_err(|mistake| mistake.in_value(entry))
@@ -251,19 +251,19 @@ impl<'de, 'a, I: Iterator<Item = &'a Entry>> de::MapAccess<'de> for Entries<'a, 
 }
 
 /// `provider: existing`, read as `provider: {existing: {}}`.
-struct NameAlone<'a>(&'a str, &'a Repairs);
+struct NameAlone<'a>(&'a str, &'a Recoveries);
 
 impl<'de> de::MapAccess<'de> for NameAlone<'_> {
-    type Error = Mistake;
+    type Error = ReadError;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Mistake> {
+    ) -> Result<Option<S::Value>, ReadError> {
         seed.deserialize(StrDeserializer::new(self.0)).map(Some)
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Mistake> {
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, ReadError> {
         seed.deserialize(Reader {
             tree: &Tree::null(),
             repairs: self.1,

@@ -12,13 +12,13 @@ use crate::{InvalidValue, KeyPath, Problem};
 
 /// The parts of a tree that earlier attempts found at fault, by where they start.
 #[derive(Default)]
-pub(super) struct Repairs {
+pub(super) struct Recoveries {
     skipped_entries: BTreeSet<usize>,
     skipped_items: BTreeSet<usize>,
     renamed: BTreeMap<usize, &'static str>,
 }
 
-impl Repairs {
+impl Recoveries {
     pub(super) fn name<'a>(&self, entry: &'a Entry) -> &'a str {
         let renamed = self.renamed.get(&entry.key.span.start);
         renamed.copied().unwrap_or(entry.name())
@@ -42,18 +42,18 @@ impl Repairs {
     }
 
     /// Returns whether another attempt can get further.
-    pub(super) fn learn(&mut self, mistake: &Mistake) -> bool {
+    pub(super) fn learn(&mut self, mistake: &ReadError) -> bool {
         match mistake.0.culprit {
-            Some((_, Repair::SkipEntry(start))) => self.skipped_entries.insert(start),
-            Some((_, Repair::SkipItem(start))) => self.skipped_items.insert(start),
-            Some((_, Repair::Rename(start, name))) => self.renamed.insert(start, name).is_none(),
+            Some((_, Recovery::SkipEntry(start))) => self.skipped_entries.insert(start),
+            Some((_, Recovery::SkipItem(start))) => self.skipped_items.insert(start),
+            Some((_, Recovery::Rename(start, name))) => self.renamed.insert(start, name).is_none(),
             None => false,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Repair {
+enum Recovery {
     SkipEntry(usize),
     SkipItem(usize),
     Rename(usize, &'static str),
@@ -62,17 +62,17 @@ enum Repair {
 /// The error of one attempt. It learns its place while it travels up the tree.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.invalid)]
-pub(super) struct Mistake(Box<Details>);
+pub(super) struct ReadError(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
     invalid: InvalidValue,
     meant: Option<&'static str>,
     steps_upward: Vec<Step>,
-    culprit: Option<(Span, Repair)>,
+    culprit: Option<(Span, Recovery)>,
 }
 
-impl From<InvalidValue> for Mistake {
+impl From<InvalidValue> for ReadError {
     fn from(invalid: InvalidValue) -> Self {
         Self(Box::new(Details {
             invalid,
@@ -83,15 +83,15 @@ impl From<InvalidValue> for Mistake {
     }
 }
 
-impl Mistake {
-    fn passing(mut self, step: Step, span: &Span, repair: Repair) -> Self {
+impl ReadError {
+    fn passing(mut self, step: Step, span: &Span, repair: Recovery) -> Self {
         self.0.steps_upward.push(step);
         self.0.culprit.get_or_insert((span.clone(), repair));
         self
     }
 
     /// A misspelt key is read as the right one from now on, unless that is there too.
-    pub(super) fn in_key(self, entry: &Entry, mapping: &Tree, repairs: &Repairs) -> Self {
+    pub(super) fn in_key(self, entry: &Entry, mapping: &Tree, repairs: &Recoveries) -> Self {
         let start = entry.key.span.start;
         let is_free = |name: &&str| {
             !mapping
@@ -100,22 +100,26 @@ impl Mistake {
                 .any(|other| repairs.name(other) == *name)
         };
         let repair = match self.0.meant.filter(is_free) {
-            Some(name) => Repair::Rename(start, name),
-            None => Repair::SkipEntry(start),
+            Some(name) => Recovery::Rename(start, name),
+            None => Recovery::SkipEntry(start),
         };
         self.passing(Step::Key(entry.name().into()), &entry.key.span, repair)
     }
 
     pub(super) fn in_value(self, entry: &Entry) -> Self {
         let step = Step::Key(entry.name().into());
-        self.passing(step, entry.focus(), Repair::SkipEntry(entry.key.span.start))
+        self.passing(
+            step,
+            entry.focus(),
+            Recovery::SkipEntry(entry.key.span.start),
+        )
     }
 
     pub(super) fn in_item(self, index: usize, item: &Tree) -> Self {
         self.passing(
             Step::Index(index),
             item.focus(),
-            Repair::SkipItem(item.span.start),
+            Recovery::SkipItem(item.span.start),
         )
     }
 
@@ -151,7 +155,7 @@ impl Mistake {
     }
 }
 
-impl serde::de::Error for Mistake {
+impl serde::de::Error for ReadError {
     fn custom<T: fmt::Display>(message: T) -> Self {
         let message = message.to_string();
         match message.rsplit_once(InvalidValue::SEPARATOR) {

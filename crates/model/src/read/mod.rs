@@ -9,7 +9,7 @@ mod de;
 mod merge;
 mod mistake;
 mod outside;
-mod slips;
+mod stray_characters;
 mod tree;
 
 use std::ops::Range;
@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 
 use self::cost::Cost;
 use self::de::Reader;
-use self::mistake::Repairs;
+use self::mistake::Recoveries;
 use self::tree::{Entry, Parsed, Shape, Span, Tree};
 use crate::problem::Step;
 use crate::{
@@ -125,7 +125,7 @@ impl Source {
                 fix,
             )]));
         }
-        let mut skipped = Repairs::default();
+        let mut skipped = Recoveries::default();
         let entries = self.root.iter().flat_map(|root| root.entries());
         entries
             .filter(|it| it.is_extension())
@@ -166,7 +166,7 @@ impl Source {
 
     /// Reads it as plain data, for files of other formats.
     pub fn value(&self) -> Result<serde_json::Value, Problems> {
-        match self.read(Repairs::default()) {
+        match self.read(Recoveries::default()) {
             (Some(value), problems, _) if problems.is_empty() => Ok(value),
             (_, problems, _) => Err(Problems(problems)),
         }
@@ -229,19 +229,19 @@ impl Source {
     }
 
     fn span(&self, problem: &Problem) -> Span {
-        let by_path = || Some(self.walk(&problem.path, &Repairs::default())?.1);
+        let by_path = || Some(self.walk(&problem.path, &Recoveries::default())?.1);
         problem.span.clone().or_else(by_path).unwrap_or_default()
     }
 
     fn read<T: DeserializeOwned>(
         &self,
-        mut repairs: Repairs,
-    ) -> (Option<T>, Vec<Problem>, Repairs) {
+        mut repairs: Recoveries,
+    ) -> (Option<T>, Vec<Problem>, Recoveries) {
         let mut problems = self.syntax.clone();
         let Some(tree) = &self.root else {
             return (None, problems, repairs);
         };
-        for _ in 0..self.cost.affordable_passes() {
+        for _ in 0..self.cost.max_passes() {
             let mistake = match T::deserialize(Reader {
                 tree,
                 repairs: &repairs,
@@ -277,13 +277,13 @@ impl Source {
 
     /// Points a problem of the repaired file at the file as written, or drops it if it only
     /// follows from a part that was left out.
-    fn as_written(&self, problem: Problem, repairs: &Repairs) -> Option<Problem> {
+    fn as_written(&self, problem: Problem, repairs: &Recoveries) -> Option<Problem> {
         let (path, _) = self.walk(&problem.path, repairs)?;
         Some(Problem { path, ..problem })
     }
 
     /// Follows a path through the repaired tree as far as it leads.
-    fn walk(&self, path: &KeyPath, repairs: &Repairs) -> Option<(KeyPath, Span)> {
+    fn walk(&self, path: &KeyPath, repairs: &Recoveries) -> Option<(KeyPath, Span)> {
         let mut tree = self.root.as_deref()?;
         let mut span = tree
             .entries()

@@ -7,13 +7,13 @@ use serde::de::{EnumAccess, Error, VariantAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::Source;
-use super::mistake::Repairs;
+use super::mistake::Recoveries;
 use crate::{Outside, OutsideSettings, Problem, Provider};
 
 /// The provider, and the mistakes in its block. Even a block that cannot be read gives a provider,
 /// against whose record the rest of the file is checked.
 pub(super) fn provider<S: OutsideSettings>(source: &Source) -> (Provider, Vec<Problem>) {
-    let (file, found, _) = source.read::<File<S>>(Repairs::default());
+    let (file, found, _) = source.read::<File<S>>(Recoveries::default());
     let mut mistakes: Vec<Problem> = Vec::new();
     for problem in found.into_iter().skip(source.syntax.len()) {
         // Leaving out a required key that is at fault makes it missing, and then all above it.

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet, HashSetExt};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, options};
 
 use super::cost::{self, Cost};
-use super::slips;
+use super::stray_characters;
 use crate::value::quoted;
 use crate::{Problem, limits};
 
@@ -182,7 +182,7 @@ fn syntax_problem(text: &str, error: &ScanError) -> Problem {
     if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
         return cost::too_deep(offset..offset);
     }
-    slips::behind_syntax_error(text, error.marker().line()).unwrap_or_else(|| {
+    stray_characters::behind_syntax_error(text, error.marker().line()).unwrap_or_else(|| {
         Problem::at(
             offset..offset,
             format!("this is not valid YAML: {}", error.info()),
@@ -226,7 +226,7 @@ impl Builder {
         // A stream is as a rule some vendor's, with prose in it that only looks like a slip.
         if plain
             && self.documents.is_none()
-            && let Some(problem) = slips::in_plain_scalar(text, &span)
+            && let Some(problem) = stray_characters::in_plain_scalar(text, &span)
         {
             return Err(problem);
         }

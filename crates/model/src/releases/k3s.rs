@@ -21,7 +21,7 @@ const BEGINS_ENCRYPTION: &[(u32, u32)] = &[(33, 10), (34, 6), (35, 3)];
 
 /// Each minor release that brings a new etcd, and the first one before it whose etcd that can take
 /// over from: 3.5.26 clears out the records of removed members, and 3.7 asks for 3.6.11.
-const STEPPING_STONES: [(u32, &str); 2] = [(34, "v1.33.7+k3s3"), (37, "v1.36.2+k3s1")];
+const INTERMEDIATE_VERSIONS: [(u32, &str); 2] = [(34, "v1.33.7+k3s3"), (37, "v1.36.2+k3s1")];
 
 /// The first patch of each minor release that has an option which not all listed ones have.
 fn added(option: &str) -> &'static [(u32, u32)] {
@@ -62,8 +62,8 @@ pub fn k3s_can_begin_encryption(version: &Version) -> bool {
 }
 
 /// The release that servers must run, or a later patch of it, on their way between these two.
-pub fn k3s_stepping_stone(from: &Version, to: &Version) -> Option<Version> {
-    STEPPING_STONES.iter().find_map(|(minor, stone)| {
+pub fn k3s_intermediate_version(from: &Version, to: &Version) -> Option<Version> {
+    INTERMEDIATE_VERSIONS.iter().find_map(|(minor, stone)| {
         let stone: Version = stone.parse().ok()?;
         (*from < stone && to.minor() >= *minor).then_some(stone)
     })

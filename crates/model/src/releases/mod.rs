@@ -8,7 +8,8 @@ mod support;
 pub mod talos;
 
 pub use self::k3s::{
-    k3s_can_apply_client_side, k3s_can_begin_encryption, k3s_loads_saved_keys, k3s_stepping_stone,
+    k3s_can_apply_client_side, k3s_can_begin_encryption, k3s_intermediate_version,
+    k3s_loads_saved_keys,
 };
 pub use self::support::past_end_of_life;
 pub(crate) use self::support::unknown;

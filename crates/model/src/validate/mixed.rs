@@ -1,7 +1,7 @@
 //! Pools of existing machines beside a provider's own.
 
 use super::findings::Findings;
-use crate::{Cluster, PlatformKey, Pool, Role, WayIn};
+use crate::{AccessPath, Cluster, PlatformKey, Pool, Role};
 
 pub(super) fn check(cluster: &Cluster, found: &mut Findings) {
     let mut has_vswitch = false;
@@ -56,7 +56,7 @@ fn on_a_vswitch(cluster: &Cluster, pool: &Pool, found: &mut Findings) {
                 "give the server another address",
             );
         }
-        if cluster.way_in() == WayIn::Public && node.reach_at.is_none() {
+        if cluster.access_path() == AccessPath::Public && node.reach_at.is_none() {
             found.error(
                 node.path.key("reachAt"),
                 "with no bastion, a Talos node is reached at its public address",

@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashMapExt};
 use super::findings::Findings;
 use crate::value::quoted;
 use crate::{
-    API_PORT, ApiFront, Cluster, KeyPath, Node, Port, Protocol, Role, Setup, WarningCode, WayIn,
+    API_PORT, AccessPath, ApiFront, Cluster, KeyPath, Node, Port, Protocol, Role, Setup,
+    WarningCode,
 };
 
 const LONGEST_HOST_NAME: usize = 63;
@@ -166,8 +167,9 @@ fn exposure(cluster: &Cluster, found: &mut Findings) {
 }
 
 fn public_addresses(cluster: &Cluster, found: &mut Findings) {
-    let way_in = cluster.way_in();
-    let lacks_nat = cluster.platform().needs_nat && !matches!(way_in, WayIn::Dedicated(_));
+    let access_path = cluster.access_path();
+    let lacks_nat =
+        cluster.platform().needs_nat && !matches!(access_path, AccessPath::Dedicated(_));
     let no_way_out = format!(
         "a {} server with no public address has no way out without a dedicated bastion",
         cluster.platform().title
@@ -178,16 +180,16 @@ fn public_addresses(cluster: &Cluster, found: &mut Findings) {
         .distinct_nodes()
         .filter(|node| !node.public_ip && node.platform.owns_machines)
     {
-        let (cause, fix) = match way_in {
+        let (cause, fix) = match access_path {
             _ if lacks_nat => (
                 no_way_out.as_str(),
                 "add `access.bastion.dedicated`, which does NAT, or remove `publicIp: false`",
             ),
-            WayIn::Public if is_talos && !node.is_template => (
+            AccessPath::Public if is_talos && !node.is_template => (
                 "a Talos node with no public address cannot be reached to be configured",
                 "add `access.bastion`, set `access.internal: true`, or remove `publicIp: false`",
             ),
-            WayIn::ControlPlane if !has_relay && node.is_control_plane() => (
+            AccessPath::ControlPlane if !has_relay && node.is_control_plane() => (
                 "with no bastion and no public control plane, there is no way in",
                 "add `access.bastion`, set `access.internal: true`, or remove `publicIp: false`",
             ),

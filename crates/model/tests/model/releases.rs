@@ -57,7 +57,7 @@ fn a_release_newer_than_the_table_is_a_warning() {
 
 #[test]
 fn k3s_passes_through_the_etcd_that_clears_out_removed_members() {
-    let stone = |from, to| releases::k3s_stepping_stone(&version(from), &version(to));
+    let stone = |from, to| releases::k3s_intermediate_version(&version(from), &version(to));
     for from in ["v1.33.6+k3s1", "v1.33.7+k3s1", "v1.32.13+k3s1"] {
         assert_eq!(stone(from, "v1.34.1+k3s1"), Some(version("v1.33.7+k3s3")));
         assert_eq!(stone(from, "v1.33.13+k3s1"), None);

@@ -1,4 +1,4 @@
-use keelwright_model::{ApiFront, Architecture, Installation, WayIn};
+use keelwright_model::{AccessPath, ApiFront, Architecture, Installation};
 use serde_json::json;
 
 use super::*;
@@ -86,7 +86,7 @@ fn on_azure_only_the_way_in_is_public() {
             .count()
     };
     let talos = AZURE.replace("kubeadm: {", "talos: {kubernetes: v1.34.3, ");
-    assert_eq!(valid(AZURE).way_in(), WayIn::ControlPlane);
+    assert_eq!(valid(AZURE).access_path(), AccessPath::ControlPlane);
     assert!(matches!(
         valid(AZURE).api_front(),
         ApiFront::LoadBalancer(_)

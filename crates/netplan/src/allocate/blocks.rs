@@ -8,14 +8,14 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 
-use super::ledger::Ledger;
+use super::allocator::Allocator;
 use super::sizes::Sizes;
 use crate::space::{Space, first_free};
 use crate::span::{Family, number};
 use crate::{BlockRequest, Conflict, Entry, Span};
 
 pub(super) fn place<'a>(
-    ledger: &mut Ledger<'a>,
+    allocator: &mut Allocator<'a>,
     within: Option<&'a str>,
     parent: IpNet,
     blocks: &'a [BlockRequest],
@@ -23,16 +23,16 @@ pub(super) fn place<'a>(
     let family = Family::of(parent.addr());
     let mut unpinned = Vec::new();
     for block in blocks {
-        if family.cidr_in(ledger.cidrs(Some(&block.name))).is_some() {
+        if family.cidr_in(allocator.cidrs(Some(&block.name))).is_some() {
             continue;
         }
         match family.cidr_in(&block.pins) {
-            Some(pin) => ledger.admit_block(within, &block.name, block.kind, pin),
-            None => unpinned.push((block, Sizes::of(block, parent, &ledger.network))),
+            Some(pin) => allocator.admit_block(within, &block.name, block.kind, pin),
+            None => unpinned.push((block, Sizes::of(block, parent, &allocator.network))),
         }
     }
 
-    let attempt = || Attempt::new(ledger, within, parent);
+    let attempt = || Attempt::new(allocator, within, parent);
     let mut outcome = attempt().in_order(&unpinned);
     let slack = unpinned
         .iter()
@@ -47,13 +47,13 @@ pub(super) fn place<'a>(
     }
 
     for (block, cidr) in outcome.placed {
-        ledger.admit_block(within, &block.name, block.kind, cidr);
+        allocator.admit_block(within, &block.name, block.kind, cidr);
     }
-    report_left_over(ledger, within, parent, &outcome.left_over);
+    report_left_over(allocator, within, parent, &outcome.left_over);
 }
 
 fn report_left_over<'a>(
-    ledger: &mut Ledger<'a>,
+    allocator: &mut Allocator<'a>,
     within: Option<&'a str>,
     parent: IpNet,
     left_over: &[LeftOver<'a>],
@@ -68,7 +68,7 @@ fn report_left_over<'a>(
     {
         match anchored_at {
             // Asking for the one place that it can have names what is in the way.
-            Some(cidr) => ledger.admit_block(within, &block.name, block.kind, *cidr),
+            Some(cidr) => allocator.admit_block(within, &block.name, block.kind, *cidr),
             None => homeless.push((block, *prefix)),
         }
     }
@@ -76,10 +76,10 @@ fn report_left_over<'a>(
         let sizes = homeless
             .iter()
             .map(|(_, prefix)| family.host_mask(*prefix).saturating_add(1));
-        ledger.conflicts.push(Conflict::NetworkFull {
-            parent: Entry::parent(ledger.name, within),
+        allocator.conflicts.push(Conflict::NetworkFull {
+            parent: Entry::parent(allocator.name, within),
             cidr: parent,
-            entry: Entry::block(ledger.name, &block.name),
+            entry: Entry::block(allocator.name, &block.name),
             prefix: *prefix,
             missing: sizes.fold(0, u128::saturating_add),
         });
@@ -98,9 +98,9 @@ struct Outcome<'a> {
     left_over: Vec<LeftOver<'a>>,
 }
 
-/// One try at placing the blocks, which leaves the ledger as it is.
+/// One try at placing the blocks, which leaves the allocator as it is.
 struct Attempt<'l, 'a> {
-    ledger: &'l Ledger<'a>,
+    allocator: &'l Allocator<'a>,
     within: Option<&'a str>,
     parent: IpNet,
     taken: Space<()>,
@@ -110,9 +110,9 @@ struct Attempt<'l, 'a> {
 }
 
 impl<'l, 'a> Attempt<'l, 'a> {
-    fn new(ledger: &'l Ledger<'a>, within: Option<&'a str>, parent: IpNet) -> Self {
+    fn new(allocator: &'l Allocator<'a>, within: Option<&'a str>, parent: IpNet) -> Self {
         Self {
-            ledger,
+            allocator,
             within,
             parent,
             taken: Space::default(),
@@ -205,6 +205,6 @@ impl<'l, 'a> Attempt<'l, 'a> {
     fn obstacle(&self, span: Span) -> Option<Span> {
         self.taken
             .overlap(span)
-            .or_else(|| Some(self.ledger.obstacle(self.within, span)?.0))
+            .or_else(|| Some(self.allocator.obstacle(self.within, span)?.0))
     }
 }

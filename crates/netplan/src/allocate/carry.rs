@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use super::ledger::Ledger;
+use super::allocator::Allocator;
 use super::wanted::Wanted;
 use crate::span::Family;
 use crate::{
@@ -25,54 +25,59 @@ pub(super) fn retire(network: &Network) -> Network {
     network
 }
 
-pub(super) fn carry_over<'a>(ledger: &mut Ledger<'a>, previous: &'a Network, wanted: &Wanted<'a>) {
-    carry_blocks(ledger, previous, wanted);
-    if ledger.conflicts.is_empty() {
-        carry_hosts(ledger, previous, wanted);
+pub(super) fn carry_over<'a>(
+    allocator: &mut Allocator<'a>,
+    previous: &'a Network,
+    wanted: &Wanted<'a>,
+) {
+    carry_blocks(allocator, previous, wanted);
+    if allocator.conflicts.is_empty() {
+        carry_hosts(allocator, previous, wanted);
     }
 }
 
-fn carry_blocks<'a>(ledger: &mut Ledger<'a>, previous: &'a Network, wanted: &Wanted<'a>) {
+fn carry_blocks<'a>(allocator: &mut Allocator<'a>, previous: &'a Network, wanted: &Wanted<'a>) {
     let occupied = LazyCell::new(|| previous.occupied_blocks());
 
     let mut outermost_first: Vec<(&String, &Block)> = previous.blocks.iter().collect();
     outermost_first.sort_by_cached_key(|(_, block)| depth(previous, block));
     for (name, block) in outermost_first {
         let within = block.within.as_deref();
-        if within.is_some() && ledger.cidrs(within).is_empty() && !ledger.conflicts.is_empty() {
+        if within.is_some() && allocator.cidrs(within).is_empty() && !allocator.conflicts.is_empty()
+        {
             continue;
         }
         let request = wanted.blocks.get(name.as_str());
         if let Some(conflict) =
-            request.and_then(|&(to, request)| block_move(ledger.name, block, to, request))
+            request.and_then(|&(to, request)| block_move(allocator.name, block, to, request))
         {
             // An empty block that is asked for elsewhere takes no address with it.
-            ledger
+            allocator
                 .conflicts
                 .extend(occupied.contains(name).then_some(conflict));
             continue;
         }
         let kind = request.map_or(block.kind, |(_, request)| request.kind);
         for cidr in &block.cidrs {
-            ledger.admit_block(within, name, kind, *cidr);
+            allocator.admit_block(within, name, kind, *cidr);
         }
-        if let Some(carried) = ledger.blocks.get_mut(name.as_str()) {
+        if let Some(carried) = allocator.blocks.get_mut(name.as_str()) {
             carried.retired = request.is_none();
         }
     }
 }
 
-fn carry_hosts<'a>(ledger: &mut Ledger<'a>, previous: &'a Network, wanted: &Wanted<'a>) {
+fn carry_hosts<'a>(allocator: &mut Allocator<'a>, previous: &'a Network, wanted: &Wanted<'a>) {
     for (name, host) in &previous.hosts {
         let request = wanted.hosts.get(name.as_str());
-        ledger
-            .conflicts
-            .extend(request.and_then(|&(to, request)| host_move(ledger.name, host, to, request)));
+        allocator.conflicts.extend(
+            request.and_then(|&(to, request)| host_move(allocator.name, host, to, request)),
+        );
         for address in &host.addresses {
-            ledger.admit_host(host.within.as_deref(), name, *address);
+            allocator.admit_host(host.within.as_deref(), name, *address);
         }
         if request.is_none()
-            && let Some(carried) = ledger.hosts.get_mut(name.as_str())
+            && let Some(carried) = allocator.hosts.get_mut(name.as_str())
         {
             carried.retired = true;
         }

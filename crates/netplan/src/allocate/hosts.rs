@@ -4,13 +4,13 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::ledger::Ledger;
+use super::allocator::Allocator;
 use crate::space::first_free;
 use crate::span::{Family, number};
 use crate::{Conflict, Entry, HostRequest, Span};
 
 pub(super) fn place<'a>(
-    ledger: &mut Ledger<'a>,
+    allocator: &mut Allocator<'a>,
     within: Option<&'a str>,
     subnet: IpNet,
     hosts: &'a [HostRequest],
@@ -19,21 +19,21 @@ pub(super) fn place<'a>(
     let family = Family::of(subnet.addr());
     let mut unpinned = Vec::new();
     for host in hosts {
-        let held = ledger
+        let held = allocator
             .hosts
             .get(host.name.as_str())
             .map_or(&[][..], |host| &host.addresses);
         if family.address_in(held).is_some() {
             continue;
         }
-        let preferred = ipv4_offset(ledger.cidrs(within), held).or(host.preferred);
+        let preferred = ipv4_offset(allocator.cidrs(within), held).or(host.preferred);
         match family.address_in(&host.pins) {
-            Some(pin) => ledger.admit_host(within, &host.name, pin),
+            Some(pin) => allocator.admit_host(within, &host.name, pin),
             None => unpinned.push((host.name.as_str(), preferred)),
         }
     }
 
-    let usable = ledger.network.rules.usable(subnet);
+    let usable = allocator.network.rules.usable(subnet);
     let at = |offset: u128| {
         let address = family.address(number(subnet.network()).saturating_add(offset));
         usable.map(|usable| address.clamp(usable.first(), usable.last()))
@@ -41,8 +41,8 @@ pub(super) fn place<'a>(
     unpinned.retain(|&(name, preferred)| {
         let free = preferred
             .and_then(at)
-            .filter(|address| ledger.host_obstacle(within, (*address).into()).is_none());
-        free.map(|address| ledger.admit_host(within, name, address))
+            .filter(|address| allocator.host_obstacle(within, (*address).into()).is_none());
+        free.map(|address| allocator.admit_host(within, name, address))
             .is_none()
     });
 
@@ -52,11 +52,11 @@ pub(super) fn place<'a>(
             .zip(usable)
             .and_then(|(from, usable)| Span::new(from, usable.last()).ok());
         while let (Some(&name), Some(span)) = (waiting.peek(), rest) {
-            let obstacle = |span| ledger.host_obstacle(within, span).map(|(held, _)| held);
+            let obstacle = |span| allocator.host_obstacle(within, span).map(|(held, _)| held);
             let Some(free) = first_free(span, family.bits(), obstacle) else {
                 break;
             };
-            ledger.admit_host(within, name, free.addr());
+            allocator.admit_host(within, name, free.addr());
             waiting.next();
             rest = span.after(free.addr());
         }
@@ -64,9 +64,9 @@ pub(super) fn place<'a>(
 
     let missing = waiting.count();
     if missing > 0 {
-        let (capacity, retired) = ledger.count_hosts(within, family);
-        let entry = Entry::parent(ledger.name, within);
-        ledger.conflicts.push(Conflict::SubnetFull {
+        let (capacity, retired) = allocator.count_hosts(within, family);
+        let entry = Entry::parent(allocator.name, within);
+        allocator.conflicts.push(Conflict::SubnetFull {
             subnet: entry,
             cidr: subnet,
             capacity,

@@ -1,9 +1,9 @@
 //! The allocator. It starts from all that the previous plan holds, and only ever adds to it.
 
+mod allocator;
 mod blocks;
 mod carry;
 mod hosts;
-mod ledger;
 mod sizes;
 mod wanted;
 
@@ -13,7 +13,7 @@ use crate::plan::first_host;
 use crate::request::Contents;
 use crate::space::Space;
 use crate::{Conflict, Entry, Gateway, Network, NetworkRequest, Plan, Refusal, Request, Span};
-use ledger::Ledger;
+use allocator::Allocator;
 use wanted::Wanted;
 
 impl Request {
@@ -57,12 +57,12 @@ impl Request {
 
 fn plan_network(request: &NetworkRequest, previous: &Network) -> Result<Network, Vec<Conflict>> {
     let wanted = Wanted::of(request)?;
-    let mut ledger = Ledger::new(&request.name, empty_network(request), wanted.hosts.len());
-    carry::carry_over(&mut ledger, previous, &wanted);
-    if ledger.conflicts.is_empty() {
-        fill(&mut ledger, None, &request.contents, 0);
+    let mut allocator = Allocator::new(&request.name, empty_network(request), wanted.hosts.len());
+    carry::carry_over(&mut allocator, previous, &wanted);
+    if allocator.conflicts.is_empty() {
+        fill(&mut allocator, None, &request.contents, 0);
     }
-    ledger.close()
+    allocator.close()
 }
 
 fn empty_network(request: &NetworkRequest) -> Network {
@@ -92,22 +92,27 @@ fn empty_network(request: &NetworkRequest) -> Network {
 
 /// Places what is new in a block, and then in each block inside it.
 fn fill<'a>(
-    ledger: &mut Ledger<'a>,
+    allocator: &mut Allocator<'a>,
     within: Option<&'a str>,
     contents: &'a Contents,
     first_host: u128,
 ) {
-    for cidr in ledger.cidrs(within).to_vec() {
+    for cidr in allocator.cidrs(within).to_vec() {
         match contents {
-            Contents::Hosts(hosts) => hosts::place(ledger, within, cidr, hosts, first_host),
-            Contents::Blocks(blocks) => blocks::place(ledger, within, cidr, blocks),
+            Contents::Hosts(hosts) => hosts::place(allocator, within, cidr, hosts, first_host),
+            Contents::Blocks(blocks) => blocks::place(allocator, within, cidr, blocks),
         }
     }
     if let Contents::Blocks(blocks) = contents {
         for block in blocks {
             // What lies in a block that found no place would only repeat that conflict.
-            if ledger.cidrs(Some(&block.name)).len() == ledger.cidrs(within).len() {
-                fill(ledger, Some(&block.name), &block.contents, block.first_host);
+            if allocator.cidrs(Some(&block.name)).len() == allocator.cidrs(within).len() {
+                fill(
+                    allocator,
+                    Some(&block.name),
+                    &block.contents,
+                    block.first_host,
+                );
             }
         }
     }

@@ -40,8 +40,8 @@ pub struct Lock {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub earlier_lives: usize,
     /// A reboot, patching or renewal that has begun and not ended.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub chore: Option<Chore>,
+    #[serde(rename = "chore", default, skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Maintenance>,
 
     /// The autoscaled pools whose evicted pods wait for a node. Each has the time of the newest pod
     /// that had none before, by the API's clock, or nothing.
@@ -73,8 +73,8 @@ pub struct Lock {
     #[serde(default, skip_serializing_if = "Encryption::is_off")]
     pub encryption: Encryption,
     /// The way by which the cluster was last reached.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub way_in: Option<Route>,
+    #[serde(rename = "wayIn", default, skip_serializing_if = "Option::is_none")]
+    pub access_path: Option<Route>,
     /// Defaults that were resolved once. Each writer gives its keys a prefix of its own.
     #[serde(
         default,
@@ -99,7 +99,7 @@ pub struct Lock {
 /// A command that visits each machine once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Chore {
+pub struct Maintenance {
     /// Such as `reboot web`.
     pub command: String,
     /// The machines that it is done with.
@@ -228,7 +228,7 @@ impl Lock {
             secrets_fingerprint: None,
             secrets_revision: 0,
             earlier_lives: 0,
-            chore: None,
+            maintenance: None,
             evicted_after: BTreeMap::new(),
             ssh_public_key: None,
             adoption: None,
@@ -238,7 +238,7 @@ impl Lock {
             destroying: false,
             families_unconfirmed: false,
             encryption: Encryption::On,
-            way_in: None,
+            access_path: None,
             resolved: BTreeMap::new(),
             addresses: AddressPlan::default(),
             machines: BTreeMap::new(),
@@ -261,7 +261,7 @@ impl Lock {
             secrets_fingerprint: self.secrets_fingerprint.clone(),
             secrets_revision: self.secrets_revision,
             earlier_lives: self.earlier_lives,
-            chore: self.chore.clone(),
+            maintenance: self.maintenance.clone(),
             evicted_after: self.evicted_after.clone(),
             ssh_public_key: self.ssh_public_key.clone(),
             adoption: self.adoption.clone(),
@@ -271,7 +271,7 @@ impl Lock {
             destroying: self.destroying,
             families_unconfirmed: self.families_unconfirmed,
             encryption: self.encryption,
-            way_in: self.way_in.clone(),
+            access_path: self.access_path.clone(),
             resolved: self.resolved.clone(),
             addresses,
             machines,

@@ -23,7 +23,7 @@ pub use adoption::Adoption;
 pub use id::{ClusterId, ClusterIdError, Mac};
 pub use identity::{Identity, Mismatch};
 pub use layout::segments::SEGMENT_MEMBERS;
-pub use lock::{Chore, Encryption, FormerBoot, Lock, Machine, MachineRole};
+pub use lock::{Encryption, FormerBoot, Lock, Machine, MachineRole, Maintenance};
 pub use names::PRIMARY_NETWORK;
 pub use node_group::NodeGroups;
 pub use observed::{Observed, ObservedMachine};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use keelwright_model::{Cluster, Node, Problem, Problems};
 
-use super::ranges::{Ranges, Unfit};
+use super::ranges::{RangeConflicts, Ranges};
 use super::{AddressPlan, Lock, Machine, MachineRole, families, layout, problems};
 use crate::Refusal;
 
@@ -31,7 +31,7 @@ pub fn plan(cluster: &Cluster, previous: &Lock) -> Result<Lock, PlanError> {
 }
 
 pub(super) enum Obstacle {
-    Ranges(Unfit),
+    Ranges(RangeConflicts),
     Addresses(Refusal),
 }
 
@@ -49,7 +49,7 @@ impl Obstacle {
 pub(super) fn attempt(cluster: &Cluster, previous: &Lock) -> Result<Lock, Obstacle> {
     let ranges = Ranges::choose(cluster, &previous.addresses).map_err(Obstacle::Ranges)?;
     if let Some(problem) = families::refuse_change(&ranges, previous) {
-        return Err(Obstacle::Ranges(Unfit {
+        return Err(Obstacle::Ranges(RangeConflicts {
             problems: vec![problem],
             contradicted: Vec::new(),
         }));
@@ -59,7 +59,7 @@ pub(super) fn attempt(cluster: &Cluster, previous: &Lock) -> Result<Lock, Obstac
     let addresses = AddressPlan(request.plan(&kept).map_err(Obstacle::Addresses)?);
     let problems = layout::outgrown(cluster, &addresses);
     if !problems.is_empty() {
-        return Err(Obstacle::Ranges(Unfit {
+        return Err(Obstacle::Ranges(RangeConflicts {
             problems,
             contradicted: Vec::new(),
         }));

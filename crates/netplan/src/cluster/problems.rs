@@ -36,7 +36,7 @@ fn fix(cluster: &Cluster, conflict: &Conflict) -> String {
         Conflict::Taken { entry, holder, .. } if borrow_one_subnet(cluster, entry, holder) => {
             "give each pool that borrows this subnet a part of it, such as one half".into()
         }
-        // No command runs on a refused file, so each way out starts with an edit.
+        // No command runs on a refused file, so each egress starts with an edit.
         Conflict::Taken { entry, holder, retired: true, .. } => match (node(entry), node(holder)) {
             (Some(new), Some(old)) if cluster.node(old).is_none() => format!("a node cannot be renamed in place: call it {old} again; or take {new} out of the file, run `keelwright apply`, which removes {old}, and then add {new}"),
             _ => format!("choose another, or {RELEASE}"),

@@ -20,7 +20,7 @@ pub(super) struct Ranges {
     pub(super) services: Vec<IpNet>,
 }
 
-pub(super) struct Unfit {
+pub(super) struct RangeConflicts {
     pub(super) problems: Vec<Problem>,
     /// The lock's ranges that the file moves or overlaps, as opposed to outgrowing them.
     pub(super) contradicted: Vec<Purpose>,
@@ -38,7 +38,7 @@ struct Refused {
     cause: String,
 }
 
-struct Chooser<'a> {
+struct RangeAllocator<'a> {
     cluster: &'a Cluster,
     previous: &'a AddressPlan,
     claims: Vec<Claim>,
@@ -48,9 +48,12 @@ struct Chooser<'a> {
 }
 
 impl Ranges {
-    pub(super) fn choose(cluster: &Cluster, previous: &AddressPlan) -> Result<Self, Unfit> {
+    pub(super) fn choose(
+        cluster: &Cluster,
+        previous: &AddressPlan,
+    ) -> Result<Self, RangeConflicts> {
         let nodes = node_ranges(cluster, previous);
-        let mut chooser = Chooser {
+        let mut chooser = RangeAllocator {
             cluster,
             previous,
             claims: Vec::new(),
@@ -106,7 +109,7 @@ impl Ranges {
                 services,
             })
         } else {
-            Err(Unfit {
+            Err(RangeConflicts {
                 problems: chooser.problems,
                 contradicted: chooser.contradicted,
             })
@@ -176,7 +179,7 @@ fn next_free(usual: IpNet, prefix: u8, obstacle: impl Fn(Span) -> Option<Span>) 
         .find_map(|span| first_free(span, prefix, &obstacle))
 }
 
-impl Chooser<'_> {
+impl RangeAllocator<'_> {
     fn claim_networks(&mut self, nodes: &[IpNet]) {
         let network = self.cluster.network();
         let mut claim = |span, holder: String| {

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use keelwright_model::{Cluster, ExistingBastion, WayIn};
+use keelwright_model::{AccessPath, Cluster, ExistingBastion};
 use serde::{Deserialize, Serialize};
 
-/// A [`WayIn`] that outlives the cluster file that asked for it.
+/// An [`AccessPath`] that outlives the cluster file that asked for it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Route {
@@ -22,14 +22,14 @@ pub enum Route {
 }
 
 impl Route {
-    /// The way in that the cluster file asks for.
+    /// The access path that the cluster file asks for.
     pub fn of(cluster: &Cluster) -> Self {
-        match cluster.way_in() {
-            WayIn::Private => Self::Private,
-            WayIn::Public => Self::Public,
-            WayIn::ControlPlane => Self::ControlPlane,
-            WayIn::Dedicated(_) => Self::Dedicated,
-            WayIn::Existing(bastion) => Self::Existing(bastion.clone()),
+        match cluster.access_path() {
+            AccessPath::Private => Self::Private,
+            AccessPath::Public => Self::Public,
+            AccessPath::ControlPlane => Self::ControlPlane,
+            AccessPath::Dedicated(_) => Self::Dedicated,
+            AccessPath::Existing(bastion) => Self::Existing(bastion.clone()),
         }
     }
 }

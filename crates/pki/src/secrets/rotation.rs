@@ -61,7 +61,7 @@ pub enum Phase {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct UnderWay {
+pub(super) struct ActiveRotation {
     subject: Subject,
     phase: Phase,
     /// The new keys, until they are used.

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Gate {
-    /// The step's control plane may restart: [`Voters::against_restarting`].
+    /// The step's control plane may restart: [`Voters::restart_blocker`].
     EtcdCanSpare,
-    /// It may leave: [`Voters::against_removing`].
+    /// It may leave: [`Voters::removal_blocker`].
     EtcdCanLose,
-    /// It may join: [`Voters::against_joining`].
+    /// It may join: [`Voters::join_blocker`].
     EtcdIsWhole,
-    /// The nodes of a batch may go down: [`Gate::against_batch`].
+    /// The nodes of a batch may go down: [`Gate::batch_blocker`].
     PoolHasRoom {
         /// The pool.
         pool: String,
@@ -28,7 +28,7 @@ pub enum Gate {
 impl Gate {
     /// Why a pool cannot spare `batch` now, if it cannot. `ready` has its registered nodes.
     /// Nodes that are down already cost nothing.
-    pub fn against_batch(
+    pub fn batch_blocker(
         batch: &[String],
         ready: &BTreeMap<&str, bool>,
         max_unavailable: usize,
@@ -49,7 +49,7 @@ pub struct Voters(pub BTreeMap<String, bool>);
 
 impl Voters {
     /// Why taking `node` out of etcd is unsafe now, if it is.
-    pub fn against_removing(&self, node: &str) -> Option<String> {
+    pub fn removal_blocker(&self, node: &str) -> Option<String> {
         if !self.0.contains_key(node) {
             return None;
         }
@@ -68,13 +68,13 @@ impl Voters {
     ///
     /// A healthy member restarts only while all others are healthy, so a roll stops at its first
     /// casualty. With fewer than three members that is a pause of the API, and cannot be otherwise.
-    pub fn against_restarting(&self, node: &str) -> Option<String> {
-        self.against_joining(node)
+    pub fn restart_blocker(&self, node: &str) -> Option<String> {
+        self.join_blocker(node)
             .filter(|_| self.0.get(node) == Some(&true))
     }
 
     /// Why `node` cannot join now, if it cannot: etcd admits no one while a member is down.
-    pub fn against_joining(&self, node: &str) -> Option<String> {
+    pub fn join_blocker(&self, node: &str) -> Option<String> {
         let unhealthy = self.unhealthy_besides(node);
         (!unhealthy.is_empty()).then(|| format!("not healthy: {}", unhealthy.join(", ")))
     }
@@ -101,29 +101,29 @@ mod tests {
 
     #[test]
     fn a_dead_member_may_go_but_not_a_healthy_one_beside_it() {
-        assert_eq!(voters("-++").against_removing("a"), None);
+        assert_eq!(voters("-++").removal_blocker("a"), None);
         assert!(
             voters("-++")
-                .against_removing("b")
+                .removal_blocker("b")
                 .unwrap()
                 .ends_with("not healthy: a")
         );
-        assert_eq!(voters("-++++").against_removing("b"), None);
-        assert!(voters("--+++").against_removing("c").is_some());
+        assert_eq!(voters("-++++").removal_blocker("b"), None);
+        assert!(voters("--+++").removal_blocker("c").is_some());
     }
 
     #[test]
     fn the_last_member_stays() {
-        assert_eq!(voters("++").against_removing("a"), None);
-        assert!(voters("+").against_removing("a").is_some());
-        assert_eq!(voters("+").against_removing("z"), None);
+        assert_eq!(voters("++").removal_blocker("a"), None);
+        assert!(voters("+").removal_blocker("a").is_some());
+        assert_eq!(voters("+").removal_blocker("z"), None);
     }
 
     #[test]
     fn a_roll_stops_at_an_unhealthy_member_and_may_mend_it() {
-        assert_eq!(voters("+++").against_restarting("a"), None);
-        assert_eq!(voters("+").against_restarting("a"), None);
-        assert!(voters("-++++").against_restarting("b").is_some());
-        assert_eq!(voters("-++").against_restarting("a"), None);
+        assert_eq!(voters("+++").restart_blocker("a"), None);
+        assert_eq!(voters("+").restart_blocker("a"), None);
+        assert!(voters("-++++").restart_blocker("b").is_some());
+        assert_eq!(voters("-++").restart_blocker("a"), None);
     }
 }

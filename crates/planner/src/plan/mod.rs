@@ -94,8 +94,8 @@ fn sum(kind: &str, name: &str, steps: &[&Step]) -> Option<Change> {
         change.pods.extend_from_slice(&step.pods);
     }
     let restores = does(Action::Replace);
-    let disturbs = steps.iter().any(|step| step.is_disruptive());
-    change.restarts = restores || (action == Action::Update && disturbs);
+    let disrupts = steps.iter().any(|step| step.is_disruptive());
+    change.restarts = restores || (action == Action::Update && disrupts);
     change.loses_data = restores || !change.claims.is_empty();
     (action != Action::Update || !change.reasons.is_empty()).then_some(change)
 }

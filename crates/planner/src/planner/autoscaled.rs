@@ -5,7 +5,7 @@ use super::draft::Draft;
 use crate::{Action, Gate, Goal, Intent, Node, Operation, Origin, Reason, Step, World};
 
 /// Whether an autoscaled node is to go.
-pub(super) fn is_spent(world: &World, intent: &Intent, node: &Node) -> bool {
+pub(super) fn is_due_for_removal(world: &World, intent: &Intent, node: &Node) -> bool {
     node.origin == Origin::Autoscaled
         && match &intent.goal {
             Goal::Replace(name) => *name == node.name,
@@ -33,7 +33,7 @@ impl Draft<'_> {
         if self.steps.iter().any(|step| step.name == World::AUTOSCALER) {
             // They count towards their pool's least size, and will never serve.
             let stuck = self.select(|node| {
-                is_spent(self.world, self.intent, node)
+                is_due_for_removal(self.world, self.intent, node)
                     && node.registration.is_absent()
                     && !node.machine.is_absent()
             });
@@ -56,7 +56,7 @@ impl Draft<'_> {
         let nodes = self.select(|node| node.origin == Origin::Autoscaled);
         let (spent, current): (Vec<_>, Vec<_>) = nodes
             .into_iter()
-            .partition(|node| is_spent(world, intent, node));
+            .partition(|node| is_due_for_removal(world, intent, node));
         for node in current
             .iter()
             .filter(|it| it.registration.present().is_some_and(|it| it.cordoned))

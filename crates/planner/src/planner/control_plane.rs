@@ -25,20 +25,20 @@ impl Draft<'_> {
         self.await_boots(true);
         let ready = self.tail.clone();
         self.snapshot_before_an_upgrade();
-        self.mend()?;
+        self.repair_control_plane()?;
 
-        let mut newcomers = self.newcomers(true);
+        let mut joining_nodes = self.joining_nodes(true);
         // etcd takes one learner at a time, so a join that has begun ends first.
-        newcomers.sort_by_key(Node::is_blank);
+        joining_nodes.sort_by_key(Node::is_blank);
         // Those in service go first: a newcomer may depend on a name that their certificates lack.
         // With two members that would pause the API, so there they wait for the third.
         let is_whole = self.voters().all(|node| node.serves);
         let drift = self.voters().flat_map(Node::drift);
         let cannot_wait = drift.map(|it| it.cause).any(|it| it == Cause::Endpoint);
-        if !newcomers.is_empty() && is_whole && (self.voters().count() != 2 || cannot_wait) {
+        if !joining_nodes.is_empty() && is_whole && (self.voters().count() != 2 || cannot_wait) {
             self.roll_control_planes(Reach::Configuration)?;
         }
-        for node in &newcomers {
+        for node in &joining_nodes {
             self.prepare_after(&ready, node);
             self.join(Operation::Join, node);
         }
@@ -62,7 +62,7 @@ impl Draft<'_> {
 
     /// A cluster is founded once: never beside etcd data, or a silence that might hide some.
     fn found(&mut self) -> Result<Option<Tail>, Refusal> {
-        self.clear_false_starts();
+        self.remove_failed_bootstraps();
         let servers = self.select(|node| is_staying(node) && !node.machine.is_absent());
         let has = |test: fn(&NodeState) -> bool| {
             (servers.iter()).find(move |node| node.machine.present().is_some_and(test))
@@ -88,7 +88,7 @@ impl Draft<'_> {
 
     /// Makes sure of every machine that may hold etcd data, and removes those that a failed first
     /// run left and that the file no longer wants as they are.
-    fn clear_false_starts(&mut self) {
+    fn remove_failed_bootstraps(&mut self) {
         let is_doomed = |node: &Node| node.in_lock && (!node.is_wanted() || self.is_rebuilt(node));
         let is_silent = |node: &Node| node.machine.is_unknown();
         let was_made = |node: &Node| {
@@ -97,10 +97,10 @@ impl Draft<'_> {
         let suspects = self.select(|node| {
             let may_run = is_silent(node) && !is_doomed(node);
             (node.is_control_plane() && (may_run || (node.inherits_volume && was_made(node))))
-                || (may_run && !node.in_lock && !self.disturbances_of(&node.name).is_empty())
+                || (may_run && !node.in_lock && !self.disruptions_of(&node.name).is_empty())
         });
         // A change to the cloud may be what makes them answer: a firewall rule, or a bastion.
-        let may_answer = self.nodes.iter().any(is_silent) && self.changes_the_way_in();
+        let may_answer = self.nodes.iter().any(is_silent) && self.changes_access_path();
         if !suspects.is_empty() || may_answer {
             self.observe(suspects.into_iter().map(|node| node.name).collect());
         }
@@ -123,7 +123,7 @@ impl Draft<'_> {
             Observed::Unknown(why) => Some(format!("{} does not answer: {why}", node.name)),
             _ => None,
         });
-        let may_answer = self.changes_the_way_in() && !holders.is_empty();
+        let may_answer = self.changes_access_path() && !holders.is_empty();
         if lost.len() >= holders.len() && !(may_answer && silence.is_some()) {
             return Err(Refusal::QuorumLost { lost });
         }
@@ -153,7 +153,7 @@ impl Draft<'_> {
     }
 
     /// Whether a step so far changes a firewall, a bastion or the like, or starts a control plane.
-    pub(super) fn changes_the_way_in(&self) -> bool {
+    pub(super) fn changes_access_path(&self) -> bool {
         let helps = |change: &Change| {
             let node = change.machine.as_ref().and_then(|name| self.node(name));
             change.stage == Stage::Network
@@ -233,7 +233,7 @@ impl Draft<'_> {
     }
 
     /// etcd admits no one while a member is down, so the dead and the sick come first.
-    fn mend(&mut self) -> Result<(), Refusal> {
+    fn repair_control_plane(&mut self) -> Result<(), Refusal> {
         for node in self.select(|node| node.is_control_plane() && node.is_blank()) {
             self.forget(&node);
         }
@@ -251,18 +251,18 @@ impl Draft<'_> {
         for node in others {
             self.renew(std::slice::from_ref(node), Reach::Machines)?;
         }
-        let laggards = self.laggards();
+        let outdated_control_planes = self.outdated_control_planes();
         // Any that is down would also keep the laggards from restarting.
-        let in_the_way = match laggards.is_empty() {
+        let in_the_way = match outdated_control_planes.is_empty() {
             true => rebuilt.iter().skip(1).map(|it| Node::clone(it)).collect(),
             false => self.select(|it| is_staying(it) && !it.serves && self.is_rebuilt(it)),
         };
         for node in &in_the_way {
-            if self.can_disturb(node) {
-                self.vacate(node)?;
+            if self.can_disrupt(node) {
+                self.remove_for_rebuild(node)?;
             }
         }
-        for node in laggards {
+        for node in outdated_control_planes {
             self.renew(&[node], Reach::Agreement)?;
         }
         for node in &rebuilt {
@@ -272,13 +272,13 @@ impl Draft<'_> {
     }
 
     /// The control planes in service that must change where they stand before another can join.
-    fn laggards(&self) -> Vec<Node> {
+    fn outdated_control_planes(&self) -> Vec<Node> {
         let rebuilt = self.select(|node| is_staying(node) && self.is_rebuilt(node));
-        let none_joins = rebuilt.is_empty() && self.newcomers(true).is_empty();
+        let none_joins = rebuilt.is_empty() && self.joining_nodes(true).is_empty();
         if none_joins || matches!(self.intent.goal, Goal::Replace(_)) {
             return Vec::new();
         }
-        let lags = |drift: &Drift| self.world.rules.keeps_out_newcomers(drift);
+        let lags = |drift: &Drift| self.world.rules.blocks_joins(drift);
         self.select(|node| is_staying(node) && node.serves && node.drift().iter().any(lags))
     }
 

@@ -37,12 +37,12 @@ impl<'a> Draft<'a> {
     pub(super) fn new(world: &'a World, intent: &'a Intent) -> Self {
         let open = match &intent.goal {
             Goal::Replace(name) => needed_to_replace(world, name),
-            goal if goal.chore().is_some() => BTreeSet::new(),
+            goal if goal.maintenance().is_some() => BTreeSet::new(),
             _ => (0..world.cloud.len()).collect(),
         };
         let mut disturbances: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (place, cloud) in world.cloud.iter().enumerate() {
-            if let (Some(machine), true) = (&cloud.change.machine, disturbs(&cloud.change)) {
+            if let (Some(machine), true) = (&cloud.change.machine, disrupts(&cloud.change)) {
                 disturbances.entry(&**machine).or_default().push(place);
             }
         }
@@ -203,7 +203,7 @@ impl<'a> Draft<'a> {
     }
 
     /// What the cloud has yet to do that stops a machine, with its place in the world.
-    pub(super) fn disturbances_of(&self, machine: &str) -> Vec<(usize, &'a Change)> {
+    pub(super) fn disruptions_of(&self, machine: &str) -> Vec<(usize, &'a Change)> {
         let places = self.disturbances.get(machine).into_iter().flatten();
         let open = places.filter(|place| self.open.contains(place));
         open.filter_map(|place| Some((*place, &self.world.cloud.get(*place)?.change)))
@@ -216,7 +216,7 @@ impl<'a> Draft<'a> {
             change.kind == kind::MACHINE && change.action == Action::Replace
         };
         match node.origin {
-            Origin::Made => self.disturbances_of(&node.name).iter().any(replaces),
+            Origin::Made => self.disruptions_of(&node.name).iter().any(replaces),
             Origin::Existing => self.rebuilds.contains(&node.name),
             Origin::Foreign | Origin::Autoscaled => false,
         }
@@ -263,7 +263,7 @@ pub(super) fn assume_healthy(node: &mut Node) {
 }
 
 /// A replacement or a restart. Deletions are the cleanup's business.
-pub(super) fn disturbs(change: &Change) -> bool {
+pub(super) fn disrupts(change: &Change) -> bool {
     change.is_disruptive() && change.action != Action::Delete
 }
 

@@ -13,7 +13,7 @@ impl Draft<'_> {
         self.build(Stage::Network);
         self.configure_bastion();
         if installation.bootstrapped && !self.world.api_serves {
-            if !self.changes_the_way_in() {
+            if !self.changes_access_path() {
                 let seen = "none answers".to_owned();
                 return Err(Refusal::ApiDown { seen });
             }

@@ -2,13 +2,13 @@
 
 mod addons;
 mod autoscaled;
-mod chores;
 mod control_plane;
-mod departure;
 mod draft;
 mod installer;
+mod maintenance;
 mod provision;
 mod refusals;
+mod removal;
 mod roll;
 mod rotation;
 mod skew;
@@ -35,7 +35,7 @@ pub fn plan(world: &World, intent: &Intent) -> Result<Plan, Refusal> {
         (Goal::Destroy, _) => draft.destroy(),
         (_, Some(installation)) => draft.install(installation)?,
         (Goal::Rotate, None) => draft.rotate()?,
-        (Goal::Reboot(_) | Goal::Patch(_) | Goal::Renew, None) => draft.do_chore()?,
+        (Goal::Reboot(_) | Goal::Patch(_) | Goal::Renew, None) => draft.plan_maintenance()?,
         (_, None) => draft.assemble()?,
     }
     let mut plan = draft.finish()?;
@@ -64,7 +64,7 @@ pub fn rebuilds(world: &World, intent: &Intent) -> BTreeSet<String> {
     let spent = world
         .nodes
         .iter()
-        .filter(|it| autoscaled::is_spent(world, intent, it) && !it.machine.is_absent());
+        .filter(|it| autoscaled::is_due_for_removal(world, intent, it) && !it.machine.is_absent());
     names
         .chain(bastion.map(|it| it.name.clone()))
         .chain(spent.map(|it| it.name.clone()))

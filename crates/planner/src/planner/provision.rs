@@ -4,20 +4,20 @@ use std::collections::BTreeSet;
 
 use keelwright_model::{Action, Stage};
 
-use super::draft::{Draft, Tail, disturbs};
+use super::draft::{Draft, Tail, disrupts};
 use crate::{Change, Goal, Node, Operation, Reason};
 
 impl Draft<'_> {
     /// Leaves the tail at what control planes wait for, and returns what workers do. The cloud
     /// works on both at once, so a cluster is founded while its workers are still being made.
     pub(super) fn provision(&mut self) -> Tail {
-        let in_service = self.nodes.iter().filter(|node| !self.is_expendable(node));
+        let in_service = self.nodes.iter().filter(|node| !self.is_safe_to_stop(node));
         let in_service: BTreeSet<_> = in_service.map(|node| node.name.clone()).collect();
         let is_safe = |change: &Change, until: Stage| {
             let endangers = (change.machine.as_ref()).is_some_and(|it| in_service.contains(it));
             change.action != Action::Delete
                 && change.stage <= until
-                && !(endangers && disturbs(change))
+                && !(endangers && disrupts(change))
         };
         // A scale set waits for the add-ons, so that no node is made ahead of the control plane.
         let until = self.intent.until.min(Stage::Workers);
@@ -34,7 +34,7 @@ impl Draft<'_> {
     }
 
     /// Whether its machine can be stopped as it is: it is known to serve no one.
-    fn is_expendable(&self, node: &Node) -> bool {
+    fn is_safe_to_stop(&self, node: &Node) -> bool {
         let is_outside = node.registration.is_absent() && node.member.is_absent();
         node.is_blank()
             || (self.is_restoring() && node.is_control_plane())

@@ -44,7 +44,7 @@ pub(super) fn before_planning(world: &World, intent: &Intent) -> Result<(), Refu
         _ if world.cloud_is_empty && world.founded => return Err(nothing_found()),
         (Goal::Replace(name), None) => of_replacement(world, name)?,
         (Goal::Reboot(_) | Goal::Patch(_) | Goal::Renew, None) => {
-            return of_chore(world, &intent.goal);
+            return of_maintenance(world, &intent.goal);
         }
         (Goal::Apply | Goal::Rotate, _) => {}
     }
@@ -52,7 +52,7 @@ pub(super) fn before_planning(world: &World, intent: &Intent) -> Result<(), Refu
     of_nodes(world, intent)
 }
 
-fn of_chore(world: &World, goal: &Goal) -> Result<(), Refusal> {
+fn of_maintenance(world: &World, goal: &Goal) -> Result<(), Refusal> {
     let is_concerned =
         |node: &Node| node.is_wanted() && goal.concerns(&node.name, node.pool.as_deref());
     let concerns_nodes = world.nodes.iter().any(is_concerned);
@@ -174,7 +174,7 @@ fn of_nodes(world: &World, intent: &Intent) -> Result<(), Refusal> {
             return Err(Refusal::ApiFrontMoves);
         }
         let mut drift = running.flat_map(Node::drift);
-        if let Some(drift) = drift.find(|it| world.rules.keeps_out_newcomers(it)) {
+        if let Some(drift) = drift.find(|it| world.rules.blocks_joins(it)) {
             let field = drift.field.clone();
             return Err(Refusal::NoSurvivor { field });
         }

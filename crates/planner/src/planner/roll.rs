@@ -2,7 +2,7 @@
 
 use keelwright_model::Action;
 
-use super::draft::{Draft, disturbs};
+use super::draft::{Draft, disrupts};
 use crate::{
     Cause, Change, Drift, Effect, Gate, Member, Node, Observed, Operation, Origin, Readiness,
     Reason, Refusal, Registration,
@@ -62,7 +62,7 @@ impl Draft<'_> {
             let until = self.intent.until;
             self.cloud(|change| change.stage <= until && goes_with(change, &stopped));
         }
-        self.together(&renewals, Self::bring_back);
+        self.together(&renewals, Self::return_to_service);
 
         for renewal in renewals.iter().filter(|it| it.effect() > Effect::Live) {
             self.guard(first, &renewal.node, &disrupted);
@@ -72,15 +72,17 @@ impl Draft<'_> {
 
     fn renewal(&self, name: &str, reach: Reach) -> Option<Renewal> {
         let node = self.node(name)?;
-        let is_disturbed = !self.disturbances_of(name).is_empty();
-        let stops = reach == Reach::Machines && self.can_disturb(node);
+        let is_disturbed = !self.disruptions_of(name).is_empty();
+        let stops = reach == Reach::Machines && self.can_disrupt(node);
         let rebuilt = reach != Reach::Agreement && self.is_rebuilt(node);
         let is_in_service = node.has_joined() || node.registration.present().is_some();
         if (rebuilt && !stops) || (!rebuilt && (node.is_blank() || !is_in_service)) {
             return None;
         }
         let mut drift = node.drift().to_vec();
-        if node.has_joined() && node.registration.is_absent() && self.intent.goal.chore().is_none()
+        if node.has_joined()
+            && node.registration.is_absent()
+            && self.intent.goal.maintenance().is_none()
         {
             drift.push(Drift::new("registration", Effect::Restart).caused_by(Cause::Registration));
         }
@@ -93,8 +95,8 @@ impl Draft<'_> {
     }
 
     /// Makes sure of the new before giving up the old: the cloud can do all that stops the machine.
-    pub(super) fn can_disturb(&self, node: &Node) -> bool {
-        let disturbances = self.disturbances_of(&node.name);
+    pub(super) fn can_disrupt(&self, node: &Node) -> bool {
+        let disturbances = self.disruptions_of(&node.name);
         disturbances.is_empty() || {
             let until = self.intent.until;
             let possible = self.possible(|it| it.stage <= until && goes_with(it, &[node]));
@@ -107,7 +109,7 @@ impl Draft<'_> {
         let reimages = renewal.drift.iter().any(|it| it.cause == Cause::Image);
         let is_of_pair = node.member.present().is_some() && self.voters().count() == 2;
         if renewal.rebuilt {
-            return self.vacate(node);
+            return self.remove_for_rebuild(node);
         } else if reimages && is_of_pair && !self.world.rules.reimages_a_pair {
             return Err(Refusal::UpgradesPair {
                 node: node.name.clone(),
@@ -127,7 +129,7 @@ impl Draft<'_> {
     }
 
     /// Takes a node out of the cluster so that its machine can be built anew.
-    pub(super) fn vacate(&mut self, node: &Node) -> Result<(), Refusal> {
+    pub(super) fn remove_for_rebuild(&mut self, node: &Node) -> Result<(), Refusal> {
         if node.member == Observed::Present(Member::Voter) && self.voters().count() == 1 {
             return Err(Refusal::OnlyControlPlane {
                 node: node.name.clone(),
@@ -141,14 +143,14 @@ impl Draft<'_> {
             let (node, silent) = (node.name.clone(), silent.name.clone());
             return Err(Refusal::NoSponsor { node, silent });
         }
-        self.take_out(node, Reason::remark("machine", "is built anew"));
+        self.remove_from_cluster(node, Reason::remark("machine", "is built anew"));
         if node.origin == Origin::Existing {
             self.rebuilds.remove(&node.name);
         }
         Ok(())
     }
 
-    fn bring_back(&mut self, renewal: &Renewal) {
+    fn return_to_service(&mut self, renewal: &Renewal) {
         let (node, name) = (&renewal.node, &renewal.node.name);
         // Until a network plugin runs no node is Ready, and readiness tells nothing.
         let mut registrations =
@@ -195,10 +197,12 @@ impl Draft<'_> {
     pub(super) fn reconfigure(&mut self, name: &str, drift: &[Drift]) {
         let drift = Vec::from_iter(drift.iter().filter(|it| !is_release(it)).cloned());
         if !drift.is_empty() {
-            match super::chores::operation(&self.intent.goal, &drift) {
-                Some(chore) => {
-                    self.because(vec![super::chores::reason(&chore, &drift)], chore, name)
-                }
+            match super::maintenance::operation(&self.intent.goal, &drift) {
+                Some(maintenance) => self.because(
+                    vec![super::maintenance::reason(&maintenance, &drift)],
+                    maintenance,
+                    name,
+                ),
                 None => self.because(
                     drift.iter().map(Reason::from).collect(),
                     Operation::Reconfigure(drift),
@@ -224,7 +228,7 @@ impl Draft<'_> {
         let step = steps.find(|step| {
             let mut in_cloud = step.cloud_changes().iter();
             (step.name == node.name && step.is_disruptive())
-                || in_cloud.any(|it| disturbs(it) && it.machine.as_ref() == Some(&node.name))
+                || in_cloud.any(|it| disrupts(it) && it.machine.as_ref() == Some(&node.name))
         });
         if let Some(step) = step {
             // A cloud step has no name of its own for the gates to be about.
@@ -238,7 +242,7 @@ impl Draft<'_> {
 fn goes_with(change: &Change, stopped: &[&Node]) -> bool {
     let is_stopped = |name: &String| stopped.iter().any(|node| node.name == *name);
     change.action != Action::Delete
-        && (!disturbs(change) || change.machine.as_ref().is_none_or(is_stopped))
+        && (!disrupts(change) || change.machine.as_ref().is_none_or(is_stopped))
 }
 
 pub(super) fn is_release(drift: &Drift) -> bool {

@@ -1,7 +1,7 @@
 //! Rotating keys. A pass begins only once a look has found every node through the one before.
 
-use super::departure::is_left_alone;
 use super::draft::Draft;
+use super::removal::is_unmanaged;
 use super::roll::Reach;
 use crate::Readiness;
 use crate::{
@@ -42,7 +42,7 @@ impl Draft<'_> {
                 self.steps.clear();
                 self.tail.clear();
                 if reached.is_none() {
-                    self.refuse_strangers(rotation)?;
+                    self.refuse_unmanaged_nodes(rotation)?;
                     self.then(Operation::Snapshot, &world.name);
                 }
                 // One that a killed run has restarted may not have come back with the new keys.
@@ -68,12 +68,12 @@ impl Draft<'_> {
 
         let mut last = rotation.reached.as_ref();
         for pass in &rotation.ahead {
-            self.move_on(rotation, last, &pass.purpose);
+            self.advance_rotation(rotation, last, &pass.purpose);
             self.observe(Vec::new());
             self.forecast_pass(rotation, pass)?;
             last = Some(pass);
         }
-        self.move_on(rotation, last, "the rotation ends");
+        self.advance_rotation(rotation, last, "the rotation ends");
         Ok(())
     }
 
@@ -97,7 +97,7 @@ impl Draft<'_> {
             .map(|change| format!("`{change}` is still to be done"))
     }
 
-    fn refuse_strangers(&self, rotation: &Rotation) -> Result<(), Refusal> {
+    fn refuse_unmanaged_nodes(&self, rotation: &Rotation) -> Result<(), Refusal> {
         let reaches_workers = rotation
             .ahead
             .iter()
@@ -106,7 +106,7 @@ impl Draft<'_> {
             .world
             .nodes
             .iter()
-            .find(|node| reaches_workers && is_left_alone(node))
+            .find(|node| reaches_workers && is_unmanaged(node))
         {
             Some(node) => Err(Refusal::NotAtRest {
                 pending: format!(
@@ -119,7 +119,7 @@ impl Draft<'_> {
     }
 
     /// Does what must follow the `last` pass, and takes the secrets one phase on.
-    fn move_on(&mut self, rotation: &Rotation, last: Option<&Pass>, purpose: &str) {
+    fn advance_rotation(&mut self, rotation: &Rotation, last: Option<&Pass>, purpose: &str) {
         let name = &self.world.name;
         self.stage = Stage::ControlPlane;
         if last.is_some_and(|it| it.restarts_pods) {

@@ -1,7 +1,7 @@
 //! Versions go up, one minor at a time.
 
 use crate::{Cause, Drift, Node, Refusal};
-use keelwright_model::releases::k3s_stepping_stone;
+use keelwright_model::releases::k3s_intermediate_version;
 
 /// Refuses to take a node to a version that it cannot reach where it stands.
 pub(super) fn check(node: &Node) -> Result<(), Refusal> {
@@ -27,7 +27,7 @@ pub(super) fn check(node: &Node) -> Result<(), Refusal> {
                 next: format!("v{major}.{}", u64::from(minor) + 1),
             });
         }
-        if let Some(next) = stepping_stone(&running, &wanted).filter(|_| has_etcd) {
+        if let Some(next) = intermediate_version(&running, &wanted).filter(|_| has_etcd) {
             return Err(Refusal::SkipsEtcdRelease {
                 node,
                 field,
@@ -39,9 +39,9 @@ pub(super) fn check(node: &Node) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn stepping_stone(from: &str, to: &str) -> Option<String> {
+fn intermediate_version(from: &str, to: &str) -> Option<String> {
     let from = from.contains("+k3s").then(|| from.parse().ok())??;
-    Some(k3s_stepping_stone(&from, &to.parse().ok()?)?.to_string())
+    Some(k3s_intermediate_version(&from, &to.parse().ok()?)?.to_string())
 }
 
 /// Whether it runs a later version than the file names.

@@ -2,7 +2,7 @@
 
 use keelwright_model::{Warning, WarningCode as Code};
 
-use super::departure::is_left_alone;
+use super::removal::is_unmanaged;
 use crate::{Goal, Intent, Node, Observed, Origin, Plan, World};
 
 pub(super) fn of(world: &World, intent: &Intent, plan: &Plan) -> Vec<Warning> {
@@ -42,7 +42,7 @@ pub(super) fn of(world: &World, intent: &Intent, plan: &Plan) -> Vec<Warning> {
             "this goes on from an unfinished run, which is done with {done}"
         )));
     }
-    if intent.goal.chore().is_some() {
+    if intent.goal.maintenance().is_some() {
         let passed = world.nodes.iter().filter_map(|it| {
             it.group
                 .as_deref()
@@ -58,7 +58,7 @@ pub(super) fn of(world: &World, intent: &Intent, plan: &Plan) -> Vec<Warning> {
                 Some(Code::NodeUnreachable.saying(format!("{name} is left as it is: {why}")))
             }
             (_, Goal::Destroy) => None,
-            _ if is_left_alone(node) => (world.installation.is_none()).then(|| {
+            _ if is_unmanaged(node) => (world.installation.is_none()).then(|| {
                 Code::ForeignNode.saying(format!(
                     "{name} was not joined by Keelwright, and is left alone"
                 ))

@@ -13,7 +13,7 @@ impl Draft<'_> {
         self.await_boots(false);
         let servers = self.tail.clone();
         self.tail = open.unwrap_or_else(|| servers.clone());
-        self.together(&self.newcomers(false), |draft, node| {
+        self.together(&self.joining_nodes(false), |draft, node| {
             if node.is_blank() {
                 draft.forget(node);
             }
@@ -58,7 +58,7 @@ impl Draft<'_> {
                 && node.machine.is_unknown()
                 && (node.booting || node.registration.is_absent() || started.contains(&node.name))
                 && !node.host_is_down
-                && self.disturbances_of(&node.name).is_empty()
+                && self.disruptions_of(&node.name).is_empty()
         });
         for node in &booting {
             self.expect(&node.name, |node| {
@@ -80,7 +80,7 @@ impl Draft<'_> {
     }
 
     /// The nodes whose machines are to join as they are.
-    pub(super) fn newcomers(&self, control_planes: bool) -> Vec<Node> {
+    pub(super) fn joining_nodes(&self, control_planes: bool) -> Vec<Node> {
         self.select(|node| {
             node.is_wanted()
                 && node.is_control_plane() == control_planes

@@ -20,11 +20,11 @@ enum Stop {
 }
 
 /// Stands for a fault in the planner.
-pub(crate) type Sabotage = fn(&mut Plan);
+pub(crate) type PlanMutation = fn(&mut Plan);
 
 pub(crate) struct Operator {
     pub(crate) rng: Rng,
-    pub(crate) sabotage: Sabotage,
+    pub(crate) mutation: PlanMutation,
     pub(crate) audits: bool,
     /// The cluster after each step so far, as a kill would leave it.
     pub(crate) cuts: Option<Vec<Cluster>>,
@@ -70,7 +70,7 @@ impl Operator {
             }
             let world = cluster.observe(intent);
             let mut plan = plan(&world, intent).map_err(Stop::Refused)?;
-            (self.sabotage)(&mut plan);
+            (self.mutation)(&mut plan);
             if let Some(finding) = audit(&world, intent, &plan).first().filter(|_| self.audits) {
                 return Err(Stop::Fault(format!("audit: {finding}")));
             }
@@ -149,9 +149,9 @@ fn follow_advice(cluster: &mut Cluster, intent: &mut Intent, stop: &Stop) -> Res
         }
         Stop::Refused(
             Refusal::CannotRebuild { node, .. } | Refusal::NoSponsor { silent: node, .. },
-        ) => bring_back(cluster.host(node)),
+        ) => return_to_service(cluster.host(node)),
         Stop::Refused(Refusal::NothingFound { .. }) => {
-            cluster.hosts.iter_mut().for_each(bring_back)
+            cluster.hosts.iter_mut().for_each(return_to_service)
         }
         Stop::Refused(Refusal::ApiDown { .. }) if cluster.locked_out => intent.goal = Goal::Apply,
         Stop::Refused(
@@ -167,7 +167,7 @@ fn follow_advice(cluster: &mut Cluster, intent: &mut Intent, stop: &Stop) -> Res
             .iter_mut()
             .for_each(|it| it.host_is_down = false),
         Stop::Stuck if !cluster.founded_in_lock || cluster.locked_out => {
-            cluster.hosts.iter_mut().for_each(bring_back);
+            cluster.hosts.iter_mut().for_each(return_to_service);
             intent.goal = Goal::Apply;
         }
         Stop::Stuck => {
@@ -182,7 +182,7 @@ fn follow_advice(cluster: &mut Cluster, intent: &mut Intent, stop: &Stop) -> Res
     Ok(())
 }
 
-fn bring_back(host: &mut Host) {
+fn return_to_service(host: &mut Host) {
     (host.silent, host.host_is_down) = (false, false);
 }
 

@@ -4,16 +4,16 @@ use fastrand::Rng;
 use keelwright_planner::*;
 
 use crate::generate::case;
-use crate::operator::{Operator, Sabotage};
+use crate::operator::{Operator, PlanMutation};
 
 const WORLDS: u64 = 10_000;
 
 /// Sees one world through, and then each state in which a kill could have left it.
-fn check(seed: u64, sabotage: Sabotage, audits: bool) -> Result<(), String> {
+fn check(seed: u64, mutation: PlanMutation, audits: bool) -> Result<(), String> {
     let case = case(seed);
     let mut operator = Operator {
         rng: Rng::with_seed(seed),
-        sabotage,
+        mutation,
         audits,
         cuts: Some(Vec::new()),
     };
@@ -61,7 +61,7 @@ fn skip(plan: &mut Plan, operation: &Operation) {
 /// Each fault is caught twice over: by the audit, and with that switched off, by the model.
 #[test]
 fn a_broken_planner_is_caught() {
-    let faults: [(Sabotage, &str, &str); 5] = [
+    let faults: [(PlanMutation, &str, &str); 5] = [
         (
             |plan| skip(plan, &Operation::Drain),
             "stops with pods",
@@ -115,9 +115,9 @@ fn a_broken_planner_is_caught() {
             "overdrew its pool",
         ),
     ];
-    for (sabotage, by_the_audit, by_the_model) in faults {
+    for (mutation, by_the_audit, by_the_model) in faults {
         for (audits, expected) in [(true, by_the_audit), (false, by_the_model)] {
-            let mut faults = (0..WORLDS).filter_map(|seed| check(seed, sabotage, audits).err());
+            let mut faults = (0..WORLDS).filter_map(|seed| check(seed, mutation, audits).err());
             assert!(faults.any(|fault| fault.contains(expected)), "{expected}");
         }
     }

@@ -55,9 +55,9 @@ impl Cluster {
 
     fn is_shut(&self, gate: &Gate, name: &str) -> bool {
         let objection = match gate {
-            Gate::EtcdCanSpare => self.voters().against_restarting(name),
-            Gate::EtcdCanLose => self.voters().against_removing(name),
-            Gate::EtcdIsWhole => self.voters().against_joining(name),
+            Gate::EtcdCanSpare => self.voters().restart_blocker(name),
+            Gate::EtcdCanLose => self.voters().removal_blocker(name),
+            Gate::EtcdIsWhole => self.voters().join_blocker(name),
             Gate::PoolHasRoom { pool, batch } => {
                 let is_of_pool =
                     |it: &&Host| it.wanted && it.registered && it.name.starts_with(pool);
@@ -71,7 +71,7 @@ impl Cluster {
                 } else {
                     1
                 };
-                Gate::against_batch(batch, &ready.collect(), limit)
+                Gate::batch_blocker(batch, &ready.collect(), limit)
             }
             Gate::HoldsOnly(_) => None,
         };

@@ -50,7 +50,7 @@ pub(crate) fn check(cluster: &Cluster, lock: &Lock) -> Vec<Problem> {
     checker.tags();
     checker.networks();
     checker.borrowed_subnets();
-    checker.way_out();
+    checker.egress();
     checker.machines();
     checker.group_sizes();
     checker.target_ports();
@@ -206,7 +206,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn way_out(&mut self) {
+    fn egress(&mut self) {
         let settings = self.names.settings();
         if settings.outbound != Outbound::UserDefinedRouting {
             return;

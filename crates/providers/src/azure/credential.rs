@@ -30,7 +30,7 @@ pub(super) enum Source {
     Application {
         endpoint: Url,
         client: String,
-        proof: Proof,
+        proof: ClientCredential,
     },
     Cli {
         program: PathBuf,
@@ -42,7 +42,7 @@ pub(super) enum Source {
     },
 }
 
-pub(super) enum Proof {
+pub(super) enum ClientCredential {
     Secret(SecretString),
     /// Its issuer rotates the token, so the file is read each time.
     TokenFile(PathBuf),
@@ -67,12 +67,12 @@ impl Source {
             asked => asked,
         };
         let proof = match chosen {
-            AzureCredentials::ClientSecret => Proof::Secret(
+            AzureCredentials::ClientSecret => ClientCredential::Secret(
                 connection
                     .required(SECRET, "the application's client secret")?
                     .into(),
             ),
-            AzureCredentials::WorkloadIdentity => Proof::TokenFile(
+            AzureCredentials::WorkloadIdentity => ClientCredential::TokenFile(
                 connection
                     .required(TOKEN_FILE, "the path of the federated token")?
                     .into(),
@@ -114,10 +114,10 @@ pub(super) struct Tokens {
     source: Source,
     audience: &'static str,
     http: Http,
-    held: Mutex<Held>,
+    held: Mutex<CachedToken>,
 }
 
-enum Held {
+enum CachedToken {
     Nothing,
     Token(Token),
     /// The last request for one failed at this moment.
@@ -142,7 +142,7 @@ struct Grant {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Denial {
+struct TokenError {
     error: String,
     error_description: String,
 }
@@ -163,7 +163,7 @@ impl Tokens {
             source,
             audience,
             http,
-            held: Mutex::new(Held::Nothing),
+            held: Mutex::new(CachedToken::Nothing),
         })
     }
 
@@ -172,28 +172,28 @@ impl Tokens {
         let asked = Instant::now();
         let mut held = self.held.lock().await;
         match &*held {
-            Held::Token(token) if SystemTime::now() < token.renew_at => {
+            CachedToken::Token(token) if SystemTime::now() < token.renew_at => {
                 return Ok(token.secret.clone());
             }
-            Held::Failure(failed, error) if asked < *failed => return Err(error.clone()),
+            CachedToken::Failure(failed, error) if asked < *failed => return Err(error.clone()),
             _ => {}
         }
         let grant = self
             .fetch()
             .await
-            .inspect_err(|error| *held = Held::Failure(Instant::now(), error.clone()))?;
+            .inspect_err(|error| *held = CachedToken::Failure(Instant::now(), error.clone()))?;
         let token = grant.into_token(SystemTime::now());
         let secret = token.secret.clone();
-        *held = Held::Token(token);
+        *held = CachedToken::Token(token);
         Ok(secret)
     }
 
     /// Drops a token that ARM refused, unless another call has already replaced it.
     pub(super) async fn forget(&self, refused: &SecretString) {
         let mut held = self.held.lock().await;
-        if matches!(&*held, Held::Token(token) if token.secret.expose_secret() == refused.expose_secret())
+        if matches!(&*held, CachedToken::Token(token) if token.secret.expose_secret() == refused.expose_secret())
         {
-            *held = Held::Nothing;
+            *held = CachedToken::Nothing;
         }
     }
 
@@ -230,7 +230,12 @@ impl Tokens {
         }
     }
 
-    async fn ask_authority(&self, endpoint: &Url, client: &str, proof: &Proof) -> Result<Grant> {
+    async fn ask_authority(
+        &self,
+        endpoint: &Url,
+        client: &str,
+        proof: &ClientCredential,
+    ) -> Result<Grant> {
         let scope = format!("{}/.default", self.audience);
         let assertion;
         let mut form = vec![
@@ -239,8 +244,10 @@ impl Tokens {
             ("scope", &scope),
         ];
         match proof {
-            Proof::Secret(secret) => form.push(("client_secret", secret.expose_secret())),
-            Proof::TokenFile(path) => {
+            ClientCredential::Secret(secret) => {
+                form.push(("client_secret", secret.expose_secret()))
+            }
+            ClientCredential::TokenFile(path) => {
                 let unreadable = |error| {
                     Error::permanent(format!(
                         "cannot read {TOKEN_FILE} at {}: {error}",
@@ -297,7 +304,7 @@ fn granted(reply: &Reply, passing: bool) -> Result<Grant> {
             .json()
             .map_err(|_| Error::uncertain("the reply with Azure's token cannot be read"));
     }
-    let denial: Denial = reply.json().unwrap_or_default();
+    let denial: TokenError = reply.json().unwrap_or_default();
     let cause = denial
         .error_description
         .lines()

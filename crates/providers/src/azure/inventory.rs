@@ -13,10 +13,10 @@ use super::layout::Layout;
 use super::mark::{self, Marked};
 use super::resize::{self, Hardware};
 use super::spec::{
-    AvailabilitySet, BootstrapRule, Container, Disk, DiskImage, Group, Identity, Instance,
-    Interface, Link, LoadBalancer, Machine, Managed, NatGateway, Network, Peering, PrivateRecord,
-    PrivateZone, PublicIp, PublicRecord, RegistryStore, Role, RouteTable, ScaleSet, SecurityGroup,
-    Spec, StorageAccount, Stranger, StrayDisk, Subnet, ZoneLink,
+    AvailabilitySet, BootstrapRule, Container, Disk, DiskImage, ForeignResource, Group, Identity,
+    Instance, Interface, Link, LoadBalancer, Machine, Managed, NatGateway, Network, Peering,
+    PrivateRecord, PrivateZone, PublicIp, PublicRecord, RegistryStore, Role, RouteTable, ScaleSet,
+    SecurityGroup, Spec, StorageAccount, StrayDisk, Subnet, ZoneLink,
 };
 use super::{Azure, hold, leftover, power};
 use crate::{Blueprint, ErrorClass, Inventory, InventoryEntry, Key, Owner, Result};
@@ -66,7 +66,7 @@ impl Listing {
     }
 }
 
-struct Sorter<'a> {
+struct Classifier<'a> {
     arm: &'a Arm,
     blueprint: &'a Blueprint,
     layout: Layout<'a>,
@@ -84,7 +84,7 @@ pub(super) async fn take(azure: &Azure, blueprint: &Blueprint) -> Result<Invento
     let (arm, layout) = (&azure.arm, Layout::of(blueprint)?);
     let group = arm.get(&layout.group, Api::GROUPS).await?;
     let claimed = BTreeSet::from([hold::id(blueprint)?.folded()]);
-    let mut sorter = Sorter {
+    let mut classifier = Classifier {
         arm,
         blueprint,
         layout,
@@ -92,11 +92,11 @@ pub(super) async fn take(azure: &Azure, blueprint: &Blueprint) -> Result<Invento
         inventory: Inventory::default(),
         claimed,
     };
-    let is_open =
-        group.is_some_and(|group| !sorter.layout.owns_group() || sorter.sort::<Group>(&group));
+    let is_open = group
+        .is_some_and(|group| !classifier.layout.owns_group() || classifier.sort::<Group>(&group));
     let mut listing = Listing::default();
     if is_open {
-        let group = &sorter.layout.group;
+        let group = &classifier.layout.group;
         listing.0 =
             try_join_all(IN_GROUP.map(|api| async move { arm.list(&group.all(api), api).await }))
                 .await?;
@@ -107,23 +107,23 @@ pub(super) async fn take(azure: &Azure, blueprint: &Blueprint) -> Result<Invento
         Default::default()
     } else {
         (
-            power::stopped(arm, &sorter.layout.group.parent()).await?,
-            resize::hardware(azure, &sorter.layout, machines).await?,
+            power::stopped(arm, &classifier.layout.group.parent()).await?,
+            resize::hardware(azure, &classifier.layout, machines).await?,
         )
     };
-    sorter.networks(&listing);
-    sorter.machines(&listing, &stopped, resized);
-    sorter.scale_sets(&listing).await?;
-    sorter.storage(&listing).await?;
-    sorter.dns(&listing).await?;
-    sorter.roles(&listing, is_open).await?;
-    if is_open && sorter.layout.owns_group() {
-        sorter.strangers().await?;
+    classifier.networks(&listing);
+    classifier.machines(&listing, &stopped, resized);
+    classifier.scale_sets(&listing).await?;
+    classifier.storage(&listing).await?;
+    classifier.dns(&listing).await?;
+    classifier.roles(&listing, is_open).await?;
+    if is_open && classifier.layout.owns_group() {
+        classifier.foreign_resources().await?;
     }
-    Ok(sorter.inventory)
+    Ok(classifier.inventory)
 }
 
-impl Sorter<'_> {
+impl Classifier<'_> {
     fn networks(&mut self, listing: &Listing) {
         let subnet_prefix = AzureNames::fit(format!("{}-", self.layout.names.prefix()));
         for network in self.sort_all::<Network>(listing) {
@@ -339,7 +339,7 @@ impl Sorter<'_> {
     }
 
     /// Deleting the group would delete these too.
-    async fn strangers(&mut self) -> Result<()> {
+    async fn foreign_resources(&mut self) -> Result<()> {
         for document in self
             .arm
             .list(&self.layout.group.join("resources"), Api::GROUPS)
@@ -351,7 +351,7 @@ impl Sorter<'_> {
                 && !Marked::Tags.is_ours(&document, &self.owner)
                 && !Id::of(&document).label().contains('/')
             {
-                self.record(Managed::<Stranger>::read(&document), &document)
+                self.record(Managed::<ForeignResource>::read(&document), &document)
                     .leftover();
             }
         }

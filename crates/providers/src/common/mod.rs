@@ -36,8 +36,8 @@ pub(crate) fn with_former_ssh_ports(
 }
 
 /// The error of a change that stopped a machine and failed, given how putting it back went.
-pub(crate) fn after_putting_back(error: Error, put_back: Result<()>) -> Error {
-    match put_back {
+pub(crate) fn after_rollback(error: Error, roll_back: Result<()>) -> Error {
+    match roll_back {
         // Each further try would stop it again.
         Ok(()) if error.class() == ErrorClass::Capacity => error.with_class(ErrorClass::Permanent),
         Ok(()) => error,

@@ -93,7 +93,7 @@ pub struct Context<'a, P> {
 
 /// The right to change something, until it is dropped.
 #[must_use = "the turn ends when this is dropped"]
-pub struct Turn {
+pub struct Permit {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -201,18 +201,18 @@ impl<'a, P: Provider> Context<'a, P> {
 
     /// Waits for the turn on `subject`, for services that take one change at a time per network
     /// or per storage. Turns are given in the order of asking.
-    pub async fn turn(&self, subject: &str) -> Turn {
-        self.turn_among(1, subject).await
+    pub async fn permit(&self, subject: &str) -> Permit {
+        self.permit_among(1, subject).await
     }
 
-    /// As [`turn`](Self::turn), for a subject that bears so many changes at once.
-    pub(crate) async fn turn_among(&self, at_once: usize, subject: &str) -> Turn {
+    /// As [`permit`](Self::permit), for a subject that bears so many changes at once.
+    pub(crate) async fn permit_among(&self, at_once: usize, subject: &str) -> Permit {
         let places = locked(&self.run.turns)
             .entry(subject.to_owned())
             .or_insert_with(|| Arc::new(Semaphore::new(at_once)))
             .clone();
         // Only a closed semaphore refuses, and these are never closed.
-        Turn {
+        Permit {
             _permit: places.acquire_owned().await.ok(),
         }
     }

@@ -6,7 +6,7 @@ use keelwright_model::Stage;
 
 use super::{Action, Goal, Kept, Reason, ResourceChange, order};
 use crate::graph::Wanted;
-use crate::inventory::{Record, Standing};
+use crate::inventory::{Presence, Record};
 use crate::{Effect, Graph, Inventory, Key, Retention, kind};
 
 /// Everything that a plan is made from.
@@ -117,9 +117,9 @@ impl Diff<'_> {
         }
         let takes = |effect| change.reasons.iter().any(|reason| reason.effect == effect);
         let (replaces, restarts) = (takes(Effect::Replace), takes(Effect::Restart));
-        change.action = match record.standing {
+        change.action = match record.presence {
             _ if replaces => Action::Replace,
-            Standing::Lost => Action::Create,
+            Presence::Lost => Action::Create,
             _ => Action::Update,
         };
         change.restarts = restarts && !replaces;

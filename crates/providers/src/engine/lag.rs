@@ -12,17 +12,17 @@ impl Engine {
     ///
     /// # Errors
     /// [`EngineError::Cancelled`], if that comes first.
-    pub async fn let_lists_catch_up(&self) -> Result<(), EngineError> {
+    pub async fn await_consistent_lists(&self) -> Result<(), EngineError> {
         self.unless_cancelled(self.caught_up_with(Instant::now()))
             .await
     }
 
     /// Lists again, and says whether that has added anything to the survey.
-    pub(super) async fn find_latecomers(&self, survey: &mut Survey) -> Result<bool, EngineError> {
+    pub(super) async fn find_newly_listed(&self, survey: &mut Survey) -> Result<bool, EngineError> {
         self.unless_cancelled(self.caught_up_with(survey.taken))
             .await?;
         let fresh = self.provider.inventory(&survey.blueprint).await?;
-        Ok(survey.add_latecomers(fresh))
+        Ok(survey.add_newly_listed(fresh))
     }
 
     pub(super) async fn caught_up_with(&self, moment: Instant) {

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::change::{Action, Event, Goal, Kept, Reason, ResourceChange};
 use self::context::Run;
-pub use self::context::{Context, Turn};
+pub use self::context::{Context, Permit};
 pub use self::error::{EngineError, Failure};
 pub use self::hold::Hold;
 pub use self::survey::Survey;
@@ -155,7 +155,7 @@ impl Engine {
         let mut made = Vec::new();
         loop {
             made.extend(self.apply_known(survey, &choose, guests).await?);
-            if !survey.goal.destroy || !self.find_latecomers(survey).await? {
+            if !survey.goal.destroy || !self.find_newly_listed(survey).await? {
                 return Ok(made);
             }
         }

@@ -13,7 +13,7 @@ use super::erased::Shared;
 use super::order::{Queue, Step};
 use super::{Action, Event, Failure, ResourceChange};
 use crate::graph::Wanted;
-use crate::inventory::{Record, Standing};
+use crate::inventory::{Presence, Record};
 use crate::{Effect, Error, ErrorClass, Key, Result, locked, optional};
 
 /// A net under the providers' own deadlines. Importing an image can take most of an hour.
@@ -197,7 +197,7 @@ impl Run<'_> {
             leftover: false,
             shared: false,
             stale: false,
-            standing: Standing::Present,
+            presence: Presence::Present,
         };
         inventory.records.insert(key.clone(), record);
     }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::diff::{Diff, Plan};
 use super::{EngineError, Goal, Kept, ResourceChange};
-use crate::inventory::{Record, Standing};
+use crate::inventory::{Presence, Record};
 use crate::{
     Blueprint, Graph, Inventory, Key, Preflight, Price, Provider, Result, Retention, kind, locked,
 };
@@ -81,7 +81,7 @@ impl Survey {
 
     /// Takes in what no earlier list has shown, and says whether there was any. Lists lag behind
     /// deletions too, so what was deleted stays so; and what is never deleted is of no concern.
-    pub(super) fn add_latecomers(&mut self, fresh: Inventory) -> bool {
+    pub(super) fn add_newly_listed(&mut self, fresh: Inventory) -> bool {
         let mut late = fresh.records;
         late.retain(|key, record| {
             record.found.retention() != Retention::Cache && self.listed.insert(key.clone())
@@ -153,7 +153,7 @@ impl Survey {
     /// neither does the hold, with what is made only to keep it in.
     pub fn is_empty(&self) -> bool {
         let is_trace = |record: &Record| {
-            record.found.retention() != Retention::Cache && record.standing != Standing::MadeForHold
+            record.found.retention() != Retention::Cache && record.presence != Presence::MadeForHold
         };
         !locked(&self.inventory).records.values().any(is_trace)
     }

@@ -48,7 +48,7 @@ impl Action {
 }
 
 #[derive(Default)]
-pub(super) struct Watchlist {
+pub(super) struct PendingActions {
     watched: Mutex<BTreeMap<u64, Watched>>,
     poller: tokio::sync::Mutex<()>,
 }
@@ -59,7 +59,7 @@ struct Watched {
     waiter: oneshot::Sender<Result<()>>,
 }
 
-impl Watchlist {
+impl PendingActions {
     pub(super) async fn wait(&self, api: &Api, action: Action) -> Result<()> {
         if !action.is_running() {
             return action.into_result();

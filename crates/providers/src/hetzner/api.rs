@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::actions::{Action, Watchlist};
+use super::actions::{Action, PendingActions};
 use super::failure::accept;
 use crate::common::endpoint::Endpoint;
 use crate::http::{Http, Method, RequestBuilder, Trust, Url, secret_header};
@@ -28,7 +28,7 @@ pub(super) trait Object: DeserializeOwned {
 
 pub(super) struct Api {
     endpoint: Endpoint,
-    watchlist: Watchlist,
+    watchlist: PendingActions,
 }
 
 /// The actions that a write started, under any of the keys that the API uses for them.
@@ -56,7 +56,7 @@ impl Api {
         let authorization = secret_header(&format!("Bearer {token}"), TOKEN_VARIABLE)?;
         Ok(Self {
             endpoint: Endpoint::new(Http::new(connection, Trust::System)?, base, authorization),
-            watchlist: Watchlist::default(),
+            watchlist: PendingActions::default(),
         })
     }
 

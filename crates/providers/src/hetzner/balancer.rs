@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::failure::done_if;
 use super::labels::{self, Labels};
-use super::network::Seat;
+use super::network::NetworkAttachment;
 use super::{Cx, Hetzner, wire};
 use crate::{Found, Resource, Result};
 
@@ -23,7 +23,7 @@ pub(super) const DEFAULT_TYPE: &str = "lb11";
 pub(super) struct LoadBalancer {
     pub(super) r#type: String,
     pub(super) public: bool,
-    pub(super) network: Option<Seat>,
+    pub(super) network: Option<NetworkAttachment>,
     pub(super) ports: BTreeSet<Service>,
     pub(super) targets: BTreeSet<Target>,
     pub(super) role: String,
@@ -220,7 +220,10 @@ impl Service {
 }
 
 impl LoadBalancer {
-    pub(super) fn read(balancer: &wire::LoadBalancer, network: Option<Seat>) -> Found<Self> {
+    pub(super) fn read(
+        balancer: &wire::LoadBalancer,
+        network: Option<NetworkAttachment>,
+    ) -> Found<Self> {
         let spec = Self {
             r#type: balancer.load_balancer_type.name.clone(),
             public: balancer.public_net.enabled,
@@ -315,8 +318,9 @@ impl Resource for LoadBalancer {
             let body = json!({"labels": self.labels(cx).keeping(&found.output.labels)});
             api.put::<wire::LoadBalancer>(id, body).await?;
         }
-        if let Some(seat) = &self.network {
-            seat.take::<wire::LoadBalancer>(id, &found.output.private_net, cx)
+        if let Some(attachment) = &self.network {
+            attachment
+                .take::<wire::LoadBalancer>(id, &found.output.private_net, cx)
                 .await?;
         }
         if self.public != old.public {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use async_trait::async_trait;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use keelwright_model::{API_PORT, Cidr, Cluster, Pool, Role, WayIn};
+use keelwright_model::{API_PORT, AccessPath, Cidr, Cluster, Pool, Role};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -38,12 +38,12 @@ pub(super) struct Rule {
 }
 
 impl Firewall {
-    /// Opens only the way in that the cluster uses, the API unless it is private, and `ports`.
+    /// Opens only the access path that the cluster uses, the API unless it is private, and `ports`.
     pub(super) fn of_pool(cluster: &Cluster, pool: &Pool, needs: &Needs) -> Self {
         let is_control_plane = pool.role == Role::ControlPlane;
-        let is_way_in = match cluster.way_in() {
-            WayIn::Public => pool.autoscale.is_none(),
-            WayIn::ControlPlane => is_control_plane,
+        let is_way_in = match cluster.access_path() {
+            AccessPath::Public => pool.autoscale.is_none(),
+            AccessPath::ControlPlane => is_control_plane,
             _ => false,
         };
         let ports = if is_control_plane {

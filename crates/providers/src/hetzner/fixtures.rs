@@ -87,7 +87,7 @@ impl Resource for SshKey {
 pub(super) struct PlacementGroup {}
 
 impl PlacementGroup {
-    pub(super) const SEATS: usize = 10;
+    pub(super) const CAPACITY: usize = 10;
 
     pub(super) fn read(group: &wire::PlacementGroup) -> Found<Self> {
         Found {

@@ -10,7 +10,7 @@ use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
 use super::labels;
 use super::network::Route;
-use super::network::{Attachment, DEFAULT_ROUTE, Network, Seat, Subnet};
+use super::network::{Attachment, DEFAULT_ROUTE, Network, NetworkAttachment, Subnet};
 use super::primary_ip::{self, PrimaryIp, USERS_ADDRESS};
 use super::rebuild::{Spare, is_spare};
 use super::router::{ROUTER_ROLE, Router};
@@ -96,38 +96,38 @@ impl Project {
 
     /// Servers come last, since their references are looked up in what is already there.
     pub(super) fn inventory(&self, blueprint: &Blueprint) -> Inventory {
-        let mut sorter = Sorter {
+        let mut classifier = Classifier {
             owner: blueprint.owner(),
             inventory: Inventory::default(),
         };
-        self.add_networks(&mut sorter, blueprint);
-        sorter.add_all(&self.keys, SshKey::read);
-        sorter.add_all(&self.firewalls, Firewall::read);
-        sorter.add_all(&self.groups, PlacementGroup::read);
-        self.add_volumes(&mut sorter);
-        self.add_address(&mut sorter, &blueprint.cluster.bastion_name());
-        self.add_snapshots(&mut sorter, blueprint);
-        self.add_balancers(&mut sorter, blueprint);
-        self.add_servers(&mut sorter, blueprint);
-        self.add_existing_bastion(&mut sorter, blueprint);
-        sorter.inventory
+        self.add_networks(&mut classifier, blueprint);
+        classifier.add_all(&self.keys, SshKey::read);
+        classifier.add_all(&self.firewalls, Firewall::read);
+        classifier.add_all(&self.groups, PlacementGroup::read);
+        self.add_volumes(&mut classifier);
+        self.add_address(&mut classifier, &blueprint.cluster.bastion_name());
+        self.add_snapshots(&mut classifier, blueprint);
+        self.add_balancers(&mut classifier, blueprint);
+        self.add_servers(&mut classifier, blueprint);
+        self.add_existing_bastion(&mut classifier, blueprint);
+        classifier.inventory
     }
 
-    fn add_networks(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
-        for network in sorter.ours::<Network, _>(&self.networks) {
+    fn add_networks(&self, classifier: &mut Classifier, blueprint: &Blueprint) {
+        for network in classifier.ours::<Network, _>(&self.networks) {
             let found = Network::read(network);
             let is_router = |it: &&wire::Server| {
                 let address = wire::address_in(&it.private_net, network.id);
                 address.is_some()
                     && address == found.spec.default_route
-                    && !it.labels.is_of(&sorter.owner)
+                    && !it.labels.is_of(&classifier.owner)
             };
             if let Some(router) = self.servers.iter().find(is_router) {
-                sorter
+                classifier
                     .inventory
                     .foreign(DEFAULT_ROUTE, &network.name, &router.name);
             }
-            sorter.add(&network.name, found);
+            classifier.add(&network.name, found);
             // Subnets carry no labels. One that the lock does not know is someone else's.
             let planned = blueprint.lock.addresses.as_plan().networks().values();
             let planned = planned
@@ -146,7 +146,7 @@ impl Project {
                     destination: route.destination,
                     gateway: route.gateway,
                 };
-                sorter.inventory.add(route.name(), route, network.id);
+                classifier.inventory.add(route.name(), route, network.id);
             }
             for subnet in network
                 .subnets
@@ -159,7 +159,7 @@ impl Project {
                     zone: subnet.network_zone.clone(),
                     vswitch: subnet.vswitch_id,
                 };
-                sorter
+                classifier
                     .inventory
                     .add(subnet.ip_range.to_string(), spec, network.id);
             }
@@ -167,37 +167,41 @@ impl Project {
     }
 
     /// It goes by its mark, whatever it has been renamed to.
-    fn add_address(&self, sorter: &mut Sorter, bastion: &str) {
+    fn add_address(&self, classifier: &mut Classifier, bastion: &str) {
         if let Some(address) = self
             .addresses
             .iter()
-            .find(|it| it.labels.is_of(&sorter.owner))
+            .find(|it| it.labels.is_of(&classifier.owner))
         {
-            sorter
+            classifier
                 .add(bastion, PrimaryIp::read(address))
                 .machine(bastion);
         } else if self.bastion_has_users_address {
-            sorter.inventory.foreign(USERS_ADDRESS, bastion, "the user");
+            classifier
+                .inventory
+                .foreign(USERS_ADDRESS, bastion, "the user");
         }
     }
 
-    fn add_volumes(&self, sorter: &mut Sorter) {
-        for volume in sorter.ours::<Volume, _>(&self.volumes) {
-            sorter
+    fn add_volumes(&self, classifier: &mut Classifier) {
+        for volume in classifier.ours::<Volume, _>(&self.volumes) {
+            classifier
                 .add(&volume.name, Volume::read(volume))
                 .machine(volume.labels.text(labels::MACHINE));
         }
-        let id = sorter.owner.id.clone();
+        let id = classifier.owner.id.clone();
         for volume in self
             .volumes
             .iter()
             .filter(|it| it.labels.get(labels::CSI) == Some(&id))
         {
-            sorter.add(&volume.name, Volume::read(volume)).leftover();
+            classifier
+                .add(&volume.name, Volume::read(volume))
+                .leftover();
         }
     }
 
-    fn add_snapshots(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
+    fn add_snapshots(&self, classifier: &mut Classifier, blueprint: &Blueprint) {
         let images = blueprint.needs.machines.values().map(|boot| &boot.image);
         let is_needed = |name: &str| {
             images
@@ -213,20 +217,23 @@ impl Project {
         usable.sort_by_key(|image| image.status == "available");
         for image in usable {
             let name = image.labels.text(labels::IMAGE);
-            if is_needed(&name) || image.labels.get(labels::BUILT_BY) == Some(&sorter.owner.id) {
+            if is_needed(&name) || image.labels.get(labels::BUILT_BY) == Some(&classifier.owner.id)
+            {
                 let is_shared = self.servers.iter().any(|it| {
-                    !it.labels.is_of(&sorter.owner)
+                    !it.labels.is_of(&classifier.owner)
                         && it.image.as_ref().is_some_and(|it| it.id == image.id)
                 });
-                sorter.add(&name, Snapshot::read(image)).shared(is_shared);
+                classifier
+                    .add(&name, Snapshot::read(image))
+                    .shared(is_shared);
             }
         }
     }
 
-    fn add_balancers(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
-        for balancer in sorter.ours::<LoadBalancer, _>(&self.balancers) {
-            let seat = seat(&balancer.private_net, &sorter.inventory);
-            sorter.add(&balancer.name, LoadBalancer::read(balancer, seat));
+    fn add_balancers(&self, classifier: &mut Classifier, blueprint: &Blueprint) {
+        for balancer in classifier.ours::<LoadBalancer, _>(&self.balancers) {
+            let attachment = attachment(&balancer.private_net, &classifier.inventory);
+            classifier.add(&balancer.name, LoadBalancer::read(balancer, attachment));
         }
         // The cloud controller's carry no cluster label: their place in a network of our own tells.
         if super::adoption::is_shared(&self.servers, blueprint) {
@@ -238,40 +245,45 @@ impl Project {
             .iter()
             .filter(|it| it.labels.get(labels::SERVICE).is_some())
         {
-            if let Some(seat) = seat(&balancer.private_net, &sorter.inventory)
+            if let Some(attachment) = attachment(&balancer.private_net, &classifier.inventory)
                 && balancer.labels.get(labels::ID).is_none()
             {
-                sorter
-                    .add(&balancer.name, LoadBalancer::read(balancer, Some(seat)))
+                classifier
+                    .add(
+                        &balancer.name,
+                        LoadBalancer::read(balancer, Some(attachment)),
+                    )
                     .leftover();
             }
         }
     }
 
-    fn add_servers(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
+    fn add_servers(&self, classifier: &mut Classifier, blueprint: &Blueprint) {
         let cluster = &blueprint.cluster;
         let leaving = cluster.dedicated_bastion().is_none();
         let leaving = leaving.then(|| Ref::<Server>::new(cluster.bastion_name()));
-        for listed in sorter.ours::<Server, _>(&self.servers) {
+        for listed in classifier.ours::<Server, _>(&self.servers) {
             if listed.labels.get(labels::ROLE) == Some(BUILDER_ROLE) {
-                sorter.inventory.add(&listed.name, Builder {}, listed.id);
+                classifier
+                    .inventory
+                    .add(&listed.name, Builder {}, listed.id);
                 continue;
             }
             if listed.labels.get(labels::ROLE) == Some(ROUTER_ROLE) {
-                sorter.inventory.add(
+                classifier.inventory.add(
                     &listed.name,
-                    router(listed, blueprint, &sorter.inventory),
+                    router(listed, blueprint, &classifier.inventory),
                     listed.id,
                 );
                 continue;
             }
-            let found = server(listed, &sorter.inventory);
+            let found = server(listed, &classifier.inventory);
             if is_spare(listed) {
-                sorter.add_spare(&listed.name, &found.spec);
+                classifier.add_spare(&listed.name, &found.spec);
                 continue;
             }
-            let is_autoscaled = listed.labels.autoscaled_pool(&sorter.owner).is_some();
-            let mut entry = sorter.add(&listed.name, found).machine(&listed.name);
+            let is_autoscaled = listed.labels.autoscaled_pool(&classifier.owner).is_some();
+            let mut entry = classifier.add(&listed.name, found).machine(&listed.name);
             if is_autoscaled {
                 entry = entry
                     .leftover()
@@ -291,19 +303,19 @@ impl Project {
         }
     }
 
-    fn add_existing_bastion(&self, sorter: &mut Sorter, blueprint: &Blueprint) {
+    fn add_existing_bastion(&self, classifier: &mut Classifier, blueprint: &Blueprint) {
         let name = existing_bastion(&blueprint.cluster);
         for server in self
             .servers
             .iter()
-            .filter(|server| !server.labels.is_of(&sorter.owner))
+            .filter(|server| !server.labels.is_of(&classifier.owner))
         {
             let is_named = name == Some(&server.name);
             if is_named {
-                sorter.inventory.observed_mut().existing_bastion =
+                classifier.inventory.observed_mut().existing_bastion =
                     server.public_addresses().into_iter().next();
             }
-            let Some(network) = seat(&server.private_net, &sorter.inventory) else {
+            let Some(network) = attachment(&server.private_net, &classifier.inventory) else {
                 continue;
             };
             let mut planned = blueprint.lock.addresses.bastion().iter();
@@ -314,7 +326,7 @@ impl Project {
                     server: server.name.clone(),
                     network,
                 };
-                sorter
+                classifier
                     .inventory
                     .add(blueprint.cluster.bastion_name(), spec, server.id);
             }
@@ -322,12 +334,12 @@ impl Project {
     }
 }
 
-struct Sorter {
+struct Classifier {
     owner: Owner,
     inventory: Inventory,
 }
 
-impl Sorter {
+impl Classifier {
     /// The objects that carry our mark. The others' names are noted as taken.
     fn ours<'a, R: Resource, T: Named>(&mut self, objects: &'a [T]) -> Vec<&'a T> {
         let (ours, others): (Vec<_>, Vec<_>) = objects
@@ -374,13 +386,20 @@ impl Sorter {
     }
 }
 
-fn seat(attachments: &[wire::PrivateNet], inventory: &Inventory) -> Option<Seat> {
+fn attachment(
+    attachments: &[wire::PrivateNet],
+    inventory: &Inventory,
+) -> Option<NetworkAttachment> {
     inventory.all::<Subnet>().find_map(|(name, subnet)| {
         let address: IpAddr = wire::address_in(attachments, subnet.output)?;
-        subnet.spec.cidr.contains(&address).then(|| Seat {
-            subnet: Ref::new(name),
-            address,
-        })
+        subnet
+            .spec
+            .cidr
+            .contains(&address)
+            .then(|| NetworkAttachment {
+                subnet: Ref::new(name),
+                address,
+            })
     })
 }
 
@@ -393,7 +412,7 @@ fn router(server: &wire::Server, blueprint: &Blueprint, inventory: &Inventory) -
         .partition(|it| transit.contains(&it.ip));
     Router {
         r#type: server.server_type.name.clone(),
-        seats: [seat(&inner, inventory), seat(&outer, inventory)],
+        attachments: [attachment(&inner, inventory), attachment(&outer, inventory)],
         running: server.status == Status::Running,
         ssh_key: None,
         recipe: Default::default(),
@@ -416,7 +435,7 @@ pub(super) fn server(server: &wire::Server, inventory: &Inventory) -> Found<Serv
     let group = server.placement_group.as_ref().map(|group| group.id);
     let is_attached =
         |volume: &wire::Volume| server.volumes.iter().flatten().any(|id| *id == volume.id);
-    let network = seat(&server.private_net, inventory);
+    let network = attachment(&server.private_net, inventory);
     let present_prefix = inventory
         .all::<Network>()
         .next()

@@ -10,7 +10,7 @@ use super::balancer::{API_ROLE, DEFAULT_TYPE, LoadBalancer, Service, Target};
 use super::catalogue::Catalogue;
 use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
-use super::network::{Attachment, DEFAULT_ROUTE, Network, Seat, Subnet};
+use super::network::{Attachment, DEFAULT_ROUTE, Network, NetworkAttachment, Subnet};
 use super::primary_ip::{PrimaryIp, USERS_ADDRESS};
 use super::rebuild::Spare;
 use super::segments::{self, Networks};
@@ -123,7 +123,7 @@ impl Layout<'_> {
             .cidrs()
             .first()
             .ok_or_else(|| unplanned("the network"))?;
-        let way_out = match self.cluster.dedicated_bastion() {
+        let egress = match self.cluster.dedicated_bastion() {
             // An adopted one was never set up to forward.
             Some(_) if !self.blueprint.lock.is_adopted(&self.cluster.bastion_name()) => {
                 plan.bastion().first().copied()
@@ -134,7 +134,7 @@ impl Layout<'_> {
             blueprint: self.blueprint,
             cidr,
             subnets: &self.subnets,
-            way_out,
+            egress,
         }
         .add_to(&mut self.graph);
         Ok(())
@@ -155,7 +155,7 @@ impl Layout<'_> {
             self.blueprint.lock.addresses.bastion(),
         );
         if let Some(server) = existing_bastion(self.cluster) {
-            let mut network = self.seat(&name, addresses)?;
+            let mut network = self.attachment(&name, addresses)?;
             let dedicated = self.inventory.get::<Server>(&name);
             if dedicated.is_some_and(|it| it.spec.network.as_ref() == Some(&network)) {
                 network.address = Attachment::standby(network.address);
@@ -268,7 +268,7 @@ impl Layout<'_> {
     }
 
     /// A group for each node. Moving between groups takes a restart, so servers keep theirs, and
-    /// those that are about to go still take up their seats.
+    /// those that are about to go still take up their attachments.
     fn placement_groups(
         &mut self,
         prefix: &str,
@@ -286,7 +286,7 @@ impl Layout<'_> {
         let lock = &self.blueprint.lock;
         let was_adopted = |node: &Node| lock.adopted_id(crate::kind::MACHINE, &node.name).is_some();
         let mut number = 1;
-        let mut free_seat = |node: &Node| loop {
+        let mut free_slot = |node: &Node| loop {
             let group = Ref::new(format!("{prefix}-{number}"));
             let is_spent =
                 is_large && groups.len() >= MOST_PLACEMENT_GROUPS && !node.is_control_plane();
@@ -294,7 +294,7 @@ impl Layout<'_> {
                 return None;
             }
             let taken = members.entry(group.clone()).or_default();
-            if *taken < PlacementGroup::SEATS {
+            if *taken < PlacementGroup::CAPACITY {
                 *taken += 1;
                 groups.insert(group.clone());
                 return Some(group);
@@ -306,7 +306,7 @@ impl Layout<'_> {
             .map(|it| &it.spec.placement_group)
         {
             Some(current) if current.is_some() || is_large || was_adopted(node) => current.clone(),
-            _ => free_seat(node),
+            _ => free_slot(node),
         };
         nodes.iter().map(place).collect()
     }
@@ -391,7 +391,7 @@ impl Layout<'_> {
             users_address: None,
             pool: String::new(),
             role: String::new(),
-            network: Some(self.seat(name, addresses)?),
+            network: Some(self.attachment(name, addresses)?),
             network_prefix: self
                 .blueprint
                 .lock
@@ -494,7 +494,7 @@ impl Layout<'_> {
                 .unwrap_or(DEFAULT_TYPE)
                 .to_owned(),
             public: self.cluster.has_public_load_balancer(pool),
-            network: Some(self.seat(
+            network: Some(self.attachment(
                 name,
                 self.blueprint.lock.addresses.load_balancer(&pool.name),
             )?),
@@ -508,11 +508,11 @@ impl Layout<'_> {
         Ok(())
     }
 
-    fn seat(&self, holder: &str, addresses: &[IpAddr]) -> Result<Seat> {
-        let seat = addresses
+    fn attachment(&self, holder: &str, addresses: &[IpAddr]) -> Result<NetworkAttachment> {
+        let attachment = addresses
             .first()
-            .and_then(|it| segments::seat(&self.subnets, *it));
-        seat.ok_or_else(|| unplanned(holder))
+            .and_then(|it| segments::attachment(&self.subnets, *it));
+        attachment.ok_or_else(|| unplanned(holder))
     }
 }
 

@@ -32,7 +32,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use keelwright_model::{Cluster, Role, WayIn};
+use keelwright_model::{AccessPath, Cluster, Role};
 use keelwright_netplan::MachineRole;
 use secrecy::SecretString;
 use tokio::sync::OnceCell;
@@ -94,8 +94,8 @@ fn default_image(blueprint: &Blueprint) -> &str {
 
 /// The name of the server that is borrowed as a bastion.
 fn existing_bastion(cluster: &Cluster) -> Option<&str> {
-    match cluster.way_in() {
-        WayIn::Existing(bastion) => bastion.name.as_deref(),
+    match cluster.access_path() {
+        AccessPath::Existing(bastion) => bastion.name.as_deref(),
         _ => None,
     }
 }

@@ -19,8 +19,8 @@ use crate::{Effect, Error, Found, Ref, Resource, Result};
 pub(super) const DEFAULT_ROUTE: &str = "defaultRoute";
 const EVERYWHERE: &str = "0.0.0.0/0";
 /// A network takes one change at a time.
-async fn turn(cx: &Cx<'_>, network: u64) -> crate::Turn {
-    cx.turn(&format!("network {network}")).await
+async fn permit(cx: &Cx<'_>, network: u64) -> crate::Permit {
+    cx.permit(&format!("network {network}")).await
 }
 
 #[derive(Clone, Serialize)]
@@ -159,7 +159,7 @@ async fn note_routes(range: IpNet, cx: &Cx<'_>) -> Result<()> {
 }
 
 async fn change(cx: &Cx<'_>, network: u64, command: &str, body: Value) -> Result<()> {
-    let _turn = turn(cx, network).await;
+    let _turn = permit(cx, network).await;
     cx.provider()
         .api
         .act::<wire::Network>(network, command, body)
@@ -297,12 +297,12 @@ impl Resource for Route {
 
 /// A server's or a load balancer's place in the network.
 #[derive(Clone, PartialEq, Serialize)]
-pub(super) struct Seat {
+pub(super) struct NetworkAttachment {
     pub(super) subnet: Ref<Subnet>,
     pub(super) address: IpAddr,
 }
 
-impl Seat {
+impl NetworkAttachment {
     /// Attaches the object `id` here, moving it if it has another address in the network.
     pub(super) async fn take<T: Object>(
         &self,
@@ -321,7 +321,7 @@ impl Seat {
         }
         let body = json!({"network": network, "ip": self.address});
         // Attachments may run side by side, but not beside a change of subnets or routes.
-        let turn = turn(cx, network).await;
+        let turn = permit(cx, network).await;
         let started = api.start::<T>(id, "attach_to_network", Some(body)).await;
         drop(turn);
         api.finish(done_if(&format!("{}_already_attached", T::ITEM), started)?)
@@ -333,7 +333,7 @@ impl Seat {
 #[derive(Clone, Serialize)]
 pub(super) struct Attachment {
     pub(super) server: String,
-    pub(super) network: Seat,
+    pub(super) network: NetworkAttachment,
 }
 
 impl Attachment {

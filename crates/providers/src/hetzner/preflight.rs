@@ -515,7 +515,7 @@ fn check_addresses(project: &Project, blueprint: &Blueprint) -> Vec<Problem> {
             .get(address)
             .filter(|(_, holder, _)| **holder != name)?;
         let cause = format!("{address} is planned for {name}, but the {what} {holder} has it");
-        // Detaching an existing bastion by hand would leave no way in.
+        // Detaching an existing bastion by hand would leave no access path.
         let fix = if plan.bastion().contains(address) {
             "apply the file without a bastion first, and so without `api.private`".to_owned()
         } else if *is_ours {

@@ -44,7 +44,7 @@ impl Server {
         if !self.can_be_built_from(&old) {
             return api.delete::<wire::Server>(spare.id).await.map(|()| None);
         }
-        self.equip(&old, &spare, cx).await?;
+        self.apply_settings(&old, &spare, cx).await?;
         // Hetzner may start it as soon as the image is written.
         self.await_way_out(cx).await?;
         let mut body = json!({"image": self.image(cx)?});

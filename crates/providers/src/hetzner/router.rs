@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::fixtures::SshKey;
 use super::labels::{self, Labels};
-use super::network::Seat;
+use super::network::NetworkAttachment;
 use super::server::{settled, shut_down};
 use super::wire::{self, Status};
 use super::{Cx, Hetzner};
@@ -24,7 +24,8 @@ const SCRIPT: &str = "/usr/local/sbin/keelwright-router";
 pub(super) struct Router {
     pub(super) r#type: String,
     /// In its segment, and in the transit network.
-    pub(super) seats: [Option<Seat>; 2],
+    #[serde(rename = "seats")]
+    pub(super) attachments: [Option<NetworkAttachment>; 2],
     pub(super) running: bool,
     pub(super) ssh_key: Option<Ref<SshKey>>,
     /// Unset in one that was found.
@@ -36,7 +37,7 @@ pub(super) struct Router {
 pub(super) struct Recipe {
     pub(super) location: String,
     pub(super) image: String,
-    /// That of each seat.
+    /// That of each attachment.
     pub(super) gateways: Vec<IpAddr>,
     /// A type that only follows the control planes' must not restart a router along with them.
     pub(super) type_is_stated: bool,
@@ -44,9 +45,10 @@ pub(super) struct Recipe {
 
 impl Router {
     fn user_data(&self) -> String {
-        let seats = self.seats.iter().flatten().zip(&self.recipe.gateways);
-        let arguments =
-            String::from_iter(seats.map(|(seat, gateway)| format!(" {} {gateway}", seat.address)));
+        let attachments = self.attachments.iter().flatten().zip(&self.recipe.gateways);
+        let arguments = String::from_iter(
+            attachments.map(|(attachment, gateway)| format!(" {} {gateway}", attachment.address)),
+        );
         // A renewed lease or a restart of the network service drops the routes.
         let unit = format!(
             "[Service]\nExecStart={SCRIPT}{arguments}\nRestart=always\nRestartSec=5\nLogLevelMax=notice\n\n[Install]\nWantedBy=multi-user.target\n"
@@ -64,8 +66,9 @@ impl Router {
 
     async fn bring_up(&self, mut server: wire::Server, cx: &Cx<'_>) -> Result<u64> {
         let api = &cx.provider().api;
-        for seat in self.seats.iter().flatten() {
-            seat.take::<wire::Server>(server.id, &server.private_net, cx)
+        for attachment in self.attachments.iter().flatten() {
+            attachment
+                .take::<wire::Server>(server.id, &server.private_net, cx)
                 .await?;
         }
         if self.recipe.type_is_stated && self.r#type != server.server_type.name {
@@ -78,8 +81,8 @@ impl Router {
                 .await;
             server = settled(api, server.id).await?;
             if let Err(error) = changed {
-                let put_back = api.command::<wire::Server>(server.id, "poweron").await;
-                return Err(crate::common::after_putting_back(error, put_back));
+                let roll_back = api.command::<wire::Server>(server.id, "poweron").await;
+                return Err(crate::common::after_rollback(error, roll_back));
             }
         }
         if server.status != Status::Running {

@@ -8,7 +8,7 @@ use keelwright_model::{Cluster, Provider, Stage};
 use keelwright_netplan::AddressPlan;
 
 use super::default_image;
-use super::network::{Network, Route, Seat, Subnet};
+use super::network::{Network, NetworkAttachment, Route, Subnet};
 use super::router::{Recipe, Router};
 use crate::{Blueprint, Graph, Ref};
 
@@ -64,22 +64,22 @@ pub(super) fn subnets(blueprint: &Blueprint, zone: &str) -> Vec<Subnet> {
     subnets
 }
 
-pub(super) fn seat(subnets: &[Subnet], address: IpAddr) -> Option<Seat> {
+pub(super) fn attachment(subnets: &[Subnet], address: IpAddr) -> Option<NetworkAttachment> {
     let subnet = subnets
         .iter()
         .find(|subnet| subnet.cidr.contains(&address))?;
-    Some(Seat {
+    Some(NetworkAttachment {
         subnet: Ref::new(subnet.cidr.to_string()),
         address,
     })
 }
 
-/// The graph's part for the networks. `way_out` is where the first one's default route leads.
+/// The graph's part for the networks. `egress` is where the first one's default route leads.
 pub(super) struct Networks<'a> {
     pub(super) blueprint: &'a Blueprint,
     pub(super) cidr: IpNet,
     pub(super) subnets: &'a [Subnet],
-    pub(super) way_out: Option<IpAddr>,
+    pub(super) egress: Option<IpAddr>,
 }
 
 impl Networks<'_> {
@@ -92,10 +92,10 @@ impl Networks<'_> {
         );
         for segment in 1..=routers.keys().copied().max().unwrap_or(1) {
             let router = routers.get(&segment).copied();
-            let way_out = if segment == 1 {
-                self.way_out
+            let egress = if segment == 1 {
+                self.egress
             } else {
-                self.way_out.and(router)
+                self.egress.and(router)
             };
             let routes = routed
                 .iter()
@@ -108,7 +108,7 @@ impl Networks<'_> {
                     &network_name(cluster, segment),
                     self.cidr,
                     self.subnets,
-                    way_out,
+                    egress,
                     routes,
                 );
             }
@@ -134,15 +134,15 @@ impl Networks<'_> {
             &name,
             range,
             &transit,
-            self.way_out.and(in_transit(1)),
+            self.egress.and(in_transit(1)),
             routes,
         );
         for (&segment, &address) in &routers {
             let router = Router {
                 r#type: router_type(cluster).to_owned(),
-                seats: [
-                    seat(self.subnets, address),
-                    in_transit(segment).and_then(|it| seat(&transit, it)),
+                attachments: [
+                    attachment(self.subnets, address),
+                    in_transit(segment).and_then(|it| attachment(&transit, it)),
                 ],
                 running: true,
                 ssh_key: Some(super::layout::ssh_key(self.blueprint)),

@@ -15,13 +15,13 @@ use super::firewall::Firewall;
 use super::fixtures::{PlacementGroup, SshKey};
 use super::labels::{self, Labels};
 use super::layout::BASTION_ROLE;
-use super::network::Seat;
+use super::network::NetworkAttachment;
 use super::primary_ip::{PrimaryIp, await_unassigned};
 use super::snapshot::Snapshot;
 use super::volume::{Volume, await_detached};
 use super::wire::{self, Status};
 use super::{Cx, Hetzner, POLL_INTERVAL, rebuild, user_data};
-use crate::common::after_putting_back;
+use crate::common::after_rollback;
 use crate::{Effect, Error, Found, Ref, Resource, Result, kind};
 
 const SETTLE_DEADLINE: Duration = Duration::from_secs(15 * 60);
@@ -42,7 +42,7 @@ pub(super) struct Server {
     pub(super) users_address: Option<u64>,
     pub(super) pool: String,
     pub(super) role: String,
-    pub(super) network: Option<Seat>,
+    pub(super) network: Option<NetworkAttachment>,
     /// The prefix length of the route into the network, which a guest learns as it starts.
     pub(super) network_prefix: Option<u8>,
     pub(super) firewalls: BTreeSet<Ref<Firewall>>,
@@ -161,8 +161,8 @@ impl Resource for Server {
             self.confirm_offer(api).await?;
         }
         match self.bring_up(old, server.clone(), cx).await {
-            Err(error) if self.needs_rest(old) && old.network.is_some() => {
-                Err(after_putting_back(error, self.put_back(&server, cx).await))
+            Err(error) if self.needs_power_off(old) && old.network.is_some() => {
+                Err(after_rollback(error, self.roll_back(&server, cx).await))
             }
             result => result,
         }
@@ -218,7 +218,7 @@ impl Server {
         old.network_prefix.is_some() && old.network_prefix != self.network_prefix
     }
 
-    fn needs_rest(&self, old: &Self) -> bool {
+    fn needs_power_off(&self, old: &Self) -> bool {
         self.r#type != old.r#type
             || self.placement_group != old.placement_group && !old.is_placed_by_others
             || self.has_another_route(old)
@@ -249,22 +249,22 @@ impl Server {
         mut server: wire::Server,
         cx: &Cx<'_>,
     ) -> Result<wire::Server> {
-        let (api, needs_rest) = (&cx.provider().api, self.needs_rest(old));
-        if needs_rest && server.status == Status::Running {
+        let (api, needs_power_off) = (&cx.provider().api, self.needs_power_off(old));
+        if needs_power_off && server.status == Status::Running {
             shut_down(api, server.id).await?;
         }
         if self.pool != old.pool || self.has_another_route(old) {
             let body = json!({"labels": self.labels(cx).keeping(&server.labels)});
             api.put::<wire::Server>(server.id, body).await?;
         }
-        self.equip(old, &server, cx).await?;
+        self.apply_settings(old, &server, cx).await?;
         // Last, because Hetzner may start the server by itself afterwards.
         if self.r#type != server.server_type.name {
             let body = json!({"server_type": self.r#type, "upgrade_disk": true});
             api.act::<wire::Server>(server.id, "change_type", body)
                 .await?;
         }
-        if needs_rest {
+        if needs_power_off {
             server = settled(api, server.id).await?;
         }
         if server.status != Status::Running {
@@ -273,7 +273,12 @@ impl Server {
         Ok(server)
     }
 
-    pub(super) async fn equip(&self, old: &Self, server: &wire::Server, cx: &Cx<'_>) -> Result<()> {
+    pub(super) async fn apply_settings(
+        &self,
+        old: &Self,
+        server: &wire::Server,
+        cx: &Cx<'_>,
+    ) -> Result<()> {
         self.update_firewalls(old, server.id, cx).await?;
         self.update_volumes(old, server, cx).await?;
         if !old.is_placed_by_others {
@@ -283,7 +288,7 @@ impl Server {
     }
 
     /// Powers a server on again after a change has failed. One that ran `before` waits for nothing.
-    async fn put_back(&self, before: &wire::Server, cx: &Cx<'_>) -> Result<()> {
+    async fn roll_back(&self, before: &wire::Server, cx: &Cx<'_>) -> Result<()> {
         let api = &cx.provider().api;
         match (before.status, settled(api, before.id).await?.status) {
             (_, Status::Running) => Ok(()),
@@ -305,8 +310,9 @@ impl Server {
 
     async fn attach(&self, server: &wire::Server, cx: &Cx<'_>) -> Result<()> {
         match &self.network {
-            Some(seat) => {
-                seat.take::<wire::Server>(server.id, &server.private_net, cx)
+            Some(attachment) => {
+                attachment
+                    .take::<wire::Server>(server.id, &server.private_net, cx)
                     .await
             }
             None => Ok(()),

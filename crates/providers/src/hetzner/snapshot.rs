@@ -81,7 +81,7 @@ impl Resource for Snapshot {
             .as_ref()
             .is_err_and(|error| error.class() == ErrorClass::Uncertain)
         {
-            insist_on_removing_builder(cx).await?;
+            retry_removing_builder(cx).await?;
         }
         built
     }
@@ -126,7 +126,7 @@ impl Recipe {
         api.act::<wire::Server>(server.id, "enable_rescue", json!({"ssh_keys": [key]}))
             .await?;
         api.command::<wire::Server>(server.id, "poweron").await?;
-        run_to_its_end(cx, server.id, address, &command).await?;
+        run_to_completion(cx, server.id, address, &command).await?;
 
         let labels = Labels::default()
             .with(labels::IMAGE, cx.name())
@@ -156,7 +156,7 @@ impl Recipe {
 /// Nobody can know the rescue system's host key, so an impostor could answer in its place. But it
 /// could not log in to the real one, since our key signs for one session only, and so could not
 /// power that off. The API's word that it is off proves that our command ran there to its end.
-async fn run_to_its_end(cx: &Cx<'_>, server: u64, address: IpAddr, command: &str) -> Result<()> {
+async fn run_to_completion(cx: &Cx<'_>, server: u64, address: IpAddr, command: &str) -> Result<()> {
     let until = |status: wire::Status, what: &'static str, deadline| {
         let probe = move || async move {
             let builder: wire::Server = cx.provider().api.get(server).await?;
@@ -194,7 +194,7 @@ async fn remove_builder(cx: &Cx<'_>) -> Result<()> {
 }
 
 /// The engine's own repeat would find the snapshot finished, and leave the builder.
-async fn insist_on_removing_builder(cx: &Cx<'_>) -> Result<()> {
+async fn retry_removing_builder(cx: &Cx<'_>) -> Result<()> {
     for failures in 1..MOST_REMOVALS {
         match remove_builder(cx).await {
             Err(error) if error.class() == ErrorClass::Uncertain => {

@@ -90,7 +90,7 @@ impl Guest {
                 Err(error) => return Err(error),
             };
             if taken.is_some() {
-                await_birth(api, &mark.location, vmid).await?;
+                await_creation(api, &mark.location, vmid).await?;
             }
             match (Self::read(api, &mark.location, vmid, pool).await?, taken) {
                 (Some(guest), _) if guest.mark.names_same_as(mark) => return Ok(guest),
@@ -138,7 +138,7 @@ impl Guest {
     }
 
     /// Starts it with the options that it had when it was read, after a change of `keys` has failed.
-    pub(super) async fn put_back(&self, api: &Api, keys: &BTreeSet<String>) -> Result<()> {
+    pub(super) async fn roll_back(&self, api: &Api, keys: &BTreeSet<String>) -> Result<()> {
         api.await_tasks(&self.host, |vmid| vmid == self.vmid)
             .await?;
         if self.is_running(api).await? {
@@ -240,7 +240,7 @@ impl Guest {
         if self.is_running(api).await? {
             self.switch(api, "stop", &Parameters::new()).await?;
         }
-        let _turn = home.turn_to_allocate(cx).await;
+        let _turn = home.permit_to_allocate(cx).await;
         // A successor has the same id, and so inherits its backup jobs. Proxmox does not let
         // entries for HA or replication outlive a VM.
         if is_replaced {
@@ -269,7 +269,7 @@ fn with_deletions(options: Parameters) -> Parameters {
 }
 
 /// A VM that is being created or cloned has no mark yet, and may turn out to be ours.
-async fn await_birth(api: &Api, host: &str, vmid: u32) -> Result<()> {
+async fn await_creation(api: &Api, host: &str, vmid: u32) -> Result<()> {
     api.await_tasks(host, |id| id == vmid).await?;
     let probe = || async {
         let lock = Guest::read(api, host, vmid, None)

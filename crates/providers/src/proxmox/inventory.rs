@@ -10,9 +10,9 @@ use tokio::sync::OnceCell;
 use super::api::{Api, segment};
 use super::files::{self, Download, Seed};
 use super::guest::Guest;
-use super::machine::{Circumstances, Machine};
+use super::machine::{Machine, RuntimeState};
 use super::mark::{self, Mark};
-use super::offline::{self, Stranded};
+use super::offline::{self, OfflineVm};
 use super::pool::{self, Pool};
 use super::privileges::Privileges;
 use super::site::{Fields, Listed, Site, Storage};
@@ -30,7 +30,7 @@ pub(super) struct Listing {
     /// Every pool's name and comment.
     pub(super) pools: Vec<(String, String)>,
     guests: Vec<Guest>,
-    stranded: Vec<Stranded>,
+    stranded: Vec<OfflineVm>,
     running: BTreeSet<u32>,
     /// By the storage's place, with the size of each volume.
     contents: BTreeMap<String, (Storage, BTreeMap<String, u64>)>,
@@ -204,7 +204,7 @@ impl Listing {
             let storage = self.site.storage_or_named(&guest.host, image_storage);
             let seed = Seed::new(storage.clone(), owner, &guest.mark.machine);
             seeds_in_use.insert(seed.name());
-            let around = Circumstances {
+            let around = RuntimeState {
                 home: self.site.storage_or_named(&guest.host, &guest.mark.storage),
                 has_seed: self.size_of(&storage, &seed.volume()).is_some(),
                 running: self.running.contains(&guest.vmid),

@@ -16,7 +16,7 @@ use super::property::{self, Nic};
 use super::site::{Fields, Storage};
 use super::volume::{self, Volume};
 use super::{Cx, Proxmox};
-use crate::common::after_putting_back;
+use crate::common::after_rollback;
 use crate::{Effect, Error, Found, Inventory, Ref, Resource, Result, kind, optional};
 
 pub(super) const BOOT_DRIVE: &str = "scsi0";
@@ -78,7 +78,7 @@ pub(super) enum Source {
 }
 
 /// What a VM's configuration does not say about it.
-pub(super) struct Circumstances {
+pub(super) struct RuntimeState {
     pub(super) home: Storage,
     pub(super) seed: Seed,
     pub(super) has_seed: bool,
@@ -87,7 +87,7 @@ pub(super) struct Circumstances {
 
 impl Machine {
     /// Disks that others attached, as the CSI driver does, are no part of the spec.
-    pub(super) fn read(guest: Guest, around: Circumstances, inventory: &Inventory) -> Found<Self> {
+    pub(super) fn read(guest: Guest, around: RuntimeState, inventory: &Inventory) -> Found<Self> {
         let (config, mark) = (&guest.config, &guest.mark);
         let managed = mark.managed.as_ref();
         let holds_seed = |drive: &&str| disk_in(config, drive) == around.seed.volume();
@@ -145,7 +145,7 @@ impl Machine {
         !self.running && !self.mark.owner().is_some_and(is_tagged)
     }
 
-    fn needs_rest(&self, old: &Self) -> bool {
+    fn needs_power_off(&self, old: &Self) -> bool {
         let hardware = |it: &Self| {
             (
                 it.cores,
@@ -307,12 +307,12 @@ impl Machine {
 
     async fn bring_up(&self, found: &Found<Self>, mut running: bool, cx: &Cx<'_>) -> Result<Guest> {
         let (api, guest) = (&cx.provider().api, &found.output);
-        if running && self.needs_rest(&found.spec) {
+        if running && self.needs_power_off(&found.spec) {
             guest.shut_down(api).await?;
             running = false;
         }
         if self.disk > found.spec.disk {
-            let _turn = self.home.turn_to_resize(cx).await;
+            let _turn = self.home.permit_to_resize(cx).await;
             guest
                 .resize(api, found.spec.mark.boot_drive(), self.disk)
                 .await?;
@@ -402,7 +402,7 @@ impl Resource for Machine {
     async fn create(&self, cx: &Cx<'_>) -> Result<Guest> {
         let upload = self.seed.upload(cx.name(), cx);
         let claim = async {
-            let _turn = self.home.turn_to_allocate(cx).await;
+            let _turn = self.home.permit_to_allocate(cx).await;
             Guest::claim(cx, &self.mark, |vmid| self.make(vmid, cx)).await
         };
         // A rerun would take a predecessor's ISO for the new VM's own, so that is replaced first.
@@ -414,7 +414,7 @@ impl Resource for Machine {
             uploaded.and(claimed)?
         };
         let running = guest.is_running(&cx.provider().api).await?;
-        let around = Circumstances {
+        let around = RuntimeState {
             home: self.home.clone(),
             seed: self.seed.clone(),
             has_seed: true,
@@ -429,14 +429,14 @@ impl Resource for Machine {
         let seed = &found.spec.seed;
         let is_read_again = self.links.is_some()
             && found.spec.mark.adopted_drive.is_none()
-            && (self.needs_rest(&found.spec) || !found.spec.recorded);
+            && (self.needs_power_off(&found.spec) || !found.spec.recorded);
         if is_read_again || !found.spec.seeded && !seed.exists(cx).await? {
             seed.upload(cx.name(), cx).await?;
         }
         let (api, old) = (&cx.provider().api, &found.spec);
         let running = found.output.is_running(api).await?;
         match self.bring_up(found, running, cx).await {
-            Err(error) if self.needs_rest(old) && !old.is_unfinished() => {
+            Err(error) if self.needs_power_off(old) && !old.is_unfinished() => {
                 let guest = &found.output;
                 let keys = self
                     .hardware(&guest.config, guest.mark.managed.as_ref())
@@ -445,9 +445,9 @@ impl Resource for Machine {
                 let keys = keys
                     .chain(["description", "tags"].map(str::to_owned))
                     .collect();
-                Err(after_putting_back(
+                Err(after_rollback(
                     error,
-                    found.output.put_back(api, &keys).await,
+                    found.output.roll_back(api, &keys).await,
                 ))
             }
             result => result,
@@ -484,7 +484,7 @@ impl Resource for Machine {
             return Ok(None);
         };
         let (has_seed, running) = tokio::try_join!(spec.seed.exists(cx), guest.is_running(api))?;
-        let around = Circumstances {
+        let around = RuntimeState {
             home: spec.home,
             seed: spec.seed,
             has_seed,

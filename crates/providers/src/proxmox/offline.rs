@@ -13,13 +13,13 @@ use super::volume::Volume;
 use crate::{Inventory, Owner, Ref};
 
 /// A VM that is taken to be ours.
-pub(super) struct Stranded {
+pub(super) struct OfflineVm {
     pub(super) mark: Mark,
     pub(super) vm: Listed,
 }
 
 /// The VMs on offline hosts that have the cluster's tag, or an id that follows from one of `marks`.
-pub(super) fn stranded(site: &Site, owner: &Owner, marks: &[Mark]) -> Vec<Stranded> {
+pub(super) fn stranded(site: &Site, owner: &Owner, marks: &[Mark]) -> Vec<OfflineVm> {
     let offline = site.vms.iter().filter(|vm| !site.is_online(&vm.host));
     let offline: BTreeMap<_, _> = offline.map(|vm| (vm.vmid, vm)).collect();
     let mut nearest = BTreeMap::new();
@@ -47,7 +47,7 @@ pub(super) fn stranded(site: &Site, owner: &Owner, marks: &[Mark]) -> Vec<Strand
             // A copy that someone made has the tag too, and an id of their choosing.
             _ => Some(Mark::new(owner, &vm.name)).filter(|it| it.ids().any(|id| id == vm.vmid))?,
         };
-        Some(Stranded {
+        Some(OfflineVm {
             mark,
             vm: vm.clone(),
         })
@@ -55,7 +55,7 @@ pub(super) fn stranded(site: &Site, owner: &Owner, marks: &[Mark]) -> Vec<Strand
     offline.into_values().filter_map(identify).collect()
 }
 
-impl Stranded {
+impl OfflineVm {
     /// `known` is what the lock has seen of the machines, which is all that can be said of this one.
     pub(super) fn add_to(&self, inventory: &mut Inventory, known: &Observed, machine_exists: bool) {
         let (

@@ -360,7 +360,7 @@ impl Checks<'_> {
     }
 
     /// A clone for another host can be written only to a storage that both hosts have.
-    fn distant_clones(&mut self, host: &str, nodes: &[&Node], vmid: u32) {
+    fn cross_host_clones(&mut self, host: &str, nodes: &[&Node], vmid: u32) {
         for node in nodes
             .iter()
             .filter(|node| node.machine.template == Some(vmid))
@@ -409,7 +409,7 @@ impl Checks<'_> {
             self.cloud_init_templates
                 .extend(cloud_init_drives(&template.config).next().map(|_| vmid));
             if template.host != host {
-                self.distant_clones(host, nodes, vmid);
+                self.cross_host_clones(host, nodes, vmid);
             }
             let drive = template.config.text(BOOT_DRIVE);
             match property::head(&drive, "file").split_once(':') {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Cx;
 use super::api::{Api, segment};
-use crate::{Result, Turn};
+use crate::{Permit, Result};
 
 /// A task holds its storage's lock for a few seconds, not while it copies, and gives up after
 /// waiting ten. So a few may run at once, and one that does time out is tried again.
@@ -176,14 +176,14 @@ impl Storage {
     }
 
     /// Waits for room to allocate or free a disk.
-    pub(super) async fn turn_to_allocate(&self, cx: &Cx<'_>) -> Turn {
-        cx.turn_among(TASKS_AT_ONCE, &self.place()).await
+    pub(super) async fn permit_to_allocate(&self, cx: &Cx<'_>) -> Permit {
+        cx.permit_among(TASKS_AT_ONCE, &self.place()).await
     }
 
     /// Waits for room to grow a disk. The queue is its own, so that a machine which has its disk
     /// does not start after all those that have none yet.
-    pub(super) async fn turn_to_resize(&self, cx: &Cx<'_>) -> Turn {
-        cx.turn_among(TASKS_AT_ONCE, &format!("resize on {}", self.place()))
+    pub(super) async fn permit_to_resize(&self, cx: &Cx<'_>) -> Permit {
+        cx.permit_among(TASKS_AT_ONCE, &format!("resize on {}", self.place()))
             .await
     }
 

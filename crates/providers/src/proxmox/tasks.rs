@@ -70,7 +70,7 @@ impl Api {
                 let log = self
                     .get::<Vec<Fields>>(&path_of(upid, "log"), &[("limit", "10000")])
                     .await;
-                Err(match last_words(&log.unwrap_or_default()) {
+                Err(match log_tail(&log.unwrap_or_default()) {
                     words if words.is_empty() => error,
                     words => error.about(&words),
                 })
@@ -81,11 +81,11 @@ impl Api {
     async fn exit_status(&self, upid: &str) -> Result<String> {
         let path = path_of(upid, "status");
         let what = format!("the task {upid}");
-        let patience = self
+        let backoff = self
             .pace()
-            .patience(&what, SHORTEST_INTERVAL..=LONGEST_INTERVAL, DEADLINE);
+            .backoff(&what, SHORTEST_INTERVAL..=LONGEST_INTERVAL, DEADLINE);
         loop {
-            patience.pause(None).await?;
+            backoff.pause(None).await?;
             let task: TaskStatus = self.get(&path, &[]).await?;
             if task.status == "stopped" {
                 return Ok(task.exitstatus.unwrap_or_default());
@@ -101,7 +101,7 @@ fn path_of(upid: &str, rest: &str) -> String {
 }
 
 /// The end of a log. A download's repeats its URL, in which a query may be a signature.
-fn last_words(log: &[Fields]) -> String {
+fn log_tail(log: &[Fields]) -> String {
     let lines = log.iter().map(|line| line.text("t"));
     let lines =
         lines.filter(|it| !it.trim().is_empty() && !it.starts_with("TASK ") && !it.contains("://"));
@@ -127,6 +127,6 @@ mod tests {
             "TASK ERROR: exit code 8",
         ];
         let log = lines.map(|it| serde_json::from_value(serde_json::json!({"t": it})).unwrap());
-        assert_eq!(last_words(&log), "ERROR 403: Forbidden.");
+        assert_eq!(log_tail(&log), "ERROR 403: Forbidden.");
     }
 }

@@ -129,7 +129,7 @@ impl Volume {
     async fn restore(&self, holder: &Guest, cx: &Cx<'_>) -> Result<Guest> {
         let api = &cx.provider().api;
         self.unplug_lost_disk(cx).await?;
-        let _turn = self.home.turn_to_allocate(cx).await;
+        let _turn = self.home.permit_to_allocate(cx).await;
         api.post(
             &holder.path("config"),
             &parameters([(DRIVE, &self.new_drive())]),
@@ -171,7 +171,7 @@ impl Resource for Volume {
             body.insert("vmid".to_owned(), vmid.to_string());
             async move { cx.provider().api.post(path, &body).await }
         };
-        let _turn = self.home.turn_to_allocate(cx).await;
+        let _turn = self.home.permit_to_allocate(cx).await;
         Guest::claim(cx, &self.mark, make).await
     }
 
@@ -185,7 +185,7 @@ impl Resource for Volume {
             // Only a resize through the machine that has the disk open reaches its guest.
             let machine = cx.output(&Ref::<Machine>::new(&self.mark.machine)).ok();
             let slot = drive(holder);
-            let _turn = self.home.turn_to_resize(cx).await;
+            let _turn = self.home.permit_to_resize(cx).await;
             match machine
                 .filter(|it| property::head(&it.config.text(&slot), "file") == disk(holder))
             {

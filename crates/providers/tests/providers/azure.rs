@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::origins::{ELSEWHERE, LOOKALIKE, redirect};
 use crate::trial::{EVERYTHING, Trial};
-use crate::weather::Climate;
+use crate::weather::FaultProfile;
 
 pub(crate) const SMALL: &str = "
 version: 1
@@ -27,7 +27,7 @@ const ARM: &str = "management.azure.com";
 const AUTHORITY: &str = "login.microsoftonline.com";
 pub(crate) const MACHINE: &str = "prod-rg/providers/Microsoft.Compute/virtualMachines/prod-main-01";
 
-const CLIMATE: Climate = Climate {
+const CLIMATE: FaultProfile = FaultProfile {
     small: SMALL,
     workers: "  - {name: web, count: 2, machine: {type: Standard_D2s_v5}}\n",
     machine: "prod-main-01",

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use keelwright_model::Stage;
 use keelwright_providers::{Goal, Image, check};
-use keelwright_sandbox::machines::{Machine, WayOut};
+use keelwright_sandbox::machines::{Egress, Machine};
 use serde_json::{Value, json};
 
 use crate::azure::{SMALL, arm};
@@ -111,7 +111,7 @@ async fn a_pool_is_an_empty_scale_set_that_tells_what_its_nodes_will_be() {
                     .zip(addresses)
                     .all(|(range, it)| range.contains(it))
         );
-        assert!(matches!(machine.way_out, WayOut::Direct));
+        assert!(matches!(machine.egress, Egress::Direct));
         assert!(
             machine
                 .firewall

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::memory::{LIST_LAG, Memory, Part, State};
-use crate::support::{Nobody, blueprint, lock, summary};
+use crate::support::{RecordingGuests, blueprint, lock, summary};
 
 const CLUSTER: &str = "
 version: 1
@@ -85,7 +85,11 @@ impl Bench {
 
     async fn apply(&self, goal: Goal) -> Result<Vec<ResourceChange>, EngineError> {
         self.engine
-            .apply(&mut self.survey(goal).await, |_| true, &Nobody::default())
+            .apply(
+                &mut self.survey(goal).await,
+                |_| true,
+                &RecordingGuests::default(),
+            )
             .await
     }
 }
@@ -153,7 +157,11 @@ async fn a_change_waits_for_one_that_it_needs_and_that_was_not_chosen() {
     let mut survey = bench.survey(Goal::APPLY).await;
     let made = bench
         .engine
-        .apply(&mut survey, |it| it.name != "net", &Nobody::default())
+        .apply(
+            &mut survey,
+            |it| it.name != "net",
+            &RecordingGuests::default(),
+        )
         .await;
     assert_eq!(summary(&made.unwrap()), ["create machine lone"]);
     assert_eq!(
@@ -233,7 +241,7 @@ async fn a_forced_replacement_happens_once() {
         .unwrap();
     bench
         .engine
-        .apply(&mut survey, |_| true, &Nobody::default())
+        .apply(&mut survey, |_| true, &RecordingGuests::default())
         .await
         .unwrap();
     assert_eq!(bench.state().calls, ["delete vm", "create vm"]);
@@ -372,7 +380,7 @@ async fn a_destroy_goes_on_until_a_fresh_list_shows_nothing_new() {
     assert_eq!(survey.changes(), []);
 
     let made = (bench.engine)
-        .apply(&mut survey, |_| true, &Nobody::default())
+        .apply(&mut survey, |_| true, &RecordingGuests::default())
         .await;
     assert_eq!(made.unwrap().len(), 2);
     assert_eq!(bench.state().calls, ["delete new", "delete newer"]);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{blueprint, lock};
 use crate::trial::{EVERYTHING, Trial};
-use crate::weather::Climate;
+use crate::weather::FaultProfile;
 
 pub(crate) const SMALL: &str = "
 version: 1
@@ -376,7 +376,7 @@ async fn a_crash_after_any_write_is_survived() {
         .await;
 }
 
-const CLIMATE: Climate = Climate {
+const CLIMATE: FaultProfile = FaultProfile {
     small: SMALL,
     workers: "  - {name: web, count: 2, machine: {type: cx23}}\n",
     machine: "shop-main-01",

@@ -111,11 +111,11 @@ async fn former_ssh_ports_are_open_wherever_the_present_one_is() {
             ["shop--bastion", "shop-main"],
         ),
     ];
-    for (yaml, [way_in, other]) in cases {
+    for (yaml, [access_path, other]) in cases {
         let mut trial = Trial::new(&yaml).await;
         trial.blueprint.needs.former_ssh_ports = vec![2222];
         trial.reach(Goal::APPLY).await;
-        assert_eq!(open_ports(&trial, way_in).await[..2], ["22", "2222"]);
+        assert_eq!(open_ports(&trial, access_path).await[..2], ["22", "2222"]);
         assert!(!open_ports(&trial, other).await.contains(&json!("2222")));
     }
 }

@@ -22,7 +22,7 @@ async fn set_aside(trial: &mut Trial, edition: u8) {
     outdate(trial, edition);
     trial.fault(|it| it.cut = Some(Cut::After(3))).await;
     tokio::select! {
-        () = trial.sandbox.cut_struck() => {}
+        () = trial.sandbox.await_cut() => {}
         result = trial.run(Goal::APPLY) => panic!("{result:?}"),
     }
     trial.fault(|_| {}).await;

@@ -88,7 +88,7 @@ impl Resource for Part {
 
     async fn create(&self, cx: &Context<'_, Memory>) -> Result<()> {
         let _turn = match self.turn {
-            Some(subject) => Some(cx.turn(subject).await),
+            Some(subject) => Some(cx.permit(subject).await),
             None => None,
         };
         cx.outputs(&self.uses)?;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{blueprint, lock};
 use crate::trial::{EVERYTHING, Trial};
-use crate::weather::Climate;
+use crate::weather::FaultProfile;
 
 pub(crate) const SMALL: &str = "
 version: 1
@@ -345,7 +345,7 @@ async fn a_crash_while_cloning_a_template_is_survived() {
     trial.survives_every_crash(Cut::After).await;
 }
 
-const CLIMATE: Climate = Climate {
+const CLIMATE: FaultProfile = FaultProfile {
     small: SMALL,
     workers: "  - {name: web, count: 2}\n",
     machine: "lab-main-01",

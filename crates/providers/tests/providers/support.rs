@@ -42,7 +42,7 @@ pub(crate) fn summary(changes: &[ResourceChange]) -> Vec<String> {
 
 /// Notes what it is asked.
 #[derive(Default)]
-pub(crate) struct Nobody {
+pub(crate) struct RecordingGuests {
     pub(crate) asked: Mutex<Vec<String>>,
     /// Set by a command that ends by powering its machine off.
     pub(crate) powered_off: Arc<AtomicBool>,
@@ -51,7 +51,7 @@ pub(crate) struct Nobody {
 }
 
 #[async_trait]
-impl Guests for Nobody {
+impl Guests for RecordingGuests {
     async fn boot_data(&self, machine: &str, _: &Observed) -> Result<BootData> {
         let edition = self.edition.load(Ordering::SeqCst);
         Ok(BootData::new(

@@ -14,7 +14,7 @@ use keelwright_sandbox::machines::{Backend, Stream, World};
 use keelwright_sandbox::{Cut, Faults, LoggedRequest, Options, Sandbox, Service};
 use serde_json::Value;
 
-use crate::support::{Nobody, blueprint, lock, summary};
+use crate::support::{RecordingGuests, blueprint, lock, summary};
 
 pub(crate) const EVERYTHING: Goal = {
     let mut goal = Goal::DESTROY;
@@ -23,13 +23,13 @@ pub(crate) const EVERYTHING: Goal = {
 };
 
 /// Machines that run nothing: these tests stop at the cloud's API.
-struct Hollow {
+struct EmptyBackend {
     world: Arc<Mutex<World>>,
     powered_off: Arc<AtomicBool>,
 }
 
 #[async_trait]
-impl Backend for Hollow {
+impl Backend for EmptyBackend {
     async fn reconcile(&self, world: &World) -> io::Result<()> {
         self.world.lock().unwrap().clone_from(world);
         Ok(())
@@ -48,7 +48,7 @@ pub(crate) struct Trial {
     pub(crate) sandbox: Sandbox,
     pub(crate) blueprint: Blueprint,
     pub(crate) engine: Engine,
-    pub(crate) guests: Nobody,
+    pub(crate) guests: RecordingGuests,
     world: Arc<Mutex<World>>,
     speed: f64,
     folder: tempfile::TempDir,
@@ -100,10 +100,10 @@ impl Trial {
         let mut options = Options::default();
         options.speed = speed;
         options.delay = delay.div_f64(speed);
-        let guests = Nobody::default();
+        let guests = RecordingGuests::default();
         let powered_off = Arc::clone(&guests.powered_off);
         let world = Arc::<Mutex<World>>::default();
-        options.backend = Some(Arc::new(Hollow {
+        options.backend = Some(Arc::new(EmptyBackend {
             world: world.clone(),
             powered_off,
         }));
@@ -272,7 +272,7 @@ impl Trial {
         self.fault(|faults| faults.cut = Some(cut)).await;
         let is_cut = tokio::select! {
             biased;
-            () = self.sandbox.cut_struck() => true,
+            () = self.sandbox.await_cut() => true,
             result = self.run(goal) => result.map(|_| false).unwrap(),
         };
         self.fault(|_| {}).await;

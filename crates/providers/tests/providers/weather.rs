@@ -13,7 +13,7 @@ const LEAP: Duration = Duration::from_secs(31 * 60);
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// How one service shows its troubles.
-pub(crate) struct Climate {
+pub(crate) struct FaultProfile {
     /// A cluster of one machine.
     pub(crate) small: &'static str,
     /// A pool of two more.
@@ -39,8 +39,8 @@ pub(crate) struct Climate {
 
 /// Makes a test of each of a climate's scenarios.
 macro_rules! weather_tests {
-    ($climate:expr) => {
-        weather_tests!($climate;
+    ($profile:expr) => {
+        weather_tests!($profile;
             bad_weather_is_survived,
             a_final_refusal_is_not_repeated,
             an_outage_is_given_up_on,
@@ -50,10 +50,10 @@ macro_rules! weather_tests {
             a_quota_that_runs_out_midway_is_named
         );
     };
-    ($climate:expr; $($scenario:ident),*) => {$(
+    ($profile:expr; $($scenario:ident),*) => {$(
         #[tokio::test]
         async fn $scenario() {
-            $climate.$scenario().await;
+            $profile.$scenario().await;
         }
     )*};
 }
@@ -114,7 +114,7 @@ async fn outwait(trial: &Trial, path: &str) -> EngineError {
     }
 }
 
-impl Climate {
+impl FaultProfile {
     fn cannot_create(&self) -> String {
         format!("cannot create machine {}: ", self.machine)
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use keelwright_model::{ExistingBastion, Node, WayIn};
+use keelwright_model::{AccessPath, ExistingBastion, Node};
 
 use super::{CLIENT_KEY, KNOWN_HOSTS};
 use crate::{Inputs, Result};
@@ -75,14 +75,14 @@ impl Site<'_> {
     fn bastion(&self) -> Result<Option<Login>> {
         let Inputs { cluster, lock, .. } = self.inputs;
         let name = cluster.bastion_name();
-        Ok(match cluster.way_in() {
-            WayIn::Dedicated(_) if cluster.provider_kind().is_cloud() => {
+        Ok(match cluster.access_path() {
+            AccessPath::Dedicated(_) if cluster.provider_kind().is_cloud() => {
                 Some(self.our_machine(&name, self.public_address(&name), None)?)
             }
-            WayIn::Dedicated(_) => {
+            AccessPath::Dedicated(_) => {
                 Some(self.our_machine(&name, lock.addresses.bastion().first().copied(), None)?)
             }
-            WayIn::Existing(bastion) => Some(self.existing_bastion(name, bastion)),
+            AccessPath::Existing(bastion) => Some(self.existing_bastion(name, bastion)),
             _ => None,
         })
     }
@@ -112,14 +112,14 @@ impl Site<'_> {
         let private = node
             .reach_at
             .map_or_else(|| self.inputs.address(&node.name), Ok)?;
-        let (address, jump) = match cluster.way_in() {
-            WayIn::Private => (Some(private), None),
-            WayIn::Dedicated(_) | WayIn::Existing(_) => {
+        let (address, jump) = match cluster.access_path() {
+            AccessPath::Private => (Some(private), None),
+            AccessPath::Dedicated(_) | AccessPath::Existing(_) => {
                 (Some(private), Some(cluster.bastion_name()))
             }
-            WayIn::ControlPlane if !(node.is_control_plane() && node.public_ip) => {
-                let door = cluster.control_planes().find(|node| node.public_ip);
-                (Some(private), door.map(|node| node.name.clone()))
+            AccessPath::ControlPlane if !(node.is_control_plane() && node.public_ip) => {
+                let entry_point = cluster.control_planes().find(|node| node.public_ip);
+                (Some(private), entry_point.map(|node| node.name.clone()))
             }
             _ if !node.platform.owns_machines => (Some(private), None),
             _ => (self.public_address(&node.name), None),

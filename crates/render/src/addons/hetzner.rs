@@ -45,7 +45,7 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
             "podAnnotations": annotations,
             "volumeExtraLabels": {VOLUME_LABEL: inputs.lock.id.to_string()},
         });
-        if let Some(tolerations) = placement::last_resort(inputs.cluster) {
+        if let Some(tolerations) = placement::control_plane_fallback(inputs.cluster) {
             controller["tolerations"] = tolerations;
         }
         if inputs.cluster.spec().proxy.is_some() {

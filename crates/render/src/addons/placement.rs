@@ -34,7 +34,7 @@ pub(crate) fn tolerate_uninitialized(cluster: &Cluster) -> Value {
 }
 
 /// Lets a CSI controller run on a control plane, if it might find no other node of its provider's.
-pub(super) fn last_resort(cluster: &Cluster) -> Option<Value> {
+pub(super) fn control_plane_fallback(cluster: &Cluster) -> Option<Value> {
     (!has_open_node(cluster) || cluster.is_mixed()).then(|| tolerate_control_planes(cluster, &[]))
 }
 
@@ -55,7 +55,7 @@ pub(super) fn avoid_existing_machines(cluster: &Cluster, values: &mut Value, con
 /// Names each taint: a pod that tolerated all of them would return to a node that is being drained.
 fn tolerate_control_planes(cluster: &Cluster, keys: &[&str]) -> Value {
     let fixed = [&[CONTROL_PLANE_ROLE], keys].concat();
-    let own = cluster.control_planes().flat_map(repelling);
+    let own = cluster.control_planes().flat_map(blocking_taints);
     let own = own.map(|taint| taint.key.as_str());
     let own: BTreeSet<&str> = own.filter(|key| !fixed.contains(key)).collect();
     (fixed.into_iter().chain(own))
@@ -85,7 +85,7 @@ fn can_bootstrap(cluster: &Cluster) -> bool {
         "node-role.kubernetes.io/etcd" => taint.effect == TaintEffect::NoExecute,
         _ => false,
     };
-    (cluster.control_planes()).any(|node| repelling(node).all(is_tolerated))
+    (cluster.control_planes()).any(|node| blocking_taints(node).all(is_tolerated))
 }
 
 fn no_node_for_bootstrap(cluster: &Cluster) -> Option<Problem> {
@@ -112,7 +112,7 @@ fn no_node_for_pods(cluster: &Cluster) -> Option<Problem> {
         CONTROL_PLANE_ROLE => taint.effect == TaintEffect::NoSchedule,
         _ => false,
     };
-    let has_dns = (cluster.nodes().iter()).any(|node| repelling(node).all(dns_tolerates));
+    let has_dns = (cluster.nodes().iter()).any(|node| blocking_taints(node).all(dns_tolerates));
     let message = if !has_dns {
         "every node has a taint that the cluster's DNS does not tolerate, so pods can look up no names"
     } else if !cluster.charts().is_empty() {
@@ -130,7 +130,7 @@ fn no_node_for_pods(cluster: &Cluster) -> Option<Problem> {
 
 /// Whether a pod that tolerates nothing has a node.
 fn has_open_node(cluster: &Cluster) -> bool {
-    for_workloads(cluster).any(|node| repelling(node).next().is_none())
+    for_workloads(cluster).any(|node| blocking_taints(node).next().is_none())
 }
 
 fn for_workloads(cluster: &Cluster) -> impl Iterator<Item = &Node> {
@@ -138,7 +138,7 @@ fn for_workloads(cluster: &Cluster) -> impl Iterator<Item = &Node> {
     (cluster.nodes().iter()).filter(move |node| all_do || !node.is_control_plane())
 }
 
-fn repelling(node: &Node) -> impl Iterator<Item = &Taint> {
+fn blocking_taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.taints
         .iter()
         .filter(|taint| taint.effect != TaintEffect::PreferNoSchedule)

@@ -88,7 +88,7 @@ fn release(inputs: Inputs<'_>, credentials: &CloudCredentials, pin: Pin) -> Resu
     } else {
         values["node"] = json!({"tolerations": placement::tolerate_everything()});
         placement::avoid_existing_machines(inputs.cluster, &mut values, "");
-        if let Some(tolerations) = placement::last_resort(inputs.cluster) {
+        if let Some(tolerations) = placement::control_plane_fallback(inputs.cluster) {
             values["tolerations"] = tolerations;
         }
         values["storageClass"] = json!([{

@@ -78,7 +78,7 @@ fn config<'a>(
         // systemd-networkd removes the rules of any other protocol.
         config.bootcmd.push(format!("ip rule add priority {RULE_PRIORITY} from {pods} to {METADATA_SERVICE} prohibit protocol kernel"));
     }
-    nat::find_way_out(&mut config, inputs, template)?;
+    nat::configure_egress(&mut config, inputs, template)?;
     if settings.nameservers.is_empty() {
         settings
             .nameservers

@@ -165,7 +165,7 @@ pub(crate) fn user_data(inputs: Inputs<'_>, machine: &str) -> Result<File> {
         nat::forward(&mut config, inputs);
     } else {
         let node = inputs.node(machine)?;
-        nat::find_way_out(&mut config, inputs, node)?;
+        nat::configure_egress(&mut config, inputs, node)?;
         complete = volumes::mount_at_first_boot(&mut config, inputs, node)?;
     }
     config.runcmd.extend(os.commands.iter().cloned());

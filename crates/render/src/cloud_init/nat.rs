@@ -1,4 +1,4 @@
-//! The way out for nodes that have no public address, and resolvers on the clouds.
+//! The egress for nodes that have no public address, and resolvers on the clouds.
 
 use std::net::IpAddr;
 
@@ -54,7 +54,7 @@ WantedBy=multi-user.target
 }
 
 /// Sets a node's default route and resolvers where its cloud does not hand out the wanted ones.
-pub(crate) fn find_way_out(
+pub(crate) fn configure_egress(
     config: &mut CloudConfig<'_>,
     inputs: Inputs<'_>,
     node: &Node,

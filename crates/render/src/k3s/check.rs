@@ -112,7 +112,7 @@ pub(crate) fn check(cluster: &Cluster, k3s: &K3s) -> Vec<Problem> {
         }));
     }
     problems.extend(unequal_servers(cluster));
-    problems.extend(idle_sharing(cluster, &blocks));
+    problems.extend(unused_embedded_registry(cluster, &blocks));
     problems.extend(ipv6_pods_on_ipv4_nodes(cluster));
     problems
 }
@@ -227,7 +227,7 @@ fn managed_options(path: &KeyPath, options: &Options) -> Vec<Problem> {
 }
 
 /// Nodes share images only with the embedded registry on, and only those of listed registries.
-fn idle_sharing(cluster: &Cluster, blocks: &[Block<'_>]) -> Option<Problem> {
+fn unused_embedded_registry(cluster: &Cluster, blocks: &[Block<'_>]) -> Option<Problem> {
     const OPTION: &str = "embedded-registry";
     let is_on = |options: &Options| {
         options

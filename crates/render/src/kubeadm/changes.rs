@@ -103,7 +103,7 @@ const WATCHED: &[(&str, &str, Part)] = &[
 
 /// How the settings that a node runs with differ from the wanted ones.
 pub fn changes(applied: &str, wanted: &str) -> Vec<ChangedSetting> {
-    if strands_secrets(&encryption_file(applied), &encryption_file(wanted)) {
+    if makes_secrets_unreadable(&encryption_file(applied), &encryption_file(wanted)) {
         return vec![ChangedSetting {
             field: format!("distribution.kubeadm.apiServerArgs.{ARGUMENT}"),
             part: Part::Fixed,
@@ -128,7 +128,7 @@ pub fn setting(settings: &str, field: &str) -> Value {
 
 /// Whether Secrets that were written with one file may be unreadable with the other. What is in
 /// two files of the user's is the user's to know.
-fn strands_secrets(applied: &str, wanted: &str) -> bool {
+fn makes_secrets_unreadable(applied: &str, wanted: &str) -> bool {
     let is_ours = |file| [READING, WRITING].contains(&file);
     match applied {
         "" => false,

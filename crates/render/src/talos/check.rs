@@ -9,7 +9,7 @@ use keelwright_netplan::{ClusterId, Lock};
 use super::groups::{GPU, STORAGE};
 use super::patches::Patches;
 
-use super::validity::{self, Flaw};
+use super::validity::{self, Violation};
 use super::{Generator, MachineConfig, disks, schematic};
 use crate::Error;
 
@@ -97,11 +97,11 @@ fn trial(
         let findings = nodes
             .iter()
             .filter_map(|node| match generator.machine_config(node) {
-                Ok(config) => match validity::flaw(node.platform, node, &config) {
-                    Some(flaw) => Some(refusal(
-                        generator.patches.blame(node, &flaw.place),
+                Ok(config) => match validity::violation(node.platform, node, &config) {
+                    Some(violation) => Some(refusal(
+                        generator.patches.blame(node, &violation.place),
                         node,
-                        flaw,
+                        violation,
                     )),
                     None => pinned_version(generator.talos, node, &config)
                         .or_else(|| off_the_vswitch(cluster, node, &config.to_yaml().ok()?)),
@@ -121,12 +121,12 @@ fn trial(
         .unwrap_or_else(|| in_shape(release.shape))
 }
 
-fn refusal(path: &KeyPath, node: &Node, flaw: Flaw) -> Problem {
+fn refusal(path: &KeyPath, node: &Node, violation: Violation) -> Problem {
     let cause = format!(
         "Talos would refuse the configuration of {}: {}",
-        node.name, flaw.cause
+        node.name, violation.cause
     );
-    Problem::error(path, cause, flaw.fix)
+    Problem::error(path, cause, violation.fix)
 }
 
 /// A node that has patches is judged after them.
@@ -146,10 +146,10 @@ fn off_the_vswitch(cluster: &Cluster, node: &Node, config: &str) -> Option<Probl
 }
 
 fn install_disk(node: &Node) -> Option<Problem> {
-    let flaw = validity::selector(node.platform, &node.talos.install_disk_selector)?;
+    let violation = validity::selector(node.platform, &node.talos.install_disk_selector)?;
     node.patches
         .is_empty()
-        .then(|| refusal(&node.path, node, flaw))
+        .then(|| refusal(&node.path, node, violation))
 }
 
 fn pinned_version(talos: &Talos, node: &Node, config: &MachineConfig) -> Option<Problem> {

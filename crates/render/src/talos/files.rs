@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use keelwright_model::{Node, WayIn};
+use keelwright_model::{AccessPath, Node};
 use keelwright_pki::CertifiedKey;
 use serde::Serialize;
 
@@ -95,7 +95,7 @@ struct Context {
 
 /// Its endpoints are the control planes themselves: the VIP is gone just when talosctl is needed.
 fn talosconfig(inputs: Inputs<'_>, admin: &CertifiedKey) -> Result<File> {
-    let is_public = inputs.cluster.way_in() == WayIn::Public;
+    let is_public = inputs.cluster.access_path() == AccessPath::Public;
     let public = |node: &Node| {
         inputs
             .lock

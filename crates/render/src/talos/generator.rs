@@ -163,7 +163,7 @@ impl<'a> Generator<'a> {
         let mut documents = vec![Document(main)];
         documents.append(&mut extra);
         self.patches.apply(node, &mut documents)?;
-        self.give_way(node, &mut documents);
+        self.drop_conflicting_defaults(node, &mut documents);
         for main in documents.iter_mut().filter(|it| it.is_main()) {
             if node.is_control_plane() {
                 issuer::keep(self.lock, main);
@@ -180,7 +180,7 @@ impl<'a> Generator<'a> {
     }
 
     /// Takes back those of our own settings that Talos would refuse beside what the patches made.
-    fn give_way(&self, node: &Node, documents: &mut Vec<Document>) {
+    fn drop_conflicting_defaults(&self, node: &Node, documents: &mut Vec<Document>) {
         const FLANNEL: &str = "/cluster/network/cni/flannel";
         if node.patches.is_empty() {
             return;

@@ -97,14 +97,14 @@ const ON_CONTROL_PLANES: &str =
     "move it to `controlPlanePatches`, or to the patches of a control plane's pool";
 
 /// One thing that Talos refuses. It names keys and never values, since patches carry credentials.
-pub(super) struct Flaw {
+pub(super) struct Violation {
     /// The key of the main document, or the kind of document, that is at fault.
     pub(super) place: String,
     pub(super) cause: String,
     pub(super) fix: &'static str,
 }
 
-impl Flaw {
+impl Violation {
     fn new(pointer: &str, cause: &str, fix: &'static str) -> Self {
         let key = pointer.trim_start_matches('/').replace('/', ".");
         Self {
@@ -115,7 +115,11 @@ impl Flaw {
     }
 }
 
-pub(super) fn flaw(platform: &Platform, node: &Node, config: &MachineConfig) -> Option<Flaw> {
+pub(super) fn violation(
+    platform: &Platform,
+    node: &Node,
+    config: &MachineConfig,
+) -> Option<Violation> {
     let main = config.main()?;
     let on_worker = || worker(config, main).filter(|_| !node.is_control_plane());
     let on_control_plane = || cni(main).filter(|_| node.is_control_plane());
@@ -139,7 +143,7 @@ fn items(value: Option<&Value>) -> impl Iterator<Item = &Value> {
 }
 
 /// Talos looks at more than the size only where it installs itself.
-pub(super) fn selector(platform: &Platform, keys: &BTreeMap<String, String>) -> Option<Flaw> {
+pub(super) fn selector(platform: &Platform, keys: &BTreeMap<String, String>) -> Option<Violation> {
     let installs = !platform.owns_machines;
     keys.iter().find_map(|(key, value)| {
         let fix = match (key.as_str(), value.as_str()) {
@@ -151,7 +155,7 @@ pub(super) fn selector(platform: &Platform, keys: &BTreeMap<String, String>) -> 
             ("name", _) if installs => "select by `model`, `serial` or `wwid`, or name the device",
             _ => return None,
         };
-        Some(Flaw {
+        Some(Violation {
             place: "/machine/install/diskSelector".into(),
             cause: format!("no install disk can be selected by this `{key}`"),
             fix,
@@ -159,11 +163,11 @@ pub(super) fn selector(platform: &Platform, keys: &BTreeMap<String, String>) -> 
     })
 }
 
-fn installation(platform: &Platform, config: &MachineConfig, main: &Document) -> Option<Flaw> {
+fn installation(platform: &Platform, config: &MachineConfig, main: &Document) -> Option<Violation> {
     const FROM_IMAGE: &str = "/machine/install/grubUseUKICmdline";
     let has_both = is_set(main, FROM_IMAGE) && is_set(main, "/machine/install/extraKernelArgs");
     if has_both && !platform.owns_machines {
-        return Some(Flaw::new(
+        return Some(Violation::new(
             FROM_IMAGE,
             "rules out `extraKernelArgs`",
             "give the arguments as `kernelArgs`, which puts them into the image",
@@ -175,7 +179,7 @@ fn installation(platform: &Platform, config: &MachineConfig, main: &Document) ->
     }
 }
 
-fn worker(config: &MachineConfig, main: &Document) -> Option<Flaw> {
+fn worker(config: &MachineConfig, main: &Document) -> Option<Violation> {
     const INTERFACES: &str = "/machine/network/interfaces";
     let keys = [
         "/cluster/etcd",
@@ -184,7 +188,7 @@ fn worker(config: &MachineConfig, main: &Document) -> Option<Flaw> {
     let mut kinds = config.documents.iter().filter_map(Document::kind);
     let kind = kinds.find(|kind| CONTROL_PLANE_KINDS.split_whitespace().any(|it| it == *kind));
     if let Some(key) = keys.into_iter().find(|key| is_set(main, key)).or(kind) {
-        return Some(Flaw::new(
+        return Some(Violation::new(
             key,
             "is for control planes only",
             ON_CONTROL_PLANES,
@@ -193,10 +197,10 @@ fn worker(config: &MachineConfig, main: &Document) -> Option<Flaw> {
     items(main.at(INTERFACES))
         .flat_map(|link| items(link.get("vlans")).chain([link]))
         .any(|link| link.get("vip").is_some_and(Value::is_object))
-        .then(|| Flaw::new(INTERFACES, "has a `vip` on a worker", ON_CONTROL_PLANES))
+        .then(|| Violation::new(INTERFACES, "has a `vip` on a worker", ON_CONTROL_PLANES))
 }
 
-fn cni(main: &Document) -> Option<Flaw> {
+fn cni(main: &Document) -> Option<Violation> {
     const CNI: &str = "/cluster/network/cni";
     let has = |key| is_set(main, &format!("{CNI}/{key}"));
     let cause = match main.at(CNI)?.get("name").and_then(Value::as_str) {
@@ -206,14 +210,14 @@ fn cni(main: &Document) -> Option<Flaw> {
         _ => "is not named `flannel`, `custom` or `none`",
     };
     let fix = "choose the network plugin with `addons.cni` or `cniManifests` instead";
-    Some(Flaw::new(CNI, cause, fix))
+    Some(Violation::new(CNI, cause, fix))
 }
 
-fn both_forms(config: &MachineConfig, main: &Document) -> Option<Flaw> {
+fn both_forms(config: &MachineConfig, main: &Document) -> Option<Violation> {
     const FIX: &str = "keep one of the two";
     config.documents.iter().find_map(|document| {
         let kind = document.kind()?;
-        let clash = |key: &str| Flaw::new(key, &format!("is set beside a `{kind}`"), FIX);
+        let clash = |key: &str| Violation::new(key, &format!("is set beside a `{kind}`"), FIX);
         if kind == "VolumeConfig" && document.at("/encryption").is_some() {
             let name = document.text("/name")?.to_lowercase();
             let key = format!("/machine/systemDiskEncryption/{name}");
@@ -222,7 +226,7 @@ fn both_forms(config: &MachineConfig, main: &Document) -> Option<Flaw> {
         let host_dns = (document.at("/hostDNS")).map(|_| (RESOLVER.0, "/machine/features/hostDNS"));
         let mut older = SUCCESSORS.iter().chain(&host_dns);
         if let Some((_, key)) = older.find(|it| it.0 == kind && main.at(it.1).is_some()) {
-            return Some(Flaw {
+            return Some(Violation {
                 place: kind.to_owned(),
                 fix: "patch that key of the main document instead",
                 ..clash(key)
@@ -231,7 +235,7 @@ fn both_forms(config: &MachineConfig, main: &Document) -> Option<Flaw> {
         let is_automatic = document.text("/auto").is_some_and(|auto| auto != "off");
         if kind == HOSTNAME.0 && is_automatic && is_set(document, "/hostname") {
             let fix = "remove `auto`: the cluster file names each node";
-            return Some(Flaw::new(kind, "has `auto` beside a host name", fix));
+            return Some(Violation::new(kind, "has `auto` beside a host name", fix));
         }
         let (_, keys) = [HOSTNAME, RESOLVER, TIME]
             .into_iter()
@@ -242,7 +246,7 @@ fn both_forms(config: &MachineConfig, main: &Document) -> Option<Flaw> {
 }
 
 /// The node's labels, annotations and taints.
-fn marks(main: &Document) -> Option<Flaw> {
+fn marks(main: &Document) -> Option<Violation> {
     let is_value = |text: &str| text.is_empty() || is_word(text, "._-");
     let is_key = |text: &str| match text.split_once('/') {
         Some((domain, name)) => {
@@ -260,7 +264,7 @@ fn marks(main: &Document) -> Option<Flaw> {
         let (key, _) = entries
             .find(|(key, value)| !is_key(key) || !allows(value.as_str().unwrap_or_default()))?;
         let cause = format!("has an invalid entry {key:?}");
-        Some(Flaw::new(pointer, &cause, fix))
+        Some(Violation::new(pointer, &cause, fix))
     };
     let words = "use up to 63 letters, digits and inner `.`, `_` or `-`; a key may begin with `example.com/`";
     let taint = "write it like `key: value:NoSchedule`, or with `PreferNoSchedule` or `NoExecute`";
@@ -277,13 +281,13 @@ fn is_word(text: &str, inner: &str) -> bool {
         && text.trim_matches(is_inner) == text
 }
 
-fn settings(main: &Document) -> Option<Flaw> {
+fn settings(main: &Document) -> Option<Violation> {
     const MANIFESTS: &str = "/cluster/inlineManifests";
     let has = |pointer| is_set(main, pointer);
     let mut protected =
         (PROTECTED.split_whitespace()).map(|key| format!("/machine/kubelet/extraConfig/{key}"));
     if let Some(key) = protected.find(|key| main.0.pointer(key).is_some()) {
-        return Some(Flaw::new(&key, "is Talos's own to set", "remove it"));
+        return Some(Violation::new(&key, "is Talos's own to set", "remove it"));
     }
     let mut names = HashSet::new();
     let is_named_once = |manifest: &Value| {
@@ -317,5 +321,5 @@ fn settings(main: &Document) -> Option<Flaw> {
         ),
     ];
     let (key, _, cause, fix) = (rules.into_iter()).find(|(key, holds, ..)| has(key) && !holds)?;
-    Some(Flaw::new(key, cause, fix))
+    Some(Violation::new(key, cause, fix))
 }

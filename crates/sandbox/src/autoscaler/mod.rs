@@ -13,7 +13,7 @@ use crate::accounts::Accounts;
 use crate::clock::Time;
 use crate::cloud::Context;
 use crate::json::Document;
-use crate::machines::{Simulated, Started, would_take};
+use crate::machines::{Simulated, Started, would_schedule};
 use crate::wire::Request;
 
 /// The defaults of `--scan-interval`, `--scale-down-unneeded-time` and `--max-node-provision-time`.
@@ -168,7 +168,7 @@ fn wanted(
     let waiting = seen
         .pods
         .iter()
-        .filter(|pod| !pod.has("spec/nodeName") && would_take(template, &pod["spec"]));
+        .filter(|pod| !pod.has("spec/nodeName") && would_schedule(template, &pod["spec"]));
     let upcoming = instances
         .iter()
         .filter(|it| seen.node_of(it).is_none_or(|node| !is_ready(node)));

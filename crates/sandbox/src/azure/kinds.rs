@@ -9,7 +9,7 @@ use super::{
 
 /// How a write or a delete is answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Manner {
+pub(super) enum ResponseMode {
     /// It is done, with this status when it created something.
     Done(u16),
     /// 201 or 200, with the resource and an `Azure-AsyncOperation` header.
@@ -43,8 +43,8 @@ pub(super) struct Kind {
     /// The kind in the sandbox's own list.
     pub(super) listed_as: &'static str,
     pub(super) place: Place,
-    pub(super) put: Manner,
-    pub(super) delete: Manner,
+    pub(super) put: ResponseMode,
+    pub(super) delete: ResponseMode,
     pub(super) etag: Etag,
     pub(super) has_state: bool,
     /// Lists of sub-resources that live in its document.
@@ -68,8 +68,8 @@ const NETWORK_RESOURCE: Kind = Kind {
     name: "",
     listed_as: "",
     place: Place::Region,
-    put: Manner::Started,
-    delete: Manner::Accepted,
+    put: ResponseMode::Started,
+    delete: ResponseMode::Accepted,
     etag: Etag::Weak,
     has_state: true,
     parts: &[],
@@ -81,8 +81,8 @@ const COMPUTE_RESOURCE: Kind = Kind {
     ..NETWORK_RESOURCE
 };
 const IMMEDIATE: Kind = Kind {
-    put: Manner::Done(201),
-    delete: Manner::Done(200),
+    put: ResponseMode::Done(201),
+    delete: ResponseMode::Done(200),
     has_state: false,
     ..COMPUTE_RESOURCE
 };
@@ -110,7 +110,7 @@ pub(super) const ACCOUNT: &str = "Microsoft.Storage/storageAccounts";
 
 #[rustfmt::skip]
 static KINDS: &[Kind] = &[
-    Kind { name: GROUP, listed_as: "resourceGroup", delete: Manner::Redirected, has_state: true, ..IMMEDIATE },
+    Kind { name: GROUP, listed_as: "resourceGroup", delete: ResponseMode::Redirected, has_state: true, ..IMMEDIATE },
     Kind { name: NETWORK, listed_as: "network", parts: &["subnets", "virtualNetworkPeerings"],
         prepare: networks::prepare_network, ..NETWORK_RESOURCE },
     Kind { name: ADDRESS, listed_as: "publicIp", in_use: "PublicIPAddressCannotBeDeleted",
@@ -123,16 +123,16 @@ static KINDS: &[Kind] = &[
         in_use: "InUseNetworkSecurityGroupCannotBeDeleted", prepare: security::prepare, ..NETWORK_RESOURCE },
     Kind { name: "Microsoft.Network/applicationSecurityGroups", listed_as: "applicationSecurityGroup",
         in_use: "InUseApplicationSecurityGroupCannotBeDeleted", ..NETWORK_RESOURCE },
-    Kind { name: BALANCER, listed_as: "loadBalancer", put: Manner::StartedQuietly, prepare: balancers::prepare,
+    Kind { name: BALANCER, listed_as: "loadBalancer", put: ResponseMode::StartedQuietly, prepare: balancers::prepare,
         parts: &["frontendIPConfigurations", "backendAddressPools", "loadBalancingRules", "probes", "outboundRules", "inboundNatRules"],
         ..NETWORK_RESOURCE },
-    Kind { name: INTERFACE, listed_as: "networkInterface", put: Manner::Done(201), parts: &["ipConfigurations"],
+    Kind { name: INTERFACE, listed_as: "networkInterface", put: ResponseMode::Done(201), parts: &["ipConfigurations"],
         in_use: "NicInUse", prepare: interfaces::prepare, ..NETWORK_RESOURCE },
     Kind { name: "Microsoft.Network/dnsZones", listed_as: "dnsZone", place: Place::Global, etag: Etag::Bare,
-        delete: Manner::Accepted, prepare: dns::prepare_zone, ..IMMEDIATE },
+        delete: ResponseMode::Accepted, prepare: dns::prepare_zone, ..IMMEDIATE },
     Kind { name: "Microsoft.Network/privateDnsZones", listed_as: "dnsZone", place: Place::Global, etag: Etag::Bare,
-        put: Manner::Accepted, prepare: dns::prepare_zone, ..NETWORK_RESOURCE },
-    Kind { name: LINK, listed_as: "dnsLink", place: Place::Global, etag: Etag::Bare, put: Manner::Accepted,
+        put: ResponseMode::Accepted, prepare: dns::prepare_zone, ..NETWORK_RESOURCE },
+    Kind { name: LINK, listed_as: "dnsLink", place: Place::Global, etag: Etag::Bare, put: ResponseMode::Accepted,
         prepare: dns::prepare_link, ..NETWORK_RESOURCE },
     Kind { name: "Microsoft.Network/dnsZones/A", ..RECORD },
     Kind { name: "Microsoft.Network/dnsZones/AAAA", ..RECORD },
@@ -147,16 +147,16 @@ static KINDS: &[Kind] = &[
     Kind { name: VM, listed_as: "machine", etag: Etag::Counter, prepare: vms::prepare, ..COMPUTE_RESOURCE },
     Kind { name: SCALE_SET, listed_as: "scaleSet", etag: Etag::Counter, prepare: scale_sets::prepare, ..COMPUTE_RESOURCE },
     Kind { name: INSTANCE, listed_as: "machine", etag: Etag::Counter, prepare: scale_sets::prepare_instance, ..COMPUTE_RESOURCE },
-    Kind { name: DISK, listed_as: "volume", put: Manner::Accepted, in_use: "OperationNotAllowed",
+    Kind { name: DISK, listed_as: "volume", put: ResponseMode::Accepted, in_use: "OperationNotAllowed",
         prepare: compute::prepare_disk, ..COMPUTE_RESOURCE },
     Kind { name: "Microsoft.Compute/diskEncryptionSets", listed_as: "diskEncryptionSet", in_use: "OperationNotAllowed", ..COMPUTE_RESOURCE },
     Kind { name: "Microsoft.Compute/images", listed_as: "image", prepare: compute::prepare_image, ..COMPUTE_RESOURCE },
-    Kind { name: "Microsoft.Compute/availabilitySets", listed_as: "availabilitySet", put: Manner::Done(200),
+    Kind { name: "Microsoft.Compute/availabilitySets", listed_as: "availabilitySet", put: ResponseMode::Done(200),
         in_use: "OperationNotAllowed", prepare: compute::prepare_availability_set, ..IMMEDIATE },
     Kind { name: IDENTITY, listed_as: "identity", prepare: identity::prepare_identity, ..IMMEDIATE },
     Kind { name: ROLE_ASSIGNMENT, listed_as: "roleAssignment", place: Place::Nowhere,
         prepare: identity::prepare_assignment, ..IMMEDIATE },
-    Kind { name: ACCOUNT, listed_as: "storageAccount", put: Manner::Redirected, has_state: true,
+    Kind { name: ACCOUNT, listed_as: "storageAccount", put: ResponseMode::Redirected, has_state: true,
         prepare: storage::prepare_account, ..IMMEDIATE },
     Kind { name: "Microsoft.Storage/storageAccounts/blobServices/containers", listed_as: "container", place: Place::Nowhere,
         prepare: storage::prepare_container, ..IMMEDIATE },

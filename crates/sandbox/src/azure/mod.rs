@@ -6,11 +6,11 @@
 mod admission;
 mod balancers;
 mod blobs;
+mod borrowed;
 mod catalogue;
 mod compute;
 mod dns;
 mod error;
-mod estate;
 mod hosts;
 mod id;
 mod identity;
@@ -40,8 +40,8 @@ use crate::json::Document;
 use crate::machines::{Image, World};
 use crate::table::{Revision, Table};
 use crate::wire::{Request, Response};
+pub(crate) use borrowed::BorrowedResources;
 use error::{ArmError, Result};
-pub(crate) use estate::Estate;
 use hosts::Environment;
 use id::{is_within, last_segment, top_level};
 use store::Entry;
@@ -82,13 +82,13 @@ impl Tenant {
         port == 443 && Environment::find(host).is_some()
     }
 
-    pub(crate) fn furnish(&mut self, estate: Estate, context: &mut Context<'_>) {
-        self.add_estate(
+    pub(crate) fn furnish(&mut self, borrowed: BorrowedResources, context: &mut Context<'_>) {
+        self.add_borrowed(
             &Call {
                 request: &Request::new(http::Request::default()),
                 context,
             },
-            estate,
+            borrowed,
         );
     }
 

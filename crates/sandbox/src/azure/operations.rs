@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::error::{ArmError, Result};
 use super::id::Id;
-use super::kinds::Manner;
+use super::kinds::ResponseMode;
 use super::{Call, Tenant};
 use crate::clock::Time;
 use crate::json::merge;
@@ -52,12 +52,12 @@ impl Tenant {
         &mut self,
         call: &mut Call<'_, '_>,
         id: &Id,
-        manner: Manner,
+        response_mode: ResponseMode,
         effect: Effect,
         failure: Option<ArmError>,
     ) -> Response {
         let accepted = Response::empty(202);
-        if matches!(manner, Manner::Done(_)) {
+        if matches!(response_mode, ResponseMode::Done(_)) {
             return accepted;
         }
         let subscription: Vec<_> = id.text.split('/').take(3).collect();
@@ -75,14 +75,14 @@ impl Tenant {
                 "https://{host}{subscription}/providers/{namespace}/{collection}/{number}?api-version={version}"
             )
         };
-        let response = match manner {
-            Manner::Accepted => accepted
+        let response = match response_mode {
+            ResponseMode::Accepted => accepted
                 .with("azure-asyncoperation", url("operations"))
                 .with("location", url("operationResults")),
-            Manner::Redirected => accepted.with("location", url("operationResults")),
+            ResponseMode::Redirected => accepted.with("location", url("operationResults")),
             _ => accepted.with("azure-asyncoperation", url("operations")),
         };
-        let injected = call.context.faults.dooms(&id.text).then(|| {
+        let injected = call.context.faults.will_fail(&id.text).then(|| {
             ArmError::new(
                 409,
                 "InternalServerError",

@@ -380,7 +380,7 @@ impl Tenant {
         self.shrink_by(key);
         let dependants = self
             .entry(key)
-            .map(|entry| super::vms::taken_along(&entry.body))
+            .map(|entry| super::vms::deleted_with_vm(&entry.body))
             .unwrap_or_default();
         let inside = self.entries.under(key.to_owned()).map(|(other, _)| other);
         let inside = inside.filter(|other| is_within(other, key)).cloned();

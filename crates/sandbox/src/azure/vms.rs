@@ -8,7 +8,7 @@ use super::catalogue::{self, Size};
 use super::compute::{DISK_SIZE, check_known};
 use super::error::{ArmError, Result, ensure, require};
 use super::id::{Id, last_segment};
-use super::kinds::{self, Manner};
+use super::kinds::{self, ResponseMode};
 use super::operations::Effect;
 use super::store::Entry;
 use super::write::{Write, guid};
@@ -211,7 +211,7 @@ fn is_complex(password: &str) -> bool {
 }
 
 /// The keys of the disks and interfaces that are deleted with this VM.
-pub(super) fn taken_along(vm: &Value) -> Vec<String> {
+pub(super) fn deleted_with_vm(vm: &Value) -> Vec<String> {
     let disks = vm
         .items(DATA_DISKS)
         .iter()
@@ -457,6 +457,6 @@ impl Tenant {
             "restart" => Effect::Restart,
             _ => return Err(ArmError::not_found("NotFound", action)),
         };
-        Ok(self.begin(call, id, Manner::Accepted, effect, None))
+        Ok(self.begin(call, id, ResponseMode::Accepted, effect, None))
     }
 }

@@ -18,7 +18,7 @@ use super::{Tenant, kinds, scale_sets, security};
 use crate::cloud::Machines;
 use crate::json::Document;
 use crate::machines::{
-    Disk, FirewallRule, HealthCheck, Interface, Listener, LoadBalancer, Machine, Network, WayOut,
+    Disk, Egress, FirewallRule, HealthCheck, Interface, Listener, LoadBalancer, Machine, Network,
     World,
 };
 use crate::table::Revision;
@@ -137,14 +137,14 @@ impl Tenant {
                 .filter_map(|configuration| self.public_address(configuration))
                 .collect(),
             firewall: Some(self.firewall(primary)),
-            way_out: if primary
+            egress: if primary
                 .items(CONFIGURATIONS)
                 .iter()
-                .any(|configuration| self.has_way_out(configuration))
+                .any(|configuration| self.has_egress(configuration))
             {
-                WayOut::Direct
+                Egress::Direct
             } else {
-                WayOut::None
+                Egress::None
             },
             boot_disk_size: match own {
                 Some(_) => body.at(OS_DISK).number("diskSizeGB").unwrap_or_default() << 30,
@@ -183,7 +183,7 @@ impl Tenant {
             .unwrap_or_default()
     }
 
-    fn has_way_out(&self, configuration: &Value) -> bool {
+    fn has_egress(&self, configuration: &Value) -> bool {
         let subnet = self.follow(configuration, "properties/subnet");
         let routes = self
             .follow(subnet, "properties/routeTable")

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::error::{ArmError, Result, ensure, require};
 use super::id::{Id, top_level};
-use super::kinds::{self, Etag, Manner, Place, part_in_use};
+use super::kinds::{self, Etag, Place, ResponseMode, part_in_use};
 use super::operations::Effect;
 use super::store::{Entry, each_with_parts, parts, references, strip_back_references};
 use super::{Call, Tenant, catalogue, names};
@@ -113,7 +113,7 @@ impl Tenant {
         body.set(&path, all);
         let failure = self.save(call, id, body)?;
         Ok(match is_delete {
-            true => self.begin(call, id, Manner::Accepted, Effect::Settle, failure),
+            true => self.begin(call, id, ResponseMode::Accepted, Effect::Settle, failure),
             false => self.answer_write(call, id, &part_id, is_new, failure),
         })
     }
@@ -126,7 +126,7 @@ impl Tenant {
         is_new: bool,
         failure: Option<ArmError>,
     ) -> Response {
-        let manner = id.kind.put;
+        let response_mode = id.kind.put;
         let state = if is_new && !id.kind.is_networking() {
             "Creating"
         } else {
@@ -134,17 +134,20 @@ impl Tenant {
         };
         if let Some(entry) = self.entries.get_mut(&id.key()) {
             entry.set_state(
-                if matches!(manner, Manner::Done(_) | Manner::StartedQuietly) {
+                if matches!(
+                    response_mode,
+                    ResponseMode::Done(_) | ResponseMode::StartedQuietly
+                ) {
                     "Succeeded"
                 } else {
                     state
                 },
             );
         }
-        let started = self.begin(call, id, manner, Effect::Settle, failure);
-        let status = match manner {
-            Manner::Redirected => return started,
-            Manner::Accepted => {
+        let started = self.begin(call, id, response_mode, Effect::Settle, failure);
+        let status = match response_mode {
+            ResponseMode::Redirected => return started,
+            ResponseMode::Accepted => {
                 return Response {
                     headers: started.headers,
                     ..Response::json(202, &json!({}))
@@ -152,8 +155,8 @@ impl Tenant {
                 .with("content-type", "application/json");
             }
             _ if !is_new => 200,
-            Manner::Done(status) => status,
-            Manner::Started | Manner::StartedQuietly => 201,
+            ResponseMode::Done(status) => status,
+            ResponseMode::Started | ResponseMode::StartedQuietly => 201,
         };
         let mut response = Response::json(status, &self.view_of(shown));
         response.headers.extend(started.headers);
@@ -245,7 +248,7 @@ impl Tenant {
         )?;
         self.reserve_interfaces(call, id)?;
 
-        if let Manner::Done(status) = id.kind.delete {
+        if let ResponseMode::Done(status) = id.kind.delete {
             self.erase(&id.key());
             return Ok(Response::empty(status));
         }

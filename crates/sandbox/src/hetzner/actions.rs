@@ -136,7 +136,7 @@ impl Project {
         change: impl FnOnce(&mut Self) -> Result<Effect>,
     ) -> Result<Value> {
         self.check_idle(&subjects)?;
-        let fails = call.context.faults.dooms(command);
+        let fails = call.context.faults.will_fail(command);
         let effect = match fails {
             true => change(&mut self.clone()).map(|_| Effect::None)?,
             false => change(self)?,
@@ -152,7 +152,7 @@ impl Project {
         subjects: Vec<Subject>,
         effect: Effect,
     ) -> Value {
-        let fails = call.context.faults.dooms(command);
+        let fails = call.context.faults.will_fail(command);
         let effect = subjects
             .first()
             .filter(|_| fails)

@@ -200,7 +200,7 @@ impl Kind for Server {
             .chain(
                 self.attachments
                     .iter()
-                    .map(|at| Tag::Seat(at.network, at.ip)),
+                    .map(|at| Tag::Attachment(at.network, at.ip)),
             )
             .chain((self.attachments.len() > 1).then_some(Tag::Router))
             .chain(self.rescue.is_some().then_some(Tag::InRescue))

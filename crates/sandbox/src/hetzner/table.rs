@@ -31,7 +31,7 @@ pub(super) enum Tag {
     Address(Ipv4Addr),
     InRescue,
     /// By its network and its address there.
-    Seat(Id, Ipv4Addr),
+    Attachment(Id, Ipv4Addr),
     /// It is in several networks.
     Router,
     /// As `key=value`.

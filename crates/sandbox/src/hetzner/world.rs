@@ -9,8 +9,8 @@ use super::networks::{self, Attachment};
 use super::servers::{Server, Status, mac_address};
 use super::table::{Entry, Id, Tag};
 use crate::cloud::Machines;
-use crate::machines::{self, Backend, Image, Interface, Machine, Network, WayOut, World};
-use crate::premises;
+use crate::existing_hosts;
+use crate::machines::{self, Backend, Egress, Image, Interface, Machine, Network, World};
 use crate::table::Revision;
 use std::net::Ipv4Addr;
 
@@ -136,7 +136,7 @@ impl Project {
                     .flat_map(|firewall| firewall.openings())
                     .collect()
             }),
-            way_out: self.way_out(server),
+            egress: self.egress(server),
             boot_disk_size: u64::from(server.disk) << 30,
             disks: self
                 .volumes
@@ -169,7 +169,7 @@ impl Project {
             .filter(is_reached)
             .map(|it| global(it.id));
         reached
-            .chain(has_vswitch.then(|| premises::NETWORK.to_owned()))
+            .chain(has_vswitch.then(|| existing_hosts::NETWORK.to_owned()))
             .collect()
     }
 
@@ -192,7 +192,7 @@ impl Project {
             let gateway = routes.max_by_key(|it| it.destination.prefix_len())?.gateway;
             let router = self
                 .servers
-                .tagged(&Tag::Seat(id, gateway))
+                .tagged(&Tag::Attachment(id, gateway))
                 .find(|it| it.powered);
             match router.and_then(|it| it.attachments.iter().find(|at| at.network != id)) {
                 Some(onward) => id = onward.network,
@@ -202,20 +202,20 @@ impl Project {
         None
     }
 
-    /// IPv6 alone is no way out, since release downloads are not served over it.
-    fn way_out(&self, server: &Server) -> WayOut {
+    /// IPv6 alone is no egress, since release downloads are not served over it.
+    fn egress(&self, server: &Server) -> Egress {
         if server.ipv4.is_some() {
-            return WayOut::Direct;
+            return Egress::Direct;
         }
         let leads = |at: &Attachment| match self.follow(at.network, Ipv4Addr::UNSPECIFIED)? {
-            End::Gateway(gateway) => Some(WayOut::Through(gateway.into())),
+            End::Gateway(gateway) => Some(Egress::Through(gateway.into())),
             End::Network(_) => None,
         };
         server
             .attachments
             .iter()
             .find_map(leads)
-            .unwrap_or(WayOut::None)
+            .unwrap_or(Egress::None)
     }
 
     fn forwarder(&self, balancer: &LoadBalancer) -> machines::LoadBalancer {

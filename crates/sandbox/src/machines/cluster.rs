@@ -49,7 +49,7 @@ pub(super) struct Member {
 
 /// A member's place in a cluster, as its data directory records it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Seat {
+pub(super) struct Membership {
     pub(super) cluster: String,
     pub(super) member: u64,
 }
@@ -75,7 +75,7 @@ pub(super) struct Snapshot {
     objects: BTreeMap<String, Stored>,
 }
 
-impl Seat {
+impl Membership {
     /// The contents of the database file in a data directory.
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).unwrap_or_default()
@@ -143,11 +143,13 @@ impl State {
         let Some(cluster) = self.clusters.get(cluster_id) else {
             return Vec::new();
         };
-        let sound = self.servers().filter(|guest| guest.is_sound());
+        let sound = self.servers().filter(|guest| guest.is_healthy());
         sound
             .filter_map(|guest| guest.running.etcd.as_ref())
-            .filter(|seat| seat.cluster == cluster_id && cluster.has_member(seat.member))
-            .map(|seat| seat.member)
+            .filter(|membership| {
+                membership.cluster == cluster_id && cluster.has_member(membership.member)
+            })
+            .map(|membership| membership.member)
             .collect()
     }
 
@@ -156,34 +158,39 @@ impl State {
         cluster.is_some_and(|cluster| cluster.is_majority(&self.live_members(cluster_id)))
     }
 
-    pub(super) fn is_member(&self, seat: &Seat) -> bool {
+    pub(super) fn is_member(&self, membership: &Membership) -> bool {
         self.clusters
-            .get(&seat.cluster)
-            .is_some_and(|cluster| cluster.has_member(seat.member))
+            .get(&membership.cluster)
+            .is_some_and(|cluster| cluster.has_member(membership.member))
     }
 
     /// Starts an empty cluster whose only member is `member`, on the machine `founder`.
-    pub(super) fn found(&mut self, founder: &str, mut cluster: Cluster, member: Member) -> Seat {
+    pub(super) fn found(
+        &mut self,
+        founder: &str,
+        mut cluster: Cluster,
+        member: Member,
+    ) -> Membership {
         let has_rival = self
             .servers()
             .filter_map(|guest| guest.etcd_data())
-            .any(|seat| {
-                let theirs = self.clusters.get(&seat.cluster);
+            .any(|membership| {
+                let theirs = self.clusters.get(&membership.cluster);
                 theirs.is_some_and(|theirs| theirs.identity == cluster.identity)
-                    && self.is_member(&seat)
+                    && self.is_member(&membership)
             });
         if has_rival {
             self.report(ViolationKind::SecondFounder, founder, None);
         }
         let id = format!("{}-{:x}", cluster.identity, member.id);
-        let seat = Seat {
+        let membership = Membership {
             cluster: id.clone(),
             member: member.id,
         };
         cluster.members = vec![member];
         self.clusters.insert(&id, cluster);
         kube::seed(self.objects.entry(id).or_default());
-        seat
+        membership
     }
 
     /// Adds a member under etcd's strict reconfiguration rules.
@@ -191,7 +198,7 @@ impl State {
         &mut self,
         cluster_id: &str,
         member: Member,
-    ) -> Result<Seat, EtcdError> {
+    ) -> Result<Membership, EtcdError> {
         let live = self.live_members(cluster_id);
         let cluster = self.clusters.get(cluster_id).ok_or(EtcdError::NoQuorum)?;
         if !cluster.is_majority(&live) {
@@ -207,7 +214,7 @@ impl State {
         {
             return Err(EtcdError::AddressTaken);
         }
-        let seat = Seat {
+        let membership = Membership {
             cluster: cluster_id.to_owned(),
             member: member.id,
         };
@@ -215,7 +222,7 @@ impl State {
             cluster.members.push(member);
         }
         self.confirm_findings(cluster_id);
-        Ok(seat)
+        Ok(membership)
     }
 
     /// Removes a member, unless the rest would have no quorum. Its etcd and API server stop.
@@ -255,11 +262,11 @@ impl State {
 
     fn stop_former_members(&mut self) {
         for id in self.guests.keys_tagged(&Tag::Server) {
-            let seat = self
+            let membership = self
                 .guests
                 .get(&id)
                 .and_then(|guest| guest.running.etcd.as_ref());
-            if seat.is_some_and(|seat| !self.is_member(seat)) {
+            if membership.is_some_and(|membership| !self.is_member(membership)) {
                 self.edit_running(&id, |running| {
                     (running.etcd, running.api) = (None, None);
                     running.vips.clear();
@@ -286,13 +293,18 @@ impl State {
     }
 
     /// Makes `member` the only member of the cluster that the snapshot holds.
-    pub(super) fn restore(&mut self, machine: &str, snapshot: Snapshot, member: Member) -> Seat {
+    pub(super) fn restore(
+        &mut self,
+        machine: &str,
+        snapshot: Snapshot,
+        member: Member,
+    ) -> Membership {
         let Snapshot {
             id,
             mut cluster,
             objects,
         } = snapshot;
-        self.forgive_findings(&id);
+        self.clear_findings(&id);
         if self.has_quorum(&id) {
             self.report(ViolationKind::SecondFounder, machine, None);
         }
@@ -301,7 +313,7 @@ impl State {
         if let Some(enrolment) = guest.and_then(|it| it.enrolment.as_mut()) {
             enrolment.version.clear();
         }
-        let seat = Seat {
+        let membership = Membership {
             cluster: id.clone(),
             member: member.id,
         };
@@ -310,6 +322,6 @@ impl State {
         self.clusters.insert(&id, cluster);
         self.objects.entry(id).or_default().replace_all(objects);
         self.stop_former_members();
-        seat
+        membership
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::cluster::Seat;
+use super::cluster::Membership;
 use super::kube::Kubelet;
 use super::linux::Linux;
 use super::openshift::{self, CoreOs};
@@ -37,7 +37,7 @@ pub(super) struct Guest {
     /// Addresses that it put on its loopback link.
     pub(super) loopback: BTreeSet<IpAddr>,
     pub(super) running: Running,
-    pub(super) enrolment: Option<Enrolment>,
+    pub(super) enrolment: Option<NodeRegistration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +74,7 @@ pub(super) enum System {
 /// What stops with the machine.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Running {
-    pub(super) etcd: Option<Seat>,
+    pub(super) etcd: Option<Membership>,
     pub(super) api: Option<ApiServer>,
     pub(super) kubelet: Option<Kubelet>,
     /// The control plane's static pods.
@@ -101,7 +101,7 @@ pub(super) struct ApiServer {
 
 /// The Node that a machine has been, which lasts until the machine is wiped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Enrolment {
+pub(super) struct NodeRegistration {
     pub(super) cluster: String,
     pub(super) node: String,
     pub(super) version: String,
@@ -158,7 +158,7 @@ impl Guest {
         self.power == Power::Up && self.health != Health::Frozen
     }
 
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_healthy(&self) -> bool {
         self.power == Power::Up && self.health == Health::Sound
     }
 
@@ -232,7 +232,7 @@ impl Guest {
     }
 
     /// The etcd member whose data is on its disk.
-    pub(super) fn etcd_data(&self) -> Option<Seat> {
+    pub(super) fn etcd_data(&self) -> Option<Membership> {
         match self.parked.as_ref().unwrap_or(&self.system) {
             System::Blank => None,
             System::Linux(linux) => linux.etcd_data(),
@@ -242,7 +242,7 @@ impl Guest {
     }
 
     pub(super) fn api(&self) -> Option<&ApiServer> {
-        self.running.api.as_ref().filter(|_| self.is_sound())
+        self.running.api.as_ref().filter(|_| self.is_healthy())
     }
 
     pub(super) fn listener(&self, port: u16) -> Option<Service> {

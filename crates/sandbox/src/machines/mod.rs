@@ -26,7 +26,7 @@ mod tls;
 mod watch;
 mod world;
 
-pub(crate) use kube::{Started, would_take};
+pub(crate) use kube::{Started, would_schedule};
 
 pub use backend::{Backend, Stream, Violation, ViolationKind};
 pub use guest::Health;
@@ -34,6 +34,6 @@ pub use openshift::write_installer_files;
 pub use simulated::Simulated;
 pub use talos::{Drive, generate_talos_secrets};
 pub use world::{
-    Disk, FirewallRule, HealthCheck, Image, Interface, Listener, LoadBalancer, Machine, Network,
-    WayOut, World,
+    Disk, Egress, FirewallRule, HealthCheck, Image, Interface, Listener, LoadBalancer, Machine,
+    Network, World,
 };

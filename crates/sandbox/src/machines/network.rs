@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::guest::{ApiServer, Guest, System, Tag};
 use super::state::State;
-use super::{Listener, LoadBalancer, Network, WayOut};
+use super::{Egress, Listener, LoadBalancer, Network};
 
 /// Where a connection starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,11 +16,16 @@ pub(super) enum Origin<'a> {
 }
 
 /// A machine, and the port on it that a connection arrives at.
-type Arrival<'a> = (&'a Guest, u16);
+type Destination<'a> = (&'a Guest, u16);
 
 impl State {
     /// Follows a connection to a port on which something listens.
-    pub(super) fn route(&self, origin: Origin<'_>, host: &str, port: u16) -> Result<Arrival<'_>> {
+    pub(super) fn route(
+        &self,
+        origin: Origin<'_>,
+        host: &str,
+        port: u16,
+    ) -> Result<Destination<'_>> {
         let mut failure = Error::new(ErrorKind::NotFound, "no such host");
         for address in self.resolve(host) {
             match self.route_to(origin, address, port) {
@@ -74,12 +79,12 @@ impl State {
         Ok(api)
     }
 
-    pub(super) fn has_way_out(&self, id: &str) -> bool {
+    pub(super) fn has_egress(&self, id: &str) -> bool {
         let Some(guest) = self.guests.get(id) else {
             return false;
         };
-        let WayOut::Through(gateway) = guest.spec.way_out else {
-            return guest.spec.way_out == WayOut::Direct;
+        let Egress::Through(gateway) = guest.spec.egress else {
+            return guest.spec.egress == Egress::Direct;
         };
         let routed = match &guest.system {
             System::Linux(linux) => linux.has_route_and_resolver(),
@@ -90,7 +95,7 @@ impl State {
             && self
                 .holder(Origin::Machine(id), gateway)
                 .is_some_and(|router| {
-                    router.spec.way_out == WayOut::Direct
+                    router.spec.egress == Egress::Direct
                         && router.linux().is_some_and(|linux| linux.masquerades())
                 })
     }
@@ -105,7 +110,7 @@ impl State {
         }
     }
 
-    fn route_to(&self, origin: Origin<'_>, address: IpAddr, port: u16) -> Result<Arrival<'_>> {
+    fn route_to(&self, origin: Origin<'_>, address: IpAddr, port: u16) -> Result<Destination<'_>> {
         if let Some(own) = self.guest_at(origin)
             && (address.is_loopback() || own.loopback.contains(&address))
         {
@@ -131,7 +136,7 @@ impl State {
             });
         }
         match origin {
-            Origin::Machine(id) if !self.has_way_out(id) => Err(no_route()),
+            Origin::Machine(id) if !self.has_egress(id) => Err(no_route()),
             _ => self.route_over_internet(origin, address, port),
         }
     }
@@ -141,7 +146,7 @@ impl State {
         origin: Origin<'_>,
         address: IpAddr,
         port: u16,
-    ) -> Result<Arrival<'_>> {
+    ) -> Result<Destination<'_>> {
         let mut balancers = self.site.load_balancers.iter();
         if let Some(balancer) =
             balancers.find(|balancer| balancer.public_addresses.contains(&address))
@@ -165,7 +170,7 @@ impl State {
         balancer: &LoadBalancer,
         port: u16,
         usable: impl Fn(&Guest, u16) -> bool,
-    ) -> Result<Arrival<'_>> {
+    ) -> Result<Destination<'_>> {
         let pick = |listener: &Listener| {
             let port = listener.target_port;
             let mut targets = listener.targets.iter().filter_map(|id| self.guests.get(id));

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::text::{Loose, yaml};
+use super::text::{JsonExt, yaml};
 
 /// A link that is chosen by its MAC address. One that is chosen by name matches nothing, since a
 /// guest's names depend on its hardware.

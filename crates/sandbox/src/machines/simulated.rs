@@ -144,12 +144,12 @@ impl Simulated {
     }
 
     /// Has someone try a configuration on the Talos machine with this name.
-    pub fn begin_trial(&self, name: &str) -> io::Result<()> {
+    pub fn begin_try_mode(&self, name: &str) -> io::Result<()> {
         self.with_talos(name, |talos| talos.on_trial = true)
     }
 
     /// Whether that configuration would still be taken back.
-    pub fn is_on_trial(&self, name: &str) -> io::Result<bool> {
+    pub fn is_in_try_mode(&self, name: &str) -> io::Result<bool> {
         self.with_talos(name, |talos| talos.on_trial)
     }
 

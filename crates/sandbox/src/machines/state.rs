@@ -292,7 +292,7 @@ impl State {
 fn install(image: &Image, user_data: &str) -> System {
     match image {
         Image::Blank => System::Blank,
-        _ if CoreOs::is_meant_by(user_data) => System::CoreOs(Box::default()),
+        _ if CoreOs::recognises_user_data(user_data) => System::CoreOs(Box::default()),
         Image::Url(url) if let Some(talos) = Talos::from_image(url) => {
             System::Talos(Box::new(talos))
         }

@@ -76,7 +76,7 @@ pub(super) fn yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T, Strin
 }
 
 /// Reading JSON whose shape is not guaranteed: whatever is missing reads as empty.
-pub(super) trait Loose {
+pub(super) trait JsonExt {
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
@@ -87,7 +87,7 @@ pub(super) trait Loose {
     fn unset(&mut self, path: &[&str]);
 }
 
-impl Loose for Value {
+impl JsonExt for Value {
     fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
     }
@@ -103,7 +103,7 @@ impl Loose for Value {
     fn strings(&self) -> Vec<String> {
         match self {
             Value::Null | Value::Object(_) => Vec::new(),
-            Value::Array(items) => items.iter().flat_map(Loose::strings).collect(),
+            Value::Array(items) => items.iter().flat_map(JsonExt::strings).collect(),
             Value::String(text) => vec![text.clone()],
             other => vec![other.to_string()],
         }

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cluster::Seat;
+use super::cluster::Membership;
 use super::guest::{Guest, Health};
 use super::kube;
 use super::state::State;
@@ -60,14 +60,17 @@ impl State {
     }
 
     pub(super) fn watch_quorum(&mut self, machine: &str, accident: bool) {
-        let seats: Vec<Seat> = self.servers().filter_map(Guest::etcd_data).collect();
+        let memberships: Vec<Membership> = self.servers().filter_map(Guest::etcd_data).collect();
         for id in self.clusters.keys() {
             let has_quorum = self.has_quorum(&id);
             let Some(cluster) = self.clusters.get(&id) else {
                 continue;
             };
-            let own = seats.iter().filter(|seat| seat.cluster == id);
-            let has_data = cluster.is_majority(&Vec::from_iter(own.map(|seat| seat.member)));
+            let own = memberships
+                .iter()
+                .filter(|membership| membership.cluster == id);
+            let has_data =
+                cluster.is_majority(&Vec::from_iter(own.map(|membership| membership.member)));
             if (has_quorum, has_data) == (cluster.had_quorum, cluster.had_data) {
                 continue;
             }
@@ -115,7 +118,7 @@ impl State {
         }
     }
 
-    pub(super) fn forgive_findings(&mut self, cluster: &str) {
+    pub(super) fn clear_findings(&mut self, cluster: &str) {
         for key in self.excusable(cluster) {
             self.findings.remove(&key);
         }
@@ -134,10 +137,12 @@ impl State {
                     .enrolment
                     .as_ref()
                     .is_some_and(|enrolment| enrolment.cluster == id)
-                    || guest.etcd_data().is_some_and(|seat| seat.cluster == id)
+                    || guest
+                        .etcd_data()
+                        .is_some_and(|membership| membership.cluster == id)
             };
             if !self.servers().chain(self.guests.values()).any(belongs) {
-                self.forgive_findings(&id);
+                self.clear_findings(&id);
                 self.clusters.remove(&id);
                 self.objects.entry(id).or_default().replace_all([]);
             }

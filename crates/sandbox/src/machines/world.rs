@@ -61,7 +61,8 @@ pub struct Machine {
     /// What may come in from the internet. `None` lets everything in.
     pub firewall: Option<Vec<FirewallRule>>,
     /// How it reaches the internet.
-    pub way_out: WayOut,
+    #[serde(rename = "way_out")]
+    pub egress: Egress,
     /// The size of the boot disk in bytes.
     pub boot_disk_size: u64,
     /// The disk that Talos finds in it, if that is not a plain `/dev/sda`.
@@ -123,7 +124,7 @@ impl FirewallRule {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub enum WayOut {
+pub enum Egress {
     /// It cannot.
     None,
     /// By its public address, or through something that the cloud or the site runs.

@@ -134,7 +134,7 @@ impl Datacenter {
                 *free_at = begins + context.delay.min(context.real(LOCK_HOLD));
             }
         }
-        if context.faults.dooms(job.kind) {
+        if context.faults.will_fail(job.kind) {
             job.failure =
                 Some("can't lock file '/var/lock/pve-manager/pve-task' - got timeout".to_owned());
         }

@@ -2,12 +2,12 @@ use keelwright_sandbox::{Options, Service};
 use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
 
-use crate::{NEVER, Rig};
+use crate::{Harness, NEVER};
 
 const GROUP: &str = "/subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/Lab";
 
 struct Arm {
-    rig: Rig,
+    harness: Harness,
     token: String,
 }
 
@@ -59,8 +59,8 @@ async fn code(request: RequestBuilder) -> Value {
 impl Arm {
     /// A group with a network that has one subnet.
     async fn new(adjust: impl FnOnce(&mut Options)) -> Self {
-        let rig = Rig::with(adjust).await;
-        let variables = rig.sandbox.variables();
+        let harness = Harness::with(adjust).await;
+        let variables = harness.sandbox.variables();
         let form = [
             ("grant_type", "client_credentials"),
             ("client_id", &variables["AZURE_CLIENT_ID"]),
@@ -71,7 +71,7 @@ impl Arm {
             "https://login.microsoftonline.com/{}/oauth2/v2.0/token",
             variables["AZURE_TENANT_ID"]
         );
-        let reply: Value = rig
+        let reply: Value = harness
             .client
             .post(url)
             .form(&form)
@@ -82,7 +82,7 @@ impl Arm {
             .await
             .unwrap();
         let arm = Self {
-            rig,
+            harness,
             token: reply["access_token"].as_str().unwrap().to_owned(),
         };
         arm.plant(GROUP, located(json!({}))).await;
@@ -96,7 +96,7 @@ impl Arm {
 
     async fn plant(&self, id: &str, body: Value) {
         let reply = self
-            .rig
+            .harness
             .sandbox
             .call(
                 Service::Azure,
@@ -114,7 +114,7 @@ impl Arm {
             "https://management.azure.com{}?api-version=2025-05-01",
             id(path)
         );
-        self.rig
+        self.harness
             .request(method, &url, &body)
             .bearer_auth(&self.token)
     }
@@ -137,7 +137,7 @@ impl Arm {
     }
 
     async fn follow(&self, url: &str) -> Value {
-        self.rig
+        self.harness
             .client
             .get(url)
             .bearer_auth(&self.token)
@@ -176,7 +176,10 @@ async fn a_put_drops_the_subnets_that_it_leaves_out_unless_they_are_in_use() {
     arm.send("DELETE", "Network/networkInterfaces/nic", Value::Null)
         .await;
     arm.send("PUT", path, bare).await;
-    assert_eq!(arm.rig.listed().await, ["network net", "resourceGroup Lab"]);
+    assert_eq!(
+        arm.harness.listed().await,
+        ["network net", "resourceGroup Lab"]
+    );
 }
 
 #[tokio::test]
@@ -247,7 +250,7 @@ async fn a_vm_hides_its_custom_data_and_leaves_its_disk_behind() {
         arm.outcome(arm.send("PUT", path, vm("b25l")).await).await["status"],
         "Succeeded"
     );
-    assert_eq!(arm.rig.sandbox.user_data().await.unwrap()["vm"], "one");
+    assert_eq!(arm.harness.sandbox.user_data().await.unwrap()["vm"], "one");
     assert_eq!(
         code(arm.request("PUT", path, vm("dHdv"))).await,
         "PropertyChangeNotAllowed"
@@ -261,7 +264,7 @@ async fn a_vm_hides_its_custom_data_and_leaves_its_disk_behind() {
 
     arm.send("DELETE", path, Value::Null).await;
     assert!(
-        arm.rig
+        arm.harness
             .listed()
             .await
             .contains(&"systemDisk system".to_owned())
@@ -349,7 +352,7 @@ async fn an_image_needs_a_whole_vhd_written_under_a_signature() {
         .await
         .unwrap();
     let (client, blob) = (
-        &arm.rig.client,
+        &arm.harness.client,
         "https://disks.blob.core.windows.net/vhd/os.vhd",
     );
     let url = format!("{blob}?{}", signed["serviceSasToken"].as_str().unwrap());

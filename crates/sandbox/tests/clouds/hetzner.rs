@@ -2,9 +2,9 @@ use keelwright_sandbox::{Faults, Service};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
-use crate::{NEVER, Rig};
+use crate::{Harness, NEVER};
 
-impl Rig {
+impl Harness {
     pub(crate) fn hetzner_request(&self, method: &str, path: &str, body: &Value) -> RequestBuilder {
         let url = format!("https://api.hetzner.cloud/v1/{path}");
         self.request(method, &url, body)
@@ -50,19 +50,20 @@ fn network() -> Value {
 
 #[tokio::test]
 async fn reserved_and_taken_addresses_are_refused_and_the_last_subnet_is_the_default() {
-    let rig = Rig::new().await;
-    let network = rig.plant("network", network()).await;
+    let harness = Harness::new().await;
+    let network = harness.plant("network", network()).await;
     let (a, b) = (
-        rig.plant("server", server("a")).await,
-        rig.plant("server", server("b")).await,
+        harness.plant("server", server("a")).await,
+        harness.plant("server", server("b")).await,
     );
-    rig.hetzner(
-        "POST",
-        &format!("servers/{a}/actions/attach_to_network"),
-        json!({"network": network}),
-    )
-    .await;
-    let a = rig
+    harness
+        .hetzner(
+            "POST",
+            &format!("servers/{a}/actions/attach_to_network"),
+            json!({"network": network}),
+        )
+        .await;
+    let a = harness
         .hetzner("GET", &format!("servers/{a}"), Value::Null)
         .await;
     assert_eq!(a["server"]["private_net"][0]["ip"], "10.0.1.1");
@@ -70,14 +71,16 @@ async fn reserved_and_taken_addresses_are_refused_and_the_last_subnet_is_the_def
     let attach = format!("servers/{b}/actions/attach_to_network");
     for ip in ["10.0.0.1", "10.0.1.1", "10.0.1.255"] {
         assert_eq!(
-            rig.hetzner_error("POST", &attach, json!({"network": network, "ip": ip}))
+            harness
+                .hetzner_error("POST", &attach, json!({"network": network, "ip": ip}))
                 .await,
             "ip_not_available"
         );
     }
     let delete = format!("networks/{network}/actions/delete_subnet");
     assert_eq!(
-        rig.hetzner_error("POST", &delete, json!({"ip_range": "10.0.1.0/24"}))
+        harness
+            .hetzner_error("POST", &delete, json!({"ip_range": "10.0.1.0/24"}))
             .await,
         "service_error"
     );
@@ -85,37 +88,39 @@ async fn reserved_and_taken_addresses_are_refused_and_the_last_subnet_is_the_def
 
 #[tokio::test]
 async fn running_actions_lock_servers_and_networks() {
-    let rig = Rig::with(|options| options.delay = NEVER).await;
-    let created = rig.hetzner("POST", "servers", server("a")).await;
+    let harness = Harness::with(|options| options.delay = NEVER).await;
+    let created = harness.hetzner("POST", "servers", server("a")).await;
     assert_eq!(created["server"]["status"], "initializing");
     let power_on = format!("servers/{}/actions/poweron", created["server"]["id"]);
     assert_eq!(
-        rig.hetzner_error("POST", &power_on, Value::Null).await,
+        harness.hetzner_error("POST", &power_on, Value::Null).await,
         "locked"
     );
 
     let add = format!(
         "networks/{}/actions/add_subnet",
-        rig.plant("network", network()).await
+        harness.plant("network", network()).await
     );
     assert_eq!(
-        rig.hetzner("POST", &add, subnet("10.0.2.0/24")).await["action"]["status"],
+        harness.hetzner("POST", &add, subnet("10.0.2.0/24")).await["action"]["status"],
         "running"
     );
     assert_eq!(
-        rig.hetzner_error("POST", &add, subnet("10.0.3.0/24")).await,
+        harness
+            .hetzner_error("POST", &add, subnet("10.0.3.0/24"))
+            .await,
         "conflict"
     );
 }
 
 #[tokio::test]
 async fn a_server_whose_creation_fails_is_gone() {
-    let rig = Rig::new().await;
+    let harness = Harness::new().await;
     let mut faults = Faults::default();
     faults.failing_operations = vec!["create_server".into()];
-    rig.sandbox.set_faults(faults).await.unwrap();
-    let created = rig.hetzner("POST", "servers", server("a")).await;
-    let polled = rig
+    harness.sandbox.set_faults(faults).await.unwrap();
+    let created = harness.hetzner("POST", "servers", server("a")).await;
+    let polled = harness
         .hetzner(
             "GET",
             &format!("actions?id={}", created["action"]["id"]),
@@ -123,13 +128,13 @@ async fn a_server_whose_creation_fails_is_gone() {
         )
         .await;
     assert_eq!(polled["actions"][0]["status"], "error");
-    assert!(rig.listed().await.is_empty());
+    assert!(harness.listed().await.is_empty());
 }
 
 #[tokio::test]
 async fn bad_orders_are_refused() {
-    let rig = Rig::new().await;
-    rig.plant("server", server("taken")).await;
+    let harness = Harness::new().await;
+    harness.plant("server", server("taken")).await;
     for (field, value, code) in [
         ("name", json!("taken"), "uniqueness_error"),
         ("name", json!("under_score"), "invalid_input"),
@@ -145,53 +150,58 @@ async fn bad_orders_are_refused() {
         let mut order = server("new");
         order[field] = value;
         assert_eq!(
-            rig.hetzner_error("POST", "servers", order).await,
+            harness.hetzner_error("POST", "servers", order).await,
             code,
             "{field}"
         );
     }
-    assert_eq!(rig.listed().await, ["machine taken"]);
+    assert_eq!(harness.listed().await, ["machine taken"]);
 }
 
 #[tokio::test]
 async fn deleting_a_server_frees_its_firewall_and_keeps_its_volume() {
-    let rig = Rig::new().await;
-    let id = rig.plant("server", server("a")).await;
-    let firewall = rig
+    let harness = Harness::new().await;
+    let id = harness.plant("server", server("a")).await;
+    let firewall = harness
         .plant(
             "firewall",
             json!({"name": "wall", "apply_to": [{"type": "server", "server": {"id": id}}]}),
         )
         .await;
-    rig.plant("volume", json!({"name": "data", "size": 10, "server": id}))
+    harness
+        .plant("volume", json!({"name": "data", "size": 10, "server": id}))
         .await;
     let firewall = format!("firewalls/{firewall}");
     assert_eq!(
-        rig.hetzner_error("DELETE", &firewall, Value::Null).await,
+        harness
+            .hetzner_error("DELETE", &firewall, Value::Null)
+            .await,
         "resource_in_use"
     );
-    rig.hetzner("DELETE", &format!("servers/{id}"), Value::Null)
+    harness
+        .hetzner("DELETE", &format!("servers/{id}"), Value::Null)
         .await;
-    rig.hetzner("DELETE", &firewall, Value::Null).await;
-    assert_eq!(rig.listed().await, ["volume data"]);
+    harness.hetzner("DELETE", &firewall, Value::Null).await;
+    assert_eq!(harness.listed().await, ["volume data"]);
 }
 
 #[tokio::test]
 async fn pages_hold_at_most_fifty() {
-    let rig = Rig::new().await;
+    let harness = Harness::new().await;
     for number in 0..51 {
-        rig.plant(
-            "volume",
-            json!({"name": format!("v{number}"), "size": 10, "location": "nbg1"}),
-        )
-        .await;
+        harness
+            .plant(
+                "volume",
+                json!({"name": format!("v{number}"), "size": 10, "location": "nbg1"}),
+            )
+            .await;
     }
-    let first = rig
+    let first = harness
         .hetzner("GET", "volumes?per_page=100", Value::Null)
         .await;
     assert_eq!(first["volumes"].as_array().unwrap().len(), 50);
     assert_eq!(first["meta"]["pagination"]["next_page"], 2);
-    let last = rig
+    let last = harness
         .hetzner("GET", "volumes?per_page=50&page=2", Value::Null)
         .await;
     assert_eq!(
@@ -205,9 +215,9 @@ async fn pages_hold_at_most_fifty() {
 
 #[tokio::test]
 async fn each_request_draws_on_the_hourly_budget() {
-    let rig = Rig::with(|options| options.speed = 1e-9).await;
+    let harness = Harness::with(|options| options.speed = 1e-9).await;
     for remaining in ["3599", "3598"] {
-        let response = rig
+        let response = harness
             .hetzner_request("GET", "servers", &Value::Null)
             .send()
             .await
@@ -218,8 +228,8 @@ async fn each_request_draws_on_the_hourly_budget() {
 
 #[tokio::test]
 async fn a_wrong_token_is_refused() {
-    let rig = Rig::new().await;
-    let request = rig
+    let harness = Harness::new().await;
+    let request = harness
         .client
         .get("https://api.hetzner.cloud/v1/servers")
         .bearer_auth("wrong");

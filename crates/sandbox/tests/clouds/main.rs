@@ -18,13 +18,13 @@ use tempfile::TempDir;
 /// Long enough that nothing ends during a test.
 const NEVER: Duration = Duration::from_secs(3600);
 
-struct Rig {
+struct Harness {
     sandbox: Sandbox,
     client: Client,
     folder: TempDir,
 }
 
-impl Rig {
+impl Harness {
     async fn new() -> Self {
         Self::with(|_| {}).await
     }

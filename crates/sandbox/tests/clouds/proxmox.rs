@@ -5,7 +5,7 @@ use keelwright_sandbox::Options;
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
-use crate::{NEVER, Rig};
+use crate::{Harness, NEVER};
 
 const CLUSTER: &str = "
 version: 1
@@ -16,13 +16,13 @@ network: {cidr: 192.168.10.0/24, gateway: 192.168.10.1}
 pools: [{name: control, role: controlPlane, count: 1, location: [pve2]}]
 ";
 
-async fn datacenter(adjust: impl FnOnce(&mut Options)) -> Rig {
-    let rig = Rig::with(adjust).await;
-    rig.furnish(CLUSTER).await;
-    rig
+async fn datacenter(adjust: impl FnOnce(&mut Options)) -> Harness {
+    let harness = Harness::with(adjust).await;
+    harness.furnish(CLUSTER).await;
+    harness
 }
 
-impl Rig {
+impl Harness {
     fn proxmox_request(&self, method: &str, path: &str, body: &Value) -> RequestBuilder {
         let token = format!(
             "PVEAPIToken={}",
@@ -87,8 +87,8 @@ fn vm(vmid: u32) -> Value {
 
 #[tokio::test]
 async fn errors_stand_in_the_status_line() {
-    let rig = datacenter(|options| options.delay = NEVER).await;
-    rig.proxmox("POST", "nodes/pve1/qemu", vm(100)).await;
+    let harness = datacenter(|options| options.delay = NEVER).await;
+    harness.proxmox("POST", "nodes/pve1/qemu", vm(100)).await;
     for (method, path, body, status, text) in [
         (
             "POST",
@@ -140,7 +140,7 @@ async fn errors_stand_in_the_status_line() {
             "only root can set",
         ),
     ] {
-        let seen = refusal(rig.proxmox_request(method, path, &body)).await;
+        let seen = refusal(harness.proxmox_request(method, path, &body)).await;
         assert!(
             seen.0 == status && seen.1.contains(text),
             "{method} {path}: {seen:?}"
@@ -150,60 +150,63 @@ async fn errors_stand_in_the_status_line() {
 
 #[tokio::test]
 async fn a_vm_takes_its_own_disks_along_and_leaves_another_ids() {
-    let rig = datacenter(|_| {}).await;
+    let harness = datacenter(|_| {}).await;
     let borrowed = json!({"vmid": 900, "filename": "vm-900-data", "size": "5G"});
     let mut order = vm(100);
     order["scsi1"] = "local-lvm:5".into();
-    order["scsi2"] = rig
+    order["scsi2"] = harness
         .proxmox("POST", "nodes/pve1/storage/local-lvm/content", borrowed)
         .await;
-    assert_eq!(rig.task("POST", "qemu", order).await, "OK");
+    assert_eq!(harness.task("POST", "qemu", order).await, "OK");
     assert_eq!(
-        rig.listed().await,
+        harness.listed().await,
         [
             "machine vm100",
             "volume vm-100-disk-1",
             "volume vm-900-data"
         ]
     );
-    assert_eq!(rig.task("DELETE", "qemu/100", Value::Null).await, "OK");
-    assert_eq!(rig.listed().await, ["volume vm-900-data"]);
+    assert_eq!(harness.task("DELETE", "qemu/100", Value::Null).await, "OK");
+    assert_eq!(harness.listed().await, ["volume vm-900-data"]);
 }
 
 #[tokio::test]
 async fn tasks_fail_after_a_200_and_free_their_id() {
-    let rig = datacenter(|_| {}).await;
+    let harness = datacenter(|_| {}).await;
     let download =
         json!({"url": "https://images.example.com/os.img", "content": "iso", "filename": "os.img"});
     assert_eq!(
-        rig.task("POST", "storage/local/download-url", download.clone())
+        harness
+            .task("POST", "storage/local/download-url", download.clone())
             .await,
         "OK"
     );
     assert!(
-        rig.task("POST", "storage/local/download-url", download)
+        harness
+            .task("POST", "storage/local/download-url", download)
             .await
             .contains("refusing to override")
     );
     let mut order = vm(100);
     order["scsi0"] = "local-lvm:0,import-from=local:iso/os.img".into();
     assert!(
-        rig.task("POST", "qemu", order)
+        harness
+            .task("POST", "qemu", order)
             .await
             .contains("wrong type 'iso'")
     );
     assert_eq!(
-        rig.proxmox("GET", "cluster/nextid", Value::Null).await,
+        harness.proxmox("GET", "cluster/nextid", Value::Null).await,
         "100"
     );
 }
 
 #[tokio::test]
 async fn parallel_allocations_on_one_storage_time_out() {
-    let rig =
+    let harness =
         datacenter(|options| (options.delay, options.speed) = (Duration::from_millis(300), 20.0))
             .await;
-    let tasks = (100..110).map(|vmid| rig.task("POST", "qemu", vm(vmid)));
+    let tasks = (100..110).map(|vmid| harness.task("POST", "qemu", vm(vmid)));
     let outcomes = futures::future::join_all(tasks).await;
     assert!(outcomes.iter().any(|outcome| outcome == "OK"));
     assert!(
@@ -216,36 +219,43 @@ async fn parallel_allocations_on_one_storage_time_out() {
 
 #[tokio::test]
 async fn changes_to_a_running_vm_look_applied_and_are_pending() {
-    let rig = datacenter(|_| {}).await;
-    rig.task("POST", "qemu", vm(100)).await;
+    let harness = datacenter(|_| {}).await;
+    harness.task("POST", "qemu", vm(100)).await;
     assert_eq!(
-        rig.task("POST", "qemu/100/status/start", Value::Null).await,
+        harness
+            .task("POST", "qemu/100/status/start", Value::Null)
+            .await,
         "OK"
     );
     let config = "nodes/pve1/qemu/100/config";
-    let before = rig.proxmox("GET", config, Value::Null).await;
-    rig.proxmox(
-        "PUT",
-        config,
-        json!({"cores": 4, "net0": "virtio,bridge=vmbr0", "tags": "B,a"}),
-    )
-    .await;
+    let before = harness.proxmox("GET", config, Value::Null).await;
+    harness
+        .proxmox(
+            "PUT",
+            config,
+            json!({"cores": 4, "net0": "virtio,bridge=vmbr0", "tags": "B,a"}),
+        )
+        .await;
 
-    let after = rig.proxmox("GET", config, Value::Null).await;
+    let after = harness.proxmox("GET", config, Value::Null).await;
     assert_eq!(
         (&after["cores"], &after["tags"]),
         (&json!(4), &json!("a;b"))
     );
     assert_ne!(after["net0"], before["net0"]);
     let current = format!("{config}?current=1");
-    assert!(rig.proxmox("GET", &current, Value::Null).await["cores"].is_null());
-    rig.task("POST", "qemu/100/status/reboot", Value::Null)
+    assert!(harness.proxmox("GET", &current, Value::Null).await["cores"].is_null());
+    harness
+        .task("POST", "qemu/100/status/reboot", Value::Null)
         .await;
-    assert_eq!(rig.proxmox("GET", &current, Value::Null).await["cores"], 4);
+    assert_eq!(
+        harness.proxmox("GET", &current, Value::Null).await["cores"],
+        4
+    );
 
     let stale = json!({"cores": 2, "digest": before["digest"]});
     assert!(
-        refusal(rig.proxmox_request("PUT", config, &stale))
+        refusal(harness.proxmox_request("PUT", config, &stale))
             .await
             .1
             .contains("checksum mismatch")
@@ -254,12 +264,14 @@ async fn changes_to_a_running_vm_look_applied_and_are_pending() {
 
 #[tokio::test]
 async fn a_withheld_privilege_is_neither_listed_nor_usable() {
-    let rig =
+    let harness =
         datacenter(|options| options.faults.withheld_privileges = vec!["VM.Allocate".into()]).await;
-    let granted = &rig.proxmox("GET", "access/permissions", Value::Null).await["/vms"];
+    let granted = &harness
+        .proxmox("GET", "access/permissions", Value::Null)
+        .await["/vms"];
     assert!(granted["VM.Allocate"].is_null() && granted["VM.Audit"] == 1);
     assert_eq!(
-        refusal(rig.proxmox_request("POST", "nodes/pve1/qemu", &vm(100)))
+        refusal(harness.proxmox_request("POST", "nodes/pve1/qemu", &vm(100)))
             .await
             .0,
         403

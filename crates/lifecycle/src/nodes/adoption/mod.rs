@@ -249,7 +249,7 @@ pub(crate) async fn survey(
 
 fn compare(node: &Node, machine: &Machine, object: &NodeObject, found: &mut Findings) {
     let name = &node.name;
-    if let Some(trouble) = object.trouble() {
+    if let Some(trouble) = object.not_ready_reason() {
         found.refuse(&node.path, trouble, "mend the node or remove it first");
     }
     if let Some(address) = object

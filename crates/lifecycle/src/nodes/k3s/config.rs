@@ -28,7 +28,11 @@ pub(super) async fn configure(
 
 /// A server that loses its data or its membership does as its file says, so once there are
 /// others, no file may still say `cluster-init`.
-pub(super) async fn could_found_again(cx: &Context, node: &Machine, host: &Host) -> Result<bool> {
+pub(super) async fn has_stale_cluster_init(
+    cx: &Context,
+    node: &Machine,
+    host: &Host,
+) -> Result<bool> {
     #[derive(Deserialize)]
     struct Config {
         #[serde(rename = "cluster-init", default)]

@@ -135,7 +135,7 @@ pub(super) async fn advance(cx: &Context, machine: &Machine, host: &Host) -> Res
 }
 
 /// Whether Secrets are encrypted, with no rotation under way.
-pub(super) async fn is_at_rest(host: &Host) -> Result<bool> {
+pub(super) async fn is_encryption_settled(host: &Host) -> Result<bool> {
     Ok(Status::of(host).await?.is_done())
 }
 

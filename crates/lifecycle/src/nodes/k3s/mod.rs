@@ -18,7 +18,7 @@ use keelwright_render::Entry;
 use keelwright_render::k3s as render;
 use serde::{Deserialize, Serialize};
 
-use self::config::{configure, could_found_again, running_entry};
+use self::config::{configure, has_stale_cluster_init, running_entry};
 use self::service::{disable, start};
 use super::credentials;
 use super::kube_vip;
@@ -91,7 +91,7 @@ impl NodeControl for K3s {
                     .drift
                     .push(Drift::new("an unfinished change", Effect::Restart));
             }
-            if state.drift.is_empty() && could_found_again(cx, node, &host).await? {
+            if state.drift.is_empty() && has_stale_cluster_init(cx, node, &host).await? {
                 state
                     .drift
                     .push(Drift::new("k3s option cluster-init", Effect::Live));
@@ -131,7 +131,7 @@ impl NodeControl for K3s {
         start(cx, node, &host, Entry::Join { via: &via.name }).await?;
         credentials::note_entered(cx, node, &host).await?;
         let founder = cx.host(via).await?;
-        if node.is_control_plane() && could_found_again(cx, via, &founder).await? {
+        if node.is_control_plane() && has_stale_cluster_init(cx, via, &founder).await? {
             configure(cx, via, &founder, running_entry(cx, via)).await?;
         }
         Ok(())
@@ -158,7 +158,7 @@ impl NodeControl for K3s {
         kube_vip::restart(cx, &host).await
     }
 
-    async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String> {
+    async fn log_tail(&self, cx: &Context, node: &Machine) -> Result<String> {
         Ok(cx.host(node).await?.journal(service::unit(node)).await)
     }
 
@@ -173,7 +173,7 @@ impl NodeControl for K3s {
     async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()> {
         let host = Phase::own_host(cx, node).await?;
         Phase::Changing.record(cx, &host).await?;
-        service::let_lapse(node, &host).await?;
+        service::disable_restart(node, &host).await?;
         kube_vip::remove(cx, &host, render::KUBE_VIP).await
     }
 

@@ -323,7 +323,7 @@ pub(super) async fn start_restored(
         renew(cx, node, host).await?;
     }
     // Nothing says which key for Secrets the snapshot has brought back, and it may have been given up.
-    if cx.secrets()?.encryption_keys().len() > 1 && encryption::is_at_rest(host).await? {
+    if cx.secrets()?.encryption_keys().len() > 1 && encryption::is_encryption_settled(host).await? {
         for phase in [Phase::Trust, Phase::Switch, Phase::Distrust] {
             encryption::rotate_among(cx, std::slice::from_ref(node), host, phase).await?;
             restart(cx, node, host).await?;

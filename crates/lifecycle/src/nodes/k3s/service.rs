@@ -68,7 +68,7 @@ async fn awaits_the_cloud_controller(cx: &Context, node: &Machine) -> Result<boo
 
 /// A server that is taken out of etcd exits, and joins as a new member if it is started again.
 /// It cannot be stopped beforehand: one of two would take the quorum with it.
-pub(super) async fn let_lapse(node: &Machine, host: &Host) -> Result<()> {
+pub(super) async fn disable_restart(node: &Machine, host: &Host) -> Result<()> {
     host.write(LAPSE, 0o644, b"[Service]\nRestart=no\n").await?;
     let commands: [&[&str]; 2] = [
         &["systemctl", "daemon-reload"],

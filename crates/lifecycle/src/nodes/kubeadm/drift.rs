@@ -41,7 +41,7 @@ impl Target<'_> {
         let credentials =
             Credentials::read(&self.host, &super::renewal::certificates(self.machine)).await?;
         drift.extend(credentials.drift(self.cx, self.machine)?);
-        if self.has_detour().await? {
+        if self.bypasses_local_etcd().await? {
             drift.push(Drift::new("an unfinished change of etcd", Effect::Restart));
         }
         if self.has_outdated_runtime().await? {
@@ -50,7 +50,7 @@ impl Target<'_> {
                 Effect::Restart,
             ));
         }
-        let lasting = self.lasting_files()?;
+        let lasting = self.permanent_files()?;
         let obsolete = self.obsolete(&lasting).await?;
         let outdated = self
             .host

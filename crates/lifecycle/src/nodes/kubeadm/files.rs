@@ -14,7 +14,7 @@ const INVENTORY: &str = "/etc/keelwright/files";
 
 impl Target<'_> {
     /// What a joined node has.
-    pub(super) fn lasting_files(&self) -> Result<Vec<NodeFile>> {
+    pub(super) fn permanent_files(&self) -> Result<Vec<NodeFile>> {
         self.cx.render(|inputs| {
             let mut files = render::host_files(inputs)?;
             // An adopted machine has its own kernel settings and modules, perhaps under the same names.
@@ -46,10 +46,10 @@ impl Target<'_> {
         self.host.write_all(&self.host.outdated(files).await?).await
     }
 
-    /// Leaves exactly [`Self::lasting_files`].
-    pub(super) async fn sync_lasting_files(&self) -> Result<()> {
+    /// Leaves exactly [`Self::permanent_files`].
+    pub(super) async fn sync_permanent_files(&self) -> Result<()> {
         self.sync_hosts(None).await?;
-        let files = self.lasting_files()?;
+        let files = self.permanent_files()?;
         for path in self.obsolete(&files).await? {
             self.host.run(&["rm", "-f", &path]).await?;
         }

@@ -4,9 +4,9 @@ mod adoption;
 mod drift;
 mod encryption;
 mod endpoint;
-mod entry;
 mod etcd;
 mod files;
+mod join;
 mod packages;
 mod progress;
 mod reconfigure;
@@ -143,7 +143,7 @@ impl NodeControl for Kubeadm {
         static_pods::lag(cx, node).await
     }
 
-    async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String> {
+    async fn log_tail(&self, cx: &Context, node: &Machine) -> Result<String> {
         Ok(cx.host(node).await?.journal("kubelet").await)
     }
 

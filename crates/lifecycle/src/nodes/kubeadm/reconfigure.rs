@@ -64,7 +64,7 @@ impl Target<'_> {
         }
         let settings = self.wanted_settings()?;
         self.host.write_all(std::slice::from_ref(&settings)).await?;
-        self.sync_lasting_files().await?;
+        self.sync_permanent_files().await?;
         if !self.cx.lock().is_adopted(&self.node.name) {
             self.host.run(&["sysctl", "-p", render::SYSCTL]).await?;
         }
@@ -82,14 +82,14 @@ impl Target<'_> {
                     self.renew_static_pods(&["control-plane", "all"]).await?
                 }
                 Part::Etcd => {
-                    self.detour().await?;
+                    self.bypass_local_etcd().await?;
                     self.renew_static_pods(&["etcd", "local"]).await?;
                 }
                 Part::Kubelet => self.renew_kubelet().await?,
                 _ => {}
             }
         }
-        if self.has_detour().await? {
+        if self.bypasses_local_etcd().await? {
             self.renew_static_pods(&["control-plane", "all"]).await?;
         }
         if is_control_plane && (parts.contains(&Part::Version) || parts.contains(&Part::Endpoint)) {
@@ -184,7 +184,7 @@ impl Target<'_> {
     async fn upgrade(&self, has_other_changes: bool) -> Result<()> {
         self.install_containerd().await?;
         self.install("kubeadm", &[]).await?;
-        self.detour().await?;
+        self.bypass_local_etcd().await?;
         let stored = match self.node.is_control_plane() {
             true => Some(self.cluster_version().await?),
             false => None,

@@ -14,7 +14,7 @@ const ETCD_PORT: u16 = 2379;
 /// What a kubelet gives a pod to end. An API server would wait a minute more for its watchers.
 const GRACE: std::time::Duration = std::time::Duration::from_secs(30);
 const OWN_ETCD: &str = "--etcd-servers=https://127.0.0.1:2379";
-const DETOUR: &str = "# Uses the other members of etcd while its own is replaced.\n";
+const ETCD_BYPASS: &str = "# Uses the other members of etcd while its own is replaced.\n";
 
 fn manifest(name: &str) -> String {
     format!("/etc/kubernetes/manifests/{name}.yaml")
@@ -67,7 +67,7 @@ impl Target<'_> {
 
     /// Points the API server at the other members of etcd. While its own is replaced it would
     /// otherwise take requests and answer none. kubeadm's next manifest ends the detour.
-    pub(super) async fn detour(&self) -> Result<()> {
+    pub(super) async fn bypass_local_etcd(&self) -> Result<()> {
         if !self.node.is_control_plane() {
             return Ok(());
         }
@@ -90,7 +90,7 @@ impl Target<'_> {
         }
         let text = text.replace(OWN_ETCD, &format!("--etcd-servers={}", urls.join(",")));
         self.host
-            .write(&path, 0o600, [DETOUR, &text].concat().as_bytes())
+            .write(&path, 0o600, [ETCD_BYPASS, &text].concat().as_bytes())
             .await?;
         self.await_static_pods().await
     }
@@ -132,7 +132,7 @@ impl Target<'_> {
         Ok(())
     }
 
-    pub(super) async fn has_detour(&self) -> Result<bool> {
+    pub(super) async fn bypasses_local_etcd(&self) -> Result<bool> {
         if !self.node.is_control_plane() {
             return Ok(false);
         }
@@ -140,6 +140,6 @@ impl Target<'_> {
             .host
             .answer(&["cat", &manifest("kube-apiserver")])
             .await?;
-        Ok(text.is_some_and(|it| it.starts_with(DETOUR)))
+        Ok(text.is_some_and(|it| it.starts_with(ETCD_BYPASS)))
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::csr::{Applicant, Request};
+use super::csr::{Request, Requester};
 use crate::Result;
 use crate::kube::{Api, Condition, Kube, Metadata, NODES, NodeObject, met};
 use crate::reach::Context;
@@ -19,12 +19,12 @@ const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 struct SigningRequest {
     metadata: Metadata,
     spec: Request,
-    status: Verdicts,
+    status: CsrDecisions,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Verdicts {
+struct CsrDecisions {
     conditions: Vec<Condition>,
 }
 
@@ -45,12 +45,12 @@ impl Queue {
             waiting: Vec::new(),
             serving: BTreeSet::new(),
         };
-        let machines = queue.applicants(cx);
+        let machines = queue.requesters(cx);
         for object in kube.list::<Value>(REQUESTS, &[]).await? {
             let Ok(request) = SigningRequest::deserialize(&object) else {
                 continue;
             };
-            let Some(machine) = request.spec.applicant(&machines) else {
+            let Some(machine) = request.spec.requester(&machines) else {
                 continue;
             };
             if request.status.conditions.is_empty() {
@@ -67,9 +67,9 @@ impl Queue {
     }
 
     /// The nodes of the cluster file whose machines the cloud shows.
-    fn applicants(&self, cx: &Context) -> Vec<Applicant> {
+    fn requesters(&self, cx: &Context) -> Vec<Requester> {
         let lock = cx.lock();
-        let applicants = cx.cluster().nodes().iter().filter_map(|node| {
+        let requesters = cx.cluster().nodes().iter().filter_map(|node| {
             let machine = lock
                 .observed
                 .machines
@@ -82,13 +82,13 @@ impl Queue {
                 .chain(&machine.public_addresses)
                 .copied()
                 .collect();
-            Some(Applicant {
+            Some(Requester {
                 name: node.name.clone(),
                 addresses,
                 registered: self.node(&node.name).is_some(),
             })
         });
-        applicants.collect()
+        requesters.collect()
     }
 
     fn node(&self, name: &str) -> Option<&NodeObject> {
@@ -107,13 +107,13 @@ impl Queue {
             .collect()
     }
 
-    fn trouble(&self, name: &str) -> Option<String> {
+    fn not_ready_reason(&self, name: &str) -> Option<String> {
         let Some(node) = self.node(name) else {
             return Some(format!(
                 "{name} has not registered; see its boot diagnostics, and that it has a way out"
             ));
         };
-        node.trouble().or_else(|| {
+        node.not_ready_reason().or_else(|| {
             (!self.serving.contains(name)).then(|| format!("{name} has no serving certificate yet"))
         })
     }
@@ -130,13 +130,15 @@ pub(crate) async fn admit(cx: &Context, node: &str) -> Result<()> {
         let kube = Api::probe(cx, None).await?;
         let mut queue = Queue::read(cx, &kube).await?;
         let waiting = std::mem::take(&mut queue.waiting).into_iter();
-        for (_, name, mut request) in waiting.filter(|(applicant, ..)| applicant == node) {
+        for (_, name, mut request) in waiting.filter(|(requester, ..)| requester == node) {
             let message = format!("{node} is one of this cluster's machines");
             request["status"] = json!({"conditions": [{"type": "Approved", "status": "True", "reason": "KeelwrightApprove", "message": message}]});
             kube.put(&format!("{REQUESTS}/{name}/approval"), &request)
                 .await?;
         }
-        Ok(queue.trouble(node).map_or(Poll::Done(()), Poll::Pending))
+        Ok(queue
+            .not_ready_reason(node)
+            .map_or(Poll::Done(()), Poll::Pending))
     };
     (cx.waiter
         .until(&format!("{node} to join"), minutes(45), look))

@@ -32,7 +32,7 @@ pub(super) struct Request {
 }
 
 /// A machine of ours that runs.
-pub(super) struct Applicant {
+pub(super) struct Requester {
     pub(super) name: String,
     pub(super) addresses: Vec<IpAddr>,
     /// Whether a Node of this name exists.
@@ -48,7 +48,7 @@ struct Claim {
 
 impl Request {
     /// The machine that this request is a proper one for.
-    pub(super) fn applicant<'a>(&self, machines: &'a [Applicant]) -> Option<&'a Applicant> {
+    pub(super) fn requester<'a>(&self, machines: &'a [Requester]) -> Option<&'a Requester> {
         let claim = self.claim()?;
         let node = claim.user.strip_prefix(NODE_PREFIX)?;
         let machine = machines.iter().find(|machine| machine.name == node)?;
@@ -147,13 +147,13 @@ mod tests {
     }
 
     fn approved(request: &Request) -> bool {
-        let machine = |name: &str, address: &str, registered| Applicant {
+        let machine = |name: &str, address: &str, registered| Requester {
             name: name.into(),
             addresses: vec![address.parse().unwrap()],
             registered,
         };
         request
-            .applicant(&[
+            .requester(&[
                 machine("new", "10.0.1.11", false),
                 machine("old", "10.0.1.12", true),
             ])

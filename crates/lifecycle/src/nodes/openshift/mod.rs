@@ -69,7 +69,7 @@ impl Distribution for OpenShift {
         }
     }
 
-    fn vet(&self, cx: &Context) -> Result<()> {
+    fn validate_files(&self, cx: &Context) -> Result<()> {
         if cx.lock().bootstrapped {
             return Ok(());
         }

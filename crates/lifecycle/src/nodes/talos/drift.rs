@@ -78,7 +78,7 @@ pub(super) struct Running {
     pub config: MachineConfig,
 }
 
-pub(super) struct Divergence {
+pub(super) struct ConfigDiff {
     /// The differences that only an upgrade removes.
     pub image: Vec<Drift>,
     /// The keys and documents of the configuration that differ.
@@ -89,7 +89,7 @@ pub(super) struct Divergence {
     pub settings_first: bool,
 }
 
-impl Divergence {
+impl ConfigDiff {
     /// With `own_image`, the node boots an image of the user's, whose content is not ours to judge.
     pub(super) fn find(running: &Running, wanted: &MachineConfig, own_image: bool) -> Self {
         let upgrade = |field| Drift::new(field, Effect::Reboot).caused_by(Cause::Image);
@@ -198,17 +198,17 @@ mod tests {
         MachineConfig::from_yaml(&text).unwrap()
     }
 
-    fn towards(talos: &str, kubernetes: &str, more: &str) -> Divergence {
+    fn towards(talos: &str, kubernetes: &str, more: &str) -> ConfigDiff {
         let running = Running {
             version: "v1.11.6".into(),
             schematic: None,
             config: config("v1.11.6", "v1.29.9", ""),
         };
-        Divergence::find(&running, &config(talos, kubernetes, more), false)
+        ConfigDiff::find(&running, &config(talos, kubernetes, more), false)
     }
 
-    fn plan(divergence: Divergence) -> Vec<(String, Effect)> {
-        divergence
+    fn plan(config_diff: ConfigDiff) -> Vec<(String, Effect)> {
+        config_diff
             .into_drift()
             .into_iter()
             .map(|it| (it.field, it.effect))

@@ -44,7 +44,7 @@ impl Node<'_> {
             .services()
             .await?
             .into_iter()
-            .filter(Service::is_unwell);
+            .filter(Service::is_unhealthy);
         let drift = |it: Service| {
             Drift::new(format!("service {}", it.id), Effect::Live).with_values(it.state, "Running")
         };
@@ -70,13 +70,13 @@ impl Node<'_> {
         Ok(None)
     }
 
-    pub(super) async fn last_words(&self) -> Result<String> {
+    pub(super) async fn log_tail(&self) -> Result<String> {
         let (client, mut said) = (self.client().await?, String::new());
         for service in client
             .services()
             .await?
             .into_iter()
-            .filter(Service::is_unwell)
+            .filter(Service::is_unhealthy)
         {
             // One that has never started has no log.
             let log = client.log(&service.id).await.unwrap_or_default();

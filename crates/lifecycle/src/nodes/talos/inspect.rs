@@ -70,17 +70,17 @@ impl Node<'_> {
         running: MachineConfig,
         wanted: &MachineConfig,
     ) -> Result<Vec<Drift>> {
-        let (divergence, volumes) = futures::try_join!(
-            self.divergence_of(client, running.clone(), wanted),
+        let (config_diff, volumes) = futures::try_join!(
+            self.config_diff_of(client, running.clone(), wanted),
             self.volumes(client, wanted)
         )?;
         // A node that is to be upgraded cannot judge a configuration for the next release.
-        let can_judge = divergence.image.is_empty() && !divergence.settings.is_empty();
+        let can_judge = config_diff.image.is_empty() && !config_diff.settings.is_empty();
         if can_judge {
             client.dry_run(&wanted.to_yaml()?).await?;
         }
         let stalls = self.stalls(client).await?;
-        let settings = divergence.into_drift().into_iter().map(|drift| {
+        let settings = config_diff.into_drift().into_iter().map(|drift| {
             let values =
                 [&running, wanted].map(|it| it.value_of(&drift.field).unwrap_or(&Value::Null));
             explained(&self.cx.project, drift, values, Takes::Secrets)
@@ -99,7 +99,7 @@ impl Node<'_> {
             if !lock.founded {
                 talos::adopt_shape(running, lock);
             }
-            if is_control_plane && (!lock.founded || lock.way_in.is_none()) {
+            if is_control_plane && (!lock.founded || lock.access_path.is_none()) {
                 talos::adopt_endpoint(cx.cluster(), running, lock);
             }
         })?;

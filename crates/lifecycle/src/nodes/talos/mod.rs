@@ -79,7 +79,7 @@ impl Distribution for Talos {
         Ok(needs)
     }
 
-    fn vet(&self, cx: &Context) -> Result<()> {
+    fn validate_files(&self, cx: &Context) -> Result<()> {
         self.configs.all(cx).map(drop)
     }
 
@@ -142,8 +142,8 @@ impl NodeControl for Talos {
         self.node(cx, node)?.lag().await
     }
 
-    async fn last_words(&self, cx: &Context, node: &Machine) -> Result<String> {
-        self.node(cx, node)?.last_words().await
+    async fn log_tail(&self, cx: &Context, node: &Machine) -> Result<String> {
+        self.node(cx, node)?.log_tail().await
     }
 
     /// Talos issues them as it boots.
@@ -157,7 +157,7 @@ impl NodeControl for Talos {
     }
 
     async fn withdraw(&self, cx: &Context, node: &Machine) -> Result<()> {
-        self.node(cx, node)?.give_up_vip().await
+        self.node(cx, node)?.release_vip().await
     }
 
     async fn cluster_drift(&self, cx: &Context, via: &Machine) -> Result<Vec<Drift>> {

@@ -5,7 +5,7 @@ use keelwright_render::talos::MachineConfig;
 
 use super::api::{Client, Connectors, Contact, Mode, Wipe};
 use super::configs::Configs;
-use super::drift::{Divergence, Running};
+use super::drift::{ConfigDiff, Running};
 use super::health::STALLED;
 use crate::reach::{Context, Machine};
 use crate::wait::{Poll, minutes};
@@ -66,17 +66,17 @@ impl Node<'_> {
         }
     }
 
-    async fn divergence(&self, client: &Client, wanted: &MachineConfig) -> Result<Divergence> {
+    async fn config_diff(&self, client: &Client, wanted: &MachineConfig) -> Result<ConfigDiff> {
         let config = MachineConfig::from_yaml(&client.configuration().await?)?;
-        self.divergence_of(client, config, wanted).await
+        self.config_diff_of(client, config, wanted).await
     }
 
-    pub(super) async fn divergence_of(
+    pub(super) async fn config_diff_of(
         &self,
         client: &Client,
         config: MachineConfig,
         wanted: &MachineConfig,
-    ) -> Result<Divergence> {
+    ) -> Result<ConfigDiff> {
         let (version, schematic) = futures::try_join!(client.version(), client.schematic())?;
         let running = Running {
             version,
@@ -84,7 +84,7 @@ impl Node<'_> {
             config,
         };
         let own_image = super::boots_own_image(self.cx, self.name());
-        Ok(Divergence::find(&running, wanted, own_image))
+        Ok(ConfigDiff::find(&running, wanted, own_image))
     }
 
     /// Gives a node that has not joined its configuration, and returns once it has booted with it.
@@ -92,13 +92,13 @@ impl Node<'_> {
         let config = || Ok::<_, Error>(self.wanted()?.to_yaml()?);
         match self.await_contact().await? {
             Contact::Configured(client) => {
-                let reboots = self.divergence(&client, &self.wanted()?).await?.reboots();
+                let reboots = self.config_diff(&client, &self.wanted()?).await?.reboots();
                 self.apply(&client, &config()?, reboots).await?;
             }
             Contact::Maintenance(client) => {
                 self.confirm_disk(&client).await?;
                 if let Err(error) = client.apply(&config()?, Mode::Auto).await {
-                    return Err(self.blame_the_image(&client, error).await);
+                    return Err(self.explain_image_mismatch(&client, error).await);
                 }
             }
         }
@@ -106,7 +106,7 @@ impl Node<'_> {
     }
 
     /// A machine judges its first configuration by the release that it has booted, such as an old ISO's.
-    async fn blame_the_image(&self, client: &Client, error: Error) -> Error {
+    async fn explain_image_mismatch(&self, client: &Client, error: Error) -> Error {
         let running = client.booted_version().await.ok().flatten();
         let wanted = self
             .wanted()
@@ -148,20 +148,20 @@ impl Node<'_> {
         let client = self.client().await?;
         let running = MachineConfig::from_yaml(&client.configuration().await?)?;
         let wanted = self.wanted_beside(&running)?;
-        let divergence = self.divergence_of(&client, running, &wanted).await?;
+        let config_diff = self.config_diff_of(&client, running, &wanted).await?;
         self.release_edited().await?;
         let is_drained = planned.iter().any(|drift| drift.effect == Effect::Reboot);
-        let upgrades = is_drained && !divergence.image.is_empty();
+        let upgrades = is_drained && !config_diff.image.is_empty();
 
-        if upgrades && !divergence.settings_first {
+        if upgrades && !config_diff.settings_first {
             self.upgrade(&wanted).await?;
         }
-        if !divergence.settings.is_empty() {
-            let reboots = is_drained && divergence.reboots();
+        if !config_diff.settings.is_empty() {
+            let reboots = is_drained && config_diff.reboots();
             self.apply(&self.client().await?, &wanted.to_yaml()?, reboots)
                 .await?;
         }
-        if upgrades && divergence.settings_first {
+        if upgrades && config_diff.settings_first {
             self.await_running().await?;
             self.upgrade(&wanted).await?;
         }
@@ -196,7 +196,7 @@ impl Node<'_> {
     }
 
     /// The election is held in etcd, so a node that has left cannot resign from it.
-    pub(super) async fn give_up_vip(&self) -> Result<()> {
+    pub(super) async fn release_vip(&self) -> Result<()> {
         let client = self.client().await?;
         let mut config = MachineConfig::from_yaml(&client.configuration().await?)?;
         if config.remove_vips() {
@@ -229,7 +229,7 @@ impl Node<'_> {
         let boot = client.boot_id().await?;
         client.upgrade(installer).await?;
         let client = self.await_boot(Some(&boot)).await?;
-        if self.divergence(&client, wanted).await?.image.is_empty() {
+        if self.config_diff(&client, wanted).await?.image.is_empty() {
             return Ok(());
         }
         let (node, installer) = (self.name().to_owned(), installer.to_owned());

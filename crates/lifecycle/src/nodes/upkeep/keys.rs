@@ -1,10 +1,10 @@
-//! A machine's lasting host key, and who may log in to it.
+//! A machine's permanent host key, and who may log in to it.
 
 use std::collections::BTreeSet;
 
 use crate::excerpt::quote;
 use crate::reach::{Context, Machine};
-use crate::reach::{Host, lasting_generation};
+use crate::reach::{Host, permanent_generation};
 use crate::{Error, Refusal, Result};
 use keelwright_pki::Secrets;
 
@@ -17,7 +17,7 @@ const DEGRADED: u32 = 2;
 /// The names of what differs.
 pub(super) async fn outdated(cx: &Context, machine: &Machine, host: &Host) -> Result<Vec<String>> {
     let mut fields = Vec::new();
-    if !pin_if_lasting(cx, machine, host).await? || shows_former_key(cx, machine, host)? {
+    if !pin_if_permanent(cx, machine, host).await? || shows_former_key(cx, machine, host)? {
         fields.push("SSH host key".to_owned());
     }
     if stale_authorized_keys(cx, host).await?.is_some() {
@@ -28,7 +28,7 @@ pub(super) async fn outdated(cx: &Context, machine: &Machine, host: &Host) -> Re
 
 pub(super) async fn converge(cx: &Context, machine: &Machine) -> Result<()> {
     let mut host = cx.host(machine).await?;
-    if !pin_if_lasting(cx, machine, &host).await? {
+    if !pin_if_permanent(cx, machine, &host).await? {
         await_cloud_init(machine, &host).await?;
         host = replace_host_key(cx, machine, &host).await?;
     } else if shows_former_key(cx, machine, &host)? {
@@ -62,14 +62,14 @@ async fn await_cloud_init(machine: &Machine, host: &Host) -> Result<()> {
     Err(Refusal::CloudInitFailed { machine, said }.into())
 }
 
-/// Whether the machine shows a lasting host key, which is then pinned in the lock. It may be a
+/// Whether the machine shows a permanent host key, which is then pinned in the lock. It may be a
 /// later one than the lock had, if another checkout has built the machine anew.
-async fn pin_if_lasting(cx: &Context, machine: &Machine, host: &Host) -> Result<bool> {
+async fn pin_if_permanent(cx: &Context, machine: &Machine, host: &Host) -> Result<bool> {
     let pinned = (cx.lock().machines.get(&machine.name)).and_then(|entry| entry.host_key.clone());
     if pinned.as_ref().is_some_and(|key| host.showed(key)) {
         return Ok(true);
     }
-    let lasting = lasting_generation(cx, machine, host)?;
+    let lasting = permanent_generation(cx, machine, host)?;
     let key = lasting.map(|generation| {
         cx.secrets()?
             .host_key(&machine.name, generation)
@@ -115,9 +115,9 @@ async fn replace_host_key(cx: &Context, machine: &Machine, host: &Host) -> Resul
         host.run(&["systemctl", "try-reload-or-restart", "sshd"])
             .await?;
     }
-    cx.dialer.hang_up(&machine.name);
+    cx.dialer.drop_connection(&machine.name);
     let host = cx.host(machine).await?;
-    if !pin_if_lasting(cx, machine, &host).await? || shows_former_key(cx, machine, &host)? {
+    if !pin_if_permanent(cx, machine, &host).await? || shows_former_key(cx, machine, &host)? {
         return Err(Error::unreachable(
             &machine.name,
             "it still shows its earlier host key",

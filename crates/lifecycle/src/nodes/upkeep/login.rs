@@ -108,7 +108,7 @@ async fn listen_on(host: &Host, ports: &[u16]) -> Result<()> {
 /// Logs in the new way. If that fails, the old one stays on record.
 async fn switch(cx: &Context, machine: &Machine, old: Login, new: Login) -> Result<Host> {
     let record = |login| {
-        cx.dialer.hang_up(&machine.name);
+        cx.dialer.drop_connection(&machine.name);
         cx.update_lock(|lock| {
             if let Some(entry) = lock.machines.get_mut(&machine.name) {
                 entry.login = Some(login);

@@ -119,7 +119,7 @@ async fn content(host: &Host, device: &str) -> Result<Option<Content>> {
 }
 
 /// The field that cannot be had, if the volume holds another file system than the wanted one.
-fn misfit(mount: &Mount, content: Option<&Content>) -> Option<String> {
+fn format_mismatch(mount: &Mount, content: Option<&Content>) -> Option<String> {
     let held = content.filter(|it| it.kind != mount.filesystem.as_str())?;
     Some(format!(
         "the format of the volume {}, which holds {},",
@@ -136,7 +136,7 @@ pub(super) async fn drift(cx: &Context, machine: &Machine, host: &Host) -> Resul
         drift.push(unmount.with_values("mounted", "unmounted"));
     }
     for (mount, content) in &volumes.wanted {
-        if let Some(field) = misfit(mount, content.as_ref()) {
+        if let Some(field) = format_mismatch(mount, content.as_ref()) {
             drift.push(live(field).caused_by(Cause::Fixed));
         } else if !volumes.is_done(host, mount, content.as_ref()).await? {
             let is_new = volumes.entries().iter().all(|it| it.path != mount.path);
@@ -191,7 +191,7 @@ pub(super) async fn converge(cx: &Context, machine: &Machine, host: &Host) -> Re
     let volumes = Volumes::of(cx, machine, host).await?;
     let mut table = unmount_stale(&volumes, host).await?;
     for (mount, content) in &volumes.wanted {
-        if let Some(field) = misfit(mount, content.as_ref()) {
+        if let Some(field) = format_mismatch(mount, content.as_ref()) {
             let node = machine.name.clone();
             return Err(planner::Refusal::FixedSetting { node, field }.into());
         }

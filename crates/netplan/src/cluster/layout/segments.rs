@@ -11,7 +11,7 @@ use crate::cluster::{Lock, names};
 
 /// The servers and load balancers that one Hetzner network holds.
 pub const SEGMENT_MEMBERS: usize = 100;
-/// The seats in the first segment that workers leave for later control planes and load balancers.
+/// The attachments in the first segment that workers leave for later control planes and load balancers.
 const KEPT_FREE: usize = 10;
 
 /// The segment of each node that is not in the first.
@@ -51,7 +51,7 @@ pub(super) fn assign<'a>(cluster: &'a Cluster, lock: &Lock) -> Segments<'a> {
     let mut new = Vec::from_iter(nodes.filter(|node| plan.node(&node.name).is_empty()));
     new.sort_by_cached_key(|node| (!must_be_first(node), !is_balanced(node)));
     for node in new {
-        // One seat is the router's.
+        // One attachment is the router's.
         let has_room =
             |segment: &usize| taken.get(segment).is_none_or(|it| it + 1 < SEGMENT_MEMBERS);
         let segment = (1..)

@@ -125,7 +125,7 @@ fn progress_and_the_way_in_outlast_saving_and_planning() {
     }
 
     (lock.founded, lock.bootstrapped, lock.destroying) = (true, true, true);
-    lock.way_in = Some(Route::of(&Cluster::from_yaml(&file).unwrap()));
+    lock.access_path = Some(Route::of(&Cluster::from_yaml(&file).unwrap()));
     lock.machines.get_mut("k-w-01").unwrap().login = Some(Login {
         user: "ops".into(),
         port: 2222,

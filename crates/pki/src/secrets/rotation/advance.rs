@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Phase, Seed, Subject, UnderWay};
+use super::{ActiveRotation, Phase, Seed, Subject};
 use crate::Error;
 use crate::secrets::{FORMAT_VERSION, Material, Secrets, Stored};
 use crate::ssh::SshSeed;
@@ -17,7 +17,7 @@ impl Secrets {
                 Phase::Trust,
                 Some(Box::new(self.renewed(subject, now)?)),
             )),
-            Some(UnderWay {
+            Some(ActiveRotation {
                 subject,
                 next: Some(next),
                 ..
@@ -25,13 +25,13 @@ impl Secrets {
                 former.push(std::mem::replace(&mut keys, *next));
                 Some((subject, Phase::Switch, None))
             }
-            Some(UnderWay {
+            Some(ActiveRotation {
                 phase: Phase::Distrust,
                 ..
             }) => None,
-            Some(UnderWay { subject, .. }) => Some((subject, Phase::Distrust, None)),
+            Some(ActiveRotation { subject, .. }) => Some((subject, Phase::Distrust, None)),
         };
-        let rotation = rotation.map(|(subject, phase, next)| UnderWay {
+        let rotation = rotation.map(|(subject, phase, next)| ActiveRotation {
             subject,
             phase,
             next,

@@ -192,9 +192,9 @@ impl Arm {
         let mut registration = self
             .post(&provider.join("register"), Api::GROUPS, None)
             .await?;
-        let patience = self.patience();
+        let backoff = self.backoff();
         while !text(&registration, "/registrationState").eq_ignore_ascii_case("registered") {
-            patience.pause(None).await?;
+            backoff.pause(None).await?;
             registration = self.get(&provider, Api::GROUPS).await?.unwrap_or_default();
         }
         Ok(())

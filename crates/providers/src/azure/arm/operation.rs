@@ -9,7 +9,7 @@ use super::failure::{self, Fault};
 use super::{Api, Arm, Id, Request};
 use crate::azure::document::text;
 use crate::http::{Method, Reply, StatusCode};
-use crate::pace::Patience;
+use crate::pace::Backoff;
 use crate::{Error, ErrorClass, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -57,10 +57,10 @@ struct Operation {
 }
 
 impl Arm {
-    pub(super) fn patience(&self) -> Patience<'static> {
+    pub(super) fn backoff(&self) -> Backoff<'static> {
         self.http
             .pace()
-            .patience("Azure to finish", FIRST_PAUSE..=LONGEST_PAUSE, DEADLINE)
+            .backoff("Azure to finish", FIRST_PAUSE..=LONGEST_PAUSE, DEADLINE)
     }
 
     /// Follows the operation that `accepted` started. Says whether there was one to follow.
@@ -73,9 +73,9 @@ impl Arm {
             return Ok(false);
         };
         let request = Request::new(Method::GET, self.link(link)?);
-        let (patience, mut asked) = (self.patience(), accepted.retry_after());
+        let (backoff, mut asked) = (self.backoff(), accepted.retry_after());
         loop {
-            patience.pause(asked).await?;
+            backoff.pause(asked).await?;
             let read = |reply: Reply| {
                 let operation = status.map(|_| reply.json::<Operation>()).transpose()?;
                 Ok((operation, reply))
@@ -105,10 +105,10 @@ impl Arm {
 
     /// A resource, once no operation on it is under way.
     pub(in crate::azure) async fn settled(&self, id: &Id, api: Api) -> Result<Option<Value>> {
-        let patience = self.patience();
+        let backoff = self.backoff();
         loop {
             match self.get(id, api).await? {
-                Some(document) if !State::of(&document).is_final() => patience.pause(None).await?,
+                Some(document) if !State::of(&document).is_final() => backoff.pause(None).await?,
                 settled => return Ok(settled),
             }
         }

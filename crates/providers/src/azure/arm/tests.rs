@@ -7,7 +7,7 @@ use axum::response::Response;
 use serde_json::json;
 
 use super::*;
-use crate::azure::credential::{Proof, Source};
+use crate::azure::credential::{ClientCredential, Source};
 use crate::http::Trust;
 use crate::{Connection, Pace};
 
@@ -84,7 +84,7 @@ impl Server {
         self.client_with(|endpoint| Source::Application {
             endpoint,
             client: "app".into(),
-            proof: Proof::Secret("s3cret".into()),
+            proof: ClientCredential::Secret("s3cret".into()),
         })
     }
 
@@ -223,7 +223,7 @@ async fn calls_that_wait_for_one_token_share_its_refusal() {
     let arm = server.client_with(|endpoint| Source::Application {
         endpoint: endpoint.join("refusing").unwrap(),
         client: "app".into(),
-        proof: Proof::Secret("expired".into()),
+        proof: ClientCredential::Secret("expired".into()),
     });
     let id = thing();
     for result in futures::future::join_all([(); 5].map(|()| arm.get(&id, API))).await {
@@ -257,7 +257,7 @@ async fn a_refused_token_is_renewed_from_the_file_as_it_is_now() {
         ok(json!({})),
     ])
     .await;
-    let proof = Proof::TokenFile(file.path().into());
+    let proof = ClientCredential::TokenFile(file.path().into());
     let arm = server.client_with(|endpoint| Source::Application {
         endpoint,
         client: "app".into(),

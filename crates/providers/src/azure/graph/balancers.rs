@@ -1,5 +1,5 @@
 //! A region's two load balancers. An interface can stand behind only one public and one internal
-//! one, so the API, the pools and the way out are all frontends of these.
+//! one, so the API, the pools and egress are all frontends of these.
 
 use keelwright_model::{
     API_PORT, AzureNames, Cluster, Distribution, HealthCheck, HealthProtocol, Outbound, Pool,
@@ -31,7 +31,7 @@ fn pool_name(pool: &str, ipv6: bool) -> String {
 
 /// A probe has no credentials, and takes nothing but a 200 for health. k3s's `/ping` would give it
 /// one, but as soon as the port is open.
-fn answers_strangers(cluster: &Cluster) -> bool {
+fn allows_anonymous_probes(cluster: &Cluster) -> bool {
     match cluster.distribution() {
         Distribution::OpenShift(_) => true,
         Distribution::Kubeadm(kubeadm) => {
@@ -189,7 +189,7 @@ impl Builder<'_> {
                 ipv6,
             }
         };
-        let readiness = answers_strangers(layout.cluster).then_some("/readyz");
+        let readiness = allows_anonymous_probes(layout.cluster).then_some("/readyz");
         let services: &[_] = match (layout.cluster.installation(), public) {
             (Some(_), false) => &[
                 (API_PORT, readiness),

@@ -7,13 +7,13 @@ use keelwright_model::{AzureNames, Cidr, Pool, Protocol, Stage};
 use super::{Builder, suffix, texts};
 use crate::azure::document::OWN_PREFIX;
 use crate::azure::layout::Host;
-use crate::azure::spec::{BootstrapRule, Link, Machine, Managed, Opening, SecurityGroup};
+use crate::azure::spec::{BootstrapRule, InboundRule, Link, Machine, Managed, SecurityGroup};
 use crate::common::with_former_ssh_ports;
 
 const ANYONE: &str = "*";
 const SSH: u16 = 22;
 
-type Rules = BTreeMap<String, Opening>;
+type Rules = BTreeMap<String, InboundRule>;
 
 pub(super) fn protocol_name(protocol: Protocol) -> &'static str {
     if protocol == Protocol::Udp {
@@ -43,7 +43,7 @@ impl Builder<'_> {
     /// names no machine, and one that is being removed stays within reach to the end.
     fn admit_operators(&self, rules: &mut Rules, ipv6: bool) {
         let (cluster, needs) = (self.layout.cluster, &self.blueprint.needs);
-        // A bastion that has left the file is the way in until the cleanup deletes it.
+        // A bastion that has left the file is the access path until the cleanup deletes it.
         let found = self
             .inventory
             .get::<Managed<Machine>>(&cluster.bastion_name());
@@ -125,7 +125,8 @@ impl Builder<'_> {
         if host.stage == Stage::Bootstrap && !from.is_empty() {
             let group = self.layout.security_group(host.region);
             let link = Link::new(group.id.child("securityRules", BootstrapRule::NAME));
-            let opening = Opening::new("Tcp", texts([SSH]), from, texts(host.addresses.first()));
+            let opening =
+                InboundRule::new("Tcp", texts([SSH]), from, texts(host.addresses.first()));
             self.add_to(host, &link, BootstrapRule { group, opening });
         }
     }
@@ -157,7 +158,7 @@ fn open(
     if [&ports, &from, &to].iter().all(|list| !list.is_empty()) {
         rules.insert(
             AzureNames::fit(format!("{OWN_PREFIX}{name}-{}", suffix(ipv6))),
-            Opening::new(protocol, ports, from, to),
+            InboundRule::new(protocol, ports, from, to),
         );
     }
 }

@@ -1,4 +1,4 @@
-//! A region's network: its subnets, its peerings, and their way out.
+//! A region's network: its subnets, its peerings, and their egress.
 
 use std::collections::BTreeSet;
 

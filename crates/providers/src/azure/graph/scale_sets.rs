@@ -8,7 +8,7 @@ use crate::Result;
 use crate::azure::layout::Template;
 use crate::azure::mark::Tags;
 use crate::azure::os_image::OsImage;
-use crate::azure::spec::{Hardening, Launch, Managed, ScaleSet, Wiring};
+use crate::azure::spec::{Hardening, Launch, Managed, NetworkProfile, ScaleSet};
 
 impl Builder<'_> {
     pub(super) fn scale_set(&mut self, template: &Template<'_>) -> Result<()> {
@@ -48,7 +48,7 @@ impl Builder<'_> {
             },
             boot_settings,
             autoscale: format!("{} to {}", bounds.min, bounds.max),
-            wiring: Wiring {
+            wiring: NetworkProfile {
                 subnet: layout
                     .cluster
                     .pool(host.pool)

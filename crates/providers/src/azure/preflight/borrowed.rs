@@ -32,7 +32,7 @@ impl Inspection<'_> {
         Ok(())
     }
 
-    pub(super) async fn borrowed_things(&mut self) -> Result<()> {
+    pub(super) async fn borrowed_resources(&mut self) -> Result<()> {
         if !self.layout.owns_group() {
             self.require(
                 &self.layout.group.clone(),
@@ -122,7 +122,7 @@ impl Inspection<'_> {
                 );
             }
         }
-        // A borrowed subnet is never changed, so it must bring its own way out.
+        // A borrowed subnet is never changed, so it must bring its own egress.
         let (property, what) = match self.layout.names.settings().outbound {
             Outbound::NatGateway => ("natGateway", "NAT gateway"),
             Outbound::UserDefinedRouting => ("routeTable", "route table"),

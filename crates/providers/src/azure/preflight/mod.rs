@@ -52,7 +52,7 @@ pub(super) async fn run(
     if planned().next().is_none() {
         return Ok(inspection.findings);
     }
-    inspection.borrowed_things().await?;
+    inspection.borrowed_resources().await?;
     let writes: Vec<_> = planned().collect();
     inspection.permissions(&writes).await?;
     inspection.networking(blueprint, inventory, &writes).await?;
@@ -108,7 +108,7 @@ pub(super) async fn run(
 }
 
 /// The answer to a question that the run can do without, unless Azure declines to give one.
-fn if_told<T>(answer: Result<T>) -> Result<Option<T>> {
+fn unless_forbidden<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(error) if matches!(error.class(), ErrorClass::Permanent | ErrorClass::NotFound) => {
             Ok(None)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 
-use super::{Inspection, if_told};
+use super::{Inspection, unless_forbidden};
 use crate::azure::catalogue::Usage;
 use crate::azure::graph;
 use crate::azure::layout::Host;
@@ -59,7 +59,10 @@ impl Inspection<'_> {
         for (region, count) in counts {
             let usages =
                 Usage::of_networking(&self.azure.arm, &self.azure.subscription, region).await;
-            let left = Usage::left(&if_told(usages)?.unwrap_or_default(), PUBLIC_ADDRESSES);
+            let left = Usage::left(
+                &unless_forbidden(usages)?.unwrap_or_default(),
+                PUBLIC_ADDRESSES,
+            );
             if let Some(left) = left.filter(|left| count > *left) {
                 let cause = format!(
                     "this needs {count} more public addresses in {region}, and the quota `{PUBLIC_ADDRESSES}` has {left} left"
@@ -119,7 +122,7 @@ impl Inspection<'_> {
             .network(host.region)
             .id
             .join("CheckIPAddressAvailability");
-        let answer = if_told(
+        let answer = unless_forbidden(
             arm.ask(&question, Network::API, &[("ipAddress", &address)])
                 .await,
         )?;

@@ -3,7 +3,7 @@
 use keelwright_model::Problem;
 use serde::Deserialize;
 
-use super::{Inspection, if_told};
+use super::{Inspection, unless_forbidden};
 use crate::azure::arm::{Api, Id};
 use crate::azure::spec::{
     AvailabilitySet, Disk, DiskImage, Identity, Interface, LoadBalancer, Machine, NatGateway,
@@ -114,7 +114,7 @@ impl Inspection<'_> {
             .arm
             .search(&scope.all(PERMISSIONS), PERMISSIONS, &[])
             .await;
-        let held: Vec<Permission> = if_told(held)?.unwrap_or_default();
+        let held: Vec<Permission> = unless_forbidden(held)?.unwrap_or_default();
         actions.retain(|action| !held.iter().any(|it| it.allows(action)));
         if !held.is_empty() && !actions.is_empty() {
             let cause = format!("the credential lacks {} on {scope}", actions.join(", "));

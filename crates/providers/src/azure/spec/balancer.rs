@@ -218,7 +218,7 @@ impl Balancing {
             // Watches and `kubectl exec` are quiet for long.
             "idleTimeoutInMinutes": 30,
             "enableTcpReset": self.protocol == "Tcp",
-            // The way out that a rule implies carries TCP alone.
+            // The egress that a rule implies carries TCP alone.
             "disableOutboundSnat": true,
         })
     }

@@ -54,9 +54,9 @@ impl Spec for Group {
 
 /// Something of someone else's in our group. It is never touched, and keeps the group alive.
 #[derive(Clone, Serialize)]
-pub(in crate::azure) struct Stranger {}
+pub(in crate::azure) struct ForeignResource {}
 
-impl Spec for Stranger {
+impl Spec for ForeignResource {
     const KIND: &'static str = "foreignResource";
     const API: Api = Api::GROUPS;
     const RETENTION: Retention = Retention::Cache;

@@ -5,7 +5,7 @@ use futures::{StreamExt as _, TryStreamExt as _, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Cx, Link, ScaleSet, Spec as _, Wiring};
+use super::{Cx, Link, NetworkProfile, ScaleSet, Spec as _};
 use crate::azure::Azure;
 use crate::azure::arm::{Arm, Condition, Id};
 use crate::http::Method;
@@ -19,7 +19,7 @@ pub(in crate::azure) struct Instance {
     scale_set: Link<ScaleSet>,
     /// It may still be behind a load balancer that the model has left.
     #[serde(flatten)]
-    wiring: Wiring,
+    wiring: NetworkProfile,
 }
 
 fn network(instance: &Value) -> &Value {
@@ -34,7 +34,7 @@ impl Instance {
     pub(in crate::azure) fn read(document: &Value) -> Self {
         Self {
             scale_set: Link::new(Id::of(document).parent()),
-            wiring: Wiring::read(network(document)),
+            wiring: NetworkProfile::read(network(document)),
         }
     }
 
@@ -46,12 +46,12 @@ impl Instance {
         }
     }
 
-    pub(in crate::azure) fn follows(&self, model: &Wiring) -> bool {
+    pub(in crate::azure) fn follows(&self, model: &NetworkProfile) -> bool {
         self.wiring.with_pools_of(model).is_none()
     }
 
     /// A new model reaches only new instances. This restarts none of the others.
-    pub(super) async fn rewire_all(arm: &Arm, set: &Id, model: &Wiring) -> Result<()> {
+    pub(super) async fn rewire_all(arm: &Arm, set: &Id, model: &NetworkProfile) -> Result<()> {
         let rewire = async |found: Value| {
             let Some(wiring) = Self::read(&found).wiring.with_pools_of(model) else {
                 return Ok(());

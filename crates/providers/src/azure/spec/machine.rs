@@ -19,7 +19,7 @@ use crate::azure::mark::{self, tag};
 use crate::azure::os_image::OsImage;
 use crate::azure::resize::Hardware;
 use crate::azure::{ignition, leftover, power};
-use crate::common::after_putting_back;
+use crate::common::after_rollback;
 use crate::http::Method;
 use crate::{Effect, Error, InventoryEntry, Result, kind};
 
@@ -329,7 +329,7 @@ impl Managed<Machine> {
         let _turn = match &launch.image {
             OsImage::Marketplace(_) => None,
             image => Some(
-                cx.turn_among(
+                cx.permit_among(
                     places,
                     &format!("{places} of {}", image.reference(&cx.blueprint().lock)),
                 )
@@ -380,7 +380,7 @@ impl Managed<Machine> {
         if size.eq_ignore_ascii_case(&self.spec.size) {
             return error;
         }
-        let put_back = async {
+        let roll_back = async {
             let now = arm.settled(&self.id, Machine::API).await?;
             if now.is_some_and(|now| State::of(&now) == State::Failed) {
                 let body = json!({"properties": {"hardwareProfile": {"vmSize": size}}});
@@ -395,7 +395,7 @@ impl Managed<Machine> {
             }
             power::ensure_running(arm, &self.id).await
         };
-        after_putting_back(error, put_back.await)
+        after_rollback(error, roll_back.await)
     }
 
     async fn patch(&self, found: &Value, cx: &Cx<'_>) -> Result<Value> {

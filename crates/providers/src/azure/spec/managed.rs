@@ -13,7 +13,7 @@ use crate::azure::document::{Ours, text};
 use crate::azure::mark::{self, Marked, Tags};
 use crate::azure::{Azure, leftover, readonly};
 use crate::http::Method;
-use crate::{Effect, Error, ErrorClass, Found, Resource, Result, Retention, Turn};
+use crate::{Effect, Error, ErrorClass, Found, Permit, Resource, Result, Retention};
 
 /// A spec with its place in Azure.
 #[derive(Clone, Serialize)]
@@ -139,12 +139,12 @@ impl<S: Spec> Managed<S> {
     }
 
     /// Everyone asks in the same order, so that no two wait for each other.
-    async fn take_turns(&self, cx: &Cx<'_>) -> Vec<Turn> {
+    async fn take_permits(&self, cx: &Cx<'_>) -> Vec<Permit> {
         let mut subjects: Vec<String> = self.spec.turns(&self.id).iter().map(Id::folded).collect();
         subjects.sort();
         let mut turns = Vec::new();
         for subject in subjects {
-            turns.push(cx.turn(&subject).await);
+            turns.push(cx.permit(&subject).await);
         }
         turns
     }
@@ -169,13 +169,13 @@ impl<S: Spec> Resource for Managed<S> {
     }
 
     async fn create(&self, cx: &Cx<'_>) -> Result<Arc<Value>> {
-        let _turns = self.take_turns(cx).await;
+        let _turns = self.take_permits(cx).await;
         let found = self.current(cx).await?.unwrap_or_default();
         S::write(self, &found, cx).await.map(Arc::new)
     }
 
     async fn update(&self, _found: &Found<Self>, cx: &Cx<'_>) -> Result<Arc<Value>> {
-        let _turns = self.take_turns(cx).await;
+        let _turns = self.take_permits(cx).await;
         // Unlike a list, this read does not lag, so there is nothing to wait for.
         let vanished = || Error::vanished().with_class(ErrorClass::Permanent);
         let found = self.current(cx).await?.ok_or_else(vanished)?;
@@ -183,7 +183,7 @@ impl<S: Spec> Resource for Managed<S> {
     }
 
     async fn delete(found: &Found<Self>, cx: &Cx<'_>) -> Result<()> {
-        let _turns = found.spec.take_turns(cx).await;
+        let _turns = found.spec.take_permits(cx).await;
         match found.spec.current(cx).await? {
             Some(_) => S::delete(&found.spec.id, cx).await,
             None => Ok(()),

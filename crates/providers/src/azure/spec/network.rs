@@ -72,7 +72,7 @@ impl Spec for Subnet {
         json!({"properties": {
             "addressPrefix": prefix,
             "addressPrefixes": prefixes,
-            // The default depends on the API version. Every node has an explicit way out.
+            // The default depends on the API version. Every node has an explicit egress.
             "defaultOutboundAccess": false,
             "networkSecurityGroup": self.security_group.as_ref().map(Link::to_json),
             "natGateway": self.nat_gateway.as_ref().map(Link::to_json),

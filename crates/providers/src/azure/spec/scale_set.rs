@@ -42,7 +42,7 @@ pub(in crate::azure) struct ScaleSet {
     /// The pool's bounds, so that new ones are checked against the quota.
     pub(in crate::azure) autoscale: String,
     #[serde(flatten)]
-    pub(in crate::azure) wiring: Wiring,
+    pub(in crate::azure) wiring: NetworkProfile,
     /// Whether every instance is behind the load balancers that the model names.
     pub(in crate::azure) instances_balanced: bool,
     #[serde(skip)]
@@ -58,7 +58,7 @@ pub(in crate::azure) struct ScaleSet {
 /// What the interface of each instance is connected to.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(in crate::azure) struct Wiring {
+pub(in crate::azure) struct NetworkProfile {
     pub(in crate::azure) subnet: Option<Link<Subnet>>,
     /// For each address family, whether it is IPv6.
     pub(in crate::azure) ipv6: Vec<bool>,
@@ -67,7 +67,7 @@ pub(in crate::azure) struct Wiring {
     pub(in crate::azure) security_group: Option<Link<SecurityGroup>>,
 }
 
-impl Wiring {
+impl NetworkProfile {
     const INTERFACE: &str = "keelwright-nic";
 
     pub(super) fn read(profile: &Value) -> Self {
@@ -170,7 +170,7 @@ impl Spec for ScaleSet {
                 .map(str::to_lowercase),
             boot_settings: tagged(BOOT),
             autoscale: tagged(BOUNDS),
-            wiring: Wiring::read(at(NETWORK)),
+            wiring: NetworkProfile::read(at(NETWORK)),
             // The document does not say, so a write looks for itself.
             instances_balanced: true,
             capacity,

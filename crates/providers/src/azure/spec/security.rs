@@ -15,14 +15,14 @@ const BOOTSTRAP_PRIORITY: u16 = 499;
 
 /// Inbound traffic to let in. Each list is sorted and holds one address family, or `*`.
 #[derive(Clone, Serialize)]
-pub(in crate::azure) struct Opening {
+pub(in crate::azure) struct InboundRule {
     protocol: String,
     ports: Vec<String>,
     from: Vec<String>,
     to: Vec<String>,
 }
 
-impl Opening {
+impl InboundRule {
     pub(in crate::azure) fn new(
         protocol: &str,
         ports: Vec<String>,
@@ -82,7 +82,7 @@ impl Opening {
 
 #[derive(Clone, Serialize)]
 pub(in crate::azure) struct SecurityGroup {
-    pub(in crate::azure) rules: BTreeMap<String, Opening>,
+    pub(in crate::azure) rules: BTreeMap<String, InboundRule>,
 }
 
 impl Spec for SecurityGroup {
@@ -93,7 +93,7 @@ impl Spec for SecurityGroup {
         let own = Ours::SHARED.among(document, "/properties/securityRules");
         Self {
             rules: own
-                .map(|rule| (entry_name(rule).to_lowercase(), Opening::read(rule)))
+                .map(|rule| (entry_name(rule).to_lowercase(), InboundRule::read(rule)))
                 .collect(),
         }
     }
@@ -116,7 +116,7 @@ impl Spec for SecurityGroup {
 pub(in crate::azure) struct BootstrapRule {
     pub(in crate::azure) group: Link<SecurityGroup>,
     #[serde(flatten)]
-    pub(in crate::azure) opening: Opening,
+    pub(in crate::azure) opening: InboundRule,
 }
 
 impl BootstrapRule {
@@ -131,7 +131,7 @@ impl Spec for BootstrapRule {
     fn read(document: &Value) -> Self {
         Self {
             group: Link::new(Id::of(document).parent()),
-            opening: Opening::read(document),
+            opening: InboundRule::read(document),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Geometry. Text is monospaced, so its width is known without measuring a font.
 
-use super::scene::{Door, Group, Host};
+use super::scene::{EntryPoint, Group, Host};
 
 pub(super) const GAP: usize = 10;
 pub(super) const PADDING: usize = 12;
@@ -29,10 +29,10 @@ pub(super) struct Frame {
     pub(super) size: Size,
 }
 
-pub(super) struct Laid<'a> {
+pub(super) struct Positioned<'a> {
     pub(super) group: &'a Group,
     pub(super) frame: Frame,
-    pub(super) groups: Vec<Laid<'a>>,
+    pub(super) groups: Vec<Positioned<'a>>,
     pub(super) hosts: Vec<(&'a Host, Frame)>,
 }
 
@@ -60,16 +60,18 @@ pub(super) fn card_size(title: &str, lines: &[String]) -> Size {
     }
 }
 
-/// Doors stand in one row, so that no arrow crosses a card.
-pub(super) fn doors(doors: &[Door]) -> (Vec<Frame>, Size) {
+/// Entry points stand in one row, so that no arrow crosses a card.
+pub(super) fn entry_points(entry_points: &[EntryPoint]) -> (Vec<Frame>, Size) {
     flow(
-        doors.iter().map(|door| card_size(&door.title, &door.lines)),
+        entry_points
+            .iter()
+            .map(|entry_point| card_size(&entry_point.title, &entry_point.lines)),
         usize::MAX,
         GAP,
     )
 }
 
-pub(super) fn group(group: &Group, limit: usize) -> Laid<'_> {
+pub(super) fn group(group: &Group, limit: usize) -> Positioned<'_> {
     let inner = limit.saturating_sub(2 * PADDING);
     let top = HEADER_HEIGHT + group.usage.map_or(0, |_| GAUGE_HEIGHT);
 
@@ -96,7 +98,7 @@ pub(super) fn group(group: &Group, limit: usize) -> Laid<'_> {
             .map(|frame| frame.moved(PADDING, top)),
     );
 
-    let mut groups: Vec<Laid<'_>> = group
+    let mut groups: Vec<Positioned<'_>> = group
         .groups
         .iter()
         .map(|child| self::group(child, inner))
@@ -118,7 +120,7 @@ pub(super) fn group(group: &Group, limit: usize) -> Laid<'_> {
             + 2 * PADDING,
         height: top + hosts_size.height + between + groups_size.height + PADDING,
     };
-    Laid {
+    Positioned {
         group,
         frame: Frame { x: 0, y: 0, size },
         groups,

@@ -1,6 +1,6 @@
-//! `topology.svg`: networks, regions, subnets, what stands in them, and the ways in.
+//! `topology.svg`: networks, regions, subnets, what stands in them, and the access paths.
 
-mod doors;
+mod entry_points;
 mod layout;
 mod networks;
 mod scene;
@@ -16,7 +16,7 @@ pub(super) fn file(inputs: Inputs<'_>, report: &Report) -> Result<File> {
     let scene = Scene {
         title: inputs.cluster.name().to_owned(),
         subtitle: subtitle(inputs, report),
-        doors: doors::of(inputs, &endpoints),
+        entry_points: entry_points::of(inputs, &endpoints),
         networks: networks::of(inputs, report),
     };
     Ok(File::public(

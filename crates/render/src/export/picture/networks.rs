@@ -11,7 +11,7 @@ use super::scene::{Group, Host, Kind, Level, Usage};
 use crate::Inputs;
 
 /// Something with addresses, not yet placed in a subnet.
-struct Resident {
+struct Endpoint {
     kind: Kind,
     name: String,
     addresses: Vec<IpAddr>,
@@ -21,20 +21,20 @@ struct Resident {
 }
 
 pub(super) fn of(inputs: Inputs<'_>, report: &Report) -> Vec<Group> {
-    let residents = residents(inputs, report);
+    let endpoints = endpoints(inputs, report);
     report
         .networks
         .iter()
-        .map(|network| network_group(network, report, &residents))
+        .map(|network| network_group(network, report, &endpoints))
         .collect()
 }
 
-fn network_group(network: &RangeReport, report: &Report, residents: &[Resident]) -> Group {
+fn network_group(network: &RangeReport, report: &Report, endpoints: &[Endpoint]) -> Group {
     let title = format!("network {}", network.name);
     let subnets: Vec<&SubnetReport> = report
         .subnets
         .iter()
-        .filter(|subnet| lies_in(&subnet.cidrs, &network.cidrs))
+        .filter(|subnet| is_within(&subnet.cidrs, &network.cidrs))
         .collect();
     if let [flat] = subnets.as_slice()
         && flat.cidrs == network.cidrs
@@ -42,19 +42,19 @@ fn network_group(network: &RangeReport, report: &Report, residents: &[Resident])
         return Group {
             level: Level::Network,
             title,
-            ..subnet_group(flat, residents)
+            ..subnet_group(flat, endpoints)
         };
     }
     let regions = report
         .regions
         .iter()
-        .filter(|region| lies_in(&region.cidrs, &network.cidrs))
+        .filter(|region| is_within(&region.cidrs, &network.cidrs))
         .map(|region| {
             let inside = subnets
                 .iter()
-                .filter(|subnet| lies_in(&subnet.cidrs, &region.cidrs));
+                .filter(|subnet| is_within(&subnet.cidrs, &region.cidrs));
             let groups = inside
-                .map(|subnet| subnet_group(subnet, residents))
+                .map(|subnet| subnet_group(subnet, endpoints))
                 .collect();
             container(
                 Level::Region,
@@ -67,10 +67,10 @@ fn network_group(network: &RangeReport, report: &Report, residents: &[Resident])
         !report
             .regions
             .iter()
-            .any(|region| lies_in(&subnet.cidrs, &region.cidrs))
+            .any(|region| is_within(&subnet.cidrs, &region.cidrs))
     });
     let groups = regions
-        .chain(in_no_region.map(|subnet| subnet_group(subnet, residents)))
+        .chain(in_no_region.map(|subnet| subnet_group(subnet, endpoints)))
         .collect();
     container(Level::Network, title, &network.cidrs, groups)
 }
@@ -86,21 +86,21 @@ fn container(level: Level, title: String, ranges: &[IpNet], groups: Vec<Group>) 
     }
 }
 
-fn subnet_group(subnet: &SubnetReport, residents: &[Resident]) -> Group {
-    let hosts = residents.iter().filter_map(|resident| {
-        let here = resident
+fn subnet_group(subnet: &SubnetReport, endpoints: &[Endpoint]) -> Group {
+    let hosts = endpoints.iter().filter_map(|endpoint| {
+        let here = endpoint
             .addresses
             .iter()
             .filter(|address| subnet.cidrs.iter().any(|range| range.contains(*address)));
         let mut lines: Vec<String> = here.map(IpAddr::to_string).collect();
-        if resident.serves.as_ref() == Some(&subnet.name) {
+        if endpoint.serves.as_ref() == Some(&subnet.name) {
             lines.push("public only".to_owned());
         }
         let first = lines.first_mut()?;
-        first.extend(resident.note.iter().map(|note| format!(" · {note}")));
+        first.extend(endpoint.note.iter().map(|note| format!(" · {note}")));
         Some(Host {
-            kind: resident.kind,
-            name: resident.name.clone(),
+            kind: endpoint.kind,
+            name: endpoint.name.clone(),
             lines,
         })
     });
@@ -119,9 +119,9 @@ fn subnet_group(subnet: &SubnetReport, residents: &[Resident]) -> Group {
     }
 }
 
-fn residents(inputs: Inputs<'_>, report: &Report) -> Vec<Resident> {
+fn endpoints(inputs: Inputs<'_>, report: &Report) -> Vec<Endpoint> {
     let (cluster, lock) = (inputs.cluster, inputs.lock);
-    let plain = |kind, name: &str, addresses: &[IpAddr]| Resident {
+    let plain = |kind, name: &str, addresses: &[IpAddr]| Endpoint {
         kind,
         name: name.to_owned(),
         addresses: addresses.to_vec(),
@@ -141,7 +141,7 @@ fn residents(inputs: Inputs<'_>, report: &Report) -> Vec<Resident> {
             .location(&node.name)
             .filter(|_| spread)
             .map(str::to_owned);
-        Resident {
+        Endpoint {
             note: zone.or(location),
             ..plain(kind, &node.name, &node.addresses)
         }
@@ -163,7 +163,7 @@ fn residents(inputs: Inputs<'_>, report: &Report) -> Vec<Resident> {
         .pools()
         .iter()
         .filter(|pool| pool.load_balancer.is_some() && !is_planned(pool));
-    let public_only = unplanned.map(|pool| Resident {
+    let public_only = unplanned.map(|pool| Endpoint {
         serves: Some(pool.name.clone()),
         ..plain(Kind::Balancer, "load balancer", &[])
     });
@@ -179,7 +179,7 @@ fn residents(inputs: Inputs<'_>, report: &Report) -> Vec<Resident> {
         .collect()
 }
 
-fn lies_in(inner: &[IpNet], outer: &[IpNet]) -> bool {
+fn is_within(inner: &[IpNet], outer: &[IpNet]) -> bool {
     inner
         .first()
         .is_some_and(|range| outer.iter().any(|around| around.contains(range)))

@@ -4,11 +4,11 @@ pub(super) struct Scene {
     pub(super) title: String,
     pub(super) subtitle: String,
     /// The ways into the cluster, drawn above the first network.
-    pub(super) doors: Vec<Door>,
+    pub(super) entry_points: Vec<EntryPoint>,
     pub(super) networks: Vec<Group>,
 }
 
-pub(super) struct Door {
+pub(super) struct EntryPoint {
     pub(super) kind: Kind,
     pub(super) title: String,
     pub(super) lines: Vec<String>,

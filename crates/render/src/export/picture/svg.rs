@@ -6,7 +6,7 @@ use std::io;
 use quick_xml::Writer;
 use quick_xml::events::BytesText;
 
-use super::layout::{self, Frame, GAP, GAUGE_WIDTH, LINE, Laid, PADDING, Size, TEXT_INSET};
+use super::layout::{self, Frame, GAP, GAUGE_WIDTH, LINE, PADDING, Positioned, Size, TEXT_INSET};
 use super::scene::{Group, Kind, Level, Scene, Usage};
 
 const STYLE: &str = include_str!("style.css");
@@ -25,7 +25,7 @@ pub(super) fn draw(scene: &Scene) -> io::Result<Vec<u8>> {
     let hosts: Vec<_> = scene.networks.iter().flat_map(Group::all_hosts).collect();
     let kinds: BTreeSet<Kind> = hosts.iter().map(|host| host.kind).collect();
     let limit = layout::page_width(hosts.len());
-    let (door_frames, doors) = layout::doors(&scene.doors);
+    let (door_frames, entry_points) = layout::entry_points(&scene.entry_points);
     let mut networks: Vec<_> = scene
         .networks
         .iter()
@@ -34,7 +34,7 @@ pub(super) fn draw(scene: &Scene) -> io::Result<Vec<u8>> {
 
     let legend_width = kinds.iter().copied().map(legend_entry_width).sum();
     let others = [
-        doors.width + 2 * PADDING,
+        entry_points.width + 2 * PADDING,
         legend_width,
         layout::text_width(&scene.subtitle),
     ];
@@ -44,7 +44,7 @@ pub(super) fn draw(scene: &Scene) -> io::Result<Vec<u8>> {
         .chain(others)
         .max()
         .unwrap_or(limit);
-    let mut bottom = DOORS_TOP + doors.height + ARROW_LENGTH;
+    let mut bottom = DOORS_TOP + entry_points.height + ARROW_LENGTH;
     for network in &mut networks {
         network.frame = Frame {
             x: MARGIN,
@@ -72,9 +72,15 @@ pub(super) fn draw(scene: &Scene) -> io::Result<Vec<u8>> {
         ])
         .write_inner_content(|svg| {
             heading(svg, scene, page)?;
-            for (door, frame) in scene.doors.iter().zip(&door_frames) {
+            for (entry_point, frame) in scene.entry_points.iter().zip(&door_frames) {
                 let frame = frame.moved(MARGIN + PADDING, DOORS_TOP);
-                card(svg, door.kind, &door.title, &door.lines, frame)?;
+                card(
+                    svg,
+                    entry_point.kind,
+                    &entry_point.title,
+                    &entry_point.lines,
+                    frame,
+                )?;
                 arrow(svg, frame)?;
             }
             networks
@@ -107,7 +113,7 @@ fn heading(svg: &mut Svg, scene: &Scene, page: Size) -> io::Result<()> {
     text(svg, "muted", MARGIN, 57, &scene.subtitle)
 }
 
-fn group(svg: &mut Svg, laid: &Laid<'_>, frame: Frame) -> io::Result<()> {
+fn group(svg: &mut Svg, laid: &Positioned<'_>, frame: Frame) -> io::Result<()> {
     let class = match laid.group.level {
         Level::Network => "network",
         Level::Region => "region",

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::machines::linux::{Arguments, Exit, Process};
-use crate::machines::text::{Loose, yaml};
+use crate::machines::text::{JsonExt, yaml};
 
 const FILE: &str = "/etc/rancher/k3s/config.yaml";
 

@@ -11,7 +11,7 @@ use crate::machines::guest::{self, Guest};
 use crate::machines::kube::{self, NODES, SYSTEM, Tag, name_of};
 use crate::machines::linux;
 use crate::machines::state::State;
-use crate::machines::text::{Loose, yaml_documents};
+use crate::machines::text::{JsonExt, yaml_documents};
 use crate::table::Revision;
 
 const MEMBER_NAME: &str = "etcd.k3s.cattle.io/node-name";
@@ -115,16 +115,20 @@ fn remove_on_request(state: &mut State, cluster: &str, node: &Value) {
             node.unset(&["metadata", "annotations", MEMBER_NAME]);
             node.unset(&["metadata", "annotations", MEMBER_ADDRESS]);
         });
-        bury(state, id);
+        stop_removed_server(state, id);
     }
 }
 
 /// A server whose member is removed leaves a tombstone and exits.
-fn bury(state: &mut State, member: u64) -> Option<()> {
-    let is_its = |guest: &&Guest| guest.etcd_data().is_some_and(|seat| seat.member == member);
+fn stop_removed_server(state: &mut State, member: u64) -> Option<()> {
+    let is_its = |guest: &&Guest| {
+        guest
+            .etcd_data()
+            .is_some_and(|membership| membership.member == member)
+    };
     let guest = state.servers().find(is_its);
     let id = guest
-        .filter(|it| it.is_sound() && it.running.kubelet.is_some())?
+        .filter(|it| it.is_healthy() && it.running.kubelet.is_some())?
         .spec
         .id
         .clone();

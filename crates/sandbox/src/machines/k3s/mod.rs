@@ -45,7 +45,7 @@ pub(super) fn command(process: &mut Process<'_>, version: &str, words: &[String]
         return Ok(());
     }
     process.require_root()?;
-    if !process.guest()?.is_sound() {
+    if !process.guest()?.is_healthy() {
         return Err("input/output error".into());
     }
     let config = Config::read(process, words, &arguments)?;

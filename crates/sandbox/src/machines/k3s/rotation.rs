@@ -6,7 +6,7 @@ use super::config::Config;
 use super::credentials::{self, AGENT_TOKEN, AUTHORITIES, DIRECTORY, TOKEN, shared};
 use crate::machines::cluster::Cluster;
 use crate::machines::linux::{Exit, Failure, Process};
-use crate::machines::text::{Loose, sha256};
+use crate::machines::text::{JsonExt, sha256};
 use crate::machines::tls::{self, Authority};
 
 /// The digests of what the datastore once held. A server replaces such a file, and refuses any other.

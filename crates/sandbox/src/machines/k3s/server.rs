@@ -3,7 +3,7 @@
 use super::config::Config;
 use super::credentials::{self, Role, Token, shared};
 use super::{DATABASE, encryption, follow_manifests, kubelet, start_kubelet};
-use crate::machines::cluster::{Cluster, Flavor, Member, Seat, Snapshot};
+use crate::machines::cluster::{Cluster, Flavor, Member, Membership, Snapshot};
 use crate::machines::guest::ApiServer;
 use crate::machines::kube::{self, Kubelet};
 use crate::machines::linux::{Exit, Process};
@@ -26,8 +26,8 @@ pub(super) fn start(process: &mut Process<'_>, config: &Config, version: &str) -
             .files
             .remove("/var/lib/rancher/k3s/server/db/etcd");
     }
-    let seat = match (process.linux()?.etcd_data(), config.value("server")) {
-        (Some(seat), _) => resume(process, config, seat)?,
+    let membership = match (process.linux()?.etcd_data(), config.value("server")) {
+        (Some(membership), _) => resume(process, config, membership)?,
         (None, Some(server)) => join(process, config, &server, &kubelet)?,
         (None, None) if config.is_set("cluster-init") => found(process, config, &kubelet)?,
         (None, None) => return Err("the sandbox simulates k3s only with embedded etcd".into()),
@@ -35,47 +35,47 @@ pub(super) fn start(process: &mut Process<'_>, config: &Config, version: &str) -
     let cluster = process
         .state
         .clusters
-        .get_mut(&seat.cluster)
+        .get_mut(&membership.cluster)
         .ok_or("the cluster is gone")?;
     cluster.shared.extend(config.critical());
     let cluster = cluster.clone();
-    store_data(process, &cluster, &seat)?;
+    store_data(process, &cluster, &membership)?;
     encryption::load(process, &cluster, config)?;
     if !config.disables("coredns") {
         process
             .state
-            .store(&seat.cluster)
+            .store(&membership.cluster)
             .create(kube::coredns(COREDNS));
     }
-    let authority = super::rotation::load(process, &seat.cluster)?;
-    let api = api_server(&cluster, &seat, config, &kubelet, authority);
+    let authority = super::rotation::load(process, &membership.cluster)?;
+    let api = api_server(&cluster, &membership, config, &kubelet, authority);
     process.state.edit_running(process.id, |running| {
-        (running.etcd, running.api) = (Some(seat.clone()), Some(api))
+        (running.etcd, running.api) = (Some(membership.clone()), Some(api))
     });
     let roles = ["control-plane", "etcd"]
         .map(|role| (format!("node-role.kubernetes.io/{role}"), "true".to_owned()));
     kubelet.labels.extend(roles);
-    start_kubelet(process, &seat.cluster, kubelet)?;
+    start_kubelet(process, &membership.cluster, kubelet)?;
     follow_manifests(process.state, process.id);
     Ok(())
 }
 
 /// With data on the disk, `server` and `cluster-init` count for nothing.
-fn resume(process: &Process<'_>, config: &Config, seat: Seat) -> Exit<Seat> {
+fn resume(process: &Process<'_>, config: &Config, membership: Membership) -> Exit<Membership> {
     let cluster = process
         .state
         .clusters
-        .get(&seat.cluster)
-        .filter(|cluster| cluster.has_member(seat.member));
+        .get(&membership.cluster)
+        .filter(|cluster| cluster.has_member(membership.member));
     let cluster = cluster.ok_or(
         "this server is not a member of the etcd cluster: remove its db directory to rejoin",
     )?;
     Token::of(config)?.check_decrypts(cluster)?;
     credentials::check_files(&process.linux()?.files, cluster)?;
-    Ok(seat)
+    Ok(membership)
 }
 
-fn found(process: &mut Process<'_>, config: &Config, kubelet: &Kubelet) -> Exit<Seat> {
+fn found(process: &mut Process<'_>, config: &Config, kubelet: &Kubelet) -> Exit<Membership> {
     let token = Token::of(config)?;
     let mut cluster = Cluster::new(Flavor::K3s, &token.password);
     cluster.shared = credentials::gather(&process.linux()?.files, config)?;
@@ -84,7 +84,12 @@ fn found(process: &mut Process<'_>, config: &Config, kubelet: &Kubelet) -> Exit<
     Ok(process.state.found(process.id, cluster, member(kubelet)?))
 }
 
-fn join(process: &mut Process<'_>, config: &Config, server: &str, kubelet: &Kubelet) -> Exit<Seat> {
+fn join(
+    process: &mut Process<'_>,
+    config: &Config,
+    server: &str,
+    kubelet: &Kubelet,
+) -> Exit<Membership> {
     let api = process
         .state
         .find_api(process.id, server)
@@ -133,7 +138,7 @@ pub(super) fn reset(process: &mut Process<'_>, config: &Config, version: &str) -
         None => process
             .linux()?
             .etcd_data()
-            .and_then(|seat| process.state.snapshot(&seat.cluster))
+            .and_then(|membership| process.state.snapshot(&membership.cluster))
             .ok_or("no etcd data to reset")?,
     };
     let snapshot = Snapshot::parse(&bytes)?;
@@ -148,18 +153,18 @@ pub(super) fn reset(process: &mut Process<'_>, config: &Config, version: &str) -
         snapshot.cluster.clone(),
         member(&kubelet(process, config, version)?)?,
     );
-    let seat = process.state.restore(process.id, snapshot, member);
-    store_data(process, &cluster, &seat)?;
+    let membership = process.state.restore(process.id, snapshot, member);
+    store_data(process, &cluster, &membership)?;
     process.print_line(
         "Managed etcd cluster membership has been reset, restart without --cluster-reset flag now.",
     );
     Ok(())
 }
 
-fn store_data(process: &mut Process<'_>, cluster: &Cluster, seat: &Seat) -> Exit {
+fn store_data(process: &mut Process<'_>, cluster: &Cluster, membership: &Membership) -> Exit {
     let files = &mut process.linux_mut()?.files;
     credentials::write_files(files, cluster);
-    files.put(DATABASE, &seat.to_bytes(), 0o600);
+    files.put(DATABASE, &membership.to_bytes(), 0o600);
     Ok(())
 }
 
@@ -179,7 +184,7 @@ pub(super) fn node_of(member: &Member) -> &str {
 
 fn api_server(
     cluster: &Cluster,
-    seat: &Seat,
+    membership: &Membership,
     config: &Config,
     kubelet: &Kubelet,
     authority: Authority,
@@ -199,7 +204,7 @@ fn api_server(
     names.extend(kubelet.addresses.iter().map(ToString::to_string));
 
     ApiServer {
-        cluster: seat.cluster.clone(),
+        cluster: membership.cluster.clone(),
         version: kubelet.version.clone(),
         tls: Serving {
             authority,

@@ -7,7 +7,7 @@ use super::objects::Call;
 use crate::machines::cluster::Flavor;
 use crate::machines::guest::ApiServer;
 use crate::machines::state::State;
-use crate::machines::text::{Loose, minor};
+use crate::machines::text::{JsonExt, minor};
 
 const MASTERS: &str = "system:masters";
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";

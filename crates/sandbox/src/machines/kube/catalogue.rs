@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Store;
 use crate::machines::cluster::Flavor;
-use crate::machines::text::Loose;
+use crate::machines::text::JsonExt;
 
 /// API version, namespaced kinds, cluster-wide kinds.
 type Group = (

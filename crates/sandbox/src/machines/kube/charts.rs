@@ -12,7 +12,7 @@ use super::store::{
 };
 use super::{Store, workloads};
 use crate::machines::cluster::Flavor;
-use crate::machines::text::{Loose, short_digest, timestamp, yaml};
+use crate::machines::text::{JsonExt, short_digest, timestamp, yaml};
 use crate::table::Revision;
 
 const CHART: &str = "sandbox.keelwright.dev/chart";
@@ -109,7 +109,7 @@ fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
 pub(super) fn run(
     store: &mut Store,
     hosts: &BTreeMap<String, Host>,
-    has_way_out: impl Fn(&Host) -> bool,
+    has_egress: impl Fn(&Host) -> bool,
     flavor: Flavor,
     since: Revision,
 ) {
@@ -121,7 +121,7 @@ pub(super) fn run(
     let waiting: Vec<Value> = store.list("Job").filter(waits).cloned().collect();
     for mut job in waiting {
         let spec = &job["spec"]["template"]["spec"];
-        let runs_on = |host: &Host| host.accepts(spec) && host.starts(spec) && has_way_out(host);
+        let runs_on = |host: &Host| host.accepts(spec) && host.starts(spec) && has_egress(host);
         if !hosts.values().any(runs_on) {
             continue;
         }

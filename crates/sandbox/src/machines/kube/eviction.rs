@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::api::{Answer, Reply};
 use super::store::{has_condition, name_of, namespace_of};
 use super::{Store, pods, selector};
-use crate::machines::text::Loose;
+use crate::machines::text::JsonExt;
 
 pub(super) fn evict(store: &mut Store, pod: &Value) -> Answer {
     let is_serving = pod["status"]["phase"] == "Running" && !pods::is_terminating(pod);

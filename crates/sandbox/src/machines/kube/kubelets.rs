@@ -7,7 +7,7 @@ use super::nodes::kubelet_in;
 use super::{SYSTEM, name_of};
 use crate::machines::guest::Tag;
 use crate::machines::state::State;
-use crate::machines::text::Loose;
+use crate::machines::text::JsonExt;
 
 /// No component has this flag, so one that is given it exits.
 pub(in crate::machines) const UNKNOWN_FLAG: &str = "fail-in-the-sandbox";

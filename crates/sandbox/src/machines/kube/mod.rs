@@ -26,7 +26,7 @@ pub(super) use self::http::serve;
 pub(super) use self::kubelets::{KUBELET_FAILURE, UNKNOWN_FLAG, crashes, static_pod};
 pub(super) use self::nodes::{Kubelet, NODES, Taint, awaits_cloud_controller};
 pub(super) use self::pods::has_work;
-pub(crate) use self::pods::would_take;
+pub(crate) use self::pods::would_schedule;
 pub(crate) use self::started::Started;
 pub(super) use self::store::{
     Store, Stored, Tag, has_condition, name_of, secret_value, set_condition,
@@ -34,7 +34,7 @@ pub(super) use self::store::{
 pub(super) use self::workloads::{coredns, daemon_set};
 use super::cluster::Flavor;
 use super::state::State;
-use super::text::Loose;
+use super::text::JsonExt;
 use super::{guest, k3s, openshift};
 use crate::table::{self, Revision};
 
@@ -70,7 +70,7 @@ struct Memory {
 }
 
 /// What has changed since the controllers' last turn.
-struct News {
+struct PendingChanges {
     since: Revision,
     /// The Nodes that came, went, or changed for the scheduler.
     hosts: BTreeSet<String>,
@@ -119,16 +119,16 @@ pub(super) fn run_controllers(state: &mut State, cluster: &str) {
                 _ => None,
             }),
     );
-    let news = News {
+    let pending_changes = PendingChanges {
         since,
         hosts,
         nodes,
     };
-    let has_way_out =
-        |host: &pods::Host| (host.machine.as_ref()).is_some_and(|id| state.has_way_out(id));
-    charts::run(&mut store, &memory.hosts, has_way_out, flavor, since);
-    workloads::run(&mut store, &mut memory, &news);
-    pods::run(&mut store, &memory.hosts, &news);
+    let has_egress =
+        |host: &pods::Host| (host.machine.as_ref()).is_some_and(|id| state.has_egress(id));
+    charts::run(&mut store, &memory.hosts, has_egress, flavor, since);
+    workloads::run(&mut store, &mut memory, &pending_changes);
+    pods::run(&mut store, &memory.hosts, &pending_changes);
     store.memory = memory;
     let is_news = store.table.revision().max(state.clusters.revision()) > since
         || changed.contains(&guest::Tag::Server);

@@ -11,9 +11,9 @@ use super::store::{name_of, set_condition};
 use super::{Memory, Store, charts, pods};
 use crate::machines::ViolationKind;
 
-use crate::machines::guest::{Enrolment, Guest, Tag};
+use crate::machines::guest::{Guest, NodeRegistration, Tag};
 use crate::machines::state::State;
-use crate::machines::text::{Loose, minor};
+use crate::machines::text::{JsonExt, minor};
 use crate::table::Revision;
 
 pub(in crate::machines) const NODES: &str = "Node";
@@ -186,7 +186,7 @@ impl State {
             .is_some_and(|(before, now)| {
                 now < before || (now > before + 1 && guest.running.api.is_some())
             });
-        guest.enrolment = Some(Enrolment {
+        guest.enrolment = Some(NodeRegistration {
             cluster: kubelet.cluster.clone(),
             node: kubelet.name.clone(),
             version: kubelet.version.clone(),
@@ -204,7 +204,7 @@ pub(super) fn kubelet_in<'a>(guest: &'a Guest, cluster: &str) -> Option<&'a Kube
         .running
         .kubelet
         .as_ref()
-        .filter(|kubelet| guest.is_sound() && kubelet.cluster == cluster)
+        .filter(|kubelet| guest.is_healthy() && kubelet.cluster == cluster)
 }
 
 pub(super) fn register(state: &mut State, cluster: &str, since: Revision) {

@@ -9,7 +9,7 @@ use super::catalogue::Resource;
 use super::store::{encode_string_data, name_of, namespace_of};
 use super::{NODES, Store, eviction, nodes, patch, pods, selector};
 use crate::machines::state::State;
-use crate::machines::text::{Loose, random_uuid, short_digest, yaml};
+use crate::machines::text::{JsonExt, random_uuid, short_digest, yaml};
 
 /// A request for objects of one kind.
 pub(super) struct Call<'a> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::machines::text::Loose;
+use crate::machines::text::JsonExt;
 
 /// RFC 7386.
 pub(super) fn merge(target: &mut Value, patch: &Value) {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::store::{Tag, has_condition, name_of, namespace_of};
-use super::{NODES, News, Store, selector};
-use crate::machines::text::{Loose, timestamp};
+use super::{NODES, PendingChanges, Store, selector};
+use crate::machines::text::{JsonExt, timestamp};
 
 /// A Node, as the scheduler and its kubelet see it.
 #[derive(Debug, PartialEq)]
@@ -65,7 +65,7 @@ impl Host {
 }
 
 /// Whether the scheduler would put a pod with this spec on an empty Node like `node`.
-pub(crate) fn would_take(node: &Value, spec: &Value) -> bool {
+pub(crate) fn would_schedule(node: &Value, spec: &Value) -> bool {
     Host::of(node, None).accepts(spec)
 }
 
@@ -110,11 +110,15 @@ pub(super) fn terminate(store: &mut Store, pod: &Value) {
 }
 
 /// The work of the scheduler, the kubelets and the pod garbage collector.
-pub(super) fn run(store: &mut Store, hosts: &BTreeMap<String, Host>, news: &News) {
+pub(super) fn run(
+    store: &mut Store,
+    hosts: &BTreeMap<String, Host>,
+    pending_changes: &PendingChanges,
+) {
     let owned = |(namespace, name): (&str, &str)| (namespace.to_owned(), name.to_owned());
-    let changed = BTreeSet::from_iter(store.changed("Pod", news.since).map(owned));
-    let unscheduled = (!news.nodes.is_empty()).then(String::new);
-    let places = news.hosts.iter().cloned().chain(unscheduled);
+    let changed = BTreeSet::from_iter(store.changed("Pod", pending_changes.since).map(owned));
+    let unscheduled = (!pending_changes.nodes.is_empty()).then(String::new);
+    let places = pending_changes.hosts.iter().cloned().chain(unscheduled);
     let others = places.flat_map(|name| store.tagged(&Tag::On(name)));
     let others = BTreeSet::from_iter(others.map(|pod| owned((namespace_of(pod), name_of(pod)))));
     for key in changed.union(&others) {
@@ -125,7 +129,12 @@ pub(super) fn run(store: &mut Store, hosts: &BTreeMap<String, Host>, news: &News
             // One that is as it was has already been refused by the hosts that are.
             let candidates = match changed.contains(key) {
                 true => Vec::from_iter(hosts.values()),
-                false => Vec::from_iter(news.nodes.iter().filter_map(|name| hosts.get(name))),
+                false => Vec::from_iter(
+                    pending_changes
+                        .nodes
+                        .iter()
+                        .filter_map(|name| hosts.get(name)),
+                ),
             };
             let fitting = candidates.into_iter().filter(|host| {
                 host.accepts(&pod["spec"]) && !is_port_taken(store, &host.name, &pod)

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::machines::text::Loose;
+use crate::machines::text::JsonExt;
 
 /// Matches a selector in a query, such as `a=b,c!=d,!e,f in (g,h)`.
 pub(super) fn labels_match(selector: &str, object: &Value) -> bool {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::store::{Store, name_of, namespace_of, secret_value};
-use crate::machines::text::Loose;
+use crate::machines::text::JsonExt;
 
 pub(super) const CHART: &str = "cluster-autoscaler";
 /// The entry of Helm's record that holds it.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Memory, NODES, pods};
-use crate::machines::text::{Loose, decode_base64_text, encode_base64, random_uuid, timestamp};
+use crate::machines::text::{JsonExt, decode_base64_text, encode_base64, random_uuid, timestamp};
 use crate::table::{Revision, Row, Table};
 
 #[derive(Debug, Default)]

@@ -8,8 +8,8 @@ use super::pods::{self, Host};
 use super::store::{
     Tag, has_condition, is_owned_by, name_of, namespace_of, owner_reference, uid_of,
 };
-use super::{Memory, News, SYSTEM, Store};
-use crate::machines::text::{Loose, random_uuid, short_digest};
+use super::{Memory, PendingChanges, SYSTEM, Store};
+use crate::machines::text::{JsonExt, random_uuid, short_digest};
 
 const TEMPLATE_LABEL: &str = "pod-template-hash";
 /// Keeps a mistyped replica count from exhausting memory.
@@ -53,10 +53,10 @@ pub(super) struct Spread {
     hosts: BTreeSet<String>,
 }
 
-pub(super) fn run(store: &mut Store, memory: &mut Memory, news: &News) {
-    let changed = store.table.changed_tags(news.since);
+pub(super) fn run(store: &mut Store, memory: &mut Memory, pending_changes: &PendingChanges) {
+    let changed = store.table.changed_tags(pending_changes.since);
     let stirred = |store: &Store, kind, by_hosts: bool| {
-        let edited = BTreeSet::from_iter(store.changed(kind, news.since));
+        let edited = BTreeSet::from_iter(store.changed(kind, pending_changes.since));
         let is_stirred = |it: &&Value| {
             by_hosts
                 || edited.contains(&(namespace_of(it), name_of(it)))
@@ -70,9 +70,9 @@ pub(super) fn run(store: &mut Store, memory: &mut Memory, news: &News) {
 
     let sets = BTreeSet::from_iter(store.list("DaemonSet").map(uid_of));
     memory.spreads.retain(|uid, _| sets.contains(uid));
-    for set in stirred(store, "DaemonSet", !news.hosts.is_empty()) {
+    for set in stirred(store, "DaemonSet", !pending_changes.hosts.is_empty()) {
         let known = memory.spreads.entry(uid_of(&set)).or_default();
-        spread(store, set, known, &memory.hosts, &news.nodes);
+        spread(store, set, known, &memory.hosts, &pending_changes.nodes);
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::machines::kube::{self, Kubelet, SYSTEM, Store, Taint};
 use crate::machines::linux::{Exit, Process};
 use crate::machines::network::host_and_port;
-use crate::machines::text::{Loose, yaml, yaml_documents};
+use crate::machines::text::{JsonExt, yaml, yaml_documents};
 
 pub(super) const CONFIG_MAP: &str = "kubeadm-config";
 pub(super) const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";

@@ -9,7 +9,7 @@ use super::node::require_runtime;
 use crate::machines::cluster::{EtcdError, Member, Snapshot};
 use crate::machines::linux::{Arguments, Exit, Failure, Process};
 use crate::machines::network::host_and_port;
-use crate::machines::text::{Loose, encode_base64};
+use crate::machines::text::{JsonExt, encode_base64};
 
 const BLOB: usize = 32 * 1024;
 
@@ -27,8 +27,8 @@ pub(in crate::machines) fn gateway(
     curl: &Arguments<'_>,
 ) -> Exit<String> {
     let guest = process.guest()?;
-    let seat = guest.running.etcd.clone().filter(|_| guest.is_sound());
-    let cluster = seat
+    let membership = guest.running.etcd.clone().filter(|_| guest.is_healthy());
+    let cluster = membership
         .ok_or_else(|| Failure::with_status(7, "(7) Failed to connect to 127.0.0.1 port 2379"))?
         .cluster;
     for option in ["cacert", "cert", "key"] {
@@ -124,7 +124,7 @@ pub(in crate::machines) fn ctr(process: &mut Process<'_>, words: &[String]) -> E
     let snapshot = Snapshot::parse(&process.read(&on_host(&arguments, file)?)?)?;
     let address = host_and_port(required("initial-advertise-peer-urls")?)
         .and_then(|(host, _)| host.parse().ok());
-    let seat = process.state.restore(
+    let membership = process.state.restore(
         process.id,
         snapshot,
         Member::new(required("name")?, address.ok_or("bad peer URL")?),
@@ -132,7 +132,7 @@ pub(in crate::machines) fn ctr(process: &mut Process<'_>, words: &[String]) -> E
     process
         .linux_mut()?
         .files
-        .put(&database, &seat.to_bytes(), 0o600);
+        .put(&database, &membership.to_bytes(), 0o600);
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use super::joining::{AUTHORITIES, NODE_GROUP, pin};
 use super::phases::{published_endpoint, put, reach_cluster};
 use crate::machines::kube::{SYSTEM, secret_value};
 use crate::machines::linux::{Arguments, Exit, Process};
-use crate::machines::text::{Loose, bootstrap_token, random_uuid, sha256};
+use crate::machines::text::{JsonExt, bootstrap_token, random_uuid, sha256};
 
 /// Holds the authorities for other control planes. The real one is encrypted with their key.
 const UPLOADED: &str = "kubeadm-certs";

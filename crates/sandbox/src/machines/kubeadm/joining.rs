@@ -7,12 +7,12 @@ use super::node::{self, API_MANIFEST};
 use super::phases::{self, ADMIN_CREDENTIALS, kubeconfig, put};
 use super::{DATABASE, KUBELET_CREDENTIALS, MANIFESTS, PKI};
 use super::{certificates, flags};
-use crate::machines::cluster::{Cluster, Flavor, Member, Seat};
+use crate::machines::cluster::{Cluster, Flavor, Member, Membership};
 use crate::machines::guest::API_PORT;
 use crate::machines::keys;
 use crate::machines::kube::{NODES, SYSTEM, Store, has_condition, secret_value};
 use crate::machines::linux::{Exit, Process};
-use crate::machines::text::{Loose, has_passed, sha256};
+use crate::machines::text::{JsonExt, has_passed, sha256};
 use crate::machines::tls::{self, Authority};
 
 pub(super) const AUTHORITIES: &[&str] = &["ca", "front-proxy-ca", "etcd/ca"];
@@ -84,7 +84,7 @@ pub(super) fn init(
     }
     let (authority, member) = (load_authorities(process)?, member(process, config)?);
     let own_endpoint = SocketAddr::new(member.address, API_PORT).to_string();
-    let seat = match process.linux()?.etcd_data() {
+    let membership = match process.linux()?.etcd_data() {
         Some(restored) => restored,
         None => process.state.found(
             process.id,
@@ -95,7 +95,7 @@ pub(super) fn init(
     start_control_plane(
         process,
         config,
-        &seat,
+        &membership,
         config.endpoint().unwrap_or(&own_endpoint),
     )?;
     // admin.conf has no rights yet, so a kube-vip that uses it never wins its election.
@@ -170,7 +170,7 @@ pub(super) fn join(
     if !config.is_control_plane() {
         put(process, &format!("{PKI}/ca.crt"), &certificate)?;
         enrol(process, &config, &cluster, endpoint, &signer)?;
-        return lose_the_api(process, &name, endpoint);
+        return simulate_api_restart(process, &name, endpoint);
     }
     let endpoint = config.endpoint().ok_or("unable to add a new control plane instance to a cluster that doesn't have a stable controlPlaneEndpoint")?;
     if let Some(key) = config.node["controlPlane"]["certificateKey"].as_str() {
@@ -180,15 +180,15 @@ pub(super) fn join(
         return Err("the certificate authority on this node is not the cluster's".into());
     }
     let member = member(process, &config)?;
-    let seat = process
+    let membership = process
         .state
         .add_member(&cluster, member)
         .map_err(|error| format!("error execution phase check-etcd: {error}"))?;
-    start_control_plane(process, &config, &seat, endpoint)
+    start_control_plane(process, &config, &membership, endpoint)
 }
 
 /// The last request of a join, if a test has asked for it to meet an API server that restarts.
-fn lose_the_api(process: &mut Process<'_>, name: &str, endpoint: &str) -> Exit {
+fn simulate_api_restart(process: &mut Process<'_>, name: &str, endpoint: &str) -> Exit {
     let left = process.state.site.interrupted_joins.get_mut(name);
     let Some(left) = left.filter(|left| **left > 0) else {
         return Ok(());
@@ -226,13 +226,13 @@ fn load_authorities(process: &Process<'_>) -> Exit<Authority> {
 fn start_control_plane(
     process: &mut Process<'_>,
     config: &Config,
-    seat: &Seat,
+    membership: &Membership,
     endpoint: &str,
 ) -> Exit {
     process
         .linux_mut()?
         .files
-        .put(DATABASE, &seat.to_bytes(), 0o600);
+        .put(DATABASE, &membership.to_bytes(), 0o600);
     for file in [
         "pki/etcd/healthcheck-client.crt",
         "pki/etcd/healthcheck-client.key",
@@ -242,7 +242,7 @@ fn start_control_plane(
     put(
         process,
         ADMIN_CREDENTIALS,
-        &kubeconfig(&seat.cluster, endpoint),
+        &kubeconfig(&membership.cluster, endpoint),
     )?;
     phases::api_certificate(process, config)?;
     certificates::renew(process)?;
@@ -251,7 +251,7 @@ fn start_control_plane(
     enrol(
         process,
         config,
-        &seat.cluster,
+        &membership.cluster,
         endpoint,
         &load_authorities(process)?,
     )
@@ -296,9 +296,11 @@ fn check_token(store: &Store, token: &str) -> Option<()> {
 /// Goes on whether or not the etcd member can be removed, and leaves the Node object behind.
 pub(super) fn reset(process: &mut Process<'_>, skipped_phases: &str) -> Exit {
     process.state.leave_kubernetes(process.id);
-    if let Some(seat) = process.guest()?.running.etcd.clone()
+    if let Some(membership) = process.guest()?.running.etcd.clone()
         && !skipped_phases.contains("remove-etcd-member")
-        && let Err(error) = process.state.remove_member(&seat.cluster, seat.member)
+        && let Err(error) = process
+            .state
+            .remove_member(&membership.cluster, membership.member)
     {
         process.print_line(format!("[reset] Failed to remove etcd member: {error}"));
     }

@@ -10,7 +10,7 @@ use crate::machines::kube::{self, Kubelet};
 use crate::machines::linux::{Exit, Failure, Files, Process};
 use crate::machines::state::State;
 use crate::machines::text::image_tag;
-use crate::machines::text::{Loose, sha256, yaml};
+use crate::machines::text::{JsonExt, sha256, yaml};
 use crate::machines::tls::{Authority, Clients, Serving};
 
 pub(super) const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
@@ -62,7 +62,7 @@ fn start(process: &mut Process<'_>, version: &str) -> Exit {
 }
 
 pub(super) fn require_runtime(process: &mut Process<'_>) -> Exit {
-    let runs = process.guest()?.is_sound()
+    let runs = process.guest()?.is_healthy()
         && process.run_quietly(&["systemctl", "is-active", "--quiet", "containerd"]);
     if runs {
         Ok(())
@@ -87,14 +87,14 @@ pub(in crate::machines) fn run_static_pods(state: &mut State, id: &str) {
         return;
     };
     let files = &linux.files;
-    let etcd = linux.etcd_data().filter(|seat| {
+    let etcd = linux.etcd_data().filter(|membership| {
         files.get(ETCD_MANIFEST).is_some()
-            && state.is_member(seat)
+            && state.is_member(membership)
             && !certificates::have_expired(files)
     });
     let api = etcd
         .as_ref()
-        .and_then(|seat| api_server(files, &seat.cluster, &guest.boot_id));
+        .and_then(|membership| api_server(files, &membership.cluster, &guest.boot_id));
     let pods = files
         .texts_in(MANIFESTS)
         .filter(|(name, _)| name.ends_with(".yaml"));

@@ -8,7 +8,7 @@ use super::node::{self, API_CERTIFICATE, API_MANIFEST, ETCD_MANIFEST, FLAGS};
 use super::{KUBELET_CREDENTIALS, PKI};
 use crate::machines::kube::{self, SYSTEM, Store};
 use crate::machines::linux::{Exit, Process};
-use crate::machines::text::{Loose, minor};
+use crate::machines::text::{JsonExt, minor};
 
 pub(super) const ADMIN_CREDENTIALS: &str = "/etc/kubernetes/admin.conf";
 const CLUSTER_INFO: (&str, &str) = ("kube-public", "cluster-info");
@@ -58,7 +58,7 @@ pub(super) fn put(process: &mut Process<'_>, path: &str, content: &str) -> Exit 
 
 pub(super) fn pull_images(process: &mut Process<'_>) -> Exit {
     node::require_runtime(process)?;
-    let reachable = process.state.has_way_out(process.id);
+    let reachable = process.state.has_egress(process.id);
     if reachable {
         Ok(())
     } else {

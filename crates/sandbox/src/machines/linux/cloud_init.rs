@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::files::{Content, Entry};
 use super::{Exit, Linux, Process, ROOT, disks, home_of, programs, shell, sshd};
 use crate::machines::network_config;
-use crate::machines::text::{Loose, decode_base64, yaml};
+use crate::machines::text::{JsonExt, decode_base64, yaml};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -189,7 +189,7 @@ fn set_up_disks(process: &mut Process<'_>, config: &CloudConfig) -> Exit {
         }
     }
     let mut table = process.read_text("/etc/fstab")?;
-    for fields in config.mounts.iter().map(Loose::strings) {
+    for fields in config.mounts.iter().map(JsonExt::strings) {
         if let [device, point, rest @ ..] = fields.as_slice() {
             process.make_directories(point)?;
             let rest = if rest.is_empty() {

@@ -23,7 +23,7 @@ pub(super) use self::ssh::serve as serve_ssh;
 use self::sshd::Sshd;
 use self::systemd::Unit;
 pub(super) use self::systemd::{advance, exit};
-use super::cluster::Seat;
+use super::cluster::Membership;
 use super::state::State;
 use super::{k3s, kubeadm};
 
@@ -126,7 +126,7 @@ impl Linux {
         linux
     }
 
-    pub(super) fn etcd_data(&self) -> Option<Seat> {
+    pub(super) fn etcd_data(&self) -> Option<Membership> {
         serde_json::from_str(
             self.files
                 .text(k3s::DATABASE)

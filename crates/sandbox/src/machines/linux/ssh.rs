@@ -183,7 +183,7 @@ impl Login {
             match channel.wait().await {
                 Some(ChannelMsg::RequestPty { .. }) => has_terminal = true,
                 Some(ChannelMsg::RequestShell { .. }) if has_terminal => {
-                    return self.converse(channel).await;
+                    return self.run_interactive_shell(channel).await;
                 }
                 Some(ChannelMsg::RequestShell { .. }) => {
                     break ("sh".to_owned(), read_all(&mut channel).await);
@@ -218,7 +218,7 @@ impl Login {
     }
 
     /// A shell on a terminal. Each line runs by itself.
-    async fn converse(self, mut channel: Channel<Msg>) -> Result<(), russh::Error> {
+    async fn run_interactive_shell(self, mut channel: Channel<Msg>) -> Result<(), russh::Error> {
         let host = self.execute("hostname", Vec::new())?.stdout;
         let prompt = format!("{}@{}$ ", self.user, String::from_utf8_lossy(&host).trim());
         channel

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::machines::text::{Loose, decode_base64_text, yaml};
+use crate::machines::text::{JsonExt, decode_base64_text, yaml};
 use crate::machines::tls::Authority;
 
 pub(super) const CLUSTER_CONFIG: &str = "/opt/openshift/manifests/cluster-config.yaml";

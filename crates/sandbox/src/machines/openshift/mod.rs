@@ -10,7 +10,7 @@ use serde_json::json;
 use self::ignition::{Ignition, Installation};
 pub use self::installer::write_installer_files;
 pub(super) use self::requests::watch_approvals;
-use super::cluster::{Cluster, Flavor, Member, Seat};
+use super::cluster::{Cluster, Flavor, Member, Membership};
 use super::guest::{ApiServer, Guest, System};
 use super::kube::{self, Kubelet, SYSTEM, Taint};
 use super::network::{Origin, host_and_port};
@@ -29,7 +29,7 @@ const MASTER_ROLE: &str = "node-role.kubernetes.io/master";
 pub(super) struct CoreOs {
     /// `None` while Ignition still waits for its configuration.
     provisioned: Option<Provisioned>,
-    pub(super) etcd_data: Option<Seat>,
+    pub(super) etcd_data: Option<Membership>,
     /// When a bootstrap machine that has reported leaves etcd.
     #[serde(default)]
     leaves_at: Option<u64>,
@@ -50,7 +50,7 @@ enum Role {
 }
 
 impl CoreOs {
-    pub(super) fn is_meant_by(user_data: &str) -> bool {
+    pub(super) fn recognises_user_data(user_data: &str) -> bool {
         Ignition::parse(user_data).is_some()
     }
 }
@@ -70,7 +70,7 @@ fn edit(state: &mut State, id: &str, change: impl FnOnce(&mut CoreOs)) {
 
 pub(super) fn advance(state: &mut State, id: &str) {
     // Every part of OpenShift is an image that has to be pulled.
-    if !state.has_way_out(id) || !state.guests.get(id).is_some_and(Guest::is_sound) {
+    if !state.has_egress(id) || !state.guests.get(id).is_some_and(Guest::is_healthy) {
         return;
     }
     let provisioned = state
@@ -102,13 +102,13 @@ fn provision(state: &mut State, id: &str) -> Option<Provisioned> {
             };
             let installation = whole.installation()?;
             let member = Member::new(BOOTSTRAP_MEMBER, *guest.addresses().first()?);
-            let seat = state.found(
+            let membership = state.found(
                 id,
                 Cluster::new(Flavor::OpenShift, &installation.authority.certificate),
                 member,
             );
-            let cluster = seat.cluster.clone();
-            edit(state, id, |system| system.etcd_data = Some(seat));
+            let cluster = membership.cluster.clone();
+            edit(state, id, |system| system.etcd_data = Some(membership));
             Provisioned {
                 role: Role::Bootstrap,
                 cluster,
@@ -149,8 +149,8 @@ fn start_control_plane(state: &mut State, id: &str, provisioned: &Provisioned) -
         .guests
         .get(id)
         .filter(|guest| guest.running.etcd.is_none())?;
-    let seat = match guest.etcd_data() {
-        Some(seat) => Some(seat).filter(|seat| state.is_member(seat))?,
+    let membership = match guest.etcd_data() {
+        Some(membership) => Some(membership).filter(|membership| state.is_member(membership))?,
         None => {
             let member = Member::new(&guest.spec.name, *guest.addresses().first()?);
             state.add_member(&provisioned.cluster, member).ok()?
@@ -174,14 +174,16 @@ fn start_control_plane(state: &mut State, id: &str, provisioned: &Provisioned) -
         clients: Clients::Optional(client_authorities),
     };
     let api = ApiServer {
-        cluster: seat.cluster.clone(),
+        cluster: membership.cluster.clone(),
         version: KUBERNETES_VERSION.to_owned(),
         tls,
         instance: random_uuid(),
     };
-    edit(state, id, |system| system.etcd_data = Some(seat.clone()));
+    edit(state, id, |system| {
+        system.etcd_data = Some(membership.clone())
+    });
     state.edit_running(id, |running| {
-        (running.etcd, running.api) = (Some(seat), Some(api))
+        (running.etcd, running.api) = (Some(membership), Some(api))
     });
     Some(())
 }
@@ -241,7 +243,7 @@ fn complete_bootstrap(state: &mut State, id: &str, provisioned: &Provisioned) ->
         installation,
         ..
     } = provisioned;
-    let seat = state
+    let membership = state
         .guests
         .get(id)?
         .running
@@ -258,7 +260,7 @@ fn complete_bootstrap(state: &mut State, id: &str, provisioned: &Provisioned) ->
         edit(state, id, |system| system.leaves_at = Some(due));
     }
     state.is_due(due).then_some(())?;
-    state.remove_member(cluster, seat.member).ok()?;
+    state.remove_member(cluster, membership.member).ok()?;
     let store = state.store(cluster);
     store.put(json!({
         "apiVersion": "operator.openshift.io/v1", "kind": "Etcd", "metadata": {"name": "cluster"},
@@ -271,6 +273,6 @@ fn complete_bootstrap(state: &mut State, id: &str, provisioned: &Provisioned) ->
         "apiVersion": "v1", "kind": "Service", "metadata": {"name": "router-default", "namespace": "openshift-ingress"},
         "spec": {"type": "LoadBalancer"}, "status": {"loadBalancer": {"ingress": [{"ip": installation.router}]}},
     }));
-    requests::plant_stranger(store);
+    requests::add_foreign_csr(store);
     Some(())
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::machines::ViolationKind;
 use crate::machines::kube::{Kubelet, Store, has_condition};
 use crate::machines::state::State;
-use crate::machines::text::{Loose, encode_base64, short_digest};
+use crate::machines::text::{JsonExt, encode_base64, short_digest};
 
 const KIND: &str = "CertificateSigningRequest";
 const BOOTSTRAPPER: &str =
@@ -51,7 +51,7 @@ pub(super) fn enrol(store: &mut Store, machine: &str, kubelet: &Kubelet, approve
     true
 }
 
-pub(super) fn plant_stranger(store: &mut Store) {
+pub(super) fn add_foreign_csr(store: &mut Store) {
     submit(
         store,
         request(&name_of(STRANGER, CLIENT_SIGNER), STRANGER, None),

@@ -149,8 +149,8 @@ fn services(state: &State, guest: &Guest, talos: &Talos) -> ServiceList {
     };
     let kubelet = service(
         "kubelet",
-        state.has_way_out(&guest.spec.id),
-        guest.is_sound() && !kubelet_fails(guest),
+        state.has_egress(&guest.spec.id),
+        guest.is_healthy() && !kubelet_fails(guest),
     );
     let mut services = vec![
         service("apid", true, true),
@@ -162,11 +162,12 @@ fn services(state: &State, guest: &Guest, talos: &Talos) -> ServiceList {
         .as_ref()
         .is_some_and(|config| config.control_plane.is_some())
     {
-        let seat = guest.running.etcd.as_ref();
+        let membership = guest.running.etcd.as_ref();
         services.push(service(
             "etcd",
-            seat.is_some(),
-            guest.is_sound() && seat.is_some_and(|seat| state.has_quorum(&seat.cluster)),
+            membership.is_some(),
+            guest.is_healthy()
+                && membership.is_some_and(|membership| state.has_quorum(&membership.cluster)),
         ));
     }
     if super::services::lacks_agent_port(guest) {
@@ -249,8 +250,9 @@ pub(super) fn local_etcd(state: &State, id: &str) -> Result<String, Status> {
             "etcd calls are only available on control plane nodes",
         ));
     }
-    let seat = guest.running.etcd.as_ref().filter(|_| guest.is_sound());
-    seat.map(|seat| seat.cluster.clone())
+    let membership = guest.running.etcd.as_ref().filter(|_| guest.is_healthy());
+    membership
+        .map(|membership| membership.cluster.clone())
         .ok_or_else(|| Status::unknown("error building etcd client: context deadline exceeded"))
 }
 

@@ -11,7 +11,9 @@ use super::links::Network;
 use super::{manifests, volumes};
 use crate::machines::kube::{self, Kubelet, Taint};
 use crate::machines::network::host_and_port;
-use crate::machines::text::{Loose, decode_base64_text, image_tag, minor, sha256, yaml_documents};
+use crate::machines::text::{
+    JsonExt, decode_base64_text, image_tag, minor, sha256, yaml_documents,
+};
 use crate::machines::tls::{self, Authority};
 
 /// Kinds of document that older releases do not know, by the minor version that brought them.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::machines::network_config::address_of;
-use crate::machines::text::Loose;
+use crate::machines::text::JsonExt;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Network {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::machines::kube::static_pod;
 use crate::machines::kube::{SYSTEM, coredns, daemon_set};
 use crate::machines::text::short_digest;
-use crate::machines::text::{Loose, yaml_documents};
+use crate::machines::text::{JsonExt, yaml_documents};
 
 const FLANNEL: &str = "ghcr.io/siderolabs/flannel:v0.27.4";
 const COREDNS: &str = "registry.k8s.io/coredns/coredns:v1.13.2";

@@ -21,7 +21,7 @@ pub use self::drives::Drive;
 pub(super) use self::grpc::serve;
 pub use self::secrets::generate_talos_secrets;
 pub(super) use self::services::advance;
-use super::cluster::Seat;
+use super::cluster::Membership;
 use super::guest::Guest;
 use super::network_config;
 use super::state::State;
@@ -43,7 +43,7 @@ pub(super) struct Talos {
     /// Takes the configuration's place at the next boot.
     staged: Option<Config>,
     /// The member whose data is in `/var/lib/etcd`.
-    pub(super) etcd_data: Option<Seat>,
+    pub(super) etcd_data: Option<Membership>,
     /// What the last installer added to the kernel's command line.
     #[serde(default)]
     pub(super) kernel_arguments: Vec<String>,

@@ -14,7 +14,7 @@ use super::{Drive, Talos, drives, set_addresses};
 use crate::machines::ViolationKind;
 use crate::machines::cluster::{EtcdError, Snapshot};
 use crate::machines::state::State;
-use crate::machines::text::Loose;
+use crate::machines::text::JsonExt;
 use crate::machines::text::{decode_base64, encode_base64, image_tag, minor};
 
 const REBOOT: i32 = 0;
@@ -210,7 +210,7 @@ pub(super) fn bootstrap(
     if talos.etcd_data.is_some() {
         return Err(Status::already_exists("etcd data directory is not empty"));
     }
-    let seat = if request.recover_etcd {
+    let membership = if request.recover_etcd {
         let uploaded = talos
             .recovery
             .as_deref()
@@ -228,7 +228,7 @@ pub(super) fn bootstrap(
         state.found(id, cluster, member)
     };
     edit(state, id, |talos| {
-        (talos.etcd_data, talos.recovery) = (Some(seat), None)
+        (talos.etcd_data, talos.recovery) = (Some(membership), None)
     });
     Ok(())
 }
@@ -273,7 +273,7 @@ pub(super) fn leave_etcd(state: &mut State, id: &str) -> Result<(), Status> {
         .1
         .etcd_data
         .as_ref()
-        .map_or(0, |seat| seat.member);
+        .map_or(0, |membership| membership.member);
     remove_member(state, id, &RemoveMemberRequest { member_id })?;
     edit(state, id, |talos| {
         (talos.etcd_data, talos.has_left) = (None, true)
@@ -352,7 +352,7 @@ pub(super) fn upgrade(
     let (from, to) = minor(&talos.version)
         .zip(minor(image_tag(&request.image)))
         .ok_or_else(|| refuse("not found"))?;
-    if !state.has_way_out(id) {
+    if !state.has_egress(id) {
         return Err(refuse("the registry cannot be reached"));
     }
     if to > from + WIDEST_UPGRADE {

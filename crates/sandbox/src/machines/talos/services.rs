@@ -6,13 +6,13 @@ use std::net::IpAddr;
 use super::config::{Config, ControlPlane, filter_addresses};
 use super::{Apid, PORT, hostname, volumes};
 use crate::machines::ViolationKind;
-use crate::machines::cluster::{Cluster, Flavor, Member, Seat};
+use crate::machines::cluster::{Cluster, Flavor, Member, Membership};
 use crate::machines::guest::{ApiServer, Guest};
 use crate::machines::kube;
 use crate::machines::kube::{Kubelet, NODES};
 use crate::machines::network::Origin;
 use crate::machines::state::State;
-use crate::machines::text::{Loose, random_uuid};
+use crate::machines::text::{JsonExt, random_uuid};
 use crate::machines::tls::{Clients, Serving};
 
 const KUBELET_MILLISECONDS: u64 = 100;
@@ -111,7 +111,7 @@ fn start_apid(state: &mut State, id: &str) -> Option<()> {
 
 /// Whether the machine works, and can set its clock and pull images.
 pub(super) fn can_run(state: &State, guest: &Guest) -> bool {
-    guest.is_sound() && state.has_way_out(&guest.spec.id)
+    guest.is_healthy() && state.has_egress(&guest.spec.id)
 }
 
 fn pick_addresses(guest: &Guest, subnets: &[String]) -> Vec<IpAddr> {
@@ -153,14 +153,14 @@ fn start_etcd(state: &mut State, id: &str) -> Option<()> {
         .control_plane
         .as_ref()
         .filter(|_| can_run(state, guest))?;
-    let seat = match guest.etcd_data() {
-        Some(seat) => Some(seat).filter(|seat| state.is_member(seat))?,
+    let membership = match guest.etcd_data() {
+        Some(membership) => Some(membership).filter(|membership| state.is_member(membership))?,
         None if guest.talos()?.has_left => return None,
         None => {
-            let accepts = |seat: &&Seat| {
+            let accepts = |membership: &&Membership| {
                 state
                     .clusters
-                    .get(&seat.cluster)
+                    .get(&membership.cluster)
                     .is_some_and(|cluster| shares_secrets(cluster, control_plane))
             };
             let cluster = control_planes(state, id, config)
@@ -172,8 +172,8 @@ fn start_etcd(state: &mut State, id: &str) -> Option<()> {
         }
     };
     let guest = state.guests.get_mut(id)?;
-    guest.running.etcd = Some(seat.clone());
-    guest.talos_mut()?.etcd_data = Some(seat);
+    guest.running.etcd = Some(membership.clone());
+    guest.talos_mut()?.etcd_data = Some(membership);
     Some(())
 }
 
@@ -222,7 +222,7 @@ pub(super) fn stage(guest: &Guest) -> &'static str {
 /// Also restarts an API server whose version or names have changed.
 fn start_api_server(state: &mut State, id: &str) -> Option<()> {
     let (guest, config) = configured(state, id)?;
-    let (control_plane, seat) = config
+    let (control_plane, membership) = config
         .control_plane
         .as_ref()
         .zip(guest.running.etcd.as_ref())?;
@@ -253,7 +253,7 @@ fn start_api_server(state: &mut State, id: &str) -> Option<()> {
     }
 
     let api = ApiServer {
-        cluster: seat.cluster.clone(),
+        cluster: membership.cluster.clone(),
         version: control_plane.version.clone(),
         tls: Serving {
             authority: config.authority.clone(),

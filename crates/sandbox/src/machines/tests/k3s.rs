@@ -1,7 +1,7 @@
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Authority, Backend, Bench, Loose, ViolationKind, guest, machine};
+use super::{Authority, Backend, Bench, JsonExt, ViolationKind, guest, machine};
 use crate::machines::Health;
 
 pub(super) const FOUNDER: &str = "cluster-init: true\ntoken: secret\nagent-token: lesser\n";

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Authority, Bench, Loose, machine};
+use super::{Authority, Bench, JsonExt, machine};
 use crate::machines::text::{decode_base64, sha256};
 use crate::machines::tls::public_key_info;
 

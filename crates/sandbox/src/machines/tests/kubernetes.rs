@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::k3s::{AGENT, FOUNDER};
-use super::{Bench, Loose};
+use super::{Bench, JsonExt};
 
 const CHARTS: &str = "/apis/helm.cattle.io/v1/namespaces/kube-system/helmcharts";
 const PODS: &str = "/api/v1/namespaces/default/pods";

@@ -16,7 +16,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio_rustls::client::TlsStream;
 
-use super::text::Loose;
+use super::text::JsonExt;
 use super::tls::Authority;
 use super::{
     Backend, Image, Interface, Machine, Network, Simulated, Stream, ViolationKind, World,

@@ -1,5 +1,5 @@
 use super::{Backend, Bench, Machine, address, machine};
-use crate::machines::{FirewallRule, Listener, LoadBalancer, WayOut};
+use crate::machines::{Egress, FirewallRule, Listener, LoadBalancer};
 
 const PUBLIC: &str = "198.18.0.1";
 const DOWNLOAD: &str =
@@ -72,7 +72,7 @@ async fn nat_needs_every_step_on_both_machines() {
         bench.add(machine(1)).await;
         bench
             .add(Machine {
-                way_out: WayOut::Through(address(1)),
+                egress: Egress::Through(address(1)),
                 ..machine(2)
             })
             .await;

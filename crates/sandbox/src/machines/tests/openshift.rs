@@ -1,7 +1,7 @@
 use keelwright_model::Cluster;
 use serde_json::json;
 
-use super::{Bench, Loose, Machine, NETWORK, ViolationKind, address, machine};
+use super::{Bench, JsonExt, Machine, NETWORK, ViolationKind, address, machine};
 use crate::machines::{Listener, LoadBalancer, write_installer_files};
 
 const FILE: &str = "

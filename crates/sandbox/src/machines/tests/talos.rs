@@ -4,7 +4,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::json;
 use tonic::{Code, Status};
 
-use super::{Authority, Bench, Image, Loose, Machine, ViolationKind, machine};
+use super::{Authority, Bench, Image, JsonExt, Machine, ViolationKind, machine};
 use crate::machines::text::encode_base64;
 
 /// `graceful: false, reboot: true, system_partitions_to_wipe: [{label: "EPHEMERAL", wipe: true}]`

@@ -47,7 +47,7 @@ pub(in crate::nodes::talos) enum Wipe {
 
 impl Client {
     /// Succeeds if the node serves this client at all. Maintenance mode may keep its version back.
-    pub(super) async fn greet(&self) -> Result<()> {
+    pub(super) async fn probe_api(&self) -> Result<()> {
         let greeting = self.unary(machine!("Version"), (), BRIEF).await;
         self.tolerate(greeting, &[Code::Unimplemented, Code::PermissionDenied])
     }

@@ -71,7 +71,7 @@ pub(in crate::nodes::talos) struct Service {
 }
 
 impl Service {
-    pub(in crate::nodes::talos) fn is_unwell(&self) -> bool {
+    pub(in crate::nodes::talos) fn is_unhealthy(&self) -> bool {
         let fails = self
             .health
             .as_ref()

@@ -44,7 +44,7 @@ impl Contact {
         connectors: &Connectors,
         node: &Machine,
     ) -> Result<Self> {
-        let (first, later) = cx.whereabouts(node);
+        let (first, later) = cx.candidate_addresses(node);
         let at_first = Self::make_at(cx, connectors, node, first).boxed();
         let Some(later) = later else {
             return at_first.await;
@@ -75,7 +75,7 @@ impl Contact {
         let greeted = async {
             let opened = open(cx, &connectors.anonymous, node, address).await?;
             let client = opened.map_err(|error| Error::unreachable(&node.name, error))?;
-            client.greet().await?;
+            client.probe_api().await?;
             Ok::<_, Error>(client)
         };
         match greeted.await {
@@ -115,7 +115,7 @@ async fn is_foreign(cx: &Context, connectors: &Connectors, node: &Machine) -> Re
     {
         return Ok(false);
     }
-    let again = open(cx, &connectors.mutual, node, cx.whereabouts(node).0).await?;
+    let again = open(cx, &connectors.mutual, node, cx.candidate_addresses(node).0).await?;
     // A wrong date says nothing of the issuer. One with the same name and another key fails by its signature.
     Ok(matches!(
         again.as_ref().err().and_then(tls_cause),

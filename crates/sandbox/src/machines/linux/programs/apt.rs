@@ -63,8 +63,8 @@ pub(in crate::machines) fn install_packages(
         .try_for_each(|package| install(process, package))
 }
 
-fn require_way_out(process: &Process<'_>) -> Exit {
-    let reachable = process.state.has_way_out(process.id);
+fn require_egress(process: &Process<'_>) -> Exit {
+    let reachable = process.state.has_egress(process.id);
     if reachable {
         Ok(())
     } else {
@@ -75,7 +75,7 @@ fn require_way_out(process: &Process<'_>) -> Exit {
 }
 
 fn update(process: &mut Process<'_>) -> Exit {
-    require_way_out(process)?;
+    require_egress(process)?;
     if process
         .linux()?
         .files
@@ -127,7 +127,7 @@ fn upgrade(process: &mut Process<'_>, is_simulated: bool) -> Exit {
     for package in packages {
         process.print_line(format!("Inst {package} [1] (2 simulated)"));
         if !is_simulated {
-            require_way_out(process)?;
+            require_egress(process)?;
             let files = &mut process.linux_mut()?.files;
             files.remove(&format!("{KNOWN}/{package}"));
             files.remove(&format!("{OFFERED}/{package}"));
@@ -140,7 +140,7 @@ fn upgrade(process: &mut Process<'_>, is_simulated: bool) -> Exit {
 }
 
 fn install(process: &mut Process<'_>, package: &str) -> Exit {
-    require_way_out(process)?;
+    require_egress(process)?;
     let (name, wanted) = package.split_once('=').unwrap_or((package, ""));
     let indexes = process.linux()?.apt_indexes.as_ref();
     let indexes = indexes.ok_or_else(|| failure(format!("Unable to locate package {name}")))?;

@@ -109,7 +109,7 @@ fn deliver(process: &mut Process<'_>, output: Option<&str>, body: Vec<u8>) -> Ex
 fn download(process: &Process<'_>, url: &str) -> Exit<String> {
     let decoded = percent_encoding::percent_decode_str(url).decode_utf8_lossy();
     let parts: Vec<&str> = decoded.split('/').skip(2).collect();
-    if !process.state.has_way_out(process.id) {
+    if !process.state.has_egress(process.id) {
         let host = parts.first().unwrap_or(&url);
         return Err(Failure::with_status(
             CANNOT_RESOLVE,

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::machines::WayOut;
+use crate::machines::Egress;
 use crate::machines::linux::{Arguments, Exit, Failure, Process};
 
 /// The machine's links by name, each with its addresses.
@@ -50,7 +50,7 @@ pub(super) fn ip(process: &mut Process<'_>, words: &[String]) -> Exit {
         }
         ["route", "show", "default"] => {
             if process.linux()?.kernel.default_route
-                || process.guest()?.spec.way_out == WayOut::Direct
+                || process.guest()?.spec.egress == Egress::Direct
             {
                 let link = links(process)?.into_iter().next().unwrap_or_default().0;
                 process.print_line(format!("default via 172.31.1.1 dev {link}"));

@@ -223,7 +223,7 @@ impl Shell<'_, '_> {
         let written = redirects
             .iter()
             .rev()
-            .try_for_each(|redirect| self.divert(redirect));
+            .try_for_each(|redirect| self.apply_redirect(redirect));
         self.process.stdout = [outer.0, take(&mut self.process.stdout)].concat();
         self.process.stderr.insert_str(0, &outer.1);
         match programs::report(self.process, "sh", written) {
@@ -232,7 +232,7 @@ impl Shell<'_, '_> {
         }
     }
 
-    fn divert(&mut self, redirect: &Redirect) -> Exit {
+    fn apply_redirect(&mut self, redirect: &Redirect) -> Exit {
         match redirect {
             Redirect::Input(_) => {}
             Redirect::ErrorsToOutput => self

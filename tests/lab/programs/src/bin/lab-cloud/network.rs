@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 
-use keelwright_sandbox::machines::{Machine, WayOut, World};
+use keelwright_sandbox::machines::{Egress, Machine, World};
 
 use crate::run;
 
@@ -185,7 +185,7 @@ async fn route_to_nat(world: &World) -> io::Result<()> {
         world
             .machines
             .iter()
-            .any(|server| server.way_out == WayOut::Through(*address))
+            .any(|server| server.egress == Egress::Through(*address))
     };
     let nat = world
         .machines

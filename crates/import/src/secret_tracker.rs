@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelwright_model::KeyPath;
 
 #[derive(Clone, Default)]
-pub(crate) struct Secrecy {
+pub(crate) struct SecretTracker {
     settings: BTreeSet<KeyPath>,
     /// The secret settings that have gone into the file being made.
     pub(crate) used: BTreeSet<KeyPath>,
@@ -14,7 +14,7 @@ pub(crate) struct Secrecy {
     values: BTreeMap<String, String>,
 }
 
-impl Secrecy {
+impl SecretTracker {
     pub(crate) fn mark(&mut self, setting: &KeyPath) {
         self.settings.insert(setting.clone());
     }

@@ -2,7 +2,7 @@
 
 use keelwright_model::{Action, Stage};
 
-use super::draft::{Draft, disturbs};
+use super::draft::{Draft, disrupts};
 use crate::{
     Change, Gate, Node, NodeState, Observed, Operation, Origin, Readiness, Reason, Refusal,
 };
@@ -13,7 +13,7 @@ impl Draft<'_> {
     /// The last stage: what has left the file leaves the cluster, and then the cloud.
     pub(super) fn cleanup(&mut self) -> Result<(), Refusal> {
         let mut leaving = self.select(|node| {
-            !node.is_wanted() && !is_left_alone(node) && node.origin != Origin::Autoscaled
+            !node.is_wanted() && !is_unmanaged(node) && node.origin != Origin::Autoscaled
         });
         leaving.sort_by_key(Node::is_control_plane);
         if !self.voters().any(Node::is_wanted)
@@ -32,17 +32,17 @@ impl Draft<'_> {
         for node in &leaving {
             self.remove(node);
         }
-        // The old way in, such as a bastion, goes here, when no node needs it any more.
+        // The old access path, such as a bastion, goes here, when no node needs it any more.
         let nodes = &self.world.nodes;
         let is_node = |name: &String| nodes.iter().any(|node| node.name == *name);
-        self.cloud(|it| !(disturbs(it) && it.machine.as_ref().is_some_and(is_node)));
+        self.cloud(|it| !(disrupts(it) && it.machine.as_ref().is_some_and(is_node)));
         Ok(())
     }
 
     /// Removes a node that has left the file, and what the cloud has of it.
     pub(super) fn remove(&mut self, node: &Node) {
         let (field, remark) = LEFT_THE_FILE;
-        self.take_out(node, Reason::remark(field, remark));
+        self.remove_from_cluster(node, Reason::remark(field, remark));
         self.cloud(|change: &Change| {
             change.action == Action::Delete && change.machine.as_ref() == Some(&node.name)
         });
@@ -60,7 +60,7 @@ impl Draft<'_> {
         self.amend(first, |it| it.reasons.push(Reason::remark(field, remark)));
     }
 
-    pub(super) fn take_out(&mut self, node: &Node, reason: Reason) {
+    pub(super) fn remove_from_cluster(&mut self, node: &Node, reason: Reason) {
         let first = self.steps.len();
         if has_pods(node) {
             self.drain(node);
@@ -168,7 +168,7 @@ fn has_pods(node: &Node) -> bool {
 }
 
 /// A live worker that someone else has joined does not carry the cluster's mark.
-pub(super) fn is_left_alone(node: &Node) -> bool {
+pub(super) fn is_unmanaged(node: &Node) -> bool {
     let is_silent =
         (node.registration.present()).is_some_and(|it| it.readiness == Readiness::Silent);
     node.origin == Origin::Foreign && node.member.present().is_none() && !is_silent

@@ -1,11 +1,11 @@
-//! Rebooting, patching and renewing: a roll in which the chore is each machine's only difference.
+//! Rebooting, patching and renewing: a roll in which the maintenance is each machine's only difference.
 
 use super::draft::{Draft, assume_healthy};
 use super::roll::Reach;
 use crate::{Cause, Drift, Effect, Goal, Node, Observed, Operation, Reason, Refusal, Stage};
 
 impl Draft<'_> {
-    pub(super) fn do_chore(&mut self) -> Result<(), Refusal> {
+    pub(super) fn plan_maintenance(&mut self) -> Result<(), Refusal> {
         let (world, goal) = (self.world, &self.intent.goal);
         let is_due = |name: &String| !world.attended.contains(name);
         self.await_reboots();
@@ -52,17 +52,17 @@ impl Draft<'_> {
             }
         }
         for node in &due {
-            let chore = self.chore(node.drift());
+            let maintenance = self.maintenance(node.drift());
             self.expect(&node.name, |node| {
                 if let Observed::Present(state) = &mut node.machine {
-                    state.drift = chore;
+                    state.drift = maintenance;
                 }
             });
         }
 
         self.stage = Stage::Network;
         if let Some((name, drift)) = bastion {
-            self.reconfigure(name, &self.chore(drift));
+            self.reconfigure(name, &self.maintenance(drift));
         }
         self.stage = Stage::ControlPlane;
         if !world.api_serves && *goal == Goal::Renew {
@@ -104,7 +104,7 @@ impl Draft<'_> {
     }
 
     /// What is to be done to a machine that has these differences.
-    fn chore(&self, found: &[Drift]) -> Vec<Drift> {
+    fn maintenance(&self, found: &[Drift]) -> Vec<Drift> {
         let (field, effect, cause) = match self.intent.goal {
             Goal::Patch(_) if self.world.refreshed => {
                 return found
@@ -133,7 +133,7 @@ fn stage_of(node: &Node) -> Stage {
 
 /// Unlike a reconfiguration, these carry out none of the file's edits.
 pub(super) fn operation(goal: &Goal, drift: &[Drift]) -> Option<Operation> {
-    goal.chore()?;
+    goal.maintenance()?;
     Some(match drift.first()?.cause {
         Cause::Updates => Operation::Patch,
         Cause::Certificates => Operation::Renew,

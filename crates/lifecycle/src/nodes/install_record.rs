@@ -13,7 +13,7 @@ use crate::wait::minutes;
 
 /// A ConfigMap of this name in `kube-system`, with JSON under each key.
 #[derive(Clone, Copy)]
-pub(super) struct Ledger(pub(super) &'static str);
+pub(super) struct InstallRecord(pub(super) &'static str);
 
 #[derive(Default, Deserialize)]
 struct ConfigMap {
@@ -21,7 +21,7 @@ struct ConfigMap {
     data: BTreeMap<String, String>,
 }
 
-impl Ledger {
+impl InstallRecord {
     fn path(self) -> String {
         format!("/api/v1/namespaces/kube-system/configmaps/{}", self.0)
     }

@@ -12,7 +12,7 @@ use crate::{Backup, Event, Result};
 
 impl Executor<'_> {
     /// Notes the machine as done, so that a rerun passes it over.
-    pub(super) async fn chore(self, operation: &Operation, machine: &Machine) -> Result<()> {
+    pub(super) async fn maintenance(self, operation: &Operation, machine: &Machine) -> Result<()> {
         let cx = self.cx;
         let attempt = || async {
             match operation {
@@ -24,8 +24,8 @@ impl Executor<'_> {
         };
         self.persist(&machine.name, "answer", BOOT, attempt).await?;
         cx.update_lock(|lock| {
-            if let Some(chore) = &mut lock.chore {
-                chore.done.insert(machine.name.clone());
+            if let Some(maintenance) = &mut lock.maintenance {
+                maintenance.done.insert(machine.name.clone());
             }
         })
     }
@@ -51,7 +51,7 @@ impl Executor<'_> {
             backup.write(&cx.project, &path)?;
         }
         cx.snapshot.get_or_init(|| path.clone());
-        cx.tell(Event::Saved(path));
+        cx.emit(Event::Saved(path));
         Ok(())
     }
 }

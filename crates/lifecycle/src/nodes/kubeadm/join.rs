@@ -75,7 +75,7 @@ impl Target<'_> {
             };
             // If this fails too, the token lapses by itself.
             self.delete_token(&via).await.ok();
-            if self.node.is_control_plane() || joins >= MOST_JOINS || !met_a_restart(&error) {
+            if self.node.is_control_plane() || joins >= MOST_JOINS || !hit_api_restart(&error) {
                 return Err(error);
             }
             via = Api::find(self.cx, None).await?.server().clone();
@@ -163,7 +163,7 @@ impl Target<'_> {
 
     /// Records the settings that kubeadm ran with, which an interrupted run may since have outdated.
     pub(super) async fn finish(&self) -> Result<()> {
-        self.sync_lasting_files().await?;
+        self.sync_permanent_files().await?;
         self.host.run(&["rm", "-f", JOIN_CONFIG]).await?;
         crate::nodes::credentials::note_entered(self.cx, self.machine, &self.host).await?;
         let settings = self.host.run(&["cat", SETTINGS]).await?;
@@ -172,7 +172,7 @@ impl Target<'_> {
 }
 
 /// A control plane restarts its API server as it joins, and kubeadm gives up if that costs it a request.
-fn met_a_restart(error: &Error) -> bool {
+fn hit_api_restart(error: &Error) -> bool {
     matches!(error, Error::Command { command, stderr, .. }
         if command.starts_with("kubeadm join") && SIGNS_OF_A_RESTART.iter().any(|it| stderr.contains(it)))
 }

@@ -7,7 +7,7 @@ use crate::machines::{Machine, World};
 use crate::table::{self, Revision};
 
 #[derive(Default)]
-pub(crate) struct Picture {
+pub(crate) struct WorldCache {
     pub(crate) world: World,
     /// The account and the key of each of the world's machines, in their order.
     keys: IndexSet<(usize, String)>,
@@ -22,7 +22,7 @@ pub(crate) struct Difference {
     pub(crate) gone: Vec<String>,
 }
 
-impl Picture {
+impl WorldCache {
     /// `None` if all is as it was.
     pub(crate) fn update(&mut self, accounts: &Accounts) -> Option<Difference> {
         let since = std::mem::replace(&mut self.seen, table::present());
@@ -47,7 +47,7 @@ impl Picture {
                 difference.changed.push(machine);
             }
         }
-        let before = std::mem::replace(&mut self.world, accounts.surroundings());
+        let before = std::mem::replace(&mut self.world, accounts.world_without_machines());
         let is_same =
             before == self.world && difference.changed.is_empty() && difference.gone.is_empty();
         self.world.machines = machines;

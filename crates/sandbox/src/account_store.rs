@@ -20,12 +20,12 @@ type Fields = Map<String, Value>;
 /// By account: its plain fields, then its tables' changes.
 type Line = (Fields, Vec<(String, Vec<(String, Fields)>)>);
 
-pub(crate) struct Ledger {
+pub(crate) struct AccountStore {
     file: File,
     stored: Revision,
 }
 
-impl Ledger {
+impl AccountStore {
     pub(crate) fn open(document: &Path, lines: &Path) -> io::Result<(Self, Accounts)> {
         let mut whole = Value::Object(store::load(document)?);
         store::read_lines(lines, |line| fold(&mut whole, line))?;
@@ -93,7 +93,7 @@ mod tests {
         let line = json!([{"proxmox": {"uids_used": 3}}, changes]);
         for _ in 0..2 {
             std::fs::write(&lines, format!("{line}\n[{{\"proxmox\": {{\"uids_")).unwrap();
-            let (_, accounts) = Ledger::open(&document, &lines).unwrap();
+            let (_, accounts) = AccountStore::open(&document, &lines).unwrap();
             let names = Vec::from_iter(accounts.resources().into_iter().map(|it| it.name));
             assert_eq!(names, ["b", "c"]);
             assert_eq!(json!(accounts)["proxmox"]["uids_used"], 3);

@@ -19,7 +19,7 @@ pub(super) enum Holder<'a> {
     Reserved,
 }
 
-pub(super) struct Ledger<'a> {
+pub(super) struct Allocator<'a> {
     pub(super) name: &'a str,
     /// Without its blocks and hosts, which are quicker to find by hash.
     pub(super) network: Network,
@@ -32,7 +32,7 @@ pub(super) struct Ledger<'a> {
     taken: HashMap<Option<&'a str>, Space<Holder<'a>>>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Allocator<'a> {
     pub(super) fn new(name: &'a str, network: Network, hosts: usize) -> Self {
         let reserved = Space::union(network.reserved.iter().copied());
         Self {

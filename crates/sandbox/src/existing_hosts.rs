@@ -153,7 +153,7 @@ fn drive(node: &Node) -> Drive {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Premises {
+pub(crate) struct ExistingHosts {
     seed: u64,
     installed: u32,
     #[serde(default, skip_serializing)]
@@ -187,7 +187,7 @@ fn addresses(machine: &Machine) -> Tag {
     Tag::Addresses(first.map(|it| it.addresses.clone()).unwrap_or_default())
 }
 
-impl Default for Premises {
+impl Default for ExistingHosts {
     fn default() -> Self {
         Self {
             seed: fastrand::u64(..),
@@ -199,7 +199,7 @@ impl Default for Premises {
     }
 }
 
-impl Premises {
+impl ExistingHosts {
     /// The keys open only simulated machines, so the seed need not be strong.
     fn key(&self, purpose: &str) -> PrivateKey {
         Ed25519Keypair::from_seed(&Sha256::digest(format!("{}/{purpose}", self.seed)).into()).into()

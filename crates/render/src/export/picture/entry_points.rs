@@ -1,15 +1,15 @@
 //! The ways into a cluster.
 
-use keelwright_model::{API_PORT, ApiFront, Pool, Setup, WayIn};
+use keelwright_model::{API_PORT, AccessPath, ApiFront, Pool, Setup};
 
 use super::listed;
-use super::scene::{Door, Kind};
+use super::scene::{EntryPoint, Kind};
 use crate::{Endpoints, Inputs};
 
 /// A list on a card is cut off after this many entries.
 const LONGEST_LIST: usize = 4;
 
-pub(super) fn of(inputs: Inputs<'_>, endpoints: &Endpoints) -> Vec<Door> {
+pub(super) fn of(inputs: Inputs<'_>, endpoints: &Endpoints) -> Vec<EntryPoint> {
     [
         to_nodes(inputs),
         Some(to_api(inputs, endpoints)),
@@ -20,17 +20,17 @@ pub(super) fn of(inputs: Inputs<'_>, endpoints: &Endpoints) -> Vec<Door> {
     .collect()
 }
 
-fn to_nodes(inputs: Inputs<'_>) -> Option<Door> {
+fn to_nodes(inputs: Inputs<'_>) -> Option<EntryPoint> {
     let cluster = inputs.cluster;
-    let (kind, way) = match cluster.way_in() {
-        WayIn::Dedicated(_) => (Kind::Bastion, format!("through {}", cluster.bastion_name())),
-        WayIn::Existing(_) => (Kind::Bastion, "through an existing bastion".to_owned()),
-        WayIn::ControlPlane => (Kind::ControlPlane, "through a control plane".to_owned()),
-        WayIn::Public if cluster.nodes().iter().any(|node| node.public_ip) => {
+    let (kind, way) = match cluster.access_path() {
+        AccessPath::Dedicated(_) => (Kind::Bastion, format!("through {}", cluster.bastion_name())),
+        AccessPath::Existing(_) => (Kind::Bastion, "through an existing bastion".to_owned()),
+        AccessPath::ControlPlane => (Kind::ControlPlane, "through a control plane".to_owned()),
+        AccessPath::Public if cluster.nodes().iter().any(|node| node.public_ip) => {
             (Kind::Worker, "at their public addresses".to_owned())
         }
         // OpenShift without a bastion is only ever spoken to through its API.
-        WayIn::Public => return None,
+        AccessPath::Public => return None,
         _ => (Kind::Worker, "at their private addresses".to_owned()),
     };
     let title = match cluster.conventions().setup {
@@ -42,14 +42,14 @@ fn to_nodes(inputs: Inputs<'_>) -> Option<Door> {
         .allow
         .iter()
         .map(|range| format!("from {range}"));
-    Some(Door {
+    Some(EntryPoint {
         kind,
         title: title.to_owned(),
         lines: std::iter::once(way).chain(shortened(allowed)).collect(),
     })
 }
 
-fn to_api(inputs: Inputs<'_>, endpoints: &Endpoints) -> Door {
+fn to_api(inputs: Inputs<'_>, endpoints: &Endpoints) -> EntryPoint {
     let cluster = inputs.cluster;
     let (kind, way) = match cluster.api_front() {
         ApiFront::Vip => (Kind::Balancer, "at a virtual IP"),
@@ -60,16 +60,16 @@ fn to_api(inputs: Inputs<'_>, endpoints: &Endpoints) -> Door {
         _ => (Kind::ControlPlane, "at a control plane"),
     };
     let address = (!endpoints.operator_is_provisional).then(|| endpoints.operator.clone());
-    Door {
+    EntryPoint {
         kind,
         title: format!("Kubernetes API, port {API_PORT}"),
         lines: std::iter::once(way.to_owned()).chain(address).collect(),
     }
 }
 
-fn to_services(inputs: Inputs<'_>) -> Option<Door> {
+fn to_services(inputs: Inputs<'_>) -> Option<EntryPoint> {
     let lines = shortened(inputs.cluster.pools().iter().flat_map(open_ports));
-    (!lines.is_empty()).then(|| Door {
+    (!lines.is_empty()).then(|| EntryPoint {
         kind: Kind::Balancer,
         title: "Public services".to_owned(),
         lines,

@@ -18,20 +18,20 @@ use crate::machines::Image;
 const APPLIANCE: &str = "192.168.255.4";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Estate {
+pub(crate) struct BorrowedResources {
     /// Ids and documents, each after those that it refers to.
     resources: Vec<(String, Value)>,
     images: BTreeMap<String, Image>,
 }
 
-impl Estate {
+impl BorrowedResources {
     pub(crate) fn of(cluster: &Cluster, azure: &Azure) -> Self {
         let images = cluster
             .nodes()
             .iter()
             .chain(cluster.templates())
             .filter_map(|node| node.machine.image.as_ref());
-        let mut estate = Self {
+        let mut borrowed = Self {
             images: images
                 .map(|name| {
                     (
@@ -43,10 +43,10 @@ impl Estate {
             ..Self::default()
         };
         if let Some(group) = &azure.existing_resource_group {
-            estate.add_group(azure, group);
+            borrowed.add_group(azure, group);
         }
         if let Some(zone) = &cluster.dns().public_zone {
-            estate.add(
+            borrowed.add(
                 azure,
                 &zone.resource_group,
                 &format!("dnsZones/{}", zone.name),
@@ -56,7 +56,7 @@ impl Estate {
         if let Some(zone) = &cluster.dns().private_zone
             && let Some(group) = &zone.resource_group
         {
-            estate.add(
+            borrowed.add(
                 azure,
                 group,
                 &format!("privateDnsZones/{}", zone.name),
@@ -64,7 +64,7 @@ impl Estate {
             );
         }
         for network in &azure.existing_networks {
-            estate.add_network(cluster, azure, network);
+            borrowed.add_network(cluster, azure, network);
         }
         let bastion = cluster.dedicated_bastion();
         let nodes = cluster
@@ -76,16 +76,16 @@ impl Estate {
             nodes.chain(bastion.iter().map(|it| (it, cluster.bastion_location())))
         {
             if let Some(id) = &machine.disk_encryption_set {
-                estate.add_group(azure, id.split('/').nth(4).unwrap_or_default());
+                borrowed.add_group(azure, id.split('/').nth(4).unwrap_or_default());
                 let properties =
                     json!({"encryptionType": "EncryptionAtRestWithPlatformAndCustomerKeys"});
-                estate.resources.push((
+                borrowed.resources.push((
                     id.clone(),
                     json!({"location": location, "properties": properties}),
                 ));
             }
         }
-        estate
+        borrowed
     }
 
     fn add_group(&mut self, azure: &Azure, name: &str) -> String {
@@ -189,9 +189,9 @@ fn grown(known: &Value, wanted: &Value) -> Option<Value> {
 
 impl Tenant {
     /// What Azure itself would refuse stays absent, as the client will find.
-    pub(super) fn add_estate(&mut self, call: &Call<'_, '_>, estate: Estate) {
-        self.images.extend(estate.images);
-        for (id, wanted) in estate
+    pub(super) fn add_borrowed(&mut self, call: &Call<'_, '_>, borrowed: BorrowedResources) {
+        self.images.extend(borrowed.images);
+        for (id, wanted) in borrowed
             .resources
             .into_iter()
             .filter_map(|(id, wanted)| Some((Id::parse(&id)?, wanted)))
