@@ -3,7 +3,7 @@ name: rack
 provider:
   existing:
     ssh: {user: admin, port: 2222, identityFile: keys/rack, knownHostsFile: keys/hosts}
-distribution: {kubeadm: {version: v1.34.3}}
+distribution: {kubeadm: {version: v1.34.3, controlPlaneEndpoint: "api.example.com:6443"}}
 api: {vip: 192.168.1.10}
 pools:
   - name: control

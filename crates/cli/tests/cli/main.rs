@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod addons;
+mod adopt;
 mod commands;
 mod environments;
 mod full_disk;

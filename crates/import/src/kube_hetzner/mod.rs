@@ -70,9 +70,8 @@ const REASONS: &[(&[&str], &str)] = &[
     ),
 ];
 
-const MOVING: &str = "kube-hetzner's nodes run MicroOS or Leap Micro, which Keelwright does not manage; the new ones run Ubuntu. \
-    To move over, `apply`, deploy your workloads and copy their volumes' data, point your DNS at the new cluster, \
-    and only then run `terraform destroy`";
+const MOVING: &str = "kube-hetzner's nodes run MicroOS or Leap Micro, which Keelwright can drain but not upgrade; new ones run Ubuntu. \
+    To move over, run `keelwright adopt`, and then replace the nodes one by one";
 
 pub(crate) fn convert(root: &Setting<'_>, options: &Options) -> Draft {
     explain(root, REASONS);

@@ -47,7 +47,7 @@ fn pools_are_carried_and_the_rest_is_listed() {
         "hcloud_token cluster_ipv4_cidr service_ipv4_cidr restrict_outbound_traffic dns_servers[1] source \
          agent_nodepools[0] agent_nodepools[1].swap_size agent_nodepools[2].longhorn_volume_size"
     );
-    assert!(warns(&result, "MicroOS") && warns(&result, "terraform destroy"));
+    assert!(warns(&result, "MicroOS") && warns(&result, "keelwright adopt"));
 }
 
 #[test]

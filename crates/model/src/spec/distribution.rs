@@ -183,10 +183,10 @@ section! {
         /// Default: `https://pkgs.k8s.io/core:/stable:`.
         pub package_repository: Option<String>,
         /// The `HOST:PORT` at which nodes find the API, if you provide it yourself. Default: Keelwright's own.
-pub control_plane_endpoint: Option<String>,
-/// Whether Secrets are encrypted in etcd. Default: true. It cannot be turned off again.
-pub encrypt_secrets: Option<bool>,
-/// Extra arguments of the API server.
+        pub control_plane_endpoint: Option<String>,
+        /// Whether Secrets are encrypted in etcd. Default: true. It cannot be turned off again.
+        pub encrypt_secrets: Option<bool>,
+        /// Extra arguments of the API server.
         pub api_server_args: BTreeMap<String, String>,
         /// Extra arguments of the controller manager.
         pub controller_manager_args: BTreeMap<String, String>,
