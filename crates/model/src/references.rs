@@ -153,6 +153,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_key_is_suspected_by_its_name_or_its_looks() {
+        for text in [
+            "NB_SETUP_KEY=1",
+            "client-key-data: x",
+            "encryptionKey",
+            "erlangCookie",
+            "ca: 3f9a0c1b7d2e4f5a6b8c9d0e",
+        ] {
+            assert!(may_hold_key(text), "{text}");
+        }
+        for text in [
+            "key: dedicated",
+            "topologyKey: zone",
+            "kubernetesClusterAutoscalerEnabled",
+            "ipv4NativeRoutingCIDR",
+        ] {
+            assert!(!may_hold_key(text), "{text}");
+        }
+    }
+
+    #[test]
     fn only_our_own_syntax_is_a_reference() {
         assert_eq!(
             pieces("a${secrets.b}c"),

@@ -7,7 +7,7 @@ use crate::output::{BOLD, line};
 
 pub(crate) fn found(adoption: &Adoption) -> String {
     let made = adoption.plan.changes.iter();
-    let made = made.filter(|it| it.action == Action::Create);
+    let made = made.filter(|it| it.action == Action::Create && it.kind != "mark");
     paragraphs(&[
         &section("Found", adoption.found.iter().map(|it| line(2, it))),
         &section("Stays as it is", adoption.differences.iter().map(with_edit)),
@@ -38,7 +38,7 @@ pub(crate) fn done(adoption: &Adoption, cluster: &str) -> String {
 }
 
 fn with_edit(difference: &Difference) -> String {
-    line(2, &difference.what) + &line(6, format_args!("to change it: {}", difference.edit))
+    line(2, &difference.what) + &line(4, format_args!("fix:  {}", difference.edit))
 }
 
 fn section(heading: &str, lines: impl Iterator<Item = String>) -> String {

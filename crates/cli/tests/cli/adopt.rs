@@ -8,11 +8,8 @@ use super::*;
 fn a_cluster_is_imported_adopted_and_given_back() {
     let folder = Folder::empty();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let sandbox = Sandbox::open(
-            &folder.path(".keelwright/cluster/cloud"),
-            Options::default(),
-        );
-        let sandbox = sandbox.await.unwrap();
+        let cloud = folder.path(".keelwright/cluster/cloud");
+        let sandbox = Sandbox::open(&cloud, Options::default()).await.unwrap();
         Box::pin(keelwright_tests::foreign::kube_hetzner(
             &sandbox,
             &folder.path("old"),

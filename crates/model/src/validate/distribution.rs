@@ -202,6 +202,11 @@ fn kubeadm(kubeadm: &Kubeadm, path: &KeyPath, found: &mut Findings) {
         &kubeadm.package_repository,
         &text::URL_PREFIX,
     );
+    found.optional_text(
+        path.key("controlPlaneEndpoint"),
+        &kubeadm.control_plane_endpoint,
+        &text::HOST_AND_PORT,
+    );
     for (key, given) in [
         ("apiServerArgs", &kubeadm.api_server_args),
         ("controllerManagerArgs", &kubeadm.controller_manager_args),

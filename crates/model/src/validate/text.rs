@@ -141,6 +141,17 @@ pub(super) const DOMAIN: Rule = Rule {
     allows: |text| is_domain(text) && is_lower_case(text),
 };
 
+pub(super) const HOST_AND_PORT: Rule = Rule {
+    what: "a host and a port",
+    fix: "write it like `api.example.com:6443`",
+    allows: |text| {
+        let is_named = |(host, port): (&str, &str)| {
+            is_domain(host) && is_host(host) && port.parse::<u16>().is_ok()
+        };
+        text.parse::<std::net::SocketAddr>().is_ok() || text.split_once(':').is_some_and(is_named)
+    },
+};
+
 pub(super) const HOST: Rule = Rule {
     what: "a host name or address",
     fix: "write it with no scheme or port, like `api.example.com`",

@@ -102,7 +102,7 @@ pub(super) fn before(
                 .iter()
                 .any(|it| it.kind == kind::VOLUME && it.name == volume.name)
         {
-            monthly += volume.size as f64 * pricing.gigabyte()?;
+            monthly += volume.size * pricing.gigabyte()?;
         }
     }
     Some(monthly)

@@ -186,3 +186,38 @@ fn only_in(theirs: &Value, ours: &Value) -> Option<Value> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_stock_or_factory_installer_of_the_same_kind_gives_way_to_ours() {
+        let from = |image: &str| {
+            MachineConfig::from_yaml(&format!("machine: {{install: {{image: '{image}'}}}}"))
+                .unwrap()
+        };
+        let (ours, id) = (
+            from("ghcr.io/siderolabs/installer:v1.13.5"),
+            "ab".repeat(32),
+        );
+        for (image, is_foreign) in [
+            ("ghcr.io/siderolabs/installer:v1.12.0".to_owned(), false),
+            (
+                format!("factory.talos.dev/metal-installer/{id}:v1.13.5"),
+                false,
+            ),
+            (
+                format!("factory.talos.dev/metal-installer-secureboot/{id}:v1.13.5"),
+                true,
+            ),
+            (format!("registry.example.com/own@sha256:{id}"), true),
+        ] {
+            assert_eq!(
+                ours.foreign_installer(&from(&image)).is_some(),
+                is_foreign,
+                "{image}"
+            );
+        }
+    }
+}

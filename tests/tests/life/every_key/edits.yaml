@@ -184,8 +184,8 @@ untried:
   dedicated.machine.storage: *for-proxmox
   dedicated.machine.template: *for-proxmox
   platform: is for Talos on existing machines
-  controlPlaneEndpoint: needs an endpoint that someone else provides, as in adopt.rs
-  encryptSecrets: can only be left off, as in adopt.rs
+  controlPlaneEndpoint: needs an endpoint that someone else provides, as in adopt/
+  encryptSecrets: can only be left off, as in adopt/
   routerType: needs over 100 servers
   pools[].provider: &mixed needs a machine beside the provider's, as in mixed.rs
   vswitch: *mixed

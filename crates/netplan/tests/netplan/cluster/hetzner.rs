@@ -316,3 +316,28 @@ fn a_pool_that_outgrows_its_subnet_is_told_by_how_much() {
     );
     assert!(problem.fix.contains("new pool"));
 }
+
+#[test]
+fn pods_may_lie_in_what_the_nodes_network_reserves_for_them() {
+    let file = |network: &str| {
+        format!(
+            "{{version: 1, name: k, provider: {{hetzner: {{location: nbg1}}}}, distribution: {{k3s: {{version: v1.37.1+k3s1}}}},
+             access: {{allow: [203.0.113.0/24]}}, network: {{cidr: 10.0.0.0/8, pods: 10.0.0.0/16, {network}}},
+             pools: [{{name: cp, role: controlPlane, count: 1, machine: {{type: cx23}}}}]}}"
+        )
+    };
+    let plan = fresh(&file("reserved: 10.0.0.0/16")).addresses;
+    assert_eq!(text(plan.pods()), "10.0.0.0/16");
+    assert!(!plan.pods()[0].contains(&plan.node("k-cp-01")[0]));
+    for other in [
+        "",
+        "reserved: 10.0.0.0/17",
+        "reserved: 10.0.0.0/15",
+        "reserved: 10.0.0.0/16, services: 10.0.0.0/16",
+    ] {
+        assert!(
+            refusal(&file(other), &empty()).cause.contains("overlaps"),
+            "{other}"
+        );
+    }
+}

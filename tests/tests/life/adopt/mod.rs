@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keelwright_import::{Format, Options};
 use keelwright_lifecycle::{Adoption, Error, Intent, Supervision};
 use keelwright_model::{ProviderKind, STARTER_K3S, STARTER_KUBERNETES, STARTER_TALOS, Source};
-use keelwright_sandbox::{Cut, Faults, Service};
+use keelwright_sandbox::Service;
 use keelwright_tests::foreign::{self, Foreign};
 use keelwright_tests::{Trial, listed};
 use serde_json::{Value, json};
@@ -19,6 +19,9 @@ macro_rules! found {
         (trial, old)
     }};
 }
+
+mod refusals;
+mod undoing;
 
 fn prepare(trial: &mut Trial, old: &Foreign, format: Option<Format>) {
     let mut options = Options::default();
@@ -96,12 +99,13 @@ fn writes(trial: &Trial) -> usize {
 /// Adopts, and checks all that an adoption promises. From then on the owner's own access is gone.
 async fn adopt(trial: &mut Trial, old: &Foreign) -> Adoption {
     let (before, written) = (incarnations(trial, old), writes(trial));
-    let adoption = find(trial).await.unwrap_or_else(|error| panic!("{error}"));
+    let adoption = find(trial).await.map_err(|it| it.to_string()).unwrap();
     assert_eq!(writes(trial), written);
     assert!(!trial.path("cluster.lock").exists());
     Box::pin(adoption.execute())
         .await
-        .unwrap_or_else(|error| panic!("{error}"));
+        .map_err(|it| it.to_string())
+        .unwrap();
     trial.variables.clear();
 
     assert_eq!(trial.plan().await.changes, []);
@@ -357,91 +361,6 @@ async fn a_cluster_of_kube_hetzner_moves_over_node_by_node() {
 }
 
 #[tokio::test]
-async fn what_others_rely_on_outlives_an_undo_and_a_destroy() {
-    let (mut trial, old) = found!(hcloud_k3s_without_bastion, Some(Format::HcloudK3s));
-    let (access, sandbox) = (trial.variables.clone(), trial.sandbox.clone());
-    let call = async |method: &str, path: &str, body: Value| {
-        let reply = sandbox
-            .call(Service::Hetzner, method, &format!("/v1/{path}"), body)
-            .await
-            .unwrap();
-        assert!(reply.status < 300, "{path}: {}", reply.body);
-        reply.body
-    };
-    adopt(&mut trial, &old).await;
-    // As the adoption has advised.
-    let theirs =
-        call("GET", "firewalls?name=k3s-workers", Value::Null).await["firewalls"][0].take();
-    let from = json!({"remove_from": theirs["applied_to"]});
-    call(
-        "POST",
-        &format!("firewalls/{}/actions/remove_from_resources", theirs["id"]),
-        from,
-    )
-    .await;
-    trial.variables = access;
-    trial
-        .session()
-        .await
-        .unwrap()
-        .undo_adoption()
-        .await
-        .unwrap();
-    let worker = call("GET", "servers?name=k3s-worker-01", Value::Null).await["servers"][0].take();
-    assert_ne!(worker["public_net"]["firewalls"], json!([]));
-
-    let (mut trial, old) = found!(hcloud_k3s_without_bastion, Some(Format::HcloudK3s));
-    let sandbox = trial.sandbox.clone();
-    let call = async |method: &str, path: &str, body: Value| {
-        sandbox
-            .call(Service::Hetzner, method, &format!("/v1/{path}"), body)
-            .await
-            .unwrap()
-            .body
-    };
-    let network = call("GET", "networks", Value::Null).await["networks"][0]["id"].take();
-    let subnet = json!({"type": "cloud", "network_zone": "eu-central", "ip_range": "10.0.50.0/24"});
-    call(
-        "POST",
-        &format!("networks/{network}/actions/add_subnet"),
-        subnet,
-    )
-    .await;
-    let order = json!({"name": "database", "image": "ubuntu-24.04", "server_type": "cx23", "location": "nbg1"});
-    let database = call("POST", "servers", order).await["server"]["id"].take();
-    call(
-        "POST",
-        &format!("servers/{database}/actions/attach_to_network"),
-        json!({"network": network, "ip": "10.0.50.2"}),
-    )
-    .await;
-    adopt(&mut trial, &old).await;
-    trial
-        .succeed(Intent::destroy().deleting_volumes(true))
-        .await;
-    let left = call("GET", "servers", Value::Null).await["servers"].take();
-    assert_eq!(
-        (
-            left.as_array().unwrap().len(),
-            &left[0]["private_net"][0]["ip"]
-        ),
-        (1, &json!("10.0.50.2"))
-    );
-}
-
-#[tokio::test]
-async fn a_flag_that_only_a_manifest_has_is_refused() {
-    let (trial, _) = found!(kubeadm, None);
-    let edit = "echo '    - --encryption-provider-config=/etc/enc.yaml' >> /etc/kubernetes/manifests/kube-apiserver.yaml";
-    trial.machines().run("cp2", edit).unwrap();
-    let error = find(&trial).await.err().unwrap().to_string();
-    assert!(
-        error.contains("cp2 has `--encryption-provider-config` only in its manifest"),
-        "{error}"
-    );
-}
-
-#[tokio::test]
 async fn talos_vms_that_terraform_made() {
     let (mut trial, old) = found!(talos_by_terraform, Some(Format::ProxmoxTalos));
     let adoption = adopt(&mut trial, &old).await;
@@ -548,263 +467,4 @@ async fn an_edit_reaches_a_talos_key_that_was_kept_and_so_does_its_undoing() {
     assert_eq!(trial.apply().await.changes.len(), 3);
     trial.file = file;
     assert_eq!(trial.apply().await.changes.len(), 3);
-}
-
-#[tokio::test]
-async fn what_cannot_be_managed_is_refused_before_the_first_write() {
-    let (mut trial, old) = found!(hetzner_k3s_without_load_balancer, Some(Format::HetznerK3s));
-    let (file, before, written) = (
-        trial.file.clone(),
-        incarnations(&trial, &old),
-        writes(&trial),
-    );
-    for (pointer, value, reason) in [
-        (
-            "/distribution/k3s/version",
-            json!(STARTER_K3S),
-            "the cluster runs with \"v1.36.2+k3s1\"",
-        ),
-        (
-            "/pools/1/count",
-            json!(3),
-            "has no server for shop-small-03",
-        ),
-        (
-            "/pools/0/count",
-            json!(1),
-            "shop-master2 is a member of etcd",
-        ),
-        (
-            "/pools/1/machine/type",
-            json!("cx43"),
-            "update machine shop-pool-small-worker1",
-        ),
-        (
-            "/distribution/k3s/serverOptions/etcd-snapshot-retention",
-            json!(3),
-            "etcd-snapshot-retention",
-        ),
-        ("/network/pods", json!("10.200.0.0/16"), "10.244.0.0/16"),
-    ] {
-        trial.file = file.clone();
-        *trial.file.pointer_mut(pointer).unwrap() = value;
-        let error = find(&trial)
-            .await
-            .err()
-            .unwrap_or_else(|| panic!("{pointer} was let through"))
-            .to_string();
-        assert!(error.contains(reason), "{error}");
-    }
-    trial.file = file;
-    std::fs::write(trial.path("known_hosts"), "").unwrap();
-    assert!(
-        find(&trial)
-            .await
-            .err()
-            .unwrap()
-            .to_string()
-            .contains("has no host key")
-    );
-
-    assert_eq!(
-        (writes(&trial), incarnations(&trial, &old)),
-        (written, before)
-    );
-    assert!(
-        ["lock", "secrets.yaml", "adopted.yaml"]
-            .iter()
-            .all(|it| !trial.path(&format!("cluster.{it}")).exists())
-    );
-    assert!(
-        trial
-            .machines()
-            .run("shop-master1", "test -e /etc/keelwright")
-            .is_err()
-    );
-}
-
-/// All that the cloud says of the cluster's objects, but for what changes by itself.
-async fn cloud(trial: &Trial) -> Vec<Value> {
-    let mut objects = Vec::new();
-    for kind in [
-        "servers",
-        "networks",
-        "firewalls",
-        "load_balancers",
-        "ssh_keys",
-        "volumes",
-        "placement_groups",
-        "primary_ips",
-    ] {
-        let reply = trial
-            .sandbox
-            .call(Service::Hetzner, "GET", &format!("/v1/{kind}"), Value::Null)
-            .await
-            .unwrap();
-        let fields = [
-            "id",
-            "name",
-            "labels",
-            "subnets",
-            "routes",
-            "rules",
-            "applied_to",
-            "auto_delete",
-        ];
-        objects.extend(reply.body[kind].as_array().unwrap().iter().map(|it| {
-            json!([
-                fields.map(|key| &it[key]),
-                it["targets"].as_array().map(Vec::len)
-            ])
-        }));
-    }
-    objects
-}
-
-#[tokio::test]
-async fn an_adoption_can_be_undone_until_a_node_is_ours() {
-    let (mut trial, old) = found!(hcloud_k3s_without_bastion, Some(Format::HcloudK3s));
-    let (access, objects, before) = (
-        trial.variables.clone(),
-        cloud(&trial).await,
-        incarnations(&trial, &old),
-    );
-    let look = |trial: &Trial| {
-        trial
-            .machines()
-            .run(
-                "k3s-worker-01",
-                "cat /home/kube/.ssh/authorized_keys; ls /etc",
-            )
-            .unwrap()
-    };
-    let machine = look(&trial);
-    adopt(&mut trial, &old).await;
-    assert!(
-        find(&trial)
-            .await
-            .err()
-            .unwrap()
-            .to_string()
-            .contains("manages this cluster already")
-    );
-
-    trial.variables = access;
-    trial
-        .session()
-        .await
-        .unwrap()
-        .undo_adoption()
-        .await
-        .unwrap();
-    assert_eq!(
-        (
-            cloud(&trial).await,
-            incarnations(&trial, &old),
-            look(&trial)
-        ),
-        (objects, before, machine)
-    );
-    let node = trial
-        .kubernetes("GET", "/api/v1/nodes/k3s-worker-01", &Value::Null)
-        .unwrap();
-    assert!(
-        !node["metadata"]["annotations"]
-            .to_string()
-            .contains("keelwright")
-    );
-    assert!(
-        ["lock", "secrets.yaml", "adopted.yaml"]
-            .iter()
-            .all(|it| !trial.path(&format!("cluster.{it}")).exists())
-    );
-
-    adopt(&mut trial, &old).await;
-    trial.succeed(Intent::replace("k3s-worker-01")).await;
-    let error = trial
-        .session()
-        .await
-        .unwrap()
-        .undo_adoption()
-        .await
-        .unwrap_err();
-    assert!(
-        error.to_string().contains("has since set up k3s-worker-01"),
-        "{error}"
-    );
-}
-
-#[tokio::test]
-async fn undoing_leaves_a_vm_its_own_notes_and_tags() {
-    let (mut trial, old) = found!(talos_by_terraform, Some(Format::ProxmoxTalos));
-    let config = async |trial: &Trial| {
-        let path = "/api2/json/nodes/pve1/qemu/800/config";
-        let mut config = trial
-            .sandbox
-            .call(Service::Proxmox, "GET", path, Value::Null)
-            .await
-            .unwrap()
-            .body;
-        config["data"]["digest"].take();
-        config
-    };
-    let before = config(&trial).await;
-    adopt(&mut trial, &old).await;
-    assert_ne!(config(&trial).await, before);
-    trial
-        .session()
-        .await
-        .unwrap()
-        .undo_adoption()
-        .await
-        .unwrap();
-    assert_eq!(config(&trial).await, before);
-}
-
-/// Kills an adoption after each of its cloud writes in turn.
-async fn killed(start: &Trial, old: &Foreign) {
-    let (before, mut points) = (incarnations(start, old), 0);
-    for write in 1.. {
-        let trial = start.fork().await;
-        let (adoption, mut faults) = (find(&trial).await.unwrap(), Faults::default());
-        faults.cut = Some(Cut::After(write));
-        trial.sandbox.set_faults(faults).await.unwrap();
-        tokio::select! {
-            biased;
-            () = trial.sandbox.await_cut() => points += 1,
-            ended = Box::pin(adoption.execute()) => { ended.unwrap(); break; }
-        }
-        drop(adoption);
-        trial.sandbox.set_faults(Faults::default()).await.unwrap();
-        assert!(
-            trial
-                .fail(Intent::apply())
-                .await
-                .contains("run `keelwright adopt` again")
-        );
-        let again = find(&trial)
-            .await
-            .unwrap_or_else(|error| panic!("after write {write}: {error}"));
-        Box::pin(again.execute())
-            .await
-            .unwrap_or_else(|error| panic!("after write {write}: {error}"));
-        assert_eq!(trial.plan().await.changes, []);
-        assert_eq!(trial.session().await.unwrap().unlock().await.unwrap(), None);
-        assert_eq!(incarnations(&trial, old), before);
-    }
-    assert!(points >= 6, "only {points} crash points");
-}
-
-#[tokio::test]
-#[ignore = "slow"]
-async fn an_adoption_on_hetzner_is_safe_to_kill() {
-    let (trial, old) = found!(hcloud_k3s, Some(Format::HcloudK3s));
-    Box::pin(killed(&trial, &old)).await;
-}
-
-#[tokio::test]
-#[ignore = "slow"]
-async fn an_adoption_on_proxmox_is_safe_to_kill() {
-    let (trial, old) = found!(talos_by_terraform, Some(Format::ProxmoxTalos));
-    Box::pin(killed(&trial, &old)).await;
 }
