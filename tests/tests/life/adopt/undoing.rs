@@ -4,6 +4,22 @@ use keelwright_sandbox::{Cut, Faults};
 
 use super::*;
 
+async fn undo(trial: &Trial) -> Result<(), Error> {
+    trial.session().await.unwrap().undo_adoption().await
+}
+
+/// A call as the account's other user, which must succeed.
+async fn hetzner(trial: &Trial, method: &str, path: &str, body: Value) -> Value {
+    let path = format!("/v1/{path}");
+    let reply = trial
+        .sandbox
+        .call(Service::Hetzner, method, &path, body)
+        .await
+        .unwrap();
+    assert!(reply.status < 300, "{path}: {}", reply.body);
+    reply.body
+}
+
 /// All that the cloud says of the cluster's objects, but for what changes by itself.
 async fn cloud(trial: &Trial) -> Vec<Value> {
     let mut objects = Vec::new();
@@ -71,13 +87,7 @@ async fn an_adoption_can_be_undone_until_a_node_is_ours() {
     );
 
     trial.variables = access;
-    trial
-        .session()
-        .await
-        .unwrap()
-        .undo_adoption()
-        .await
-        .unwrap();
+    undo(&trial).await.unwrap();
     assert_eq!(
         (
             cloud(&trial).await,
@@ -102,13 +112,7 @@ async fn an_adoption_can_be_undone_until_a_node_is_ours() {
 
     adopt(&mut trial, &old).await;
     trial.succeed(Intent::replace("k3s-worker-01")).await;
-    let error = trial
-        .session()
-        .await
-        .unwrap()
-        .undo_adoption()
-        .await
-        .unwrap_err();
+    let error = undo(&trial).await.unwrap_err();
     assert!(
         error.to_string().contains("has since set up k3s-worker-01"),
         "{error}"
@@ -132,13 +136,7 @@ async fn undoing_leaves_a_vm_its_own_notes_and_tags() {
     let before = config(&trial).await;
     adopt(&mut trial, &old).await;
     assert_ne!(config(&trial).await, before);
-    trial
-        .session()
-        .await
-        .unwrap()
-        .undo_adoption()
-        .await
-        .unwrap();
+    undo(&trial).await.unwrap();
     assert_eq!(config(&trial).await, before);
 }
 
@@ -193,59 +191,46 @@ async fn an_adoption_on_proxmox_is_safe_to_kill() {
 }
 
 #[tokio::test]
-async fn what_others_rely_on_outlives_an_undo_and_a_destroy() {
+async fn undoing_leaves_a_server_its_only_firewall() {
     let (mut trial, old) = found!(hcloud_k3s_without_bastion, Some(Format::HcloudK3s));
-    let (access, sandbox) = (trial.variables.clone(), trial.sandbox.clone());
-    let call = async |method: &str, path: &str, body: Value| {
-        let reply = sandbox
-            .call(Service::Hetzner, method, &format!("/v1/{path}"), body)
-            .await
-            .unwrap();
-        assert!(reply.status < 300, "{path}: {}", reply.body);
-        reply.body
-    };
+    let access = trial.variables.clone();
     adopt(&mut trial, &old).await;
     // As the adoption has advised.
     let theirs =
-        call("GET", "firewalls?name=k3s-workers", Value::Null).await["firewalls"][0].take();
+        hetzner(&trial, "GET", "firewalls?name=k3s-workers", Value::Null).await["firewalls"][0]
+            .take();
     let from = json!({"remove_from": theirs["applied_to"]});
-    call(
+    hetzner(
+        &trial,
         "POST",
         &format!("firewalls/{}/actions/remove_from_resources", theirs["id"]),
         from,
     )
     .await;
     trial.variables = access;
-    trial
-        .session()
-        .await
-        .unwrap()
-        .undo_adoption()
-        .await
-        .unwrap();
-    let worker = call("GET", "servers?name=k3s-worker-01", Value::Null).await["servers"][0].take();
+    undo(&trial).await.unwrap();
+    let worker = hetzner(&trial, "GET", "servers?name=k3s-worker-01", Value::Null).await["servers"]
+        [0]
+    .take();
     assert_ne!(worker["public_net"]["firewalls"], json!([]));
+}
 
+#[tokio::test]
+async fn destroy_leaves_a_network_that_others_use() {
     let (mut trial, old) = found!(hcloud_k3s_without_bastion, Some(Format::HcloudK3s));
-    let sandbox = trial.sandbox.clone();
-    let call = async |method: &str, path: &str, body: Value| {
-        sandbox
-            .call(Service::Hetzner, method, &format!("/v1/{path}"), body)
-            .await
-            .unwrap()
-            .body
-    };
-    let network = call("GET", "networks", Value::Null).await["networks"][0]["id"].take();
+    let network = hetzner(&trial, "GET", "networks", Value::Null).await["networks"][0]["id"].take();
     let subnet = json!({"type": "cloud", "network_zone": "eu-central", "ip_range": "10.0.50.0/24"});
-    call(
+    hetzner(
+        &trial,
         "POST",
         &format!("networks/{network}/actions/add_subnet"),
         subnet,
     )
     .await;
     let order = json!({"name": "database", "image": "ubuntu-24.04", "server_type": "cx23", "location": "nbg1"});
-    let database = call("POST", "servers", order).await["server"]["id"].take();
-    call(
+    let database = hetzner(&trial, "POST", "servers", order).await["server"]["id"].take();
+    hetzner(
+        &trial,
         "POST",
         &format!("servers/{database}/actions/attach_to_network"),
         json!({"network": network, "ip": "10.0.50.2"}),
@@ -255,7 +240,7 @@ async fn what_others_rely_on_outlives_an_undo_and_a_destroy() {
     trial
         .succeed(Intent::destroy().deleting_volumes(true))
         .await;
-    let left = call("GET", "servers", Value::Null).await["servers"].take();
+    let left = hetzner(&trial, "GET", "servers", Value::Null).await["servers"].take();
     assert_eq!(
         (
             left.as_array().unwrap().len(),

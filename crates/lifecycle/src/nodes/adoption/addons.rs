@@ -79,13 +79,7 @@ pub(super) async fn survey(cx: &Context, api: &Kube<'_>, found: &mut Findings) -
             edit,
         );
     }
-    let plans: Value = api
-        .get("/apis/upgrade.cattle.io/v1/plans")
-        .await?
-        .unwrap_or_default();
-    for plan in plans["items"].as_array().into_iter().flatten() {
-        let [namespace, name] =
-            ["namespace", "name"].map(|key| plan["metadata"][key].as_str().unwrap_or_default());
+    for [namespace, name] in names(api, "/apis/upgrade.cattle.io/v1/plans").await? {
         let what =
             format!("the Plan {name} would put every new or upgraded node back on its own version");
         found.conflicts.push(Difference::new(
@@ -94,13 +88,7 @@ pub(super) async fn survey(cx: &Context, api: &Kube<'_>, found: &mut Findings) -
         ));
     }
 
-    let of_k3s: Value = api
-        .get("/apis/helm.cattle.io/v1/helmcharts")
-        .await?
-        .unwrap_or_default();
-    for object in of_k3s["items"].as_array().into_iter().flatten() {
-        let [namespace, name] =
-            ["namespace", "name"].map(|key| object["metadata"][key].as_str().unwrap_or_default());
+    for [namespace, name] in names(api, "/apis/helm.cattle.io/v1/helmcharts").await? {
         if cluster.charts().iter().any(|it| it.name == name) {
             let what = format!(
                 "k3s would put the release {name} back as its HelmChart has it, and deleting that uninstalls it"
@@ -131,6 +119,25 @@ pub(super) async fn survey(cx: &Context, api: &Kube<'_>, found: &mut Findings) -
     }
     *found.setting("addons.charts") = charts.into();
     Ok(())
+}
+
+/// The namespace and name of each object of a kind that the cluster may not know.
+async fn names(api: &Kube<'_>, path: &str) -> Result<Vec<[String; 2]>> {
+    let list: Value = api.get(path).await?.unwrap_or_default();
+    let of = |object: &Value| {
+        ["namespace", "name"].map(|key| {
+            object["metadata"][key]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned()
+        })
+    };
+    Ok(list["items"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(of)
+        .collect())
 }
 
 /// Helm's record of the revision that runs.

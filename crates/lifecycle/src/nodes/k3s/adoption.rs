@@ -256,27 +256,17 @@ impl Adopter for K3s {
         const KEY: &str = "k3s.options";
         let is_of_a_role = |name: &str| ["node-label", "node-taint"].contains(&name);
         // What the file states for fewer nodes would hide a list that more of them share.
-        let file = json!(cluster.spec());
-        let pools = file["pools"].as_array().into_iter().flatten();
-        let nodes = pools
-            .clone()
-            .filter_map(|it| it["nodes"].as_array())
-            .flatten();
+        let pools = &cluster.spec().pools;
         let of_a_node = |name: &str| {
-            nodes
-                .clone()
-                .any(|it| it["k3s"]["options"].get(name).is_some())
+            let mut nodes = pools.iter().flat_map(|it| &it.nodes);
+            nodes.any(|it| it.k3s.options.contains_key(name))
         };
         let of_a_pool = |name: &str| {
-            of_a_node(name)
-                || pools
-                    .clone()
-                    .any(|it| it["k3s"]["options"].get(name).is_some())
+            of_a_node(name) || pools.iter().any(|it| it.k3s.options.contains_key(name))
         };
         let of_a_role = |name: &str| {
-            let stated = ["serverOptions", "agentOptions"]
-                .map(|key| file["distribution"]["k3s"][key].get(name));
-            is_of_a_role(name) || of_a_pool(name) || stated.iter().any(Option::is_some)
+            let stated = [&self.0.server_options, &self.0.agent_options];
+            is_of_a_role(name) || of_a_pool(name) || stated.iter().any(|it| it.contains_key(name))
         };
         let shared = [
             (

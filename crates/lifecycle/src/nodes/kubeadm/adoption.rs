@@ -120,7 +120,7 @@ impl Adopter for Kubeadm {
         let cluster = cx.cluster();
         for node in cluster.nodes() {
             *found.of_node(&node.name, ARGUMENTS) =
-                json!(kubelet_arguments(cx, node, found).await?);
+                json!(kubelet_arguments(cx, node, &self.settings.api_server_args, found).await?);
         }
         let shared = found.shared_by(cluster.nodes().iter(), ARGUMENTS, |name| {
             name != "node-labels"
@@ -295,6 +295,7 @@ const KUBEADMS_OWN: [&str; 21] = [
 async fn kubelet_arguments(
     cx: &Context,
     node: &Node,
+    api_server_args: &BTreeMap<String, String>,
     found: &mut Findings,
 ) -> Result<BTreeMap<String, String>> {
     let (machine, name) = (cx.machine(&node.name)?, &node.name);
@@ -305,12 +306,7 @@ async fn kubelet_arguments(
             .answer(&["cat", "/etc/kubernetes/manifests/kube-apiserver.yaml"])
             .await?
             .unwrap_or_default();
-        let file = json!(cx.cluster().spec());
-        let is_stated = |flag: &str| {
-            file["distribution"]["kubeadm"]["apiServerArgs"]
-                .get(flag)
-                .is_some()
-        };
+        let is_stated = |flag: &str| api_server_args.contains_key(flag);
         let flags = manifest
             .split("--")
             .filter_map(|it| Some(it.split_once('=')?.0));
