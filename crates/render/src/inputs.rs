@@ -8,6 +8,59 @@ use crate::{Error, Result, SecretValues, check, check_planned};
 
 static NO_VALUES: SecretValues = SecretValues::new();
 
+/// A cluster and its files that have been through the checks, which look at every node. It is for a
+/// caller that renders again each time that the lock learns what a cloud assigned.
+#[derive(Clone, Debug)]
+pub struct Checked {
+    cluster: Cluster,
+    attachments: Attachments,
+    has_passed: bool,
+}
+
+impl Checked {
+    /// Runs [`check`] and [`check_planned`], and returns what they find.
+    pub fn new(cluster: Cluster, lock: &Lock, attachments: Attachments) -> (Self, Vec<Problem>) {
+        let problems = problems(&cluster, lock, &attachments);
+        let has_passed = !problems.iter().any(Problem::is_error);
+        (
+            Self {
+                cluster,
+                attachments,
+                has_passed,
+            },
+            problems,
+        )
+    }
+
+    /// The cluster.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// The files that it names.
+    pub fn attachments(&self) -> &Attachments {
+        &self.attachments
+    }
+
+    /// As [`Inputs::new`], without checking again.
+    pub fn inputs<'a>(&'a self, lock: &'a Lock, secrets: &'a Secrets) -> Inputs<'a> {
+        Inputs {
+            cluster: &self.cluster,
+            lock,
+            attachments: &self.attachments,
+            secrets,
+            secret_values: &NO_VALUES,
+            has_passed: self.has_passed,
+        }
+    }
+}
+
+fn problems(cluster: &Cluster, lock: &Lock, attachments: &Attachments) -> Vec<Problem> {
+    let mut problems = check(cluster, attachments);
+    problems.extend(check_planned(cluster, lock, attachments));
+    problems
+}
+
 /// Everything that files are made from.
 #[derive(Clone, Copy, Debug)]
 pub struct Inputs<'a> {
@@ -31,28 +84,15 @@ impl<'a> Inputs<'a> {
         secrets: &'a Secrets,
         attachments: &'a Attachments,
     ) -> Self {
-        let inputs = Self::assume_checked(cluster, lock, secrets, attachments);
-        Self {
-            has_passed: inputs.refusal().is_none(),
-            ..inputs
-        }
-    }
-
-    /// The same without the checks, which look at the whole cluster: for a caller that has seen both
-    /// pass, and then renders again each time that the lock learns what a cloud assigned.
-    pub fn assume_checked(
-        cluster: &'a Cluster,
-        lock: &'a Lock,
-        secrets: &'a Secrets,
-        attachments: &'a Attachments,
-    ) -> Self {
         Self {
             cluster,
             lock,
             attachments,
             secrets,
             secret_values: &NO_VALUES,
-            has_passed: true,
+            has_passed: !problems(cluster, lock, attachments)
+                .iter()
+                .any(Problem::is_error),
         }
     }
 
@@ -74,9 +114,9 @@ impl<'a> Inputs<'a> {
     }
 
     fn refusal(self) -> Option<Problem> {
-        let error = |problems: Vec<Problem>| problems.into_iter().find(Problem::is_error);
-        error(check(self.cluster, self.attachments))
-            .or_else(|| error(check_planned(self.cluster, self.lock, self.attachments)))
+        problems(self.cluster, self.lock, self.attachments)
+            .into_iter()
+            .find(Problem::is_error)
     }
 
     pub(crate) fn node(self, name: &str) -> Result<&'a Node> {

@@ -43,7 +43,7 @@ pub use entry::Entry;
 pub use error::{Error, Result};
 pub use file::{File, NodeFile};
 pub use files::{Operator, files, node_files};
-pub use inputs::Inputs;
+pub use inputs::{Checked, Inputs};
 pub use references::{SecretValues, secrets_used};
 pub use {keelwright_model as model, keelwright_netplan as netplan, keelwright_pki as pki};
 

@@ -122,7 +122,7 @@ impl Project {
         if self.store.lock_bytes()? == self.opened_with.found.bytes {
             return Ok(Arc::clone(&self.opened_with));
         }
-        let found = Found::read(&self.store, &self.cluster, &self.warnings)?;
+        let found = Found::read(&self.store, self.cluster(), &self.warnings)?;
         let lock = Arc::new(self.planned(found.lock.clone())?);
         Ok(Arc::new(Planned { found, lock }))
     }
@@ -132,7 +132,7 @@ impl Project {
         let planned = self.plan()?;
         if planned.found.lock.is_none()
             && self.store.has_secrets()
-            && !may_be_imported(&self.cluster)
+            && !may_be_imported(self.cluster())
         {
             // A link that leads nowhere is no secrets file to advise on.
             for file in self.store.files().iter().filter(|file| !file.is_dir()) {
@@ -146,8 +146,8 @@ impl Project {
 
     /// Without the installer's files, names and ranges are guesses that no lock should keep.
     pub(super) fn awaits_installer(&self) -> bool {
-        self.cluster.distribution_kind() == DistributionKind::OpenShift
-            && self.cluster.installation().is_none()
+        self.cluster().distribution_kind() == DistributionKind::OpenShift
+            && self.cluster().installation().is_none()
     }
 }
 

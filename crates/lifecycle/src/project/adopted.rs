@@ -56,7 +56,7 @@ impl Store {
 impl super::Project {
     /// The cluster as its file alone has it.
     pub(crate) fn stated(&self) -> &Cluster {
-        self.stated.as_ref().unwrap_or(&self.cluster)
+        self.stated.as_ref().unwrap_or(self.cluster())
     }
 
     /// The same project with settings and a lock that are saved only once a run begins.

@@ -95,9 +95,11 @@ impl Project {
     /// For secrets that a lock is about to vouch for.
     pub(super) fn refuse_foreign_secrets(&self) -> Result<()> {
         match self.store.secrets_owner()? {
-            Some(owner) if owner != self.cluster.name() => {
-                let (name, otherwise) =
-                    (self.cluster.name().to_owned(), self.if_secrets_are_a_copy());
+            Some(owner) if owner != self.cluster().name() => {
+                let (name, otherwise) = (
+                    self.cluster().name().to_owned(),
+                    self.if_secrets_are_a_copy(),
+                );
                 Err(Refusal::CopiedSecrets {
                     owner,
                     name,

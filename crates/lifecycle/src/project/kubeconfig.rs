@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use keelwright_model::Source;
 use keelwright_netplan::Lock;
 use keelwright_pki::{CertifiedKey, Secrets};
-use keelwright_render::{Endpoints, Inputs};
+use keelwright_render::Endpoints;
 use serde_json::Value;
 
 use super::disk::{self, Visibility};
@@ -32,7 +32,7 @@ impl Project {
     /// # Errors
     /// If the cluster has no secrets or no endpoint yet.
     pub fn kubeconfig(&self) -> Result<String> {
-        match keelwright_render::openshift::kubeconfig(&self.cluster, &self.attachments) {
+        match keelwright_render::openshift::kubeconfig(self.cluster(), self.attachments()) {
             Some(installers) => Ok(String::from_utf8_lossy(installers).into_owned()),
             None => self.kubeconfig_for(&Grant::default()),
         }
@@ -43,7 +43,7 @@ impl Project {
     /// # Errors
     /// As [`kubeconfig`](Self::kubeconfig), and on OpenShift, whose installer keeps the authority.
     pub fn kubeconfig_for(&self, grant: &Grant) -> Result<String> {
-        if self.cluster.installation().is_some() {
+        if self.cluster().installation().is_some() {
             let cause = "only the installer's can be had; use `oc login` for any other";
             return Err(Error::unexpected("a kubeconfig for OpenShift", cause));
         }
@@ -64,7 +64,7 @@ impl Project {
             return Err(not_yet("secrets"));
         }
         let secrets = self.secrets_for(&mut lock)?;
-        let endpoints = Endpoints::of(&self.cluster, &lock)?;
+        let endpoints = Endpoints::of(self.cluster(), &lock)?;
         if endpoints.operator_is_provisional {
             return Err(not_yet("public endpoint"));
         }
@@ -74,7 +74,7 @@ impl Project {
             None => administrator(&lock, &secrets, lifetime)?,
         };
         Ok(keelwright_render::kubeconfig_of(
-            Inputs::assume_checked(&self.cluster, &lock, &secrets, &self.attachments),
+            self.checked.inputs(&lock, &secrets),
             &endpoints.operator_url(),
             user.map(|(name, _)| name),
             &credential,

@@ -9,6 +9,7 @@ use keelwright_model::{
     AttachmentKind, Attachments, Cluster, Distribution, Problem, Problems, Source, limits, releases,
 };
 use keelwright_pki::Recipients;
+use keelwright_render::Checked;
 
 use super::{Found, Planned, Project, Report, Store, disk, new_lock};
 use crate::record::Record;
@@ -64,11 +65,10 @@ pub(super) fn open_with(
         .filter(|problem| problem.is_error())
         .map(|problem| problem.path.clone())
         .collect();
-    problems.extend(
-        keelwright_render::check(&cluster, &attachments)
-            .into_iter()
-            .filter(|problem| !unread.contains(&problem.path)),
-    );
+    let of_what_was_read = |mut found: Vec<Problem>| {
+        found.retain(|problem| !unread.contains(&problem.path));
+        found
+    };
     if let Err(error) = Recipients::parse(cluster.recipients()) {
         problems.push(Problem::error(
             "secrets.recipients",
@@ -86,21 +86,20 @@ pub(super) fn open_with(
             problems.extend(warnings);
             Arc::new(lock)
         }
-        Err(error) => return Err(invalid([problems, error.into_problems()].concat())),
+        Err(error) => {
+            let found = of_what_was_read(keelwright_render::check(&cluster, &attachments));
+            return Err(invalid([problems, found, error.into_problems()].concat()));
+        }
     };
     problems.extend(keelwright_providers::check(&cluster, &lock));
-    problems.extend(keelwright_render::check_planned(
-        &cluster,
-        &lock,
-        &attachments,
-    ));
+    let (checked, refused) = Checked::new(cluster, &lock, attachments);
+    problems.extend(of_what_was_read(refused));
     if problems.iter().any(Problem::is_error) {
         return Err(invalid(problems));
     }
-    problems.retain(|it| cluster.heeds(it));
+    problems.retain(|it| checked.cluster().heeds(it));
     Ok(Project {
-        cluster,
-        attachments,
+        checked,
         warnings: blank.with_problems(problems),
         store,
         read,

@@ -20,6 +20,7 @@ use std::sync::{Arc, OnceLock};
 
 use keelwright_model::{Attachments, Cluster, OutsideSettings, Problem, Source};
 use keelwright_netplan::Lock;
+use keelwright_render::Checked;
 
 pub use self::addresses::LockPolicy;
 pub(crate) use self::addresses::new_lock;
@@ -37,8 +38,7 @@ use crate::{Error, Report, Result};
 /// A checked cluster file, with its lock and secrets.
 #[derive(Debug, Clone)]
 pub struct Project {
-    cluster: Cluster,
-    attachments: Attachments,
+    checked: Checked,
     warnings: Report,
     store: Store,
     read: load::Read,
@@ -88,7 +88,7 @@ impl Project {
     /// # Errors
     /// If `access.allow` holds nothing else, so that nobody could reach the cluster.
     pub fn ensure_reachable(&self) -> Result<()> {
-        if !self.cluster.admits_nobody() {
+        if !self.cluster().admits_nobody() {
             return Ok(());
         }
         Err(self.invalid(vec![Problem::error(
@@ -114,7 +114,7 @@ impl Project {
 
     /// The cluster that the file describes.
     pub fn cluster(&self) -> &Cluster {
-        &self.cluster
+        self.checked.cluster()
     }
 
     /// The cluster file with those that it extends merged in, and its references as they are.
@@ -122,7 +122,7 @@ impl Project {
     /// # Errors
     /// If it cannot be written as YAML.
     pub fn merged(&self) -> Result<String> {
-        serde_saphyr::to_string(self.cluster.spec())
+        serde_saphyr::to_string(self.cluster().spec())
             .map_err(|it| Error::unexpected("the cluster file", it))
     }
 
@@ -150,7 +150,7 @@ impl Project {
     }
 
     pub(crate) fn attachments(&self) -> &Attachments {
-        &self.attachments
+        self.checked.attachments()
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -167,18 +167,18 @@ impl Project {
     }
 
     pub(crate) fn report(&self, mut problems: Vec<Problem>) -> Report {
-        problems.retain(|it| self.cluster.heeds(it));
+        problems.retain(|it| self.cluster().heeds(it));
         self.warnings.with_problems(problems)
     }
 
     /// The stored lock; for a rehearsal that has none yet, the real one's addresses and defaults.
     pub(crate) fn stored_lock(&self) -> Result<Option<Lock>> {
-        Ok(Found::read(&self.store, &self.cluster, &self.warnings)?.lock)
+        Ok(Found::read(&self.store, self.cluster(), &self.warnings)?.lock)
     }
 
     /// A lock with everything in the cluster file planned, and nothing moved that is in use.
     pub(crate) fn planned(&self, lock: Option<Lock>) -> Result<Lock> {
-        keelwright_netplan::revise(&self.cluster, &lock.map_or_else(new_lock, Ok)?)
+        keelwright_netplan::revise(self.cluster(), &lock.map_or_else(new_lock, Ok)?)
             .map(|(lock, _warned_of_by_open)| lock)
             .map_err(|error| self.invalid(error.into_problems()))
     }

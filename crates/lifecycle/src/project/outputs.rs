@@ -56,7 +56,7 @@ impl Project {
         if !self.awaits_installer() {
             self.save(&secrets, &lock)?;
         }
-        output_folder::write(folder, self.cluster.name(), &files)?;
+        output_folder::write(folder, self.cluster().name(), &files)?;
         let written = files.into_iter().map(|file| Rendered {
             path: file.path.into(),
             secret: file.secret,
@@ -66,14 +66,13 @@ impl Project {
     }
 
     pub(crate) fn inputs<'a>(&'a self, lock: &'a Lock, secrets: &'a Secrets) -> Inputs<'a> {
-        // Opening the project ran the checks.
-        let mut inputs = Inputs::assume_checked(&self.cluster, lock, secrets, &self.attachments);
+        let mut inputs = self.checked.inputs(lock, secrets);
         inputs.secret_values = self.secret_values();
         inputs
     }
 
     pub(crate) fn resolve(&self, lock: &mut Lock) {
-        keelwright_render::resolve(&self.cluster, lock);
+        keelwright_render::resolve(self.cluster(), lock);
     }
 
     /// A refusal that is about a key of the cluster file is shown at that key.

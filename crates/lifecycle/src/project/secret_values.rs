@@ -24,11 +24,11 @@ impl Project {
     /// Read once, and only by a command that renders.
     pub(super) fn read_secret_values(&self) -> &Read {
         self.secret_values.get_or_init(|| {
-            let (mut read, declared) = (Read::default(), &self.cluster.spec().secrets.values);
+            let (mut read, declared) = (Read::default(), &self.cluster().spec().secrets.values);
             if declared.is_empty() {
                 return read;
             }
-            let used = keelwright_render::secrets_used(&self.cluster, &self.attachments);
+            let used = keelwright_render::secrets_used(self.cluster(), self.attachments());
             for (name, source) in declared.iter().filter(|(name, _)| used.contains(*name)) {
                 match self.value_from(source) {
                     Ok(value) => drop(read.values.insert(name.clone(), value.into())),

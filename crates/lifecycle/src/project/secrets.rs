@@ -11,8 +11,8 @@ use crate::{Refusal, Result};
 impl Project {
     /// The cluster's secrets. New ones are made only for a lock that has never known any.
     pub(crate) fn secrets_for(&self, lock: &mut Lock) -> Result<Secrets> {
-        self.store.refuse_to_decrypt(self.cluster.recipients())?;
-        let profile = keelwright_render::profile(&self.cluster);
+        self.store.refuse_to_decrypt(self.cluster().recipients())?;
+        let profile = keelwright_render::profile(self.cluster());
         let secrets = match (self.store.load_secrets()?, &lock.secrets_fingerprint) {
             (Some(secrets), Some(known)) if secrets.fingerprint() != *known => {
                 return Err(Refusal::WrongSecrets.into());
@@ -23,7 +23,7 @@ impl Project {
                 secrets
             }
             (None, Some(_)) => {
-                let path = self.store.secrets_path(self.cluster.recipients());
+                let path = self.store.secrets_path(self.cluster().recipients());
                 return Err(Refusal::SecretsMissing { path }.into());
             }
             (None, None) if lock.is_adopting() => return Err(Refusal::AdoptionUnfinished.into()),
@@ -52,7 +52,7 @@ impl Project {
             without_secrets.secrets_fingerprint = None;
             self.store.save_lock(&without_secrets)?;
         }
-        self.store.save_secrets(secrets, &self.cluster)?;
+        self.store.save_secrets(secrets, self.cluster())?;
         self.store.save_lock(lock)
     }
 }

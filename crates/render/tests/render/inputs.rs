@@ -3,7 +3,8 @@
 use std::time::SystemTime;
 
 use keelwright_render::{
-    self as render, CloudCredentials, Entry, Error, Operator, Result, k3s, kubeadm, talos,
+    self as render, Checked, CloudCredentials, Entry, Error, Inputs, Operator, Result, k3s,
+    kubeadm, talos,
 };
 
 use crate::site::{AZURE, HETZNER, KUBEADM, PROXMOX, Site};
@@ -32,7 +33,13 @@ fn a_nodes_files_are_its_share_of_all_files() {
 }
 
 fn assert_nothing_renders(site: &Site, key: &str) {
-    let (inputs, node) = (site.inputs(), &site.cluster.nodes()[0]);
+    assert_is_refused(site, site.inputs(), key);
+    let (checked, _) = Checked::new(site.cluster.clone(), &site.lock, site.attachments.clone());
+    assert_is_refused(site, checked.inputs(&site.lock, site.secrets()), key);
+}
+
+fn assert_is_refused(site: &Site, inputs: Inputs<'_>, key: &str) {
+    let node = &site.cluster.nodes()[0];
     let admin = site
         .secrets()
         .issue_kubernetes_admin(SystemTime::now())
