@@ -6,8 +6,9 @@ use keelwright_providers::{Connection, Engine, Goal, Image, Pace, connect};
 
 use crate::origins::{ELSEWHERE, redirect};
 use crate::support::{blueprint, lock};
-use crate::trial::{Trial, way_to};
+use crate::trial::{EVERYTHING, Trial, way_to};
 use crate::{azure, hetzner, proxmox};
+use serde_json::json;
 
 const FACTORY: &str = "https://factory.talos.dev/image/376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba/v1.12.6";
 const CLOUDS: [(&str, &str); 2] = [
@@ -162,4 +163,59 @@ async fn a_builder_that_never_ran_the_command_is_not_snapshotted() {
     take_pins_as_written(&mut trial, 0.02);
     let error = failure(&trial).await;
     assert!(error.contains("to power itself off"), "{error}");
+}
+
+const PRUNING: Goal = {
+    let mut goal = EVERYTHING;
+    goal.delete_images = true;
+    goal
+};
+
+async fn images(trial: &Trial) -> usize {
+    let resources = trial.sandbox.resources().await.unwrap();
+    resources.iter().filter(|it| it.kind == "image").count()
+}
+
+#[tokio::test]
+async fn a_snapshot_is_pruned_only_once_no_other_server_runs_it() {
+    let trial = talos(hetzner::SMALL, "hcloud-amd64.raw.xz").await;
+    trial.reach(Goal::APPLY).await;
+    let image = hetzner::named(&trial, "servers", "shop-main-01").await["image"]["id"].take();
+    let theirs = json!({"name": "theirs", "server_type": "cx23", "image": image.to_string(), "location": "nbg1"});
+    let id = hetzner::api(&trial, "POST", "servers", theirs).await["server"]["id"].take();
+    trial.reach(PRUNING).await;
+    assert_eq!(images(&trial).await, 1);
+
+    hetzner::api(&trial, "DELETE", &format!("servers/{id}"), json!(null)).await;
+    assert_eq!(trial.reach(PRUNING).await, ["delete image talos"]);
+    assert_eq!(images(&trial).await, 0);
+}
+
+#[tokio::test]
+async fn a_download_is_pruned_only_when_the_file_no_longer_needs_it() {
+    let with = |name| {
+        with_image(
+            proxmox::SMALL,
+            &format!("https://images.example.com/os/{name}.img"),
+        )
+    };
+    let mut pruning = Goal::APPLY;
+    pruning.delete_images = true;
+    let mut trial = Trial::running(&with("old")).await;
+    assert_eq!(trial.reach(pruning).await, [""; 0]);
+
+    trial.edit(&with("new"));
+    trial
+        .sandbox
+        .furnish(&trial.blueprint.cluster)
+        .await
+        .unwrap();
+    trial.reach(Goal::APPLY).await;
+    assert_eq!(images(&trial).await, 2);
+    assert_eq!(trial.reach(pruning).await.len(), 1);
+    assert_eq!(images(&trial).await, 1);
+    trial.reach(EVERYTHING).await;
+    assert_eq!(images(&trial).await, 1);
+    trial.reach(PRUNING).await;
+    assert_eq!(images(&trial).await, 0);
 }
