@@ -228,7 +228,7 @@ pub(crate) enum Command {
         #[arg(long)]
         delete_images: bool,
     },
-    /// Clear the hold of a run that has died on another machine
+    /// Clear the lock of a run that has died on another machine
     #[command(after_help = "Example:\n  keelwright unlock -f staging.yaml")]
     Unlock,
     /// Convert another tool's file into a cluster file

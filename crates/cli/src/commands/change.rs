@@ -159,11 +159,11 @@ pub(super) async fn unlock(global: &Global) -> Result {
     let holder = connected.session.unlock().await?;
     let text = match &holder {
         Some(holder) => format!(
-            "Cleared the hold that {} took {} ago.\n",
+            "Cleared the run lock that {} took {} ago.\n",
             holder.name,
             humantime::format_duration(holder.age)
         ),
-        None => "Nobody holds this cluster.\n".to_owned(),
+        None => "Nobody has locked this cluster.\n".to_owned(),
     };
     global.report(&json!({"holder": holder}), text)
 }

@@ -39,7 +39,7 @@ impl Progress {
             planned,
             ..Work::default()
         };
-        activity::doing("taking the hold on the cluster");
+        activity::doing("taking the run lock");
     }
 
     pub(crate) fn end(&self) {

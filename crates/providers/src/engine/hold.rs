@@ -125,7 +125,7 @@ impl Engine {
             ErrorClass::Uncertain | ErrorClass::AlreadyExists
         );
         if !worth_a_look || *failures >= MOST_ATTEMPTS {
-            return Err(error.about("the cluster's hold"));
+            return Err(error.about("the run lock"));
         }
         self.pace.back_off(*failures, error.retry_after()).await;
         Ok(())
