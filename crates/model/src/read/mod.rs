@@ -14,7 +14,7 @@ mod tree;
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 
@@ -32,7 +32,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Source {
     text: String,
-    line_starts: Vec<u32>,
+    line_starts: OnceLock<Vec<usize>>,
     /// The files that it extends, each with the offset at which it follows in `text`.
     bases: Vec<(usize, PathBuf)>,
     root: Option<Arc<Tree>>,
@@ -83,12 +83,9 @@ impl Source {
             Ok(parsed) => (Some(parsed.root), parsed.cost, parsed.problems),
             Err(problem) => (None, Cost::default(), vec![problem]),
         };
-        let breaks = (1..).zip(text.bytes()).filter(|(_, byte)| *byte == b'\n');
-        let after_breaks = breaks.map(|(after, _)| after);
-        let line_starts = [0].into_iter().chain(after_breaks).collect();
         Self {
             text,
-            line_starts,
+            line_starts: OnceLock::new(),
             bases: Vec::new(),
             root,
             cost,
@@ -172,16 +169,20 @@ impl Source {
         }
     }
 
+    fn line_starts(&self) -> &[usize] {
+        self.line_starts.get_or_init(|| {
+            let after_breaks = self.text.match_indices('\n').map(|(at, _)| at + 1);
+            [0].into_iter().chain(after_breaks).collect()
+        })
+    }
+
     /// Where a problem lies. One about a key that is absent lies at the nearest key above it.
     pub fn locate(&self, problem: &Problem) -> Location {
         let span = self.span(problem);
         let line = self
-            .line_starts
-            .partition_point(|start| *start as usize <= span.start);
-        let line_start = self
-            .line_starts
-            .get(line - 1)
-            .map_or(0, |start| *start as usize);
+            .line_starts()
+            .partition_point(|start| *start <= span.start);
+        let line_start = self.line_starts().get(line - 1).map_or(0, |start| *start);
         let before = self.text.get(line_start..span.start).unwrap_or_default();
         let marked = self
             .text
@@ -190,8 +191,7 @@ impl Source {
         let start = line_start + before.len();
         let base = self.bases.iter().rfind(|(from, _)| *from <= start);
         let lines_before = base.map_or(0, |(from, _)| {
-            self.line_starts
-                .partition_point(|it| (*it as usize) < *from)
+            self.line_starts().partition_point(|it| it < from)
         });
         Location {
             file: base.map(|(_, path)| path.clone()),
@@ -214,9 +214,9 @@ impl Source {
             "secret\"",
         ];
         let after = self
-            .line_starts
-            .partition_point(|it| *it as usize <= at.span.start);
-        let start = *self.line_starts.get(after.checked_sub(1)?)? as usize;
+            .line_starts()
+            .partition_point(|it| *it <= at.span.start);
+        let start = *self.line_starts().get(after.checked_sub(1)?)?;
         let line = self
             .text
             .get(start..)?
@@ -334,8 +334,12 @@ fn decode(bytes: &[u8]) -> (String, Result<(), Problem>) {
         );
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let is_garbage = |c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
-    let checked = match text.find(is_garbage) {
+    let garbage = if is_malformed {
+        text.find(['\0', char::REPLACEMENT_CHARACTER])
+    } else {
+        text.find('\0')
+    };
+    let checked = match garbage {
         Some(at) => Err(Problem::at(
             at..at,
             "this is not UTF-8 text",

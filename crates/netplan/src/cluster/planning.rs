@@ -80,9 +80,11 @@ fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
         }
     }
     if settled < cluster.nodes().len() {
-        let nodes = cluster.nodes().iter();
-        let new = nodes.filter(|node| !previous.machines.contains_key(&node.name));
-        let new = new.map(|node| {
+        let mut new = Vec::from_iter(cluster.nodes());
+        new.retain(|node| !previous.machines.contains_key(&node.name));
+        // The map would sort whole machines, which are large to move.
+        new.sort_by_key(|node| &node.name);
+        let new = new.into_iter().map(|node| {
             let mut machine = Machine::default();
             settle(cluster, node, &mut machine, previous);
             (node.name.clone(), machine)
@@ -100,7 +102,7 @@ fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
 
 /// A node stays where it is for as long as the file allows that, whatever its position in a list.
 fn settle(cluster: &Cluster, node: &Node, machine: &mut Machine, previous: &Lock) {
-    machine.existing = node.platform != cluster.platform();
+    machine.existing = node.platform.name != cluster.platform().name;
     machine.role = if node.is_control_plane() {
         MachineRole::ControlPlane
     } else {
