@@ -12,6 +12,7 @@ use crate::hub::Hub;
 use crate::server::Address;
 use crate::wire::{Request, Response};
 use crate::{Error, Faults, Resource, Service};
+use futures::future::BoxFuture;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,21 +48,26 @@ pub(crate) async fn answer(hub: &Hub, request: &Request) -> Response {
 }
 
 /// Has the process at `address` run a command.
-pub(crate) async fn send(address: &Address, command: &Command) -> Result<Value, Error> {
-    let exchange = async {
-        let stream = TokioIo::new(TcpStream::connect(address.proxy).await?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        tokio::spawn(connection);
-        let body = Full::new(Bytes::from(serde_json::to_vec(command)?));
-        let request = http::Request::post(format!("/control/{}", address.key)).body(body)?;
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = body.collect().await?.to_bytes();
-        if !head.status.is_success() {
-            return Err(String::from_utf8_lossy(&body).into());
-        }
-        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(serde_json::from_slice(&body)?)
-    };
-    exchange
-        .await
-        .map_err(|error| Error::Owner(error.to_string()))
+pub(crate) fn send<'a>(
+    address: &'a Address,
+    command: &'a Command,
+) -> BoxFuture<'a, Result<Value, Error>> {
+    Box::pin(async move {
+        let exchange = async {
+            let stream = TokioIo::new(TcpStream::connect(address.proxy).await?);
+            let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+            tokio::spawn(connection);
+            let body = Full::new(Bytes::from(serde_json::to_vec(command)?));
+            let request = http::Request::post(format!("/control/{}", address.key)).body(body)?;
+            let (head, body) = sender.send_request(request).await?.into_parts();
+            let body = body.collect().await?.to_bytes();
+            if !head.status.is_success() {
+                return Err(String::from_utf8_lossy(&body).into());
+            }
+            Ok::<_, Box<dyn std::error::Error + Send + Sync>>(serde_json::from_slice(&body)?)
+        };
+        exchange
+            .await
+            .map_err(|error| Error::Owner(error.to_string()))
+    })
 }

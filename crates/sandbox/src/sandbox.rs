@@ -20,6 +20,7 @@ use crate::hub::Hub;
 use crate::machines::Simulated;
 use crate::server::{self, Address};
 use crate::{Endpoints, Error, Faults, LoggedRequest, Options, Resource, Service, accounts, store};
+use futures::future::BoxFuture;
 
 /// How long to wait for a process that has claimed the folder to start serving it.
 const JOIN_ATTEMPTS: u32 = 100;
@@ -79,19 +80,26 @@ impl Sandbox {
         Err(folder.in_use())
     }
 
-    async fn serve(folder: Folder, claim: File, options: Options) -> Result<Self, Error> {
-        let serving = Serving {
-            hub: Arc::new(Hub::open(folder.clone(), options).await?),
-            _claim: claim,
-        };
-        let address = server::start(serving.hub.clone()).await?;
-        tokio::spawn(serving.hub.clone().run_autoscaler());
-        store::write(&folder.ca(), address.ca_pem.as_bytes()).map_err(Error::at(&folder.ca()))?;
-        store::save(&folder.address(), &address).map_err(Error::at(&folder.address()))?;
-        Ok(Self {
-            folder,
-            address,
-            serving: Some(serving),
+    fn serve(
+        folder: Folder,
+        claim: File,
+        options: Options,
+    ) -> BoxFuture<'static, Result<Self, Error>> {
+        Box::pin(async move {
+            let serving = Serving {
+                hub: Arc::new(Hub::open(folder.clone(), options).await?),
+                _claim: claim,
+            };
+            let address = server::start(serving.hub.clone()).await?;
+            tokio::spawn(serving.hub.clone().run_autoscaler());
+            store::write(&folder.ca(), address.ca_pem.as_bytes())
+                .map_err(Error::at(&folder.ca()))?;
+            store::save(&folder.address(), &address).map_err(Error::at(&folder.address()))?;
+            Ok(Self {
+                folder,
+                address,
+                serving: Some(serving),
+            })
         })
     }
 

@@ -18,6 +18,7 @@ use crate::nodes::adoption::{self, Adopter, Findings};
 use crate::nodes::{addons, upkeep};
 use crate::project::{may_be_imported, new_lock};
 use crate::{Action, Project, Refusal, Result};
+use futures::future::BoxFuture;
 
 /// A running cluster that another tool made, as it was found.
 #[derive(Serialize)]
@@ -47,49 +48,52 @@ impl Adoption {
     ///
     /// # Errors
     /// If something cannot be managed, or the file says otherwise than what runs.
-    pub async fn find(
+    pub fn find(
         project: Project,
         connection: Connection,
         supervision: Supervision,
-    ) -> Result<Self> {
-        let (stated, mut lock) = (project.stated(), starting_lock(&project)?);
-        let provider = keelwright_providers::connect(stated, project.attachments(), &connection)?;
-        let mut found = Findings::new(stated, provider.locate(stated, &lock).await?);
-        refuse_unmanageable(&project, &mut found);
-        found.gather_in_pools(stated, "machine", |_| true);
-        seed(&mut lock, &project, &found);
+    ) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let (stated, mut lock) = (project.stated(), starting_lock(&project)?);
+            let provider =
+                keelwright_providers::connect(stated, project.attachments(), &connection)?;
+            let mut found = Findings::new(stated, provider.locate(stated, &lock).await?);
+            refuse_unmanageable(&project, &mut found);
+            found.gather_in_pools(stated, "machine", |_| true);
+            seed(&mut lock, &project, &found);
 
-        // Each reading adds to the settings, and the next sees the cluster with them.
-        let open = async |found: &Findings, known: Option<&Session>| {
-            if found.located.problems.iter().any(Problem::is_error) {
-                return Err(project.invalid(found.located.problems.clone()));
-            }
-            let mut next = known.map_or_else(|| lock.clone(), |it| Lock::clone(&it.cx.lock()));
-            (next.addresses, next.founded) = (lock.addresses.clone(), false);
-            let project = project.adopting(found.settings(), next)?;
-            let (provider, supervision) = (provider.clone(), supervision.clone());
-            let session = Box::pin(Session::with_provider(
-                project,
-                provider,
-                connection.clone(),
-                supervision,
-            ))
-            .await?;
-            if let Some(known) = known {
-                session
-                    .cx
-                    .vouch_for(Secrets::clone(&*known.cx.secrets()?))?;
-            }
-            Ok(session)
-        };
-        let first = open(&found, None).await?;
-        Box::pin(first.survey(&mut found)).await?;
-        let second = open(&found, Some(&first)).await?;
-        second.adopter()?.carry_over(&second.cx, &mut found).await?;
-        let session = open(&found, Some(&second)).await?;
-        let plan = Box::pin(session.plan(Intent::apply())).await?;
-        refuse_disruption(&plan)?;
-        Ok(Self::of(session, plan, found))
+            // Each reading adds to the settings, and the next sees the cluster with them.
+            let open = async |found: &Findings, known: Option<&Session>| {
+                if found.located.problems.iter().any(Problem::is_error) {
+                    return Err(project.invalid(found.located.problems.clone()));
+                }
+                let mut next = known.map_or_else(|| lock.clone(), |it| Lock::clone(&it.cx.lock()));
+                (next.addresses, next.founded) = (lock.addresses.clone(), false);
+                let project = project.adopting(found.settings(), next)?;
+                let (provider, supervision) = (provider.clone(), supervision.clone());
+                let session = Box::pin(Session::with_provider(
+                    project,
+                    provider,
+                    connection.clone(),
+                    supervision,
+                ))
+                .await?;
+                if let Some(known) = known {
+                    session
+                        .cx
+                        .vouch_for(Secrets::clone(&*known.cx.secrets()?))?;
+                }
+                Ok(session)
+            };
+            let first = open(&found, None).await?;
+            Box::pin(first.survey(&mut found)).await?;
+            let second = open(&found, Some(&first)).await?;
+            second.adopter()?.carry_over(&second.cx, &mut found).await?;
+            let session = open(&found, Some(&second)).await?;
+            let plan = session.plan(Intent::apply()).await?;
+            refuse_disruption(&plan)?;
+            Ok(Self::of(session, plan, found))
+        })
     }
 
     fn of(session: Session, plan: Plan, mut found: Findings) -> Self {
@@ -135,17 +139,19 @@ impl Adoption {
     ///
     /// # Errors
     /// As [`Session::execute`].
-    pub async fn execute(&self) -> Result<Outcome> {
-        let (session, cx) = (&self.session, &self.session.cx);
-        let outcome = Box::pin(session.execute(&self.plan)).await?;
-        let _exclusive = session.exclude_others()?;
-        addons::take_over(
-            cx,
-            &**session.engine.provider(),
-            &*Api::find(cx, None).await?,
-        )
-        .await?;
-        session.note_unfinished(false).map(|()| outcome)
+    pub fn execute(&self) -> BoxFuture<'_, Result<Outcome>> {
+        Box::pin(async move {
+            let (session, cx) = (&self.session, &self.session.cx);
+            let outcome = session.execute(&self.plan).await?;
+            let _exclusive = session.exclude_others()?;
+            addons::take_over(
+                cx,
+                &**session.engine.provider(),
+                &*Api::find(cx, None).await?,
+            )
+            .await?;
+            session.note_unfinished(false).map(|()| outcome)
+        })
     }
 }
 
@@ -344,25 +350,27 @@ impl Session {
     ///
     /// # Errors
     /// As [`ensure_as_adopted`](Self::ensure_as_adopted), or if a machine or the cloud cannot be reached.
-    pub async fn undo_adoption(&self) -> Result<()> {
-        self.ensure_as_adopted()?;
-        let (cx, _exclusive) = (&self.cx, self.exclude_others()?);
-        // Without secrets, either no mark was ever written or all are gone.
-        if cx.project.store().has_secrets() {
-            cx.begin_writing()?;
-            self.note_unfinished(true)?;
-            let unmark = async {
-                adoption::unmark(cx).await?;
-                Ok(self
-                    .engine
-                    .provider()
-                    .disown(&cx.blueprint(Needs::default()))
-                    .await?)
-            };
-            Box::pin(self.holding(&keelwright_planner::Goal::Apply, unmark)).await?;
-        }
-        cx.project
-            .store()
-            .forget_adoption(may_be_imported(cx.cluster()))
+    pub fn undo_adoption(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.ensure_as_adopted()?;
+            let (cx, _exclusive) = (&self.cx, self.exclude_others()?);
+            // Without secrets, either no mark was ever written or all are gone.
+            if cx.project.store().has_secrets() {
+                cx.begin_writing()?;
+                self.note_unfinished(true)?;
+                let unmark = async {
+                    adoption::unmark(cx).await?;
+                    Ok(self
+                        .engine
+                        .provider()
+                        .disown(&cx.blueprint(Needs::default()))
+                        .await?)
+                };
+                Box::pin(self.holding(&keelwright_planner::Goal::Apply, unmark)).await?;
+            }
+            cx.project
+                .store()
+                .forget_adoption(may_be_imported(cx.cluster()))
+        })
     }
 }

@@ -15,6 +15,7 @@ use crate::excerpt::excerpt;
 use crate::kube::Api;
 use crate::reach::Context;
 use crate::{Backup, Error, Refusal, Result};
+use futures::future::BoxFuture;
 
 const SIGNED_FOR: Duration = Duration::from_secs(3600);
 /// The HTTP client bounds each reply.
@@ -159,45 +160,52 @@ impl Session {
     ///
     /// # Errors
     /// If none answers, or the distribution manages its own etcd.
-    pub async fn backup(&self) -> Result<Backup> {
-        let control = self.distribution.control_to("back it up")?;
-        self.locate().await?;
-        control
-            .backup(&self.cx, Api::find(&self.cx, None).await?.server())
-            .await
+    pub fn backup(&self) -> BoxFuture<'_, Result<Backup>> {
+        Box::pin(async move {
+            let control = self.distribution.control_to("back it up")?;
+            self.locate().await?;
+            control
+                .backup(&self.cx, Api::find(&self.cx, None).await?.server())
+                .await
+        })
     }
 
     /// The backups that the cluster has taken by itself, oldest first. It asks only their bucket.
     ///
     /// # Errors
     /// If the cluster file has no `backups`, or the bucket cannot be read.
-    pub async fn scheduled_backups(&self) -> Result<Vec<BackupStatus>> {
-        Bucket::of(&self.cx)?.list().await
+    pub fn scheduled_backups(&self) -> BoxFuture<'_, Result<Vec<BackupStatus>>> {
+        Box::pin(async move { Bucket::of(&self.cx)?.list().await })
     }
 
     /// Downloads the one of these that has a name, or else the newest, and says which it is.
     ///
     /// # Errors
     /// As [`scheduled_backups`](Self::scheduled_backups), and if there is no such backup or it is not whole.
-    pub async fn scheduled_backup(&self, name: Option<&str>) -> Result<(BackupStatus, Backup)> {
-        let bucket = Bucket::of(&self.cx)?;
-        let all = bucket.list().await?;
-        let Some(found) = all
-            .iter()
-            .rfind(|it| name.is_none_or(|name| it.name == name))
-        else {
-            let (folder, found) = (
-                bucket.folder,
-                Vec::from_iter(all.into_iter().map(|it| it.name)),
-            );
-            return Err(Refusal::NoSuchBackup { folder, found }.into());
-        };
-        let backup = Backup::open(
-            &self.cx.project,
-            Path::new(&found.name),
-            bucket.download(found).await?,
-        )?;
-        Ok((found.clone(), backup))
+    pub fn scheduled_backup<'a>(
+        &'a self,
+        name: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<(BackupStatus, Backup)>> {
+        Box::pin(async move {
+            let bucket = Bucket::of(&self.cx)?;
+            let all = bucket.list().await?;
+            let Some(found) = all
+                .iter()
+                .rfind(|it| name.is_none_or(|name| it.name == name))
+            else {
+                let (folder, found) = (
+                    bucket.folder,
+                    Vec::from_iter(all.into_iter().map(|it| it.name)),
+                );
+                return Err(Refusal::NoSuchBackup { folder, found }.into());
+            };
+            let backup = Backup::open(
+                &self.cx.project,
+                Path::new(&found.name),
+                bucket.download(found).await?,
+            )?;
+            Ok((found.clone(), backup))
+        })
     }
 }
 

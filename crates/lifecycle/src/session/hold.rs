@@ -13,6 +13,7 @@ use super::machine_hold::MachineHold;
 use crate::Result;
 use crate::project::{CheckoutLock, held_by};
 use crate::reach::Context;
+use futures::future::BoxFuture;
 
 const WAIT_OR_UNLOCK: &str = "wait for that run; if it has died, run `keelwright unlock`";
 
@@ -32,14 +33,16 @@ impl Session {
     ///
     /// # Errors
     /// If the cloud cannot be read or written or, on existing machines, no control plane can.
-    pub async fn unlock(&self) -> Result<Option<Holder>> {
-        let broken = self.engine.break_hold(&self.blueprint()).await?;
-        let broken = broken.or(MachineHold::of(&self.cx).break_any().await?);
-        let broken = broken.or(ApiHold::of(&self.cx).break_any().await?);
-        Ok(broken.map(|hold| Holder {
-            age: hold.age(SystemTime::now()),
-            name: hold.holder,
-        }))
+    pub fn unlock(&self) -> BoxFuture<'_, Result<Option<Holder>>> {
+        Box::pin(async move {
+            let broken = self.engine.break_hold(&self.blueprint()).await?;
+            let broken = broken.or(MachineHold::of(&self.cx).break_any().await?);
+            let broken = broken.or(ApiHold::of(&self.cx).break_any().await?);
+            Ok(broken.map(|hold| Holder {
+                age: hold.age(SystemTime::now()),
+                name: hold.holder,
+            }))
+        })
     }
 
     /// Keeps out other runs in this checkout, which the hold cannot tell from this one.

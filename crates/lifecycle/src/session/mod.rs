@@ -35,6 +35,7 @@ use crate::nodes::{self, Distribution};
 use crate::reach::Context;
 use crate::wait::Waiter;
 use crate::{Change, Event, Project, Refusal, Result};
+use futures::future::BoxFuture;
 
 /// Reads, changes and destroys the cluster of one [`Project`].
 pub struct Session {
@@ -66,35 +67,37 @@ impl Session {
     ///
     /// # Errors
     /// If the lock is not this cluster's.
-    pub async fn with_provider(
+    pub fn with_provider(
         project: Project,
         provider: Arc<dyn Provider>,
         connection: Connection,
         supervision: Supervision,
-    ) -> Result<Self> {
-        let Supervision {
-            listener,
-            cancellation,
-            drain_limit,
-            gate_limit,
-        } = supervision;
-        let distribution = nodes::of(project.cluster());
-        let (mut lock, origin) = recover::lock(&project, &*provider).await?;
-        project.resolve(&mut lock);
-        let forward = Arc::clone(&listener);
-        let engine = Engine::new(provider, connection.pace)
-            .on_event(move |event| Event::from_engine(event).into_iter().for_each(&*forward))
-            .cancelled_by(cancellation.clone());
-        let mut waiter = Waiter::new(connection.pace, cancellation);
-        waiter.drain_limit = drain_limit.unwrap_or(waiter.drain_limit);
-        waiter.gate_limit = gate_limit.unwrap_or(waiter.gate_limit);
-        let cx = Context::new(project, lock, connection, waiter, listener);
-        Ok(Self {
-            cx,
-            engine,
-            distribution,
-            origin,
-            made: Mutex::default(),
+    ) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let Supervision {
+                listener,
+                cancellation,
+                drain_limit,
+                gate_limit,
+            } = supervision;
+            let distribution = nodes::of(project.cluster());
+            let (mut lock, origin) = recover::lock(&project, &*provider).await?;
+            project.resolve(&mut lock);
+            let forward = Arc::clone(&listener);
+            let engine = Engine::new(provider, connection.pace)
+                .on_event(move |event| Event::from_engine(event).into_iter().for_each(&*forward))
+                .cancelled_by(cancellation.clone());
+            let mut waiter = Waiter::new(connection.pace, cancellation);
+            waiter.drain_limit = drain_limit.unwrap_or(waiter.drain_limit);
+            waiter.gate_limit = gate_limit.unwrap_or(waiter.gate_limit);
+            let cx = Context::new(project, lock, connection, waiter, listener);
+            Ok(Self {
+                cx,
+                engine,
+                distribution,
+                origin,
+                made: Mutex::default(),
+            })
         })
     }
 

@@ -17,6 +17,7 @@ use crate::reach::locked;
 use crate::record::Record;
 use crate::wait::{GLANCE, minutes};
 use crate::{Change, Event, Refusal, Report, Result, Step, Warning, WarningCode};
+use futures::future::BoxFuture;
 
 /// More looks than any run needs. It ends one whose steps undo each other.
 const MOST_ROUNDS: usize = 24;
@@ -101,41 +102,44 @@ impl Session {
     /// # Errors
     /// If they cannot be read, or the intent must be refused.
     pub async fn plan(&self, intent: Intent) -> Result<Plan> {
-        Box::pin(self.plan_with(&self.engine, intent)).await
+        self.plan_with(&self.engine, intent).await
     }
 
-    async fn plan_with(&self, engine: &Engine, intent: Intent) -> Result<Plan> {
-        let cx = &self.cx;
-        let destroys = intent.aim.goal == Goal::Destroy;
-        cx.project.refuse_unfinished_adoption(&cx.lock())?;
-        if let Goal::Replace(node) = &intent.aim.goal
-            && crate::record::is_endpoint(cx.cluster(), &cx.lock(), node)
-        {
-            return Err(Refusal::IsTheEndpoint { node: node.clone() }.into());
-        }
-        if let Some(backup) = &intent.backup {
-            // The nodes would reject it too, but only once their own data was gone.
-            self.distribution.control_to("restore it")?;
-            let is_foreign = |keys: &keelwright_pki::Secrets| {
-                keys.kubernetes_ca()
-                    .is_ok_and(|it| backup.is_foreign_to(it.pem()))
-            };
-            if cx.secrets()?.generations().all(is_foreign) {
-                return Err(Refusal::ForeignBackup.into());
+    fn plan_with<'a>(&'a self, engine: &'a Engine, intent: Intent) -> BoxFuture<'a, Result<Plan>> {
+        Box::pin(async move {
+            let cx = &self.cx;
+            let destroys = intent.aim.goal == Goal::Destroy;
+            cx.project.refuse_unfinished_adoption(&cx.lock())?;
+            if let Goal::Replace(node) = &intent.aim.goal
+                && crate::record::is_endpoint(cx.cluster(), &cx.lock(), node)
+            {
+                return Err(Refusal::IsTheEndpoint { node: node.clone() }.into());
             }
-        }
-        // Both end by forgetting what no list shows, and a killed run may have only just made it.
-        if destroys || !cx.lock().addresses.as_plan().retired().is_empty() {
-            self.engine.await_consistent_lists().await?;
-        }
-        let mut observer = Box::pin(self.observer(engine, &intent)).await?;
-        let (world, plan) = Box::pin(self.decide(&mut observer, &intent.aim, &[], GLANCE)).await?;
-        // An adoption refuses more, and says why.
-        if !cx.lock().is_adopting() {
-            super::adoption::refuse_transactional(&cx.lock(), &plan)?;
-        }
+            if let Some(backup) = &intent.backup {
+                // The nodes would reject it too, but only once their own data was gone.
+                self.distribution.control_to("restore it")?;
+                let is_foreign = |keys: &keelwright_pki::Secrets| {
+                    keys.kubernetes_ca()
+                        .is_ok_and(|it| backup.is_foreign_to(it.pem()))
+                };
+                if cx.secrets()?.generations().all(is_foreign) {
+                    return Err(Refusal::ForeignBackup.into());
+                }
+            }
+            // Both end by forgetting what no list shows, and a killed run may have only just made it.
+            if destroys || !cx.lock().addresses.as_plan().retired().is_empty() {
+                self.engine.await_consistent_lists().await?;
+            }
+            let mut observer = Box::pin(self.observer(engine, &intent)).await?;
+            let (world, plan) =
+                Box::pin(self.decide(&mut observer, &intent.aim, &[], GLANCE)).await?;
+            // An adoption refuses more, and says why.
+            if !cx.lock().is_adopting() {
+                super::adoption::refuse_transactional(&cx.lock(), &plan)?;
+            }
 
-        Ok(self.shown(&observer, world, plan, intent.clone()))
+            Ok(self.shown(&observer, world, plan, intent.clone()))
+        })
     }
 
     /// As [`plan`](Self::plan), for a reviewer: it needs no right to change the cloud and, once the
@@ -143,25 +147,28 @@ impl Session {
     ///
     /// # Errors
     /// If the cloud cannot be read, or the intent must be refused.
-    pub async fn preview(&self, intent: Intent) -> Result<Plan> {
-        let (cx, engine) = (&self.cx, &self.engine.clone().reviewing());
-        let lacks_secrets = matches!(
-            cx.secrets(),
-            Err(Error::Refused(
-                Refusal::SecretsMissing { .. } | Refusal::NoAgeIdentity { .. }
-            ))
-        );
-        let is_recorded = cx.lock().ssh_public_key.is_some();
-        if !(lacks_secrets && is_recorded && intent.aim.goal == Goal::Apply) {
-            return Box::pin(self.plan_with(engine, intent)).await;
-        }
-        let (distribution, aim) = (&*self.distribution, &intent.aim);
-        let mut observer = Observer::new(cx, engine, distribution, aim, &self.origin.known).await?;
-        let world = Box::pin(observer.assume()).await?;
-        let plan = planner::plan(&world, aim)?;
-        let mut plan = self.shown(&observer, world, plan, intent.clone());
-        plan.unseen = UNSEEN.map(str::to_owned).into();
-        Ok(plan)
+    pub fn preview(&self, intent: Intent) -> BoxFuture<'_, Result<Plan>> {
+        Box::pin(async move {
+            let (cx, engine) = (&self.cx, &self.engine.clone().reviewing());
+            let lacks_secrets = matches!(
+                cx.secrets(),
+                Err(Error::Refused(
+                    Refusal::SecretsMissing { .. } | Refusal::NoAgeIdentity { .. }
+                ))
+            );
+            let is_recorded = cx.lock().ssh_public_key.is_some();
+            if !(lacks_secrets && is_recorded && intent.aim.goal == Goal::Apply) {
+                return self.plan_with(engine, intent).await;
+            }
+            let (distribution, aim) = (&*self.distribution, &intent.aim);
+            let mut observer =
+                Observer::new(cx, engine, distribution, aim, &self.origin.known).await?;
+            let world = Box::pin(observer.assume()).await?;
+            let plan = planner::plan(&world, aim)?;
+            let mut plan = self.shown(&observer, world, plan, intent.clone());
+            plan.unseen = UNSEEN.map(str::to_owned).into();
+            Ok(plan)
+        })
     }
 
     fn shown(
@@ -202,30 +209,34 @@ impl Session {
     /// # Errors
     /// If someone else is changing the cluster, if more would now be disrupted than the plan says,
     /// or if a step fails.
-    pub async fn execute(&self, plan: &Plan) -> Result<Outcome> {
-        let (cx, aim) = (&self.cx, &plan.intent.aim);
-        if !plan.unseen.is_empty() {
-            cx.secrets()?;
-        }
-        let _exclusive = self.exclude_others()?;
-        self.origin.ensure_unchanged(cx)?;
-        if !plan.steps.is_empty() {
-            cx.begin_writing()?;
-            let outcome = Box::pin(self.holding(&aim.goal, Box::pin(self.converge(plan)))).await;
-            return outcome.map_err(|error| cx.project.redacted_error(error));
-        }
-        // A destroy that finds nothing may be looking in the wrong place.
-        let finds_nothing = plan.world.cloud_is_empty && !plan.world.destroying;
-        if aim.goal != Goal::Destroy || (!finds_nothing && cx.project.store().lock_path().exists())
-        {
-            self.settle(aim, &plan.approved)?;
-            cx.begin_writing()?;
-        }
-        self.release_own_hold().await?;
-        Ok(Outcome {
-            changes: Vec::new(),
-            snapshot: None,
-            kept: plan.kept.clone(),
+    pub fn execute<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(async move {
+            let (cx, aim) = (&self.cx, &plan.intent.aim);
+            if !plan.unseen.is_empty() {
+                cx.secrets()?;
+            }
+            let _exclusive = self.exclude_others()?;
+            self.origin.ensure_unchanged(cx)?;
+            if !plan.steps.is_empty() {
+                cx.begin_writing()?;
+                let outcome =
+                    Box::pin(self.holding(&aim.goal, Box::pin(self.converge(plan)))).await;
+                return outcome.map_err(|error| cx.project.redacted_error(error));
+            }
+            // A destroy that finds nothing may be looking in the wrong place.
+            let finds_nothing = plan.world.cloud_is_empty && !plan.world.destroying;
+            if aim.goal != Goal::Destroy
+                || (!finds_nothing && cx.project.store().lock_path().exists())
+            {
+                self.settle(aim, &plan.approved)?;
+                cx.begin_writing()?;
+            }
+            self.release_own_hold().await?;
+            Ok(Outcome {
+                changes: Vec::new(),
+                snapshot: None,
+                kept: plan.kept.clone(),
+            })
         })
     }
 

@@ -5,6 +5,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::Session;
 use crate::{Error, Refusal, Result};
+use futures::future::BoxFuture;
 
 /// The terminal that a [`Shell`] is shown on.
 #[derive(Debug, Clone)]
@@ -54,55 +55,59 @@ impl Session {
     ///
     /// # Errors
     /// If the node is unknown, has no SSH, does not answer, or shows another host key.
-    pub async fn shell(&self, node: &str, shell: Shell<'_>) -> Result<u32> {
-        let machine = self.cx.machine(node)?;
-        if !crate::nodes::upkeep::applies_to(&self.cx, &machine) {
-            let distribution = self.cx.cluster().distribution_kind().to_string();
-            return Err(Refusal::NoShell { distribution }.into());
-        }
-        self.locate().await?;
-        self.cx.emit(crate::Event::Reading(node.to_owned()));
-        let host = self.cx.host(&machine).await?;
-        let ssh = host.ssh();
-        let (mut replies, requests) = ssh.session().await?.split();
-        self.cx.emit(crate::Event::Connected);
-        let start = async {
-            if let Some(Terminal {
-                kind,
-                columns,
-                rows,
-            }) = &shell.terminal
-            {
-                requests
-                    .request_pty(false, kind, (*columns).into(), (*rows).into(), 0, 0, &[])
-                    .await?;
+    pub fn shell<'a>(&'a self, node: &'a str, shell: Shell<'a>) -> BoxFuture<'a, Result<u32>> {
+        Box::pin(async move {
+            let machine = self.cx.machine(node)?;
+            if !crate::nodes::upkeep::applies_to(&self.cx, &machine) {
+                let distribution = self.cx.cluster().distribution_kind().to_string();
+                return Err(Refusal::NoShell { distribution }.into());
             }
-            match shell.command {
-                Some(command) => requests.exec(true, command).await,
-                None => requests.request_shell(true).await,
-            }
-        };
-        start.await.map_err(|error| ssh.lost(error))?;
-        let feed = async {
-            if requests.data(shell.stdin).await.is_ok() {
-                requests.eof().await.ok();
-            }
-            std::future::pending().await
-        };
-        let show = async {
-            let mut status = None;
-            while let Some(message) = replies.wait().await {
-                match message {
-                    ChannelMsg::Data { data } => pass_on(shell.stdout, &data).await?,
-                    ChannelMsg::ExtendedData { data, .. } => pass_on(shell.stderr, &data).await?,
-                    ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
-                    ChannelMsg::Close | ChannelMsg::Failure => break,
-                    _ => {}
+            self.locate().await?;
+            self.cx.emit(crate::Event::Reading(node.to_owned()));
+            let host = self.cx.host(&machine).await?;
+            let ssh = host.ssh();
+            let (mut replies, requests) = ssh.session().await?.split();
+            self.cx.emit(crate::Event::Connected);
+            let start = async {
+                if let Some(Terminal {
+                    kind,
+                    columns,
+                    rows,
+                }) = &shell.terminal
+                {
+                    requests
+                        .request_pty(false, kind, (*columns).into(), (*rows).into(), 0, 0, &[])
+                        .await?;
                 }
-            }
-            status.ok_or_else(|| ssh.lost("the connection closed"))
-        };
-        tokio::select! { status = show => status, never = feed => never }
+                match shell.command {
+                    Some(command) => requests.exec(true, command).await,
+                    None => requests.request_shell(true).await,
+                }
+            };
+            start.await.map_err(|error| ssh.lost(error))?;
+            let feed = async {
+                if requests.data(shell.stdin).await.is_ok() {
+                    requests.eof().await.ok();
+                }
+                std::future::pending().await
+            };
+            let show = async {
+                let mut status = None;
+                while let Some(message) = replies.wait().await {
+                    match message {
+                        ChannelMsg::Data { data } => pass_on(shell.stdout, &data).await?,
+                        ChannelMsg::ExtendedData { data, .. } => {
+                            pass_on(shell.stderr, &data).await?
+                        }
+                        ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
+                        ChannelMsg::Close | ChannelMsg::Failure => break,
+                        _ => {}
+                    }
+                }
+                status.ok_or_else(|| ssh.lost("the connection closed"))
+            };
+            tokio::select! { status = show => status, never = feed => never }
+        })
     }
 }
 

@@ -15,6 +15,7 @@ use crate::kube::{Api, Kube, NodeObject};
 use crate::nodes::credentials::{Credentials, KUBELET_CLIENT};
 use crate::nodes::{addons, rotation, upkeep};
 use crate::{Change, Error, Intent, Result, Warning, WarningCode};
+use futures::future::BoxFuture;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const WARNING_DAYS: u64 = 60;
@@ -117,115 +118,118 @@ impl Session {
     ///
     /// # Errors
     /// If the secrets are not to be had, or the cloud cannot be read and nothing was ever built.
-    pub async fn status(&self) -> Result<Status> {
-        let cx = &self.cx;
-        let (mut status, secrets) = (Status::default(), cx.secrets()?);
-        match self.plan(Intent::apply()).await {
-            Ok(plan) => {
-                status.matches_file = plan.changes.is_empty() && plan.approved.warnings.is_empty();
-                (status.drift, status.machines) = (plan.changes, plan.machines);
-                status.warnings = plan.approved.warnings;
+    pub fn status(&self) -> BoxFuture<'_, Result<Status>> {
+        Box::pin(async move {
+            let cx = &self.cx;
+            let (mut status, secrets) = (Status::default(), cx.secrets()?);
+            match self.plan(Intent::apply()).await {
+                Ok(plan) => {
+                    status.matches_file =
+                        plan.changes.is_empty() && plan.approved.warnings.is_empty();
+                    (status.drift, status.machines) = (plan.changes, plan.machines);
+                    status.warnings = plan.approved.warnings;
+                }
+                Err(error @ Error::Provider(_)) if !cx.lock().founded => return Err(error),
+                Err(refusal) => status
+                    .warnings
+                    .push(WarningCode::CannotPlan.saying(refusal.to_string())),
             }
-            Err(error @ Error::Provider(_)) if !cx.lock().founded => return Err(error),
-            Err(refusal) => status
-                .warnings
-                .push(WarningCode::CannotPlan.saying(refusal.to_string())),
-        }
-        status.outputs = outputs(cx);
-        let (mut objects, mut pending) = (BTreeMap::new(), BTreeMap::new());
-        let api = Api::probe(cx, None).await.ok();
-        let was_built = cx.lock().founded || !cx.lock().observed.machines.is_empty();
-        status.api_down = was_built && api.is_none();
-        if was_built || api.is_some() {
-            self.add_certificates(&secrets, &mut status).await;
-            pending = self.inspect_nodes(&mut status).await;
-            self.add_backup(api.as_deref(), &mut status).await;
-        }
-        if let Some(api) = api {
-            objects = api.nodes().await?;
-            if let Some(control) = self.distribution.control() {
-                status.etcd_members = control
-                    .members(cx, api.server())
-                    .await?
-                    .into_iter()
-                    .map(|member| member.name)
-                    .collect();
-                status.etcd_members.sort();
+            status.outputs = outputs(cx);
+            let (mut objects, mut pending) = (BTreeMap::new(), BTreeMap::new());
+            let api = Api::probe(cx, None).await.ok();
+            let was_built = cx.lock().founded || !cx.lock().observed.machines.is_empty();
+            status.api_down = was_built && api.is_none();
+            if was_built || api.is_some() {
+                self.add_certificates(&secrets, &mut status).await;
+                pending = self.inspect_nodes(&mut status).await;
+                self.add_backup(api.as_deref(), &mut status).await;
+            }
+            if let Some(api) = api {
+                objects = api.nodes().await?;
+                if let Some(control) = self.distribution.control() {
+                    status.etcd_members = control
+                        .members(cx, api.server())
+                        .await?
+                        .into_iter()
+                        .map(|member| member.name)
+                        .collect();
+                    status.etcd_members.sort();
+                    status
+                        .problems
+                        .extend(self.etcd_problems(&status.etcd_members).await);
+                    status.addons = addons::status(&api).await?;
+                    let unwell = status.addons.iter().filter_map(|it| {
+                        Some(format!(
+                            "the add-on {} is not well: {}",
+                            it.name,
+                            it.problem.as_ref()?
+                        ))
+                    });
+                    status.problems.extend(unwell);
+                }
+                let absent = cx
+                    .cluster()
+                    .nodes()
+                    .iter()
+                    .filter(|node| !objects.contains_key(&node.name));
                 status
                     .problems
-                    .extend(self.etcd_problems(&status.etcd_members).await);
-                status.addons = addons::status(&api).await?;
-                let unwell = status.addons.iter().filter_map(|it| {
-                    Some(format!(
-                        "the add-on {} is not well: {}",
-                        it.name,
-                        it.problem.as_ref()?
-                    ))
-                });
-                status.problems.extend(unwell);
+                    .extend(absent.map(|node| format!("{} has not registered", node.name)));
+                status
+                    .problems
+                    .extend(objects.values().filter_map(NodeObject::not_ready_reason));
+                for pool in cx.cluster().pools() {
+                    let ready = crate::nodes::autoscaler::ready(cx, objects.values(), &pool.name);
+                    let lack = pool.autoscale.iter().filter(|it| ready < it.min);
+                    status.problems.extend(lack.map(|it| {
+                        format!(
+                            "the pool {} has {ready} Ready nodes, and is to have at least {}",
+                            pool.name, it.min
+                        )
+                    }));
+                }
             }
-            let absent = cx
-                .cluster()
-                .nodes()
-                .iter()
-                .filter(|node| !objects.contains_key(&node.name));
-            status
-                .problems
-                .extend(absent.map(|node| format!("{} has not registered", node.name)));
-            status
-                .problems
-                .extend(objects.values().filter_map(NodeObject::not_ready_reason));
-            for pool in cx.cluster().pools() {
-                let ready = crate::nodes::autoscaler::ready(cx, objects.values(), &pool.name);
-                let lack = pool.autoscale.iter().filter(|it| ready < it.min);
-                status.problems.extend(lack.map(|it| {
-                    format!(
-                        "the pool {} has {ready} Ready nodes, and is to have at least {}",
-                        pool.name, it.min
-                    )
-                }));
+            status.problems.extend(rotation::unfinished(&secrets));
+            if objects.is_empty() {
+                status.problems.push("no Kubernetes API answers".to_owned());
             }
-        }
-        status.problems.extend(rotation::unfinished(&secrets));
-        if objects.is_empty() {
-            status.problems.push("no Kubernetes API answers".to_owned());
-        }
-        let known = BTreeSet::from_iter(status.warnings.iter().map(Warning::to_string));
-        status.warnings.extend(
+            let known = BTreeSet::from_iter(status.warnings.iter().map(Warning::to_string));
+            status.warnings.extend(
+                status
+                    .problems
+                    .iter()
+                    .filter(|it| was_built && !known.contains(*it))
+                    .map(|it| WarningCode::Unwell.saying(it)),
+            );
             status
-                .problems
-                .iter()
-                .filter(|it| was_built && !known.contains(*it))
-                .map(|it| WarningCode::Unwell.saying(it)),
-        );
-        status
-            .warnings
-            .retain(|it| !cx.cluster().acknowledges(it.code));
-        let describe = |name: &str, object: Option<NodeObject>| NodeStatus {
-            name: name.to_owned(),
-            autoscaled: cx.autoscaled_pool(name).map(str::to_owned),
-            ready: object.as_ref().is_some_and(NodeObject::is_ready),
-            os: object
-                .as_ref()
-                .and_then(|it| it.status.node_info.os_image.clone()),
-            kernel: object
-                .as_ref()
-                .and_then(|it| it.status.node_info.kernel_version.clone()),
-            reboot_pending: pending.get(name).copied(),
-            version: object.map(|object| object.status.node_info.kubelet_version),
-        };
-        status.nodes.extend(
-            cx.cluster()
-                .nodes()
-                .iter()
-                .map(|node| describe(&node.name, objects.remove(&node.name))),
-        );
-        status.nodes.extend(
-            objects
-                .into_iter()
-                .map(|(name, object)| describe(&name, Some(object))),
-        );
-        Ok(status)
+                .warnings
+                .retain(|it| !cx.cluster().acknowledges(it.code));
+            let describe = |name: &str, object: Option<NodeObject>| NodeStatus {
+                name: name.to_owned(),
+                autoscaled: cx.autoscaled_pool(name).map(str::to_owned),
+                ready: object.as_ref().is_some_and(NodeObject::is_ready),
+                os: object
+                    .as_ref()
+                    .and_then(|it| it.status.node_info.os_image.clone()),
+                kernel: object
+                    .as_ref()
+                    .and_then(|it| it.status.node_info.kernel_version.clone()),
+                reboot_pending: pending.get(name).copied(),
+                version: object.map(|object| object.status.node_info.kubelet_version),
+            };
+            status.nodes.extend(
+                cx.cluster()
+                    .nodes()
+                    .iter()
+                    .map(|node| describe(&node.name, objects.remove(&node.name))),
+            );
+            status.nodes.extend(
+                objects
+                    .into_iter()
+                    .map(|(name, object)| describe(&name, Some(object))),
+            );
+            Ok(status)
+        })
     }
 
     async fn add_certificates(&self, secrets: &Secrets, status: &mut Status) {

@@ -20,6 +20,7 @@ pub use self::reply::Reply;
 pub use self::trust::Trust;
 use self::trust::trusting;
 use crate::{Connection, Error, ErrorClass, Pace, Result};
+use futures::future::BoxFuture;
 
 const LARGEST_REPLY: usize = 32 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -175,22 +176,24 @@ impl Http {
         })
     }
 
-    async fn execute(&self, request: Request) -> Result<Reply> {
-        let call = describe(&request);
-        self.requests.fetch_add(1, Ordering::Relaxed);
-        let started = Instant::now();
-        let reply = self.exchange(request, &call).await;
-        let milliseconds = started.elapsed().as_millis();
-        match &reply {
-            Ok(reply) => {
-                let id = reply
-                    .header("x-correlation-id")
-                    .or(reply.header("x-ms-request-id"));
-                tracing::debug!(status = reply.status.as_u16(), milliseconds, id, "{call}");
+    fn execute(&self, request: Request) -> BoxFuture<'_, Result<Reply>> {
+        Box::pin(async move {
+            let call = describe(&request);
+            self.requests.fetch_add(1, Ordering::Relaxed);
+            let started = Instant::now();
+            let reply = self.exchange(request, &call).await;
+            let milliseconds = started.elapsed().as_millis();
+            match &reply {
+                Ok(reply) => {
+                    let id = reply
+                        .header("x-correlation-id")
+                        .or(reply.header("x-ms-request-id"));
+                    tracing::debug!(status = reply.status.as_u16(), milliseconds, id, "{call}");
+                }
+                Err(error) => tracing::debug!(milliseconds, "{error}"),
             }
-            Err(error) => tracing::debug!(milliseconds, "{error}"),
-        }
-        reply
+            reply
+        })
     }
 
     async fn exchange(&self, request: Request, call: &str) -> Result<Reply> {
