@@ -12,6 +12,7 @@ mod warnings;
 
 use std::process::ExitCode;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -22,6 +23,7 @@ use crate::arguments::Arguments;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    forbid_core_dumps();
     let arguments = Arguments::read();
     trace(arguments.global.verbose);
     activity::doing("reading the cluster's files");
@@ -29,6 +31,15 @@ fn main() -> ExitCode {
     let outcome = commands::run(arguments);
     activity::rest();
     outcome.unwrap_or_else(|failure| failure.report())
+}
+
+/// A panic aborts, and a core dump would hold the cluster's keys.
+fn forbid_core_dumps() {
+    let none = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
+    setrlimit(Resource::Core, none).ok();
 }
 
 /// Only Keelwright's own crates are heard: others may log what is sent, secrets included.

@@ -303,3 +303,19 @@ fn secret_files_are_private_before_they_are_whole() {
         folder.ok("render --dir whole");
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_crash_can_leave_no_core_dump() {
+    let folder = Folder::empty();
+    folder.ok("init --provider hetzner --distribution k3s");
+    let mut command = folder.command("sandbox serve -o json");
+    let mut server = command.stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(server.stdout.take().unwrap()).lines().next();
+    let limits = fs::read_to_string(format!("/proc/{}/limits", server.id()));
+    server.kill().unwrap();
+    server.wait().unwrap();
+    let limits = limits.unwrap();
+    let core = limits.split_once("Max core file size").unwrap().1;
+    assert_eq!(Vec::from_iter(core.split_whitespace().take(2)), ["0", "0"]);
+}
