@@ -16,7 +16,7 @@ const FLEET: Fleet = Fleet {
     nodes: 5_000,
 };
 const TIMES_FASTER: f64 = 20.0;
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 51;
 
 pub(crate) fn measure(programs: &Programs) -> Result<Vec<Row>> {
     let (locked, module) = (FLEET.checkout()?, Module::write(programs)?);
