@@ -1,6 +1,7 @@
 //! Commands to the process that serves a sandbox, from itself or from another.
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,6 @@ use crate::hub::Hub;
 use crate::server::Address;
 use crate::wire::{Request, Response};
 use crate::{Error, Faults, Resource, Service};
-use futures::future::BoxFuture;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use keelwright_model::Cluster;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,6 @@ use crate::hub::Hub;
 use crate::machines::Simulated;
 use crate::server::{self, Address};
 use crate::{Endpoints, Error, Faults, LoggedRequest, Options, Resource, Service, accounts, store};
-use futures::future::BoxFuture;
 
 /// How long to wait for a process that has claimed the folder to start serving it.
 const JOIN_ATTEMPTS: u32 = 100;

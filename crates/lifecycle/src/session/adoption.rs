@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use futures::future::BoxFuture;
 use keelwright_model::Problem;
 use keelwright_netplan::{Encryption, Lock, Login};
 use keelwright_pki::Secrets;
@@ -18,7 +19,6 @@ use crate::nodes::adoption::{self, Adopter, Findings};
 use crate::nodes::{addons, upkeep};
 use crate::project::{may_be_imported, new_lock};
 use crate::{Action, Project, Refusal, Result};
-use futures::future::BoxFuture;
 
 /// A running cluster that another tool made, as it was found.
 #[derive(Serialize)]
@@ -71,13 +71,9 @@ impl Adoption {
                 (next.addresses, next.founded) = (lock.addresses.clone(), false);
                 let project = project.adopting(found.settings(), next)?;
                 let (provider, supervision) = (provider.clone(), supervision.clone());
-                let session = Box::pin(Session::with_provider(
-                    project,
-                    provider,
-                    connection.clone(),
-                    supervision,
-                ))
-                .await?;
+                let session =
+                    Session::with_provider(project, provider, connection.clone(), supervision)
+                        .await?;
                 if let Some(known) = known {
                     session
                         .cx

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
 use keelwright_providers as providers;
 use keelwright_providers::http::{Http, Method, Reply, Trust, Url};
 use keelwright_render::backups;
@@ -15,7 +16,6 @@ use crate::excerpt::excerpt;
 use crate::kube::Api;
 use crate::reach::Context;
 use crate::{Backup, Error, Refusal, Result};
-use futures::future::BoxFuture;
 
 const SIGNED_FOR: Duration = Duration::from_secs(3600);
 /// The HTTP client bounds each reply.

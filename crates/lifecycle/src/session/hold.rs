@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
 use keelwright_planner::Goal;
 use keelwright_providers::{Blueprint, EngineError, Hold, Needs};
 use serde::Serialize;
@@ -13,7 +14,6 @@ use super::machine_hold::MachineHold;
 use crate::Result;
 use crate::project::{CheckoutLock, held_by};
 use crate::reach::Context;
-use futures::future::BoxFuture;
 
 const WAIT_OR_UNLOCK: &str = "wait for that run; if it has died, run `keelwright unlock`";
 

@@ -1,4 +1,6 @@
 //! A connection to one cluster and its cloud.
+//!
+//! Large futures are returned boxed, or each crate that awaits one would compile it again.
 
 mod adoption;
 mod api_hold;
@@ -17,6 +19,7 @@ mod supervision;
 
 use std::sync::{Arc, Mutex};
 
+use futures::future::BoxFuture;
 use keelwright_model::WarningCode;
 use keelwright_providers::{Connection, Engine, Goal, Needs, Provider};
 
@@ -35,7 +38,6 @@ use crate::nodes::{self, Distribution};
 use crate::reach::Context;
 use crate::wait::Waiter;
 use crate::{Change, Event, Project, Refusal, Result};
-use futures::future::BoxFuture;
 
 /// Reads, changes and destroys the cluster of one [`Project`].
 pub struct Session {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use keelwright_netplan::{MachineRole, Route};
 use keelwright_planner::{self as planner, Action, Goal, Operation, Stage, World};
 use keelwright_providers::Engine;
@@ -17,7 +18,6 @@ use crate::reach::locked;
 use crate::record::Record;
 use crate::wait::{GLANCE, minutes};
 use crate::{Change, Event, Refusal, Report, Result, Step, Warning, WarningCode};
-use futures::future::BoxFuture;
 
 /// More looks than any run needs. It ends one whose steps undo each other.
 const MOST_ROUNDS: usize = 24;

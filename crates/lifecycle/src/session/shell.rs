@@ -1,11 +1,11 @@
 //! A shell or a command on a node.
 
+use futures::future::BoxFuture;
 use russh::ChannelMsg;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::Session;
 use crate::{Error, Refusal, Result};
-use futures::future::BoxFuture;
 
 /// The terminal that a [`Shell`] is shown on.
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use keelwright_pki::Secrets;
 use serde::Serialize;
 use serde_json::Value;
@@ -15,7 +15,6 @@ use crate::kube::{Api, Kube, NodeObject};
 use crate::nodes::credentials::{Credentials, KUBELET_CLIENT};
 use crate::nodes::{addons, rotation, upkeep};
 use crate::{Change, Error, Intent, Result, Warning, WarningCode};
-use futures::future::BoxFuture;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const WARNING_DAYS: u64 = 60;

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use reqwest::header::HeaderValue;
 use reqwest::{Client, ClientBuilder, Proxy, Request};
 pub use reqwest::{Method, RequestBuilder, StatusCode, Url};
@@ -20,7 +21,6 @@ pub use self::reply::Reply;
 pub use self::trust::Trust;
 use self::trust::trusting;
 use crate::{Connection, Error, ErrorClass, Pace, Result};
-use futures::future::BoxFuture;
 
 const LARGEST_REPLY: usize = 32 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);

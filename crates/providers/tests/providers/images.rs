@@ -3,12 +3,12 @@
 use keelwright_model::{Attachments, Cluster};
 use keelwright_providers::http::{Method, Reply, StatusCode};
 use keelwright_providers::{Connection, Engine, Goal, Image, Pace, connect};
+use serde_json::json;
 
 use crate::origins::{ELSEWHERE, redirect};
 use crate::support::{blueprint, lock};
 use crate::trial::{EVERYTHING, Trial, way_to};
 use crate::{azure, hetzner, proxmox};
-use serde_json::json;
 
 const FACTORY: &str = "https://factory.talos.dev/image/376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba/v1.12.6";
 const CLOUDS: [(&str, &str); 2] = [
