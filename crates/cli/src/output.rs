@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 
+use anstream::AutoStream;
+use anstream::stream::RawStream;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
@@ -23,8 +25,15 @@ const PIPE_BYTES: usize = 64 << 10;
 
 /// Writes a result that is already in its final form.
 pub(crate) fn print(text: impl Display) -> Result {
-    let (text, mut stdout) = (text.to_string(), anstream::stdout().lock());
-    activity::aside(false, || finish(stdout.write_all(text.as_bytes()), stdout))
+    let (text, mut stdout) = (text.to_string(), io::stdout().lock());
+    activity::aside(false, || finish(write_whole(&mut stdout, &text), stdout))
+}
+
+/// Dropping colours cuts a text into pieces, between which another program's output could land.
+fn write_whole(stream: &mut impl RawStream, text: &str) -> io::Result<()> {
+    let mut whole = AutoStream::new(Vec::new(), AutoStream::choice(stream));
+    whole.write_all(text.as_bytes())?;
+    stream.write_all(&whole.into_inner())
 }
 
 /// JSON holds no colour, and is spared the search for it.
@@ -57,7 +66,7 @@ impl Form {
 /// A closed stderr must not stop a run halfway.
 pub(crate) fn say(line: impl Display) {
     let line = format!("{line}\n");
-    activity::aside(true, || anstream::stderr().write_all(line.as_bytes()).ok());
+    activity::aside(true, || write_whole(&mut io::stderr(), &line).ok());
 }
 
 /// `COLUMNS`, or else the width of the terminal that a stream leads to.
