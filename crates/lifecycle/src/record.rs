@@ -122,7 +122,7 @@ impl Record for Lock {
         let leaving = self
             .machines
             .keys()
-            .filter(|it| cluster.node(it).is_none() && is_endpoint(cluster, self, it));
+            .filter(|it| is_endpoint(cluster, self, it) && cluster.node(it).is_none());
         let leaving = leaving.map(|name| {
             let cause =
                 format!("nodes find the API at the address of {name}, which has left the file");

@@ -164,7 +164,9 @@ impl Context {
         }
         let name = name.to_owned();
         self.update_lock_together(move |lock| {
-            lock.machines.get_mut(&name).into_iter().for_each(&edit)
+            if let Some(machine) = lock.machines.get_mut(&name) {
+                edit(machine);
+            }
         })
         .await
     }

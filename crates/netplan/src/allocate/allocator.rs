@@ -167,7 +167,7 @@ impl<'a> Allocator<'a> {
         self.taken.entry(within).or_default().take(span, holder);
         let new = || Host {
             within: within.map(str::to_owned),
-            addresses: Vec::new(),
+            addresses: Vec::with_capacity(1),
             retired: false,
         };
         let addresses = &mut self.hosts.entry(name).or_insert_with(new).addresses;

@@ -84,13 +84,14 @@ pub struct Lock {
     pub resolved: BTreeMap<String, String>,
     /// The address plan.
     pub addresses: AddressPlan,
-    /// Nodes, a dedicated bastion and a bootstrap machine, by machine name.
+    /// Nodes, a dedicated bastion and a bootstrap machine, by machine name. Each is large, and a
+    /// map moves its values as it grows.
     #[serde(
         default,
         skip_serializing_if = "BTreeMap::is_empty",
         deserialize_with = "file::unique_keys_up_to::<MOST_ENTRIES, _, _>"
     )]
-    pub machines: BTreeMap<String, Machine>,
+    pub machines: BTreeMap<String, Box<Machine>>,
     /// What the cloud assigned.
     #[serde(default, skip_serializing_if = "Observed::is_empty")]
     pub observed: Observed,
@@ -251,7 +252,7 @@ impl Lock {
         &self,
         cluster: &Cluster,
         addresses: AddressPlan,
-        machines: BTreeMap<String, Machine>,
+        machines: BTreeMap<String, Box<Machine>>,
     ) -> Self {
         Self {
             notice: self.notice.clone(),
@@ -327,12 +328,15 @@ impl Lock {
             || !observed.api_addresses.is_empty()
             || !observed.load_balancers.is_empty()
             || !observed.cloud.is_empty()
-            || self.machines.values().any(Machine::was_reached)
+            || self.machines.values().any(|it| it.was_reached())
     }
 
     pub(super) fn has_seen(&self, machine: &str) -> bool {
         self.observed.machines.contains_key(machine)
-            || self.machines.get(machine).is_some_and(Machine::was_reached)
+            || self
+                .machines
+                .get(machine)
+                .is_some_and(|it| it.was_reached())
     }
 
     /// The location of a machine.

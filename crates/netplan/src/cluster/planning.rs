@@ -67,7 +67,7 @@ pub(super) fn attempt(cluster: &Cluster, previous: &Lock) -> Result<Lock, Obstac
     Ok(previous.successor(cluster, addresses, machines(cluster, previous)))
 }
 
-fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
+fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Box<Machine>> {
     let mut machines = previous.machines.clone();
     let mut settled = 0;
     for (name, machine) in &mut machines {
@@ -80,12 +80,9 @@ fn machines(cluster: &Cluster, previous: &Lock) -> BTreeMap<String, Machine> {
         }
     }
     if settled < cluster.nodes().len() {
-        let mut new = Vec::from_iter(cluster.nodes());
-        new.retain(|node| !previous.machines.contains_key(&node.name));
-        // The map would sort whole machines, which are large to move.
-        new.sort_by_key(|node| &node.name);
-        let new = new.into_iter().map(|node| {
-            let mut machine = Machine::default();
+        let is_new = |node: &&Node| !previous.machines.contains_key(&node.name);
+        let new = cluster.nodes().iter().filter(is_new).map(|node| {
+            let mut machine = Box::default();
             settle(cluster, node, &mut machine, previous);
             (node.name.clone(), machine)
         });
