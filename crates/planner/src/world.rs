@@ -403,6 +403,8 @@ pub enum Cause {
     Keys,
     /// Certificates that are in the last third of their life.
     Certificates,
+    /// The names in the API's certificate, which follow the control planes' addresses.
+    ApiNames,
     /// Updates of its system that are on offer, or that await a reboot.
     Updates,
     /// The operator wants it rebooted.

@@ -237,9 +237,7 @@ fn refuse_disruption(plan: &Plan) -> Result<()> {
 pub(super) fn refuse_transactional(lock: &Lock, plan: &keelwright_planner::Plan) -> Result<()> {
     let changes_system = |step: &&Step| match &step.operation {
         Operation::Reconfigure(drift) => drift.iter().any(|it| {
-            it.effect != Effect::Live
-                && it.cause != Cause::Certificates
-                && it.field != "certificate names"
+            it.effect != Effect::Live && !matches!(it.cause, Cause::Certificates | Cause::ApiNames)
         }),
         Operation::Refresh | Operation::Patch => true,
         _ => false,

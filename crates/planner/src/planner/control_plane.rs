@@ -319,7 +319,8 @@ impl Draft<'_> {
         for node in &mut self.nodes {
             let follows = is_staying(node) && node.has_joined() && !is_excepted(node);
             if let (true, Observed::Present(state)) = (follows, &mut node.machine) {
-                (state.drift).push(Drift::new("certificate names", Effect::Restart));
+                let names = Drift::new("certificate names", Effect::Restart);
+                state.drift.push(names.caused_by(Cause::ApiNames));
             }
         }
     }
