@@ -1,6 +1,8 @@
 //! What people read, at 80 columns.
 
 use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
 
 use insta::assert_snapshot;
 use regex_lite::Regex;
@@ -253,4 +255,24 @@ fn an_api_that_does_not_answer_is_named_while_it_is_waited_for() {
     plan.kill().unwrap();
     plan.wait().unwrap();
     assert_eq!(said, 2);
+}
+
+#[test]
+fn a_message_reaches_a_log_in_one_piece() {
+    let folder = shop("");
+    folder.edit("count: 2", "count: two");
+    // Each write arrives as a datagram of its own.
+    let (log, stderr) = UnixDatagram::pair().unwrap();
+    let mut check = folder.command("check");
+    check.stderr(OwnedFd::from(stderr)).status().unwrap();
+
+    let mut first = [0; 1024];
+    log.set_nonblocking(true).unwrap();
+    let length = log.recv(&mut first).unwrap();
+    let first = str::from_utf8(&first[..length]).unwrap();
+    assert!(
+        first.starts_with("error") && first.contains("fix: "),
+        "{first}"
+    );
+    assert!(!first.contains('\x1b'), "{first}");
 }
