@@ -42,7 +42,8 @@ impl Checked {
         &self.attachments
     }
 
-    /// As [`Inputs::new`], without checking again.
+    /// As [`Inputs::new`], without checking again. `lock` is the one that was checked, or a later
+    /// state of it.
     pub fn inputs<'a>(&'a self, lock: &'a Lock, secrets: &'a Secrets) -> Inputs<'a> {
         Inputs {
             cluster: &self.cluster,
