@@ -225,5 +225,13 @@ def test_a_cluster_of_plain_kubeadm_is_adopted_and_gains_and_loses_a_node():
     assert project.nodes() == dict.fromkeys(["old-hand-1", "hand-3"], True)
     assert on("hand-2", "find /etc/kubernetes -type f") == ""
     assert project.apply() == []
+
+    proxy = ["--namespace=kube-system", "configmap", "kube-proxy"]
+    own = project.get(*proxy)["data"]["config.conf"].replace("configSyncPeriod: 0s", "configSyncPeriod: 17m0s")
+    project.kubectl("patch", *proxy, "--patch", json.dumps({"data": {"config.conf": own}}))
+    project.edit("pools:", "network: {pods: 10.244.0.0/15}\npools:")
+    project.apply()
+    assert "17m0s" in own
+    assert project.get(*proxy)["data"]["config.conf"] == own.replace("10.244.0.0/16", "10.244.0.0/15")
     for name in BY_HAND:
         run("machine", "destroy", name)

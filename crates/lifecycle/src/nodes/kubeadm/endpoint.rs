@@ -5,12 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 use keelwright_model::API_PORT;
 use keelwright_planner::{Drift, Effect};
 use keelwright_render::kubeadm as render;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Target;
-use crate::Result;
 use crate::kube::Kube;
 use crate::reach::Context;
+use crate::{Error, Result};
 
 /// Where cloud-init manages the first, it writes it anew from the second at every boot.
 const HOSTS: [&str; 2] = ["/etc/hosts", "/etc/cloud/templates/hosts.debian.tmpl"];
@@ -18,6 +18,8 @@ const HOSTS: [&str; 2] = ["/etc/hosts", "/etc/cloud/templates/hosts.debian.tmpl"
 const KUBECONFIGS: [&str; 3] = ["kubelet.conf", "admin.conf", "super-admin.conf"];
 pub(super) const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 pub(super) const KUBE_PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
+const PROXY_SETTINGS: &str = "/api/v1/namespaces/kube-system/configmaps/kube-proxy";
+const ADD_ONS: &str = "/etc/keelwright/add-ons.yaml";
 
 const PROXY_INPUTS: &str = "keelwright.dev/inputs";
 
@@ -81,33 +83,31 @@ impl Target<'_> {
         self.restart_kubelet().await
     }
 
-    /// kubeadm resets kube-proxy's configuration with it, and an adopted cluster keeps its own.
+    /// kubeadm resets kube-proxy's configuration unless it is given one, as an adopted cluster's is.
     pub(super) async fn install_add_on(&self, which: &str) -> Result<()> {
-        const SETTINGS: &str = "/api/v1/namespaces/kube-system/configmaps/kube-proxy";
-        let api = self.cx.kube(self.machine)?;
-        let read = async || {
-            let map: Value = api.get(SETTINGS).await?.unwrap_or_default();
-            Ok::<_, crate::Error>(map["data"]["config.conf"].as_str().map(str::to_owned))
+        let map: Option<Value> = match self.cx.lock().adoption {
+            Some(_) => self.cx.kube(self.machine)?.get(PROXY_SETTINGS).await?,
+            None => None,
         };
-        let own = if self.cx.lock().adoption.is_some() {
-            read().await?
-        } else {
-            None
+        let Some(own) = map
+            .as_ref()
+            .and_then(|it| it["data"]["config.conf"].as_str())
+        else {
+            return self.phase(&["addon", which]).await;
         };
-        self.phase(&["addon", which]).await?;
-        let Some(own) = own else { return Ok(()) };
-        let (made, is_range) = (read().await?.unwrap_or_default(), |it: &&str| {
-            it.starts_with("clusterCIDR:")
-        });
-        let lines = made
-            .lines()
-            .filter(is_range)
-            .chain(own.lines().filter(|it| !is_range(it)));
-        api.merge(
-            SETTINGS,
-            &json!({"data": {"config.conf": Vec::from_iter(lines).join("\n")}}),
-        )
-        .await
+        let mut own: Map<String, Value> = serde_saphyr::from_str(own).map_err(|_| {
+            Error::unexpected("config.conf in the ConfigMap kube-proxy", "it is not YAML")
+        })?;
+        // kubeadm then fills in the pods' range as it is now.
+        own.shift_remove("clusterCIDR");
+        let settings = self.host.run(&["cat", render::SETTINGS]).await?;
+        let both = format!("{settings}\n---\n{}\n", Value::from(own));
+        self.host.write(ADD_ONS, 0o600, both.as_bytes()).await?;
+        let phase = [
+            "kubeadm", "init", "phase", "addon", which, "--config", ADD_ONS,
+        ];
+        let commands: [&[&str]; 2] = [&phase, &["rm", ADD_ONS]];
+        self.host.run_all(&commands, &[]).await.map(drop)
     }
 
     /// What a joining node and kube-proxy read.

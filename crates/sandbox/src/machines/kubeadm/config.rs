@@ -23,6 +23,8 @@ pub(super) struct Config {
     pub(super) cluster: Value,
     /// The KubeletConfiguration.
     pub(super) kubelet: Value,
+    /// The KubeProxyConfiguration.
+    pub(super) proxy: Value,
 }
 
 impl Config {
@@ -34,6 +36,10 @@ impl Config {
                 "ClusterConfiguration" => &mut config.cluster,
                 "KubeletConfiguration" => {
                     config.kubelet = document;
+                    continue;
+                }
+                "KubeProxyConfiguration" => {
+                    config.proxy = document;
                     continue;
                 }
                 _ => continue,
@@ -110,8 +116,11 @@ impl Config {
         let uploaded = store
             .get("ConfigMap", SYSTEM, CONFIG_MAP)
             .ok_or("unable to fetch the kubeadm-config ConfigMap")?;
+        let proxy = store.get("ConfigMap", SYSTEM, "kube-proxy");
+        let proxy = proxy.map(|it| yaml(it["data"]["config.conf"].text()));
         Ok(Self {
             cluster: yaml(uploaded["data"]["ClusterConfiguration"].text())?,
+            proxy: proxy.transpose()?.unwrap_or_default(),
             ..self.clone()
         })
     }

@@ -186,14 +186,15 @@ pub(super) fn reach_cluster(process: &mut Process<'_>) -> Exit<String> {
     }
 }
 
+fn map(name: &str, key: &str, document: &Value) -> Exit<Value> {
+    let text = serde_saphyr::to_string(document).map_err(|error| error.to_string())?;
+    Ok(
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": SYSTEM}, "data": {key: text}}),
+    )
+}
+
 pub(super) fn upload(process: &mut Process<'_>, config: &Config) -> Exit {
     let cluster = reach_cluster(process)?;
-    let map = |name: &str, key: &str, document: &Value| -> Exit<Value> {
-        let text = serde_saphyr::to_string(document).map_err(|error| error.to_string())?;
-        Ok(
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": SYSTEM}, "data": {key: text}}),
-        )
-    };
     let store = process.state.store(&cluster);
     store.put(map(CONFIG_MAP, "ClusterConfiguration", &config.cluster)?);
     let mut kubelet = json!({
@@ -217,6 +218,14 @@ pub(super) fn add_ons(process: &mut Process<'_>, config: &Config) -> Exit {
     let cluster = reach_cluster(process)?;
     let store = process.state.store(&cluster);
     store.put(kube::coredns(&config.image("coredns/coredns")));
+    let mut proxy = json!({
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration", "mode": "",
+        "clusterCIDR": config.cluster["networking"]["podSubnet"].text(),
+    });
+    for (key, value) in config.proxy.entries() {
+        proxy.set(&[key], value.clone());
+    }
+    store.put(map("kube-proxy", "config.conf", &proxy)?);
     store.put(kube::daemon_set(
         SYSTEM,
         "kube-proxy",
