@@ -20,6 +20,7 @@ macro_rules! found {
     }};
 }
 
+mod own_settings;
 mod refusals;
 mod undoing;
 

@@ -216,7 +216,7 @@ async fn undoing_leaves_a_server_its_only_firewall() {
 }
 
 #[tokio::test]
-async fn destroy_leaves_a_network_that_others_use() {
+async fn destroy_leaves_a_network_that_others_use_and_their_balancers() {
     let (mut trial, old) = found!(hcloud_k3s_without_bastion, Some(Format::HcloudK3s));
     let network = hetzner(&trial, "GET", "networks", Value::Null).await["networks"][0]["id"].take();
     let subnet = json!({"type": "cloud", "network_zone": "eu-central", "ip_range": "10.0.50.0/24"});
@@ -236,6 +236,19 @@ async fn destroy_leaves_a_network_that_others_use() {
         json!({"network": network, "ip": "10.0.50.2"}),
     )
     .await;
+    let labels = json!({"hcloud-ccm/service-uid": "1"});
+    let order = json!({"name": "theirs", "load_balancer_type": "lb11", "location": "nbg1", "labels": labels});
+    let balancer =
+        hetzner(&trial, "POST", "load_balancers", order).await["load_balancer"]["id"].take();
+    let balancer = format!("load_balancers/{balancer}");
+    let place = json!({"network": network, "ip": "10.0.50.3"});
+    hetzner(
+        &trial,
+        "POST",
+        &format!("{balancer}/actions/attach_to_network"),
+        place,
+    )
+    .await;
     adopt(&mut trial, &old).await;
     trial
         .succeed(Intent::destroy().deleting_volumes(true))
@@ -248,4 +261,6 @@ async fn destroy_leaves_a_network_that_others_use() {
         ),
         (1, &json!("10.0.50.2"))
     );
+    let left = hetzner(&trial, "GET", &balancer, Value::Null).await;
+    assert_eq!(left["load_balancer"]["private_net"][0]["ip"], "10.0.50.3");
 }
