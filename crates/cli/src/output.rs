@@ -20,8 +20,8 @@ pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
 const NARROWEST: usize = 40;
-/// What a pipe holds on Linux.
-const PIPE_BYTES: usize = 64 << 10;
+/// Half of what a pipe holds on Linux, so that a write seldom waits for the reader.
+const PIPE_BYTES: usize = 32 << 10;
 
 /// Writes a result that is already in its final form.
 pub(crate) fn print(text: impl Display) -> Result {

@@ -17,7 +17,7 @@ pub(super) fn place<'a>(
     first_host: u128,
 ) {
     let family = Family::of(subnet.addr());
-    let mut unpinned = Vec::new();
+    let (cidrs, mut unpinned) = (allocator.cidrs(within).to_vec(), Vec::new());
     for host in hosts {
         let held = allocator
             .hosts
@@ -26,7 +26,7 @@ pub(super) fn place<'a>(
         if family.address_in(held).is_some() {
             continue;
         }
-        let preferred = ipv4_offset(allocator.cidrs(within), held).or(host.preferred);
+        let preferred = ipv4_offset(&cidrs, held).or(host.preferred);
         match family.address_in(&host.pins) {
             Some(pin) => allocator.admit_host(within, &host.name, pin),
             None => unpinned.push((host.name.as_str(), preferred)),
