@@ -161,10 +161,15 @@ impl<'a> Allocator<'a> {
                 .conflicts
                 .push(Conflict::Unusable(self.entry(holder), address, subnet));
         }
-        if !self.is_free(holder, span, self.host_obstacle(within, span)) {
-            return;
+        if self.is_free(holder, span, self.host_obstacle(within, span)) {
+            self.assign(within, name, address);
         }
-        self.taken.entry(within).or_default().take(span, holder);
+    }
+
+    /// Gives a host an address that is known to be usable and free.
+    pub(super) fn assign(&mut self, within: Option<&'a str>, name: &'a str, address: IpAddr) {
+        let taken = self.taken.entry(within).or_default();
+        taken.take(address.into(), Holder::Host(name));
         let new = || Host {
             within: within.map(str::to_owned),
             addresses: Vec::with_capacity(1),

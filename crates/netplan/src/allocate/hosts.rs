@@ -56,7 +56,7 @@ pub(super) fn place<'a>(
             let Some(free) = first_free(span, family.bits(), obstacle) else {
                 break;
             };
-            allocator.admit_host(within, name, free.addr());
+            allocator.assign(within, name, free.addr());
             waiting.next();
             rest = span.after(free.addr());
         }

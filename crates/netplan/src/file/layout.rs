@@ -9,39 +9,41 @@ const INDENTED_LEVELS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Layout {
-    /// For each open object or list, whether its items have lines of their own.
-    open: Vec<bool>,
+    /// How many objects and lists are open.
+    open: usize,
+    /// How many of them, from the outside, give each item a line of its own.
+    indented: usize,
 }
 
 impl Layout {
     fn is_indented(&self) -> bool {
-        self.open.last().is_none_or(|indented| *indented)
+        self.open == self.indented
     }
 
     fn new_line<W: ?Sized + Write>(&self, out: &mut W) -> Result<()> {
         out.write_all(b"\n")?;
-        self.open.iter().try_for_each(|_| out.write_all(b"  "))
+        (0..self.open).try_for_each(|_| out.write_all(b"  "))
     }
 }
 
 impl Formatter for Layout {
     fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> Result<()> {
-        self.open.push(false);
+        self.open += 1;
         out.write_all(b"[")
     }
 
     fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> Result<()> {
-        out.write_all(if first { b"" } else { b", " })
+        if first { Ok(()) } else { out.write_all(b", ") }
     }
 
     fn end_array<W: ?Sized + Write>(&mut self, out: &mut W) -> Result<()> {
-        self.open.pop();
+        self.open -= 1;
         out.write_all(b"]")
     }
 
     fn begin_object<W: ?Sized + Write>(&mut self, out: &mut W) -> Result<()> {
-        self.open
-            .push(self.is_indented() && self.open.len() < INDENTED_LEVELS);
+        self.indented += usize::from(self.is_indented() && self.open < INDENTED_LEVELS);
+        self.open += 1;
         out.write_all(b"{")
     }
 
@@ -49,7 +51,9 @@ impl Formatter for Layout {
         if !self.is_indented() {
             return self.begin_array_value(out, first);
         }
-        out.write_all(if first { b"" } else { b"," })?;
+        if !first {
+            out.write_all(b",")?;
+        }
         self.new_line(out)
     }
 
@@ -58,7 +62,9 @@ impl Formatter for Layout {
     }
 
     fn end_object<W: ?Sized + Write>(&mut self, out: &mut W) -> Result<()> {
-        if self.open.pop() == Some(true) {
+        self.open -= 1;
+        if self.indented > self.open {
+            self.indented = self.open;
             self.new_line(out)?;
         }
         out.write_all(b"}")

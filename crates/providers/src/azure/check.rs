@@ -139,15 +139,11 @@ impl<'a> Checker<'a> {
                 "add an IPv4 range, for dual stack",
             );
         }
-        let borrowed: BTreeSet<bool> = cluster
-            .nodes()
-            .iter()
-            .map(|node| {
-                self.names
-                    .borrowed_network(self.lock.location_of(node))
-                    .is_some()
-            })
-            .collect();
+        let mut borrowed = BTreeSet::new();
+        for node in cluster.nodes() {
+            let network = self.names.borrowed_network(self.lock.location_of(node));
+            borrowed.insert(network.is_some());
+        }
         if borrowed.len() > 1 {
             let cause = "some regions borrow a network and others do not, and a borrowed network is never peered";
             self.error(
@@ -439,8 +435,8 @@ impl<'a> Checker<'a> {
     }
 
     fn group_sizes(&mut self) {
-        let cluster = self.cluster;
-        for pool in cluster.pools() {
+        let (cluster, pools) = (self.cluster, self.cluster.pools().iter());
+        for pool in pools.filter(|it| it.count() > LARGEST_AVAILABILITY_SET) {
             let unzoned = self.by_region(
                 cluster
                     .nodes_of(pool)
